@@ -1,0 +1,30 @@
+package kernel
+
+import "math"
+
+// NoMoments returns the Moments of no tokens, which Merge leaves unchanged.
+func NoMoments() Moments { return Moments{Ref: math.Inf(-1), Target: math.Inf(-1)} }
+
+// LogSumExp returns ln Σ exp(z).
+func (m Moments) LogSumExp() float64 { return m.Ref + math.Log(m.Sum) }
+
+// LogProb returns the log-probability of a token whose logit is z.
+func (m Moments) LogProb(z float64) float64 { return z - m.Ref - math.Log(m.Sum) }
+
+// Entropy returns −Σ p·ln p.
+func (m Moments) Entropy() float64 { return math.Log(m.Sum) - m.Dot/m.Sum }
+
+// Merge returns the Moments of two disjoint sets of tokens together.
+func (m Moments) Merge(o Moments) Moments {
+	if o.Ref > m.Ref || m.Sum == 0 {
+		m, o = o, m
+	}
+	m.Target = max(m.Target, o.Target)
+	if o.Sum != 0 {
+		shift := o.Ref - m.Ref
+		weight := math.Exp(shift)
+		m.Sum += weight * o.Sum
+		m.Dot += weight * (o.Dot + shift*o.Sum)
+	}
+	return m
+}
