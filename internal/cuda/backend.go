@@ -1,0 +1,97 @@
+//go:build gpu
+
+// Package cuda implements the kernel contract on an NVIDIA GPU. Package driver
+// owns the device and package kernels the device code; this package checks
+// operands, chooses a path and launches it.
+package cuda
+
+import (
+	"fmt"
+
+	"github.com/logitless/logitless/internal/cuda/driver"
+	"github.com/logitless/logitless/internal/cuda/kernels"
+	"github.com/logitless/logitless/internal/kernel"
+)
+
+// Config chooses a GPU and how it computes.
+type Config struct {
+	Ordinal int
+
+	// Narrow is BFloat16, from compute capability 8.0 up, or Float32, from 7.5
+	// up. Float32 is never rounded to TF32.
+	Narrow kernel.DType
+
+	// Portable rules out the Hopper kernel.
+	Portable bool
+}
+
+// Backend is an open GPU. Several may be open on the same one.
+type Backend struct {
+	kernel.Layers
+
+	dev    *driver.Device
+	narrow kernel.DType
+	hopper bool // the fused kernel may be used
+
+	pendingHeads
+}
+
+// leastCapability is ten times the compute capability that each narrow type needs.
+var leastCapability = map[kernel.DType]int{kernel.Float32: 75, kernel.BFloat16: 80}
+
+// Open returns a back end on one GPU. Kernels are compiled when first used.
+func Open(cfg Config) (*Backend, error) {
+	least, ok := leastCapability[cfg.Narrow]
+	if !ok {
+		return nil, fmt.Errorf("cuda: products take bfloat16 or float32, not %v", cfg.Narrow)
+	}
+	dev, err := driver.Open(cfg.Ordinal)
+	if err != nil {
+		return nil, err
+	}
+	capability := 10*dev.Major + dev.Minor
+	if capability < least {
+		_ = dev.Close() // the capability says more
+		return nil, fmt.Errorf("%s: %v needs compute capability %d.%d, and the %s has %d.%d",
+			dev, cfg.Narrow, least/10, least%10, dev.Name, dev.Major, dev.Minor)
+	}
+	hopper := capability == 90 && cfg.Narrow == kernel.BFloat16 && !cfg.Portable
+	return &Backend{dev: dev, narrow: cfg.Narrow, hopper: hopper}, nil
+}
+
+// Driver returns the device below b.
+func (b *Backend) Driver() *driver.Device { return b.dev }
+
+func (b *Backend) String() string { return b.dev.String() }
+
+// Remote implements kernel.Memory.
+func (b *Backend) Remote() bool { return true }
+
+// Narrow implements kernel.Memory.
+func (b *Backend) Narrow(wide kernel.DType) (kernel.DType, error) {
+	if wide != kernel.Float32 {
+		return 0, fmt.Errorf("%s computes in float32, not %v", b, wide)
+	}
+	return b.narrow, nil
+}
+
+// Sync implements kernel.Memory.
+func (b *Backend) Sync() error { return b.dev.Do(func(c *driver.Call) { c.Sync() }) }
+
+// Stats implements kernel.Memory.
+func (b *Backend) Stats() kernel.Stats { return b.dev.Stats() }
+
+// Close implements kernel.Memory.
+func (b *Backend) Close() error { return b.dev.Close() }
+
+// typed returns the module of a source with the line "// variant T: float bf16".
+func typed(file string, t kernel.DType) kernels.Module {
+	if t == kernel.BFloat16 {
+		return kernels.Module{File: file, Defines: "T=bf16"}
+	}
+	return kernels.Module{File: file, Defines: "T=float"}
+}
+
+func ceilDiv(n, d int) int { return (n + d - 1) / d }
+
+func roundUp(n, multiple int) int { return ceilDiv(n, multiple) * multiple }

@@ -1,0 +1,66 @@
+//go:build gpu
+
+package kernels
+
+import (
+	"os"
+	"path/filepath"
+	"testing"
+
+	"github.com/stretchr/testify/assert"
+	"github.com/stretchr/testify/require"
+)
+
+func TestEveryModuleCompiles(t *testing.T) {
+	for _, arch := range []string{"sm_75", "sm_80", "sm_90a"} {
+		require.NotEmpty(t, Modules(arch))
+		for _, m := range Modules(arch) {
+			t.Run(arch+"/"+m.String(), func(t *testing.T) {
+				t.Parallel()
+				cubin, err := newProgram(m, arch).compile()
+				require.NoError(t, err)
+				assert.Equal(t, "\x7fELF", string(cubin[:4]))
+			})
+		}
+	}
+}
+
+func TestUndeclaredVariantIsRefused(t *testing.T) {
+	_, _, err := Build(Module{"memory.cu", "T=half"}, "sm_80")
+	assert.ErrorContains(t, err, `"memory.cu T=half"`)
+}
+
+func TestDamagedCacheIsRebuilt(t *testing.T) {
+	t.Setenv("XDG_CACHE_HOME", t.TempDir())
+	m := Module{File: "memory.cu"}
+	want, compiled, err := Build(m, "sm_80")
+	require.NoError(t, err)
+	require.True(t, compiled)
+	path := string(cacheEntry(newProgram(m, "sm_80")))
+
+	for name, damage := range map[string]func([]byte) []byte{
+		"empty":     func([]byte) []byte { return nil },
+		"truncated": func(b []byte) []byte { return b[:len(b)/2] },
+		"bit flip":  func(b []byte) []byte { b[len(b)/2] ^= 1; return b },
+	} {
+		data, err := os.ReadFile(path)
+		require.NoError(t, err)
+		require.NoError(t, os.WriteFile(path, damage(data), 0o600))
+		for _, wantCompiled := range []bool{true, false} {
+			got, compiled, err := Build(m, "sm_80")
+			require.NoError(t, err, name)
+			assert.Equal(t, wantCompiled, compiled, name)
+			assert.Equal(t, want, got, name)
+		}
+	}
+}
+
+func TestUnwritableCacheIsNoError(t *testing.T) {
+	file := filepath.Join(t.TempDir(), "file")
+	require.NoError(t, os.WriteFile(file, nil, 0o600))
+	t.Setenv("XDG_CACHE_HOME", file)
+	cubin, compiled, err := Build(Module{File: "memory.cu"}, "sm_80")
+	require.NoError(t, err)
+	assert.True(t, compiled)
+	assert.NotEmpty(t, cubin)
+}
