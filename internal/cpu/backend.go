@@ -1,0 +1,141 @@
+// Package cpu implements kernel.Backend on the host's processor.
+//
+// Every product goes through one kind of tile, which broadcasts elements of its
+// left operand from wherever they lie and reads its right operand as vectors.
+// For a head the left operand is W, which is therefore never copied, and the
+// right one is a packed panel of rows of X. Each row then has a vector lane to
+// itself, so its softmax needs no step across lanes and does not depend on the
+// other rows.
+//
+// Sums are split in ways that depend on the shapes alone. The number of threads
+// only decides who computes which part, so it never changes a bit of a result.
+package cpu
+
+import (
+	"fmt"
+	"runtime"
+	"strings"
+	"sync/atomic"
+	"time"
+
+	"github.com/logitless/logitless/internal/cpu/simd"
+	"github.com/logitless/logitless/internal/kernel"
+)
+
+// Backend computes in host memory, on up to GOMAXPROCS threads.
+type Backend struct {
+	variant   simd.Variant
+	single    engine[float32]
+	double    engine[float64]
+	workspace atomic.Int64 // of the last call of Heads
+}
+
+var _ kernel.Backend = (*Backend)(nil)
+
+// engine does the work of a Backend in one element type.
+type engine[F kernel.Float] struct {
+	*simd.Routines[F]
+	*pools[F]
+	panel int // columns of the widest tile
+}
+
+// typed is the part of an engine that serves both element types.
+type typed interface {
+	score(job *kernel.ScoreJob, rows int)
+	train(job *kernel.TrainJob) error
+	sample(job *kernel.SelectJob, rows int)
+	rank(job *kernel.SelectJob, rows int)
+	project(job *kernel.ProjectJob, rows int)
+	projectGrad(job *kernel.ProjectJob, grads kernel.HeadGrads)
+	scale(b kernel.Buffer, factor float64)
+	add(dst, a, b kernel.Buffer)
+	gatherRows(dst, src kernel.Buffer, rows []int32, width int)
+	scatterRows(dst, src kernel.Buffer, rows []int32, width int)
+}
+
+// New returns a Backend with the best variant for this processor.
+func New() *Backend { return newBackend(simd.Variants()[0]) }
+
+// Variants names the variants that this processor can run, best first, from
+// "avx512", "avx2", "neon" and "portable".
+func Variants() (names []string) {
+	for _, v := range simd.Variants() {
+		names = append(names, v.Name)
+	}
+	return names
+}
+
+// NewVariant returns a Backend with one of Variants.
+func NewVariant(name string) (*Backend, error) {
+	for _, v := range simd.Variants() {
+		if v.Name == name {
+			return newBackend(v), nil
+		}
+	}
+	return nil, fmt.Errorf("cpu: no variant %q on this processor, which runs %s", name, strings.Join(Variants(), ", "))
+}
+
+func newBackend(v simd.Variant) *Backend {
+	return &Backend{variant: v, single: newEngine(v.Float32, &singlePools), double: newEngine(v.Float64, &doublePools)}
+}
+
+func newEngine[F kernel.Float](r *simd.Routines[F], p *pools[F]) engine[F] {
+	return engine[F]{Routines: r, pools: p, panel: r.Lanes * len(r.Tiles)}
+}
+
+func (b *Backend) engine(wide kernel.DType) typed {
+	if wide == kernel.Float64 {
+		return &b.double
+	}
+	return &b.single
+}
+
+// PeakFLOPS returns the float32 operations a second that GOMAXPROCS threads
+// reach when they do nothing but multiply-adds for about d.
+func (b *Backend) PeakFLOPS(d time.Duration) float64 {
+	const rounds = 1 << 14 // some tens of microseconds between chances of preemption
+	var calls atomic.Int64
+	threads, start := runtime.GOMAXPROCS(0), time.Now()
+	spread(threads, threads, func(int) {
+		for done := false; !done; done = time.Since(start) >= d {
+			b.variant.Spin(rounds)
+			calls.Add(1)
+		}
+	})
+	return float64(calls.Load()) * rounds * float64(b.variant.SpinFLOPs) / time.Since(start).Seconds()
+}
+
+// guarded runs the body of a method, and returns its panic as an error.
+func guarded(method string, body func()) (err error) {
+	defer func() {
+		switch cause := recover().(type) {
+		case nil:
+		case error:
+			err = fmt.Errorf("cpu: %s: %w", method, cause)
+		default:
+			err = fmt.Errorf("cpu: %s: %v", method, cause)
+		}
+	}()
+	body()
+	return nil
+}
+
+func ceilDiv(n, d int) int { return (n + d - 1) / d }
+func roundUp(n, d int) int { return ceilDiv(n, d) * d }
+
+func fill[E any](s []E, value E) {
+	for i := range s {
+		s[i] = value
+	}
+}
+
+// row returns row i of a dense matrix.
+func row[E any](s []E, i, width int) []E { return s[i*width : (i+1)*width] }
+
+// tail returns s from element i on, and leaves an absent operand absent.
+func tail[E any](s []E, i int) []E {
+	if len(s) == 0 {
+		return nil
+	}
+	return s[i:]
+}

@@ -1,0 +1,102 @@
+package cpu
+
+import "github.com/logitless/logitless/internal/kernel"
+
+// matrix is a view of a slice. One of its strides is 1.
+type matrix[F kernel.Float] struct {
+	data                 []F
+	rowStride, colStride int
+}
+
+func rowMajor[F kernel.Float](data []F, stride int) matrix[F] { return matrix[F]{data, stride, 1} }
+
+// stored views a dense [rows,cols] matrix, which may be stored as [cols,rows].
+func stored[F kernel.Float](b kernel.Buffer, rows, cols int, transposed bool) matrix[F] {
+	if transposed {
+		return rowMajor(kernel.View[F](b), rows).transposed()
+	}
+	return rowMajor(kernel.View[F](b), cols)
+}
+
+func (m matrix[F]) transposed() matrix[F] { return matrix[F]{m.data, m.colStride, m.rowStride} }
+
+// from returns the view whose first element is (i, j).
+func (m matrix[F]) from(i, j int) matrix[F] {
+	m.data = m.data[i*m.rowStride+j*m.colStride:]
+	return m
+}
+
+// span cuts s to the end of the last of its rows. It is the bounds check that
+// the assembly lacks.
+func span[F kernel.Float](s []F, stride, rows, cols int) []F {
+	return s[: (rows-1)*stride+cols : len(s)]
+}
+
+// place copies a rows×cols matrix to dst, whose rows lie stride apart.
+func (e *engine[F]) place(dst []F, stride int, src matrix[F], rows, cols int) {
+	if src.colStride == 1 {
+		for i := range rows {
+			copy(dst[i*stride:][:cols], src.data[i*src.rowStride:][:cols])
+		}
+		return
+	}
+	// A band of the result stays in the first cache while it is filled.
+	const band = 64
+	for top := 0; top < rows; top += band {
+		e.transpose(dst[top*stride:], stride, src.data[top:], src.colStride, cols, min(band, rows-top))
+	}
+}
+
+// transpose writes the rows of src as columns of dst.
+func (e *engine[F]) transpose(dst []F, dstStride int, src []F, srcStride, rows, cols int) {
+	fastRows, fastCols := rows&^3, cols&^3
+	for i := 0; i < fastRows && fastCols > 0; i += 4 {
+		e.Transpose4(span(dst[i:], dstStride, fastCols, 4), dstStride, span(src[i*srcStride:], srcStride, 4, fastCols), srcStride, fastCols/4)
+	}
+	for i := range rows {
+		j := 0
+		if i < fastRows {
+			j = fastCols
+		}
+		for ; j < cols; j++ {
+			dst[j*dstStride+i] = src[i*srcStride+j]
+		}
+	}
+}
+
+// pack copies a rows×cols matrix to dst with its rows padded to whole vectors,
+// and returns their new length. The padding is zeros, since stale denormals
+// would slow the tiles down.
+func (e *engine[F]) pack(dst []F, src matrix[F], rows, cols int) (width int) {
+	width = roundUp(cols, e.Lanes)
+	if width > cols {
+		clear(dst[:rows*width])
+	}
+	e.place(dst, width, src, rows, cols)
+	return width
+}
+
+// run returns how many of the first ids are consecutive.
+func run(ids []int32) int {
+	n := 1
+	for n < len(ids) && ids[n] == ids[n-1]+1 {
+		n++
+	}
+	return n
+}
+
+// toLanes sets column r of dst, which has n rows, to the first n elements of row rows[r] of src.
+func (e *engine[F]) toLanes(dst []F, stride int, src matrix[F], rows []int32, n int) {
+	for r, count := 0, 0; r < len(rows); r += count {
+		count = run(rows[r:])
+		e.place(dst[r:], stride, src.from(int(rows[r]), 0).transposed(), n, count)
+	}
+}
+
+// fromLanes is the inverse of toLanes.
+func (e *engine[F]) fromLanes(dst matrix[F], rows []int32, src []F, stride, n int) {
+	for r, count := 0, 0; r < len(rows); r += count {
+		count = run(rows[r:])
+		e.transpose(dst.from(int(rows[r]), 0).data, dst.rowStride, src[r:], stride, n, count)
+	}
+}

@@ -1,0 +1,157 @@
+package cpu
+
+import (
+	"runtime"
+	"sync"
+	"sync/atomic"
+	"time"
+)
+
+// Costs are counted in multiply-adds of a tile.
+const (
+	threadCost  = 1 << 20 // the least that repays another thread: about 10 µs
+	taskCost    = 1 << 18 // of one task, where the size is free to choose
+	elementCost = 16      // of taking one element through a pass that memory bounds
+)
+
+// patience is how long a thread polls before it stops. Waking one takes tens of
+// microseconds, which is as long as many a call of a small model.
+const patience = 100 * time.Microsecond
+
+// crew is the helper goroutines of the whole process. They join the latest job,
+// and exit when there has been none for a while.
+var crew struct {
+	latest  atomic.Pointer[job]
+	helpers atomic.Int32
+}
+
+// job is a set of tasks that any thread may claim.
+type job struct {
+	do       func(task int)
+	tasks    int64
+	seats    atomic.Int32 // helpers that may still join
+	claimed  atomic.Int64
+	finished atomic.Int64
+	done     sync.WaitGroup
+	failure  atomic.Pointer[failure]
+}
+
+// failure carries a task's panic to the caller.
+type failure struct{ cause any }
+
+// threadsFor returns how many threads work of the given cost should get.
+func threadsFor(cost int64) int {
+	if cost < 2*threadCost {
+		return 1
+	}
+	return int(min(int64(runtime.GOMAXPROCS(0)), cost/threadCost))
+}
+
+// cost multiplies sizes without overflow where int has 32 bits.
+func cost(m, n, k int) int64 { return int64(m) * int64(n) * int64(k) }
+
+// spread calls do for each task, on the caller's goroutine and up to threads−1
+// others. A task's panic is raised again on the caller's once all have stopped.
+func spread(tasks, threads int, do func(task int)) {
+	helpers := int32(min(tasks, threads) - 1)
+	if helpers <= 0 {
+		for task := range tasks {
+			do(task)
+		}
+		return
+	}
+	j := &job{do: do, tasks: int64(tasks)}
+	j.seats.Store(helpers)
+	j.done.Add(1)
+	crew.latest.Store(j)
+	for n := crew.helpers.Load(); n < helpers; n = crew.helpers.Load() {
+		if crew.helpers.CompareAndSwap(n, n+1) {
+			go help()
+		}
+	}
+	j.work()
+	crew.latest.CompareAndSwap(j, nil)
+	poll(func() bool { return j.finished.Load() == j.tasks })
+	j.done.Wait()
+	if f := j.failure.Load(); f != nil {
+		panic(f.cause)
+	}
+}
+
+func help() {
+	var j *job
+	join := func() bool {
+		j = crew.latest.Load()
+		return j != nil && j.seats.Load() > 0 && j.seats.Add(-1) >= 0
+	}
+	for {
+		if !poll(join) {
+			// A caller may have counted on this helper just before it left.
+			if crew.helpers.Add(-1); !join() {
+				return
+			}
+			crew.helpers.Add(1)
+		}
+		j.work()
+	}
+}
+
+// poll reports whether ready became true before patience ran out.
+func poll(ready func() bool) bool {
+	for start := time.Now(); !ready(); {
+		if time.Since(start) > patience {
+			return false
+		}
+	}
+	return true
+}
+
+func (j *job) work() {
+	for task := j.claimed.Add(1); task <= j.tasks; task = j.claimed.Add(1) {
+		j.run(int(task - 1))
+	}
+}
+
+func (j *job) run(task int) {
+	defer func() {
+		if cause := recover(); cause != nil {
+			j.failure.CompareAndSwap(nil, &failure{cause})
+		}
+		if j.finished.Add(1) == j.tasks {
+			j.done.Done()
+		}
+	}()
+	j.do(task)
+}
+
+// each is spread for tasks that need a worker's buffers.
+func (e *engine[F]) each(tasks, threads int, do func(w *worker[F], task int)) {
+	spread(tasks, threads, func(task int) {
+		w := e.hire()
+		do(w, task)
+		e.workers.Put(w)
+	})
+}
+
+// ranges cuts n items of the given cost each into tasks, whatever the number of threads.
+func (e *engine[F]) ranges(n, itemCost int, do func(w *worker[F], lo, hi int)) {
+	size := ceilDiv(taskCost, max(itemCost, 1))
+	e.each(ceilDiv(n, size), threadsFor(cost(n, itemCost, 1)), func(w *worker[F], task int) {
+		do(w, task*size, min(n, (task+1)*size))
+	})
+}
+
+// elementwise is ranges for a simple pass over n elements.
+func (e *engine[F]) elementwise(n int, do func(lo, hi int)) {
+	const size = taskCost / elementCost
+	spread(ceilDiv(n, size), threadsFor(cost(n, elementCost, 1)), func(task int) {
+		do(task*size, min(n, (task+1)*size))
+	})
+}
+
+// share returns the bounds of part i when n items are cut into nearly equal
+// parts, each made of whole units.
+func share(n, unit, parts, i int) (lo, hi int) {
+	units := ceilDiv(n, unit)
+	return min(n, units*i/parts*unit), min(n, units*(i+1)/parts*unit)
+}

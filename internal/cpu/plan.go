@@ -1,0 +1,108 @@
+package cpu
+
+import (
+	"cmp"
+	"fmt"
+	"unsafe"
+
+	"github.com/logitless/logitless/internal/kernel"
+)
+
+const (
+	// chunk is how many tokens are taken together. Their logits for one panel
+	// fit in the first cache, and their weights in the second.
+	chunk = 8 * tileRows
+
+	// fetchAhead is how many tokens ahead a lone panel prefetches W.
+	fetchAhead = 2 * tileRows
+
+	// sweepRows is the most rows that a task takes past a chunk of W.
+	sweepRows = 256
+
+	// backwardRows is the most rows of one backward product.
+	backwardRows = 512
+
+	// A split of the vocabulary has its own sums, which cost a merge. In the
+	// forward pass it holds at least splitWeights elements of W.
+	splitWeights      = 1 << 18
+	maxForwardSplits  = 64
+	maxBackwardSplits = 32
+)
+
+var defaultWorkspace = [...]int{kernel.ScorePass: 12 << 20, kernel.TrainPass: 240 << 20, kernel.SelectPass: 64 << 20}
+
+// depth returns the length of the dot product behind a logit.
+func depth(s *kernel.HeadShape) int {
+	if s.Identity {
+		return 0
+	}
+	return s.H
+}
+
+// logitCost returns what one logit costs, with its exponential.
+func logitCost(s *kernel.HeadShape) int { return depth(s) + elementCost }
+
+func forwardSplits(s *kernel.HeadShape) int {
+	worthwhile := min(cost(s.Vocab, logitCost(s), 1)/splitWeights, maxForwardSplits)
+	return max(1, min(int(worthwhile), s.Vocab/chunk))
+}
+
+// backwardSplits keeps the partial sums of dX to half the size of the logits.
+func backwardSplits(s *kernel.HeadShape) int {
+	return max(1, min(s.Vocab/max(2*depth(s), 2*chunk), maxBackwardSplits))
+}
+
+// rowBytes returns the workspace that one row takes. The rows that pad the last
+// vector of a block are not counted.
+func rowBytes(s *kernel.HeadShape, pass kernel.Pass) int {
+	const moments, slope, index = int(unsafe.Sizeof(kernel.Moments{})), int(unsafe.Sizeof(kernel.Slope{})), 4
+	elements, bytes := depth(s)+1, (forwardSplits(s)+1)*moments
+	switch pass {
+	case kernel.TrainPass:
+		elements += s.Vocab + backwardSplits(s)*depth(s) + factorCount
+		bytes += slope + 2*index + int(unsafe.Sizeof(source{}))
+	case kernel.SelectPass:
+		elements += s.Vocab
+		bytes = sampleBytes(s)
+		return max(bytes, elements*s.Wide.Size())
+	}
+	return elements*s.Wide.Size() + bytes
+}
+
+// sampleBytes is rowBytes for a Select that keeps no logits.
+func sampleBytes(s *kernel.HeadShape) int {
+	return rowBytes(s, kernel.ScorePass) + forwardSplits(s)*int(unsafe.Sizeof(leader{}))
+}
+
+// BlockRows implements kernel.Heads.
+func (b *Backend) BlockRows(shape kernel.HeadShape, pass kernel.Pass, workspace int) (int, error) {
+	if _, err := b.Narrow(shape.Wide); err != nil {
+		return 0, err
+	}
+	least := rowBytes(&shape, pass)
+	workspace = cmp.Or(workspace, max(least, defaultWorkspace[pass]))
+	if workspace < least {
+		return 0, fmt.Errorf("cpu: %w: %d bytes, and one row takes %d", kernel.ErrWorkspace, workspace, least)
+	}
+	return workspace / least, nil
+}
+
+// blockRows returns the length of the blocks into which a pass cuts a batch,
+// and notes their size for Stats.
+func (b *Backend) blockRows(batch *kernel.Batch, pass kernel.Pass) (int, error) {
+	rows, err := b.BlockRows(batch.HeadShape, pass, batch.Workspace)
+	if err != nil {
+		return 0, err
+	}
+	return b.fit(batch, rows, rowBytes(&batch.HeadShape, pass)), nil
+}
+
+// fit trims a number of rows to the batch or to whole vectors.
+func (b *Backend) fit(batch *kernel.Batch, rows, bytesEach int) int {
+	if lanes := b.single.Lanes; rows > lanes && rows < len(batch.Live) {
+		rows -= rows % lanes
+	}
+	rows = min(rows, len(batch.Live))
+	b.workspace.Store(int64(rows * bytesEach))
+	return rows
+}

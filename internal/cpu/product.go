@@ -1,0 +1,166 @@
+package cpu
+
+import (
+	"unsafe"
+
+	"github.com/logitless/logitless/internal/kernel"
+)
+
+const (
+	// A product goes over k in stretches, so that a panel of b stays in the
+	// second cache: longer ones if b comes packed, shorter if it is packed here.
+	packedSteps = 1024
+	packSteps   = 256
+
+	// unpackedRows is the most rows for which packing b costs more than it gains.
+	unpackedRows = 64
+
+	// taskRows is the most rows of a task of MatMul.
+	taskRows = 516
+
+	// tileRows is a whole number of tiles in every variant.
+	tileRows = 12
+)
+
+// product is c[m,n] = a[m,k]·b[k,n] + addend.
+type product[F kernel.Float] struct {
+	m, n, k   int
+	a, b      matrix[F]
+	c, addend []F // addend is absent, or laid out like c
+	ldc       int
+	packed    bool // b is row-major, and padded to whole vectors
+	next      []F  // memory to fetch into the cache meanwhile
+}
+
+// multiply computes a product on the worker's own thread.
+func (w *worker[F]) multiply(p *product[F]) {
+	stretch := packSteps
+	if p.packed {
+		stretch = packedSteps
+	}
+	ahead := prefetch{at: address(p.next)}
+	if len(p.next) > 0 {
+		steps := ceilDiv(p.m, w.Tiles[min(ceilDiv(p.n, w.Lanes), len(w.Tiles))-1][0].Rows) * ceilDiv(p.n, w.panel) * p.k
+		ahead.step = min(cacheLine, ceilDiv(len(p.next)*int(unsafe.Sizeof(p.next[0])), steps))
+	}
+	for j := 0; j < p.n; j += w.panel {
+		cols := min(w.panel, p.n-j)
+		width := roundUp(cols, w.Lanes)
+		part := product[F]{m: p.m, n: width, c: p.c[j:], addend: tail(p.addend, j), ldc: p.ldc}
+		if cols < width {
+			part.c, part.ldc = w.edge.take(p.m*width), width
+			if part.addend != nil {
+				w.pack(part.c, rowMajor(part.addend, p.ldc), p.m, cols)
+				part.addend = part.c
+			}
+		}
+		inPlace := p.packed || p.b.colStride == 1 && cols == width && p.m <= unpackedRows
+		for k := 0; k < p.k; k += stretch {
+			part.k, part.a, part.b = min(stretch, p.k-k), p.a.from(0, k), p.b.from(k, j)
+			if !inPlace {
+				packed := w.packed.take(packSteps * w.panel)
+				part.b = rowMajor(packed, w.pack(packed, part.b, part.k, cols))
+			}
+			w.tiles(&part, &ahead)
+			part.addend = part.c
+		}
+		if cols < width {
+			w.place(p.c[j:], p.ldc, rowMajor(part.c, width), p.m, cols)
+		}
+	}
+}
+
+// prefetch is an address that moves on by so many bytes with each step of a tile.
+type prefetch struct {
+	at   uintptr
+	step int
+}
+
+// tiles computes a product that is one tile wide.
+func (e *engine[F]) tiles(p *product[F], ahead *prefetch) {
+	a, b := p.a, span(p.b.data, p.b.rowStride, p.k, p.n)
+	a.data = span(a.data, a.rowStride, p.m, (p.k-1)*a.colStride+1)
+	c, addend := span(p.c, p.ldc, p.m, p.n), p.addend
+	if addend != nil {
+		addend = span(addend, p.ldc, p.m, p.n)
+	}
+	i := 0
+	for _, tile := range e.Tiles[p.n/e.Lanes-1] {
+		for ; i+tile.Rows <= p.m; i += tile.Rows {
+			rows, fetch := a.data[i*a.rowStride:], *ahead
+			if fetch.step == 0 && a.colStride > 1 {
+				// The processor does not foresee a walk down columns.
+				fetch = prefetch{address(rows) + 2*cacheLine, a.colStride * int(unsafe.Sizeof(rows[0]))}
+			} else if fetch.step == 0 {
+				fetch.at = address(rows)
+			}
+			tile.Multiply(c[i*p.ldc:], tail(addend, i*p.ldc), p.ldc, rows, a.rowStride, a.colStride, b, p.b.rowStride, p.k, fetch.at, fetch.step)
+			ahead.at += uintptr(ahead.step * p.k)
+		}
+	}
+}
+
+// MatMul implements kernel.Layers.
+func (b *Backend) MatMul(job kernel.MatMulJob) error {
+	return guarded("MatMul", func() {
+		p := product[float32]{
+			m: job.M, n: job.N, k: job.K, ldc: job.N,
+			a: stored[float32](job.A, job.M, job.K, job.TransA),
+			b: stored[float32](job.B, job.K, job.N, job.TransB),
+			c: kernel.View[float32](job.C), addend: kernel.View[float32](job.Addend),
+		}
+		if job.TransB && job.M <= b.single.panel && job.M < job.N {
+			b.single.matMulFewRows(p)
+		} else {
+			b.single.matMul(p)
+		}
+	})
+}
+
+// matMul gives each task one panel of columns of a block of rows.
+func (e *engine[F]) matMul(p product[F]) {
+	threads, panels := threadsFor(cost(max(p.m, e.Lanes), p.n, p.k)), ceilDiv(p.n, e.panel)
+	blocks := ceilDiv(p.m, taskRows)
+	if threads > 1 {
+		blocks = max(blocks, min(ceilDiv(4*threads, panels), p.m/(4*tileRows)))
+	}
+	e.each(blocks*panels, threads, func(w *worker[F], task int) {
+		top, bottom := share(p.m, tileRows, blocks, task/panels)
+		j := task % panels * e.panel
+		at := top*p.ldc + j
+		w.multiply(&product[F]{
+			m: bottom - top, n: min(e.panel, p.n-j), k: p.k, a: p.a.from(top, 0), b: p.b.from(0, j),
+			c: p.c[at:], addend: tail(p.addend, at), ldc: p.ldc,
+		})
+	})
+}
+
+// matMulFewRows computes cᵀ = bᵀ·aᵀ as a head does, so that b, the weights of a
+// decoding step, is read once and in place.
+func (e *engine[F]) matMulFewRows(p product[F]) {
+	scratch := e.borrow()
+	defer e.giveBack(scratch)
+	packed := scratch.packed.take(p.k * roundUp(p.m, e.Lanes))
+	width := e.pack(packed, p.a.transposed(), p.k, p.m)
+	e.each(ceilDiv(p.n, chunk), threadsFor(cost(width, p.n, p.k)), func(w *worker[F], task int) {
+		j := task * chunk
+		cols, weights := min(chunk, p.n-j), p.b.transposed().from(j, 0)
+		block := w.block.take(cols * width)
+		w.multiply(&product[F]{
+			m: cols, n: width, k: p.k, a: weights, b: rowMajor(packed, width), packed: true,
+			c: block, ldc: width, next: window(weights.data, fetchAhead*p.k, cols*p.k),
+		})
+		if p.addend == nil {
+			w.transpose(p.c[j:], p.ldc, block, width, cols, p.m)
+			return
+		}
+		rows := w.spare.take(p.m * cols)
+		w.transpose(rows, cols, block, width, cols, p.m)
+		for i := range p.m {
+			w.Add(p.c[i*p.ldc+j:][:cols], row(rows, i, cols), p.addend[i*p.ldc+j:][:cols])
+		}
+	})
+}
+
+// window returns as much as there is of the n elements of s from the given one on.
+func window[E any](s []E, from, n int) []E { return s[min(from, len(s)):min(from+n, len(s))] }

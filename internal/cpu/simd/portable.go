@@ -1,0 +1,228 @@
+package simd
+
+import (
+	"math"
+
+	"github.com/logitless/logitless/internal/kernel"
+)
+
+const (
+	portableLanes   = 4
+	portableVectors = 4
+	spinChains      = 8
+)
+
+var portable = Variant{
+	Name:      "portable",
+	Float32:   withTiles(portableLanes, portableTiles[float32]()),
+	Float64:   withTiles(portableLanes, portableTiles[float64]()),
+	Spin:      func(rounds int) { spin(rounds, 0.5) },
+	SpinFLOPs: 2 * spinChains,
+}
+
+// withTiles returns the given tiles along with the Go form of every other routine.
+func withTiles[F kernel.Float](lanes int, tiles [][]Tile[F]) *Routines[F] {
+	return &Routines[F]{
+		Lanes: lanes, Tiles: tiles,
+		Affine: affine[F], Softcap: softcap[F], ExpSum: expSum[F], Slope: slope[F], SoftmaxGrad: softmaxGrad[F],
+		Add: add[F], AddScaled: addScaled[F], Scale: scale[F], Multiply: multiply[F], NormGrad: normGrad[F],
+		SwiGLU: swiGLU[F], SwiGLUGrad: swiGLUGrad[F], Rotate: rotate[F], AdamW: adamW[F],
+		Dots: dots[F], Transpose4: transpose4[F],
+	}
+}
+
+func portableTiles[F kernel.Float]() (tiles [][]Tile[F]) {
+	for n := range portableVectors {
+		width := (n + 1) * portableLanes
+		tiles = append(tiles, []Tile[F]{portableTile[F](2, width), portableTile[F](1, width)})
+	}
+	return tiles
+}
+
+// portableTile has one row or two. A lone row is computed twice over.
+func portableTile[F kernel.Float](rows, width int) Tile[F] {
+	return Tile[F]{rows, func(c, addend []F, ldc int, a []F, rowStride, stepStride int, b []F, ldb, steps int, _ uintptr, _ int) {
+		for j := 0; j < width; j += portableLanes {
+			sums := block2x4(a, (rows-1)*rowStride, stepStride, b[j:], ldb, steps)
+			for i, row := range sums[:rows] {
+				if len(addend) > 0 {
+					add(row[:], row[:], addend[i*ldc+j:])
+				}
+				*(*[4]F)(c[i*ldc+j:]) = row
+			}
+		}
+	}}
+}
+
+// block2x4 is as large as the compiler can keep in registers on amd64.
+func block2x4[F kernel.Float](a []F, rowStride, stepStride int, b []F, ldb, steps int) [2][4]F {
+	var c00, c01, c02, c03, c10, c11, c12, c13 F
+	for i, j := 0, 0; steps > 0; i, j, steps = i+stepStride, j+ldb, steps-1 {
+		a0, a1, row := a[i], a[i+rowStride], b[j:j+4:j+4]
+		c00, c10 = c00+a0*row[0], c10+a1*row[0]
+		c01, c11 = c01+a0*row[1], c11+a1*row[1]
+		c02, c12 = c02+a0*row[2], c12+a1*row[2]
+		c03, c13 = c03+a0*row[3], c13+a1*row[3]
+	}
+	return [2][4]F{{c00, c01, c02, c03}, {c10, c11, c12, c13}}
+}
+
+//go:noinline
+func spin(rounds int, x float32) float32 {
+	var a, b, c, d, e, f, g, h float32 = 1, 2, 3, 4, 5, 6, 7, 8
+	for range rounds {
+		a, b, c, d, e, f, g, h = a*x+x, b*x+x, c*x+x, d*x+x, e*x+x, f*x+x, g*x+x, h*x+x
+	}
+	return a + b + c + d + e + f + g + h
+}
+
+func exp[F kernel.Float](x F) F { return F(math.Exp(float64(x))) }
+
+// lowest stands in for −Inf where it would be multiplied by zero.
+const lowest = -math.MaxFloat32
+
+// affine sets z = (z + bias)·scale, with one bias for each vector, and peak to the largest result.
+func affine[F kernel.Float](z []F, stride, count int, bias []F, biasStride int, scale, peak []F) {
+	for lane, s := range scale {
+		largest := F(math.Inf(-1))
+		for i := range count {
+			y := (z[i*stride+lane] + bias[i*biasStride]) * s
+			z[i*stride+lane] = y
+			if y > largest {
+				largest = y
+			}
+		}
+		peak[lane] = largest
+	}
+}
+
+// softcap sets z = tanh(z)·scale, except that −Inf stays, and peak to the largest result.
+func softcap[F kernel.Float](z []F, stride, count int, scale, peak []F) {
+	for lane, s := range scale {
+		largest := F(math.Inf(-1))
+		for i := range count {
+			if y := float64(z[i*stride+lane]); !math.IsInf(y, -1) {
+				z[i*stride+lane] = F(math.Tanh(y)) * s
+				largest = max(largest, z[i*stride+lane])
+			}
+		}
+		peak[lane] = largest
+	}
+}
+
+// expSum sets dst = exp(z − ref), sum = Σ dst and dot = Σ dst·(z − ref). dst may be z.
+func expSum[F kernel.Float](dst []F, dstStride int, z []F, stride, count int, ref, sum, dot []F) {
+	for lane, r := range ref {
+		sum[lane], dot[lane] = 0, 0
+		for i := range count {
+			x := max(z[i*stride+lane]-r, lowest)
+			e := exp(x)
+			dst[i*dstStride+lane] = e
+			sum[lane] += e
+			dot[lane] += e * x
+		}
+	}
+}
+
+// slope sets dst = exp(z − ref)·(constant + linear·(z − ref))·(1 − (z·invCap)²),
+// which is 0 where z is −Inf. dst may be z.
+func slope[F kernel.Float](dst []F, dstStride int, z []F, stride, count int, ref, constant, linear, invCap []F) {
+	const underflow = -1000
+	for lane, r := range ref {
+		for i := range count {
+			x := max(z[i*stride+lane]-r, underflow)
+			t := max(z[i*stride+lane], lowest) * invCap[lane]
+			dst[i*dstStride+lane] = exp(x) * (constant[lane] + linear[lane]*x) * max(1-t*t, 0)
+		}
+	}
+}
+
+// softmaxGrad sets d = (d − mean)·p·scale.
+func softmaxGrad[F kernel.Float](d, p []F, stride, count int, mean []F, scale F) {
+	for i := range count {
+		for lane, m := range mean {
+			at := i*stride + lane
+			d[at] = (d[at] - m) * p[at] * scale
+		}
+	}
+}
+
+func add[F kernel.Float](dst, a, b []F) {
+	for i := range dst {
+		dst[i] = a[i] + b[i]
+	}
+}
+
+func addScaled[F kernel.Float](dst, a []F, scale F) {
+	for i := range dst {
+		dst[i] += a[i] * scale
+	}
+}
+
+func scale[F kernel.Float](dst []F, scale F) {
+	for i := range dst {
+		dst[i] *= scale
+	}
+}
+
+func multiply[F kernel.Float](dst, a, b []F, scale F) {
+	for i := range dst {
+		dst[i] = a[i] * scale * b[i]
+	}
+}
+
+func normGrad[F kernel.Float](dx, dWeight, dy, x []F, scale, shrink F) {
+	for i := range dx {
+		dx[i] -= x[i] * shrink
+		dWeight[i] += x[i] * scale * dy[i]
+	}
+}
+
+func swiGLU[F kernel.Float](y, gate, up []F) {
+	for i := range y {
+		y[i] = gate[i] / (1 + exp(-gate[i])) * up[i]
+	}
+}
+
+func swiGLUGrad[F kernel.Float](dGate, dUp, dy, gate, up []F) {
+	for i := range dGate {
+		sigmoid := 1 / (1 + exp(-gate[i]))
+		silu := gate[i] * sigmoid
+		dGate[i], dUp[i] = dy[i]*up[i]*(sigmoid+silu*(1-sigmoid)), dy[i]*silu
+	}
+}
+
+// rotate turns each point (a, b). Exchanging a and b turns it back.
+func rotate[F kernel.Float](a, b, cos, sin []F) {
+	for i := range a {
+		a[i], b[i] = a[i]*cos[i]-b[i]*sin[i], b[i]*cos[i]+a[i]*sin[i]
+	}
+}
+
+func adamW[F kernel.Float](param, m, v, grad []F, gradScale, beta1, gain1, beta2, gain2, keep, rate, eps F) {
+	for i := range param {
+		g := grad[i] * gradScale
+		m[i] = beta1*m[i] + gain1*g
+		v[i] = beta2*v[i] + gain2*g*g
+		param[i] = param[i]*keep - rate*m[i]/(F(math.Sqrt(float64(v[i])))+eps)
+	}
+}
+
+// dots sets out[i] to the dot product of x and rows[i·stride:].
+func dots[F kernel.Float](out, x, rows []F, stride int) {
+	for i := range out {
+		var sum float64
+		for k, y := range rows[i*stride:][:len(x)] {
+			sum += float64(x[k]) * float64(y)
+		}
+		out[i] = F(sum)
+	}
+}
+
+// transpose4 turns 4 rows of 4·blocks > 0 elements into columns.
+func transpose4[F kernel.Float](dst []F, dstStride int, src []F, srcStride, blocks int) {
+	for j := range 4 * blocks {
+		column := dst[j*dstStride:][:4]
+		column[0], column[1], column[2], column[3] = src[j], src[srcStride+j], src[2*srcStride+j], src[3*srcStride+j]
+	}
+}

@@ -1,0 +1,70 @@
+// Package simd holds the innermost loops of the CPU back end, once in Go and
+// once in assembly for each instruction set. The purego build tag leaves the
+// assembly out.
+//
+// The Go routines define what each one does. The assembly checks no bounds, so
+// callers cut every slice to the extent that the routine will touch. It cannot
+// be preempted either, so they keep each call short.
+package simd
+
+import "github.com/logitless/logitless/internal/kernel"
+
+// MaxPanel is the most elements in a row of any tile.
+const MaxPanel = 64
+
+// Variant is the routines of one instruction set.
+type Variant struct {
+	Name    string
+	Float32 *Routines[float32]
+	Float64 *Routines[float64]
+
+	// Spin does nothing but float32 multiply-adds, SpinFLOPs operations a round.
+	Spin      func(rounds int)
+	SpinFLOPs int
+}
+
+// Variants returns those that this processor can run, best first.
+func Variants() []Variant { return append(native(), portable) }
+
+// Tile multiplies matrices for a block of results that fits in registers.
+type Tile[F kernel.Float] struct {
+	Rows int
+
+	// Multiply sets, for each row i and column j of the tile,
+	//
+	//	c[i·ldc+j] = Σ a[i·rowStride+k·stepStride]·b[k·ldb+j] + addend[i·ldc+j]
+	//
+	// over k < steps, in that order. addend may be empty, and steps is positive.
+	// Step k also hints that the address fetch + k·fetchStep will soon be read.
+	Multiply func(c, addend []F, ldc int, a []F, rowStride, stepStride int, b []F, ldb, steps int, fetch uintptr, fetchStep int)
+}
+
+// Routines are the loops for one element type.
+type Routines[F kernel.Float] struct {
+	Lanes int // elements in a vector
+
+	// Tiles[n] are n+1 vectors wide. They come tallest first, down to one row.
+	Tiles [][]Tile[F]
+
+	// These walk down count > 0 vectors that lie stride elements apart. Their
+	// other slices but bias hold one element for each lane.
+	Affine      func(z []F, stride, count int, bias []F, biasStride int, scale, peak []F)
+	Softcap     func(z []F, stride, count int, scale, peak []F)
+	ExpSum      func(dst []F, dstStride int, z []F, stride, count int, ref, sum, dot []F)
+	Slope       func(dst []F, dstStride int, z []F, stride, count int, ref, constant, linear, invCap []F)
+	SoftmaxGrad func(d, p []F, stride, count int, mean []F, scale F)
+
+	// These take slices of any length, which the first one gives.
+	Add        func(dst, a, b []F)
+	AddScaled  func(dst, a []F, scale F)
+	Scale      func(dst []F, scale F)
+	Multiply   func(dst, a, b []F, scale F)
+	NormGrad   func(dx, dWeight, dy, x []F, scale, shrink F)
+	SwiGLU     func(y, gate, up []F)
+	SwiGLUGrad func(dGate, dUp, dy, gate, up []F)
+	Rotate     func(a, b, cos, sin []F)
+	AdamW      func(param, m, v, grad []F, gradScale, beta1, gain1, beta2, gain2, keep, rate, eps F)
+
+	Dots       func(out, x, rows []F, stride int)
+	Transpose4 func(dst []F, dstStride int, src []F, srcStride, blocks int)
+}
