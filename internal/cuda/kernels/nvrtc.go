@@ -38,8 +38,9 @@ func newProgram(m Module, arch string) program {
 	for _, header := range p.headers {
 		p.headerTexts = append(p.headerTexts, read(header))
 	}
+	// Not with -D, which would also reach NVRTC's built-in header, where T names template parameters.
 	for _, define := range strings.Fields(m.Defines) {
-		p.options = append(p.options, "-D"+define)
+		p.text = "#define " + strings.Replace(define, "=", " ", 1) + "\n#line 1\n" + p.text
 	}
 	return p
 }
