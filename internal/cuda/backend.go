@@ -27,11 +27,10 @@ type Config struct {
 
 // Backend is an open GPU. Several may be open on the same one.
 type Backend struct {
-	kernel.Layers
-
 	dev    *driver.Device
 	narrow kernel.DType
 	hopper bool // the fused kernel may be used
+	layers layerState
 
 	pendingHeads
 }

@@ -1,0 +1,97 @@
+// What the layer kernels share. In their modules, T is the narrow type.
+#pragma once
+#include "common.cuh"
+
+// Chunk is N neighbouring elements as a thread has loaded them. Nothing touches them until they are
+// used, so that the thread can have several loads in flight.
+template <class Element, int N>
+struct alignas(16) Chunk {
+    Element at[N];
+
+    DEVICE Element operator[](int i) const { return at[i]; }
+    DEVICE void fill(int i, Element x) { at[i] = x; }
+};
+
+// Held as single elements, bfloat16 would be unpacked at once, into twice the registers.
+template <int N>
+struct alignas(2 * N) Chunk<bf16, N> {
+    u32 pairs[N / 2];
+
+    DEVICE float operator[](int i) const { return __uint_as_float(i % 2 ? pairs[i / 2] & 0xffff0000u : pairs[i / 2] << 16); }
+    DEVICE void fill(int i, bf16 x) { pairs[i / 2] |= (u32)x.bits << i % 2 * 16; }  // in the place of a zero
+};
+
+// load reads up to N of the count elements at from, and pads with zeros. Alignment decides how
+// they are read and nothing else, so no result depends on where a buffer starts.
+template <int N, class Element>
+DEVICE Chunk<Element, N> load(const Element* from, i64 count) {
+    if (count >= N && (u64)from % alignof(Chunk<Element, N>) == 0) return *(const Chunk<Element, N>*)from;
+    Chunk<Element, N> chunk = {};
+    if (count <= 0) return chunk;
+#pragma unroll
+    for (int i = 0; i < N; i++)
+        if (i < count) chunk.fill(i, from[i]);
+    return chunk;
+}
+
+// storeChunk is assembly because the compiler would otherwise merge the two branches of store, and
+// write single elements in both.
+template <class Element, int N>
+DEVICE void storeChunk(Element* to, const Chunk<Element, N>& chunk) {
+    u32 words[sizeof(chunk) / 4];
+    memcpy(words, &chunk, sizeof(chunk));
+    if constexpr (sizeof(chunk) == 8) {
+        asm volatile("st.global.v2.b32 [%0], {%1, %2};" ::"l"(to), "r"(words[0]), "r"(words[1]) : "memory");
+    } else {
+#pragma unroll
+        for (int i = 0; i < sizeof(chunk) / 4; i += 4)
+            asm volatile("st.global.v4.b32 [%0], {%1, %2, %3, %4};" ::"l"((u32*)to + i),
+                         "r"(words[i]), "r"(words[i + 1]), "r"(words[i + 2]), "r"(words[i + 3]) : "memory");
+    }
+}
+
+// store rounds values to Element and writes the first count of them.
+template <int N, class Element, class Wide>
+DEVICE void store(Element* to, const Wide (&values)[N], i64 count) {
+    if (count >= N && (u64)to % alignof(Chunk<Element, N>) == 0) {
+        Chunk<Element, N> chunk = {};
+#pragma unroll
+        for (int i = 0; i < N; i++) chunk.fill(i, values[i]);
+        return storeChunk(to, chunk);
+    }
+#pragma unroll
+    for (int i = 0; i < N; i++)
+        if (i < count) to[i] = values[i];
+}
+
+DEVICE i64 globalThread() { return (i64)blockIdx.x * blockDim.x + threadIdx.x; }
+
+// Cell is a thread's place in a matrix, in a launch with one thread for every N elements of a row.
+template <int N>
+struct Cell {
+    i64 row, column;
+    i64 count;  // elements from here to the end of the row
+
+    DEVICE explicit Cell(i64 width) {
+        const i64 chunks = (width + N - 1) / N;
+        row = globalThread() / chunks;
+        column = (globalThread() - row * chunks) * N;
+        count = width - column;
+    }
+};
+
+// sumLanes sums x over the lanes that differ only in the bits from `from` up to, but not
+// including, `to`. Both are powers of two, and the whole warp must call it.
+template <class Element>
+DEVICE Element sumLanes(Element x, int from = 1, int to = 32) {
+#pragma unroll
+    for (int bit = 1; bit < 32; bit *= 2)
+        if (bit >= from && bit < to) x += __shfl_xor_sync(ALL_LANES, x, bit);
+    return x;
+}
+
+DEVICE float maxLanes(float x, int to = 32) {
+#pragma unroll
+    for (int bit = 1; bit < to; bit *= 2) x = fmaxf(x, __shfl_xor_sync(ALL_LANES, x, bit));
+    return x;
+}
