@@ -1,0 +1,175 @@
+package conformance
+
+import (
+	"errors"
+	"slices"
+
+	"github.com/stretchr/testify/assert"
+
+	"github.com/logitless/logitless/internal/kernel"
+)
+
+func testTrain(s suite) {
+	cases := slices.Concat(
+		alone(withLogProbs, someZero, allZero, sharded, unevenEnds, noDW),
+		[]headCase{
+			featured("no_dbias", nil, biased, noDBias),
+			featured("dbias_without_dw", nil, biased, noDW, unevenEnds),
+			featured("zero_slopes_in_blocks", nil, biased, subset, shuffled, someZero, unevenEnds),
+			featured("all_zero_slopes_in_blocks", nil, biased, padded, allZero, unevenEnds),
+		},
+		headCases(), identityCases())
+	s.forEachHead(slices.DeleteFunc(cases, func(c headCase) bool { return c.has(spoilt) }), checkTrain)
+	s.forEachHead([]headCase{featured("slopes_error", nil)}, checkSlopesError)
+}
+
+// slopeRule gives the slope of live row i.
+type slopeRule func(i int, m kernel.Moments) kernel.Slope
+
+func noSlopes(int, kernel.Moments) kernel.Slope { return kernel.Slope{} }
+
+// drawSlopes keeps Prob from cancelling Target, since a gradient that is all
+// rounding error has no largest element to be measured against.
+func (h *head) drawSlopes() slopeRule {
+	tr := h.tr
+	slopes := make([]kernel.Slope, len(h.Live))
+	for i := range slopes {
+		// A run of zeros at the start empties whole blocks.
+		if h.has(allZero) || h.has(someZero) && (i < len(slopes)/3 || tr.rng.IntN(3) == 0) {
+			continue
+		}
+		s := &slopes[i]
+		s.Target = pick(tr.rng, -1.0, 1) * tr.uniform(0.5, 1.5)
+		s.Prob = -s.Target * tr.uniform(0.3, 0.7)
+		if h.has(withLogProbs) {
+			s.LogProb = tr.uniform(-0.5, 0.5)
+		}
+		if h.has(sharded) {
+			s.LogSumExp = tr.uniform(0, 2)
+		}
+		switch i % 8 { // a slope with one term is not zero
+		case 3:
+			s.Prob, s.LogProb = 0, 0
+		case 5:
+			s.Target, s.LogProb = 0, 0
+		case 7:
+			s.Target, s.Prob = 0, 0
+		}
+	}
+	return func(i int, m kernel.Moments) kernel.Slope {
+		s := slopes[i]
+		s.LogSumExp += m.LogSumExp()
+		if m.Sum == 0 {
+			return kernel.Slope{LogSumExp: negInf}
+		}
+		if h.target(i) >= 0 && m.Target == negInf {
+			s.Target = 0 // the loss is infinite, so no gradient is right
+		}
+		return s
+	}
+}
+
+// drawEnds cuts the live rows into blocks that the back end takes.
+func (h *head) drawEnds() []int {
+	most, err := h.tr.backend.BlockRows(h.HeadShape, kernel.TrainPass, h.Workspace)
+	if !assert.NoError(h.tr.t, err) || !assert.Positive(h.tr.t, most, "BlockRows") {
+		h.tr.t.FailNow()
+	}
+	rng := seeded("ends of " + h.name) // the back end's block size must not change the rest of the case
+	var ends []int
+	for end := 0; end < len(h.Live); {
+		rows := min(most, len(h.Live))
+		if h.has(unevenEnds) {
+			rows = 1 + rng.IntN(min(rows, 1+len(h.Live)/2))
+		}
+		end = min(end+rows, len(h.Live))
+		ends = append(ends, end)
+	}
+	return ends
+}
+
+// grads returns the gradients that the case wants, with the given contents.
+func (h *head) grads(r *rig, content func(n int) []float64) kernel.HeadGrads {
+	g := kernel.HeadGrads{DX: r.inOut("DX", h.Wide, content(len(h.x)))}
+	if !h.has(noDW) {
+		g.DW = r.inOut("DW", h.Wide, content(len(h.w)))
+	}
+	if !h.has(noDBias) {
+		g.DBias = r.inOut("DBias", h.Wide, content(len(h.bias)))
+	}
+	return g
+}
+
+func (r *rig) readGrads(into tensors, g kernel.HeadGrads) tensors {
+	into["DX"], into["DW"], into["DBias"] = r.read(g.DX), r.read(g.DW), r.read(g.DBias)
+	return into
+}
+
+func (h *head) compareGrads(c comparison, a accuracy) {
+	h.tr.t.Helper()
+	for name, width := range map[string]int{"DX": h.H, "DW": h.weightWidth(), "DBias": 1} {
+		c.relative(name, width, a.relative)
+		if !h.has(large) {
+			c.sameZeros(name, width)
+		}
+	}
+}
+
+func (h *head) trainJob(r *rig, ends []int, rule slopeRule) *kernel.TrainJob {
+	return &kernel.TrainJob{
+		Batch:   h.batch(r),
+		Grads:   h.grads(r, func(n int) []float64 { return filled(n, nan) }),
+		Entropy: h.has(withEntropy), LogProbs: h.has(withLogProbs),
+		Ends: ends,
+		Slopes: func(first int, moments []kernel.Moments, slopes []kernel.Slope) error {
+			for j, m := range moments {
+				slopes[j] = rule(first+j, m)
+			}
+			return nil
+		},
+	}
+}
+
+// train also checks that Slopes sees each block once and in order.
+func (h *head) train(r *rig, ends []int, rule slopeRule) tensors {
+	t, job := h.tr.t, h.trainJob(r, ends, rule)
+	var seen []kernel.Moments
+	var seenEnds []int
+	fill := job.Slopes
+	job.Slopes = func(first int, moments []kernel.Moments, slopes []kernel.Slope) error {
+		assert.Equal(t, len(seen), first, "the first row of a block")
+		assert.Len(t, slopes, len(moments))
+		seen = append(seen, moments...)
+		seenEnds = append(seenEnds, len(seen))
+		return fill(first, moments, slopes)
+	}
+	h.finished(r, r.Train(job))
+	assert.Equal(t, ends, seenEnds, "the blocks that Slopes saw")
+	return r.readGrads(summarise(seen, job.Entropy), job.Grads)
+}
+
+func checkTrain(h *head) {
+	h.limitWorkspace(kernel.TrainPass)
+	ends, rule := h.drawEnds(), h.drawSlopes()
+	h.tr.describe("%d blocks, the first of %d rows", len(ends), ends[0])
+	c := h.tr.both(func(r *rig) tensors { return h.train(r, ends, rule) })
+	h.compareGrads(c, h.compareMoments(c))
+}
+
+func checkSlopesError(h *head) {
+	h.tr.onBackend(func(r *rig) tensors {
+		refusal, calls := errors.New("refused"), 0
+		job := h.trainJob(r, []int{1, 3, len(h.Live)}, h.drawSlopes())
+		fill := job.Slopes
+		job.Slopes = func(first int, moments []kernel.Moments, slopes []kernel.Slope) error {
+			if calls++; calls == 2 {
+				return refusal
+			}
+			return fill(first, moments, slopes)
+		}
+		assert.ErrorIs(h.tr.t, r.Train(job), refusal)
+		assert.Equal(h.tr.t, 2, calls, "calls of Slopes")
+		return nil
+	})
+	checkTrain(h) // the back end is still sound
+}
