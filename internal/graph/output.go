@@ -1,0 +1,106 @@
+package graph
+
+import (
+	"gorgonia.org/gorgonia"
+	"gorgonia.org/tensor"
+
+	"github.com/logitless/logitless/internal/kernel"
+)
+
+// Output is a result of an op. The forward function must set all of it.
+type Output struct {
+	Node   *gorgonia.Node // set by Build
+	Buffer kernel.Buffer  // of a float output
+	Ints   []int          // of an Int output
+
+	// Grad is the upstream gradient, for the backward function to read. It is
+	// wide, and lives where Buffer does.
+	Grad kernel.Buffer
+
+	result
+	backend  kernel.Backend // nil for the host
+	stored   kernel.DType
+	upstream stage
+}
+
+// HostOutput declares a result in host memory, where stock ops can use it. dtype
+// is Float32, Float64 or Int.
+func (o *Op) HostOutput(dtype Dtype, shape tensor.Shape) *Output {
+	out := &Output{result: result{dtype: dtype, shape: shape.Clone(), shielded: true}, stored: wideOf(dtype)}
+	out.upstream = stage{dtype: dtype, size: sizeOf(shape)}
+	o.outputs = append(o.outputs, out)
+	return out
+}
+
+// DeviceOutput declares a float result in the back end's memory, stored as t.
+func (o *Op) DeviceOutput(t kernel.DType, shape tensor.Shape) *Output {
+	out := o.HostOutput(DtypeOf(t), shape)
+	out.backend, out.stored, out.remote = o.backend, t, o.backend.Remote()
+	out.upstream.backend, out.upstream.as = o.backend, wideOf(out.dtype)
+	return out
+}
+
+// Set sets element i of a float HostOutput.
+func (out *Output) Set(i int, x float64) { Set(out.Buffer, i, x) }
+
+// Fill sets every element of a HostOutput.
+func (out *Output) Fill(x float64) {
+	switch {
+	case out.Ints != nil:
+		fill(out.Ints, int(x))
+	case out.Buffer.Type == kernel.Float64:
+		fill(kernel.View[float64](out.Buffer), x)
+	default:
+		fill(kernel.View[float32](out.Buffer), float32(x))
+	}
+}
+
+func fill[T Number](s []T, x T) {
+	for i := range s {
+		s[i] = x
+	}
+}
+
+// Set sets element i of a wide host buffer.
+func Set(b kernel.Buffer, i int, x float64) {
+	if b.Type == kernel.Float64 {
+		kernel.View[float64](b)[i] = x
+		return
+	}
+	kernel.View[float32](b)[i] = float32(x)
+}
+
+// At returns element i of a wide host buffer.
+func At(b kernel.Buffer, i int) float64 {
+	if b.Type == kernel.Float64 {
+		return kernel.View[float64](b)[i]
+	}
+	return float64(kernel.View[float32](b)[i])
+}
+
+func (out *Output) prepare() (err error) {
+	size := sizeOf(out.shape)
+	switch {
+	case out.Buffer.Present() || out.Ints != nil:
+		return nil
+	case out.dtype == gorgonia.Int:
+		out.Ints = make([]int, size)
+	case out.backend == nil:
+		out.Buffer = kernel.NewHost(out.stored, size)
+	default:
+		if out.Buffer, err = out.backend.Alloc(out.stored, size); err != nil {
+			return err
+		}
+	}
+	if out.remote {
+		out.device = newTensor(out.backend, out.Buffer, out.shape)
+	} else {
+		out.host, out.ints = out.Buffer, out.Ints
+	}
+	return nil
+}
+
+func (out *Output) loadGrad(v gorgonia.Value) (err error) {
+	out.Grad, err = out.upstream.buffer(v)
+	return err
+}
