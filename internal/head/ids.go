@@ -1,0 +1,111 @@
+package head
+
+import (
+	"errors"
+	"fmt"
+	"slices"
+
+	"gorgonia.org/gorgonia"
+
+	"github.com/logitless/logitless/internal/graph"
+)
+
+// padding fills up a list of ids that is shorter than others.
+const padding = -1
+
+// IDs is a list of tokens, for all rows or for each.
+type IDs struct {
+	K int
+
+	plan      *Plan
+	name      string
+	input     *graph.List[int] // nil lists the whole vocabulary
+	perRow    bool
+	exclusive bool // the list is the whole policy: it has the target, and no repeats
+	ids       []int32
+	seen      []bool // by token; all false between calls
+
+	projection
+}
+
+// ListIDs declares a list of tokens, which is checked on each run.
+func (p *Plan) ListIDs(name string, n *gorgonia.Node) (*IDs, error) {
+	if err := graph.CheckNode(name, n, graph.Integers); err != nil {
+		return nil, err
+	}
+	shape := n.Shape()
+	if len(shape) == 0 || len(shape) > 1 && !slices.Equal(shape[:len(shape)-1], p.Lead) {
+		return nil, fmt.Errorf("%s has shape %v, want (K), or %v followed by K", name, shape, p.Lead)
+	}
+	list := &IDs{K: shape[len(shape)-1], plan: p, name: name, perRow: len(shape) > 1, input: graph.HostInput[int](p.Op, name, n)}
+	p.lists = append(p.lists, list)
+	return list, graph.CheckShape("the result", slices.Concat(p.Lead, []int{list.K}))
+}
+
+// WholeVocabulary lists every token, for Project alone.
+func (p *Plan) WholeVocabulary() (*IDs, error) {
+	return &IDs{K: p.Vocab, plan: p}, graph.CheckShape("the result", slices.Concat(p.Lead, []int{p.Vocab}))
+}
+
+// of returns the list of a live row.
+func (l *IDs) of(row int32) []int32 {
+	if l.perRow {
+		return l.ids[int(row)*l.K:][:l.K]
+	}
+	return l.ids
+}
+
+func (l *IDs) read() error {
+	p := l.plan
+	resize(&l.ids, len(l.input.Data))
+	if !l.perRow {
+		if err := l.readList(l.ids, l.input.Data); err != nil {
+			return err
+		}
+	}
+	if !l.perRow && !l.exclusive {
+		return nil
+	}
+	for _, row := range p.Live {
+		if l.perRow {
+			if err := l.readList(l.of(row), l.input.Data[int(row)*l.K:]); err != nil {
+				return p.At(row, err)
+			}
+		}
+		if targets := p.targets.Data; l.exclusive && targets != nil && !slices.Contains(l.of(row), int32(targets[row])) {
+			return p.At(row, fmt.Errorf("target id %d is not among %s", targets[row], l.name))
+		}
+	}
+	return nil
+}
+
+func (l *IDs) readList(list []int32, given []int) error {
+	empty := true
+	for k, id := range given[:len(list)] {
+		if isPadding := id == padding && l.perRow; !isPadding && (id < 0 || id >= l.plan.Vocab) {
+			return fmt.Errorf("id %d, entry %d of %s, is outside the vocabulary of %d", id, k, l.name, l.plan.Vocab)
+		}
+		list[k], empty = int32(id), empty && id == padding
+	}
+	if empty {
+		return errors.New("the list in " + l.name + " is empty: it holds only -1")
+	}
+	if !l.exclusive {
+		return nil
+	}
+	var err error
+	seen := resize(&l.seen, l.plan.Vocab)
+	for _, id := range list {
+		if id == padding {
+			continue
+		}
+		if seen[id] {
+			err = fmt.Errorf("id %d is repeated in %s", id, l.name)
+		}
+		seen[id] = true
+	}
+	for _, id := range list {
+		seen[max(id, 0)] = false
+	}
+	return err
+}

@@ -1,0 +1,96 @@
+package head
+
+import (
+	"math"
+
+	"github.com/logitless/logitless/internal/graph"
+	"github.com/logitless/logitless/internal/kernel"
+)
+
+// projection holds the [N,K] buffers of a list of tokens.
+type projection struct {
+	z      kernel.Buffer // on the host, unless the op supplies its own
+	dy     kernel.Buffer // on the host
+	remote kernel.Buffer // the device's twin of either
+}
+
+func (l *IDs) hostBuffer(b *kernel.Buffer) kernel.Buffer {
+	if !b.Present() {
+		*b = kernel.NewHost(l.plan.shape.Wide, l.plan.rows*l.K)
+	}
+	return *b
+}
+
+// job returns a projection into host, or into its twin on a device.
+func (l *IDs) job(batch kernel.Batch, host kernel.Buffer) (job *kernel.ProjectJob, err error) {
+	job = &kernel.ProjectJob{Batch: batch, K: l.K, IDs: l.ids, PerRow: l.perRow, Z: host}
+	if backend := l.plan.backend; backend.Remote() {
+		if !l.remote.Present() {
+			l.remote, err = backend.Alloc(host.Type, host.Len)
+		}
+		job.Z = l.remote
+	}
+	return job, err
+}
+
+// Project sets z, which is [N,K] on the host, to the logits of the live rows
+// and to 0 elsewhere.
+func (l *IDs) Project(z kernel.Buffer) error {
+	if len(l.plan.Live) == 0 {
+		clear(z.Bytes())
+		return nil
+	}
+	return l.project(l.plan.batch(l.plan.Live), z)
+}
+
+// Logits is Project into a buffer that the list keeps.
+func (l *IDs) Logits() (kernel.Buffer, error) {
+	z := l.hostBuffer(&l.z)
+	return z, l.Project(z)
+}
+
+func (l *IDs) project(batch kernel.Batch, z kernel.Buffer) error {
+	job, err := l.job(batch, z)
+	if err != nil {
+		return err
+	}
+	if err := l.plan.heads.Project(job); err != nil || !l.remote.Present() {
+		return err
+	}
+	return l.plan.backend.Copy(z, job.Z)
+}
+
+// AddGrads adds the gradients that follow from dz, the gradient of the logits z.
+func (l *IDs) AddGrads(z, dz kernel.Buffer) error {
+	if len(l.plan.Live) == 0 {
+		return nil
+	}
+	return l.addGrads(l.plan.batch(l.plan.Live), z, dz)
+}
+
+// addGrads allows dz to be l.dy.
+func (l *IDs) addGrads(batch kernel.Batch, z, dz kernel.Buffer) error {
+	dy := l.hostBuffer(&l.dy)
+	for i, row := range batch.Live {
+		for at := int(row) * l.K; at < (int(row)+1)*l.K; at++ {
+			logit, slope := graph.At(z, at), batch.Scale*batch.InvTemp[i]
+			if math.IsInf(logit, -1) {
+				graph.Set(dy, at, 0)
+				continue
+			}
+			if batch.Softcap > 0 {
+				tanh := logit / (batch.Softcap * batch.InvTemp[i])
+				slope *= 1 - tanh*tanh
+			}
+			graph.Set(dy, at, slope*graph.At(dz, at))
+		}
+	}
+	job, err := l.job(batch, dy)
+	if err == nil && l.remote.Present() {
+		err = l.plan.backend.Copy(job.Z, dy)
+	}
+	if err != nil {
+		return err
+	}
+	return l.plan.heads.ProjectGrad(job, l.plan.grads())
+}

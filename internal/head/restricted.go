@@ -1,0 +1,96 @@
+package head
+
+import (
+	"math"
+
+	"github.com/logitless/logitless/internal/graph"
+	"github.com/logitless/logitless/internal/kernel"
+	"github.com/logitless/logitless/internal/ranking"
+)
+
+// restricted is a head whose softmax runs over a list of tokens alone. The back
+// end projects onto them, and the few logits per row are finished on the host.
+type restricted struct {
+	kernel.Heads
+	ids *IDs
+
+	ranker  ranking.Ranker[float64]
+	rowZ    []float64
+	rowIDs  []int32
+	moments []kernel.Moments
+	slopes  []kernel.Slope
+}
+
+func (r *restricted) BlockRows(kernel.HeadShape, kernel.Pass, int) (int, error) {
+	return math.MaxInt32, nil
+}
+
+// eachRow projects a batch, and calls visit with each row's tokens, less the padding.
+func (r *restricted) eachRow(batch kernel.Batch, visit func(i int, z []float64, ids []int32)) error {
+	all := r.ids.hostBuffer(&r.ids.z)
+	if err := r.ids.project(batch, all); err != nil {
+		return err
+	}
+	for i, row := range batch.Live {
+		r.rowZ, r.rowIDs = r.rowZ[:0], r.rowIDs[:0]
+		for k, id := range r.ids.of(row) {
+			if id != padding {
+				r.rowZ, r.rowIDs = append(r.rowZ, graph.At(all, int(row)*r.ids.K+k)), append(r.rowIDs, id)
+			}
+		}
+		visit(i, r.rowZ, r.rowIDs)
+	}
+	return nil
+}
+
+func (r *restricted) Select(job *kernel.SelectJob) error {
+	return r.eachRow(job.Batch, func(i int, z []float64, ids []int32) { r.ranker.Row(job, i, z, ids) })
+}
+
+func (r *restricted) Score(job *kernel.ScoreJob) error {
+	return r.eachRow(job.Batch, func(i int, z []float64, ids []int32) {
+		m := kernel.NoMoments()
+		for k, logit := range z {
+			m.Ref = max(m.Ref, logit)
+			if job.Targets != nil && job.Targets[i] == ids[k] {
+				m.Target = logit
+			}
+		}
+		for _, logit := range z {
+			if !math.IsInf(logit, -1) {
+				weight := math.Exp(logit - m.Ref)
+				m.Sum += weight
+				m.Dot += weight * (logit - m.Ref)
+			}
+		}
+		job.Moments[i] = m
+	})
+}
+
+// Train has one block, since BlockRows sets no limit.
+func (r *restricted) Train(job *kernel.TrainJob) error {
+	moments, slopes := resize(&r.moments, len(job.Live)), resize(&r.slopes, len(job.Live))
+	if err := r.Score(&kernel.ScoreJob{Batch: job.Batch, Moments: moments}); err != nil {
+		return err
+	}
+	if err := job.Slopes(0, moments, slopes); err != nil {
+		return err
+	}
+	z, dz := r.ids.z, r.ids.hostBuffer(&r.ids.dy)
+	for i, row := range job.Live {
+		s := slopes[i]
+		for k, id := range r.ids.of(row) {
+			at := int(row)*r.ids.K + k
+			logProb := graph.At(z, at) - s.LogSumExp
+			d := math.Exp(logProb) * (s.Prob + s.LogProb*logProb) // NaN at -Inf, which addGrads does not read
+			if job.Targets != nil && job.Targets[i] == id {
+				d += s.Target
+			}
+			graph.Set(dz, at, d)
+		}
+	}
+	if err := r.ids.plan.ZeroGrads(); err != nil {
+		return err
+	}
+	return r.ids.addGrads(job.Batch, z, dz)
+}

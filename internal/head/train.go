@@ -1,0 +1,157 @@
+package head
+
+import (
+	"math"
+	"slices"
+
+	"github.com/logitless/logitless/internal/graph"
+	"github.com/logitless/logitless/internal/kernel"
+)
+
+// Upstream is the gradient of a cost with respect to the results of one row.
+type Upstream struct {
+	LogProb, Entropy, LogSumExp float64
+}
+
+func (u Upstream) slope(m kernel.Moments) kernel.Slope {
+	s := kernel.Slope{LogSumExp: m.LogSumExp(), Target: u.LogProb, Prob: u.LogSumExp - u.LogProb}
+	if math.IsInf(m.Target, -1) {
+		s.Target = 0 // a forbidden token has no gradient
+	}
+	if u.Entropy != 0 {
+		s.Prob -= u.Entropy * m.Entropy()
+		s.LogProb = -u.Entropy
+	}
+	return s
+}
+
+// Objective is a scalar cost that is a sum over rows, or over sequences.
+type Objective struct {
+	Entropy     bool // Evaluate reads the entropy
+	EntropyGrad bool // and may give it a gradient
+
+	// Together, if above 1, is the length of the sequences that Evaluate must
+	// get whole. Live keeps the rows of each next to one another.
+	Together int
+
+	// Evaluate sees each live row once, and fills upstream.
+	Evaluate func(rows []int32, moments []kernel.Moments, upstream []Upstream) error
+}
+
+// Fuse evaluates a cost and, in a graph that takes gradients, computes them in
+// the same pass for an upstream gradient of 1. Rescale is its backward function.
+func (p *Plan) Fuse(o Objective) error {
+	if p.Training() {
+		whole, err := p.split(p.Live, o.Together)
+		if err != nil {
+			return err
+		}
+		if whole {
+			return p.train(p.Live, o.Entropy, o.EntropyGrad, func(first int, moments []kernel.Moments) ([]Upstream, error) {
+				upstream := resize(&p.upstream, len(moments))
+				return upstream, o.Evaluate(p.Live[first:][:len(moments)], moments, upstream)
+			})
+		}
+	}
+	// No gradient is wanted, or a sequence outgrows the workspace and costs a fourth product.
+	moments, err := p.Score(o.Entropy)
+	if err != nil {
+		return err
+	}
+	upstream := resize(&p.upstream, len(moments))
+	if err := o.Evaluate(p.Live, moments, upstream); err != nil || !p.Training() {
+		return err
+	}
+	return p.Backward(func(i int, _ int32) Upstream { return upstream[i] })
+}
+
+// Rescale applies the upstream gradient of a fused cost.
+func (p *Plan) Rescale(cost *graph.Output) error {
+	factor := graph.At(cost.Grad, 0)
+	if factor == 1 {
+		return nil
+	}
+	return p.eachGrad(func(b kernel.Buffer) error { return p.backend.Scale(b, factor) })
+}
+
+// ZeroGrads clears every gradient.
+func (p *Plan) ZeroGrads() error { return p.eachGrad(p.backend.Zero) }
+
+func (p *Plan) grads() kernel.HeadGrads {
+	return kernel.HeadGrads{DX: p.x.Grad, DW: p.w.Grad, DBias: p.bias.Grad}
+}
+
+func (p *Plan) eachGrad(do func(kernel.Buffer) error) error {
+	for _, b := range [...]kernel.Buffer{p.x.Grad, p.w.Grad, p.bias.Grad} {
+		if !b.Present() {
+			continue
+		}
+		if err := do(b); err != nil {
+			return err
+		}
+	}
+	return nil
+}
+
+// Backward computes the gradients from the upstream one of each live row. Rows
+// without one cost nothing.
+func (p *Plan) Backward(of func(i int, row int32) Upstream) error {
+	// of may read p.upstream itself, which is safe: entry i moves to i or before.
+	rows, upstream, entropy := p.sloped[:0], p.upstream[:0], false
+	for i, row := range p.Live {
+		if u := of(i, row); u != (Upstream{}) {
+			rows, upstream, entropy = append(rows, row), append(upstream, u), entropy || u.Entropy != 0
+		}
+	}
+	p.sloped, p.upstream = rows, upstream
+	if _, err := p.split(rows, 1); err != nil {
+		return err
+	}
+	return p.train(rows, entropy, entropy, func(first int, _ []kernel.Moments) ([]Upstream, error) {
+		return upstream[first:], nil
+	})
+}
+
+// split sets p.ends to blocks of rows that fit the workspace and end between
+// sequences of the given length. It reports whether there are such blocks.
+func (p *Plan) split(rows []int32, together int) (bool, error) {
+	most, err := p.heads.BlockRows(p.shape, kernel.TrainPass, p.spec.Options.Workspace)
+	if err != nil {
+		return false, err
+	}
+	p.ends = p.ends[:0]
+	for start := 0; start < len(rows); {
+		end := start + min(most, len(rows)-start)
+		for together > 1 && start < end && end < len(rows) && int(rows[end])/together == int(rows[end-1])/together {
+			end--
+		}
+		if end == start {
+			return false, nil
+		}
+		p.ends, start = append(p.ends, end), end
+	}
+	return true, nil
+}
+
+// train runs the blocks in p.ends.
+func (p *Plan) train(rows []int32, entropy, entropyGrad bool, upstreamOf func(first int, moments []kernel.Moments) ([]Upstream, error)) error {
+	if len(rows) == 0 {
+		return p.ZeroGrads()
+	}
+	return p.heads.Train(&kernel.TrainJob{
+		Batch: p.batch(rows), Grads: p.grads(), Entropy: entropy, LogProbs: entropyGrad, Ends: slices.Clip(p.ends),
+		Slopes: func(first int, moments []kernel.Moments, slopes []kernel.Slope) error {
+			if err := p.checkMoments(rows[first:], moments); err != nil {
+				return err
+			}
+			upstream, err := upstreamOf(first, moments)
+			if err != nil {
+				return err
+			}
+			for i, m := range moments {
+				slopes[i] = upstream[i].slope(m)
+			}
+			return nil
+		},
+	})
+}

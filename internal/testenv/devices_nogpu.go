@@ -1,0 +1,29 @@
+//go:build !gpu
+
+package testenv
+
+import (
+	"sync"
+	"testing"
+
+	"github.com/stretchr/testify/require"
+
+	"github.com/logitless/logitless/internal/cpu"
+)
+
+var cpuDevices = sync.OnceValues(func() (envs []Env, err error) {
+	for _, name := range cpu.Variants() {
+		backend, err := cpu.NewVariant(name)
+		if err != nil {
+			return nil, err
+		}
+		envs = append(envs, envOf(name, backend))
+	}
+	return append(envs, Pretend()), nil
+})
+
+func devices(t *testing.T) []Env {
+	envs, err := cpuDevices()
+	require.NoError(t, err)
+	return envs
+}

@@ -1,0 +1,12 @@
+//go:build gpu
+
+package cuda
+
+import (
+	"github.com/logitless/logitless/internal/cuda"
+	"github.com/logitless/logitless/internal/kernel"
+)
+
+func open(cfg Config, narrow kernel.DType) (kernel.Backend, error) {
+	return cuda.Open(cuda.Config{Ordinal: cfg.Ordinal, Narrow: narrow, Portable: cfg.Portable})
+}

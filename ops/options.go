@@ -1,0 +1,72 @@
+package ops
+
+import (
+	"github.com/logitless/logitless/internal/device"
+	"github.com/logitless/logitless/internal/head"
+)
+
+// Option changes what an op computes, or where. An op that cannot honour one
+// returns an error.
+type Option func(*head.Options)
+
+// WithTemperature divides the logits by t. Only [Sample] takes 0, as argmax.
+func WithTemperature(t float64) Option {
+	return func(o *head.Options) { o.Given, o.Temperature = o.Given|head.Temperature, t }
+}
+
+// WithRowTemperature is [WithTemperature] with a float node [...].
+func WithRowTemperature(t *Node) Option {
+	return func(o *head.Options) { o.Given, o.RowTemperature = o.Given|head.RowTemperature, t }
+}
+
+// WithWorkspace bounds the scratch memory of an op. A smaller bound means
+// smaller blocks of rows; one too small for a single row is an [ErrWorkspace].
+func WithWorkspace(bytes int) Option {
+	return func(o *head.Options) { o.Given, o.Workspace = o.Given|head.Workspace, bytes }
+}
+
+// WithDevice runs an op on d. An operand that is still on the host is copied to
+// d on every run, and its gradient back; see [Device.Upload].
+func WithDevice(d Device) Option {
+	return func(o *head.Options) { o.Given, o.Device = o.Given|head.Device, device.Handle(d) }
+}
+
+// WithMask skips the rows where mask [...] is zero.
+func WithMask(mask *Node) Option {
+	return func(o *head.Options) { o.Given, o.Mask = o.Given|head.Mask, mask }
+}
+
+// WithIgnoreIndex masks the rows whose target is id.
+func WithIgnoreIndex(id int) Option {
+	return func(o *head.Options) { o.Given, o.IgnoreIndex = o.Given|head.IgnoreIndex, id }
+}
+
+// WithCandidates makes the softmax run over the listed tokens alone, in
+// O(N·K·H). ids is [K], or [...,K] for a list per row, where −1 pads a shorter
+// list. Targets and samples are still vocabulary ids. A target outside its list,
+// or a repeat within one, is an error.
+func WithCandidates(ids *Node) Option {
+	return func(o *head.Options) { o.Given, o.Candidates = o.Given|head.Candidates, ids }
+}
+
+// WithTopK keeps the k most likely tokens, the lower id first on ties, and
+// renormalises. The others get −Inf. 0 keeps all.
+func WithTopK(k int) Option {
+	return func(o *head.Options) { o.Given, o.TopK = o.Given|head.TopK, k }
+}
+
+// WithTopP keeps each token for which the more likely ones hold at most p of the
+// mass, and renormalises. It comes after temperature and top-k. p is in (0, 1].
+func WithTopP(p float64) Option {
+	return func(o *head.Options) { o.Given, o.TopP = o.Given|head.TopP, p }
+}
+
+// WithRowTopP is [WithTopP] with a float node [...].
+func WithRowTopP(p *Node) Option {
+	return func(o *head.Options) { o.Given, o.RowTopP = o.Given|head.RowTopP, p }
+}
+
+// WithRawLogits makes [TopLogProbs] give the logits z in place of log-probabilities.
+func WithRawLogits() Option {
+	return func(o *head.Options) { o.Given |= head.RawLogits }
+}

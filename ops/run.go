@@ -1,0 +1,32 @@
+package ops
+
+import (
+	"gorgonia.org/gorgonia"
+
+	"github.com/logitless/logitless/internal/graph"
+)
+
+// Run resets a TapeMachine and runs it. Unlike that of RunAll, its error can be
+// inspected with [errors.Is] and [errors.As]. It also refuses a graph in which a
+// stock op would be given a tensor that lives on a GPU.
+func Run(vm gorgonia.VM) error { return graph.Run(vm) }
+
+// Number is a type that [Values] converts to.
+type Number interface {
+	float32 | float64 | int | int32 | int64
+}
+
+// Values returns a copy of n's value in row-major order, wherever it lives. A
+// float node cannot be read as integers.
+//
+// For a node of this module the result is right whatever consumes the node. A
+// stock node may have been overwritten by its consumer; use [gorgonia.Read] there.
+func Values[T Number](n *Node) ([]T, error) {
+	values, err := graph.Values[T](n)
+	return values, graph.Fail("Values", err)
+}
+
+// Check reports two different nodes with the same 32-bit hash, of which Gorgonia
+// would silently run only one. The odds are about 1% at 10,000 nodes. Call it
+// once the graph is complete, after [gorgonia.Grad].
+func Check(g *gorgonia.ExprGraph) error { return graph.Fail("Check", graph.Check(g)) }

@@ -1,0 +1,57 @@
+package ops
+
+import (
+	"cmp"
+	"fmt"
+
+	"gorgonia.org/tensor"
+
+	"github.com/logitless/logitless/internal/graph"
+	"github.com/logitless/logitless/internal/head"
+)
+
+// SelectRows returns the rows of hidden [...,H] that indices [M] lists, as [M,H].
+// Indices count the flattened rows and may repeat; −1 is padding and gives zeros.
+// It is differentiable, and takes only [WithDevice], where its result then stays.
+//
+// M is a capacity, so one graph serves every step. [LastRows], [PromptRows] and
+// [AcceptedRows] make the indices for a packed batch.
+func SelectRows(hidden, indices *Node, opts ...Option) (*Node, error) {
+	const name = "SelectRows"
+	options, err := head.Collect(opts, head.Device)
+	if err = cmp.Or(err, graph.CheckNode("hidden", hidden, graph.Floats), graph.CheckNode("indices", indices, graph.Integers)); err != nil {
+		return nil, graph.Fail(name, err)
+	}
+	if hidden.Dims() == 0 || indices.Dims() != 1 {
+		return nil, graph.Fail(name, fmt.Errorf("hidden has shape %v and indices %v, want (...,H) and (M)", hidden.Shape(), indices.Shape()))
+	}
+	backend, width := options.Device.Backend(), hidden.Shape()[hidden.Dims()-1]
+	count, shape := graph.Size(hidden)/width, tensor.Shape{graph.Size(indices), width}
+	_, err = backend.Narrow(graph.Wide(hidden))
+	if err = cmp.Or(err, graph.CheckShape("hidden, flattened,", tensor.Shape{count, width}), graph.CheckShape("the result", shape)); err != nil {
+		return nil, graph.Fail(name, err)
+	}
+
+	op := graph.New(name, backend)
+	x := op.Differentiable("hidden", hidden, graph.AsStored)
+	given := graph.HostInput[int](op, "indices", indices)
+	out := op.DeviceOutput(graph.Wide(hidden), shape)
+	var rows []int32
+	forward := func() error {
+		rows = rows[:0]
+		for i, row := range given.Data {
+			if row < -1 || row >= count {
+				return fmt.Errorf("at position [%d]: index %d is outside the %d rows of hidden", i, row, count)
+			}
+			rows = append(rows, int32(row))
+		}
+		return backend.GatherRows(out.Buffer, x.Buffer, rows, width)
+	}
+	backward := func() error {
+		if err := backend.Zero(x.Grad); err != nil {
+			return err
+		}
+		return backend.ScatterRows(x.Grad, out.Grad, rows, width)
+	}
+	return built(out, op.Build(forward, backward))
+}
