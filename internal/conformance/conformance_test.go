@@ -1,14 +1,92 @@
 package conformance
 
 import (
+	"os"
+	"os/exec"
 	"testing"
 
+	"github.com/stretchr/testify/assert"
+
+	"github.com/logitless/logitless/internal/kernel"
 	"github.com/logitless/logitless/internal/oracle"
 )
 
-// The oracle, with its results rounded to narrower types, must pass its own suite.
+// faulty is the oracle with one deliberate fault.
+type faulty struct {
+	*oracle.Backend
+	fault string
+}
+
+func (f faulty) Score(job *kernel.ScoreJob) error {
+	wrong := *job
+	switch f.fault {
+	case "reads padding":
+		wrong.Vocab = wrong.V
+	case "writes to an input":
+		defer clear(job.X.Bytes())
+	case "ignores the workspace":
+		wrong.Workspace = 0
+	}
+	return f.Backend.Score(&wrong)
+}
+
+func (f faulty) Train(job *kernel.TrainJob) error {
+	wrong := *job
+	if f.fault == "leaves an output unwritten" {
+		wrong.Grads.DBias = kernel.Buffer{}
+	}
+	return f.Backend.Train(&wrong)
+}
+
+func (f faulty) Select(job *kernel.SelectJob) error {
+	wrong := *job
+	switch f.fault {
+	case "ignores FirstID":
+		wrong.FirstID = 0
+	case "keeps a token too many":
+		wrong.TopK++
+	case "ignores pivots":
+		wrong.Pivots = nil
+	}
+	return f.Backend.Select(&wrong)
+}
+
+func (f faulty) Attention(job kernel.AttentionJob) error {
+	if f.fault == "turns too fast" {
+		job.Theta /= 2
+	}
+	return f.Backend.Attention(job)
+}
+
+const faultVariable = "CONFORMANCE_FAULT"
+
+// The oracle passes with its results rounded to narrower types.
 func TestOracle(t *testing.T) {
-	b := oracle.NewBFloat16()
+	b := faulty{oracle.NewBFloat16(), os.Getenv(faultVariable)}
 	t.Run("Memory", func(t *testing.T) { Memory(t, b) })
 	t.Run("Heads", func(t *testing.T) { Heads(t, b) })
+	t.Run("Layers", func(t *testing.T) { Layers(t, b) })
+}
+
+// A suite reports by failing its test, so each of these runs in a process of its own.
+func TestFaultsAreCaught(t *testing.T) {
+	if testing.Short() {
+		t.Skip("starts the test binary again, which an emulator cannot")
+	}
+	for _, c := range []struct{ fault, test, report string }{
+		{"reads padding", "Heads/bfloat16/Score/padded", "nan sum: [0,0] got 1, want 0"},
+		{"writes to an input", "Heads/bfloat16/Score/plain", "X[0] was overwritten with 0"},
+		{"ignores the workspace", "Heads/bfloat16/Workspace", "workspace too small"},
+		{"leaves an output unwritten", "Heads/bfloat16/Train/bias", "DBias: [0,0] got NaN"},
+		{"ignores FirstID", "Heads/bfloat16/Select/random/all_at_once", "with a score of"},
+		{"keeps a token too many", "Heads/bfloat16/Select/ties/all_at_once", "log-sum-exp"},
+		{"ignores pivots", "Heads/bfloat16/Select/ties/pivots", "Rank: live row 0"},
+		{"turns too fast", "Layers/bfloat16/^Attention/D16", "Out: ["},
+	} {
+		cmd := exec.CommandContext(t.Context(), os.Args[0], "-test.short", "-test.run", "TestOracle/"+c.test)
+		cmd.Env = append(os.Environ(), faultVariable+"="+c.fault)
+		output, err := cmd.CombinedOutput()
+		assert.Error(t, err, c.fault)
+		assert.Contains(t, string(output), c.report, c.fault)
+	}
 }

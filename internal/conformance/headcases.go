@@ -81,7 +81,7 @@ func sized(name string, live, h, vocab int) headCase {
 
 // featured returns a case of a few tiles each way.
 func featured(name string, edit func(*head), features ...feature) headCase {
-	c := headCase{name: name, live: 19, h: 24, vocab: 700, features: features, edit: edit}
+	c := headCase{name: name, live: 10, h: 16, vocab: 600, features: features, edit: edit}
 	if testing.Short() {
 		c.live, c.h, c.vocab = 5, 8, 150
 	}

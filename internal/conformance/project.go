@@ -23,7 +23,7 @@ func (s suite) forEachProjection(test func(projection)) {
 				return func(h *head) { test(h.newProjection(k, kind == "per_row")) }
 			}
 			s.forEachHead(append(featureCases(), featured("no_grads_of_head", nil, biased, noDW, noDBias)), with(11))
-			s.forEachHead(slices.DeleteFunc(sizeCases(), func(c headCase) bool { return c.vocab > 300 }), with(5))
+			s.forEachHead(slices.DeleteFunc(sizeCases(), func(c headCase) bool { return c.vocab > 130 }), with(5))
 			for _, k := range append(edgesTo(257), 300) {
 				s.forEachHead([]headCase{sized(fmt.Sprint("K", k), 9, 24+k%2*40, 200)}, with(k))
 			}

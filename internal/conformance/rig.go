@@ -97,6 +97,9 @@ func (r *rig) place(name string, t kernel.DType, values []float64, writable bool
 	}
 	operand := oracle.Rounded(t, values)
 	if r.exact {
+		if t == kernel.Float64 {
+			return operand
+		}
 		return kernel.Host(oracle.Values(operand))
 	}
 	margin, guard := guardBytes/t.Size(), nan
@@ -107,8 +110,11 @@ func (r *rig) place(name string, t kernel.DType, values []float64, writable bool
 		guard = outputGuard
 	}
 	b := block{name: name, lo: margin, hi: margin + len(values), writable: writable}
-	b.before = oracle.Rounded(t, filled(b.hi+margin, guard))
+	guards := oracle.Rounded(t, filled(margin, guard)).Bytes()
+	b.before = kernel.NewHost(t, b.hi+margin)
+	copy(b.before.Bytes(), guards)
 	copy(b.before.Slice(b.lo, b.hi).Bytes(), operand.Bytes())
+	copy(b.before.Slice(b.hi, b.hi+margin).Bytes(), guards)
 
 	var err error
 	b.whole, err = r.Alloc(t, b.before.Len)

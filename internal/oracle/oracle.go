@@ -55,7 +55,13 @@ func (o *Backend) Alloc(t kernel.DType, n int) (kernel.Buffer, error) {
 func (*Backend) Free(kernel.Buffer) {}
 
 // Copy implements kernel.Memory.
-func (o *Backend) Copy(dst, src kernel.Buffer) error { return o.store(dst, Values(src)) }
+func (o *Backend) Copy(dst, src kernel.Buffer) error {
+	if dst.Type != src.Type || dst.Len != src.Len {
+		return o.store(dst, Values(src))
+	}
+	copy(dst.Bytes(), src.Bytes())
+	return o.Sync()
+}
 
 // Zero implements kernel.Memory.
 func (o *Backend) Zero(b kernel.Buffer) error { return o.store(b, make([]float64, b.Len)) }
