@@ -11,6 +11,7 @@ import (
 
 	"github.com/stretchr/testify/require"
 
+	"github.com/logitless/logitless/internal/conformance"
 	"github.com/logitless/logitless/internal/kernel"
 	"github.com/logitless/logitless/internal/oracle"
 )
@@ -116,6 +117,10 @@ func matchesOracle(t *testing.T, b *Backend, run func(r *layerRig) []kernel.Buff
 		again, _ := results(b, skew)
 		require.True(t, slices.EqualFunc(gots, again, slices.Equal), "skew %d: a second run differs", skew)
 	}
+}
+
+func TestLayerConformance(t *testing.T) {
+	inBothPrecisions(t, func(t *testing.T, b *Backend) { conformance.Layers(t, b) })
 }
 
 // Each tiled head size is a module of its own, and each length ends somewhere else in a tile.
