@@ -80,7 +80,7 @@ func (o *Op) Differentiable(name string, n *gorgonia.Node, t kernel.DType) *Oper
 
 func (p *Operand) prepareGrad() (err error) {
 	if !p.Grad.Present() {
-		if p.Grad, err = p.backend.Alloc(wideOf(p.dtype), p.size); err != nil {
+		if p.Grad, err = p.backend.Alloc(WideOf(p.dtype), p.size); err != nil {
 			return err
 		}
 	}

@@ -30,9 +30,10 @@ var (
 func IsFloat(dtype Dtype) bool { return slices.Contains(Floats, dtype) }
 
 // Wide returns the wide type of a float node.
-func Wide(n *gorgonia.Node) kernel.DType { return wideOf(n.Dtype()) }
+func Wide(n *gorgonia.Node) kernel.DType { return WideOf(n.Dtype()) }
 
-func wideOf(dtype Dtype) kernel.DType {
+// WideOf returns the wide type of a float dtype.
+func WideOf(dtype Dtype) kernel.DType {
 	if dtype == gorgonia.Float64 {
 		return kernel.Float64
 	}

@@ -46,12 +46,12 @@ func Upload(backend kernel.Backend, t tensor.Tensor) (tensor.Tensor, error) {
 	if err := CheckShape("the tensor", t.Shape()); err != nil {
 		return nil, err
 	}
-	stored, err := backend.Narrow(wideOf(t.Dtype()))
+	stored, err := backend.Narrow(WideOf(t.Dtype()))
 	if err != nil {
 		return nil, err
 	}
 	if t.Dims() == 1 {
-		stored = wideOf(t.Dtype())
+		stored = WideOf(t.Dtype())
 	}
 	onHost := stage{dtype: t.Dtype(), size: sizeOf(t.Shape())}
 	src, err := onHost.buffer(t)

@@ -1,0 +1,52 @@
+package grpo
+
+import (
+	"cmp"
+	"fmt"
+
+	"gorgonia.org/gorgonia"
+	"gorgonia.org/tensor"
+
+	"github.com/logitless/logitless/internal/graph"
+	"github.com/logitless/logitless/internal/head"
+)
+
+// Node is a node of a Gorgonia graph.
+type Node = gorgonia.Node
+
+// Batch holds the inputs of a loss, none of which gets a gradient. [NewBatch]
+// makes one. Nodes of shape [B] throughout mean T = 1. Nothing is read where the
+// mask is zero.
+type Batch struct {
+	Targets, Mask *Node // [B,T]; a nil Mask keeps every position
+	Advantages    *Node // [B] or [B,T]
+	OldLogProbs   *Node // [B,T]; nil means on-policy
+	RefLogProbs   *Node // [B,T]; needed when Beta > 0
+	Weights       *Node // [B,T] or [B]; optional sampler correction, see SamplerWeights
+	Normalizer    *Node // scalar; optional divisor of the whole step, see Config.Normalizer
+}
+
+// check tests the nodes against shape, which is [B,T] or [B].
+func (b Batch) check(shape tensor.Shape, others ...head.Named) error {
+	if len(shape) != 1 && len(shape) != 2 {
+		return fmt.Errorf("the batch has shape %v, want (B, T) or (B)", shape)
+	}
+	numbers := graph.Masks[:len(graph.Floats)+len(graph.Integers)]
+	return cmp.Or(
+		graph.CheckOptional("Batch.Targets", b.Targets, graph.Integers, shape),
+		graph.CheckOptional("Batch.Mask", b.Mask, graph.Masks, shape),
+		graph.CheckNode("Batch.Advantages", b.Advantages, graph.Floats, shape[:1], shape),
+		graph.CheckOptional("Batch.OldLogProbs", b.OldLogProbs, graph.Floats, shape),
+		graph.CheckOptional("Batch.RefLogProbs", b.RefLogProbs, graph.Floats, shape),
+		graph.CheckOptional("Batch.Weights", b.Weights, graph.Floats, shape[:1], shape),
+		graph.CheckOptional("Batch.Normalizer", b.Normalizer, numbers, tensor.ScalarShape()),
+		head.Distinct(append(others,
+			head.Named{Name: "Batch.Targets", Node: b.Targets},
+			head.Named{Name: "Batch.Mask", Node: b.Mask},
+			head.Named{Name: "Batch.Advantages", Node: b.Advantages},
+			head.Named{Name: "Batch.OldLogProbs", Node: b.OldLogProbs},
+			head.Named{Name: "Batch.RefLogProbs", Node: b.RefLogProbs},
+			head.Named{Name: "Batch.Weights", Node: b.Weights},
+		)...),
+	)
+}

@@ -1,0 +1,12 @@
+// Package grpo has the loss of Group Relative Policy Optimization
+// (arXiv 2402.03300) and its relatives, fused with the language-model head, and
+// the plain Go that goes around it: advantages, masks, batches and metrics.
+//
+// With ℓ the log-probability of the chosen token, the loss is
+//
+//	Σ c·mask·(weight·P + Beta·K − EntropyBonus·entropy)
+//
+// over a batch [B,T]. P is the [Objective]'s term, K is the [KL] estimate and c
+// is set by the [Aggregation]. The ratio is exp(ℓ − ℓ_old), with the exponent
+// held to ±20. docs/objectives.md has every formula.
+package grpo

@@ -1,0 +1,210 @@
+package grpo
+
+import (
+	"errors"
+	"fmt"
+	"math"
+
+	"gorgonia.org/tensor"
+
+	"github.com/logitless/logitless/internal/graph"
+)
+
+// mostLogRatio keeps the exponentials of the ratio and the KL term finite.
+const mostLogRatio = 20
+
+// policy is the mathematics of a loss: from log-probabilities to its value, its
+// derivatives and its metrics. Rows are positions in the flattened batch.
+type policy struct {
+	cfg        Config
+	shape      tensor.Shape
+	positions  int // T
+	hasRef     bool
+	hasEntropy bool
+
+	advantages, old, ref, weights, normalizer *graph.List[float64]
+
+	lengths []int   // live rows in each sequence
+	z       float64 // the normaliser
+	metrics Metrics // of the run in progress
+}
+
+// token is one live row on its way through policy.evaluate.
+type token struct {
+	row              int32
+	logProb, entropy float64
+
+	dLogProb, dEntropy float64 // results
+	logRatio           float64
+}
+
+func newPolicy(op *graph.Op, shape tensor.Shape, b Batch, cfg Config, hasEntropy bool) (*policy, error) {
+	p := &policy{
+		shape: shape, positions: shape.TotalSize() / shape[0], hasRef: b.RefLogProbs != nil, hasEntropy: hasEntropy,
+		advantages: graph.HostInput[float64](op, "Batch.Advantages", b.Advantages),
+		old:        graph.HostInput[float64](op, "Batch.OldLogProbs", b.OldLogProbs),
+		ref:        graph.HostInput[float64](op, "Batch.RefLogProbs", b.RefLogProbs),
+		weights:    graph.HostInput[float64](op, "Batch.Weights", b.Weights),
+		normalizer: graph.HostInput[float64](op, "Batch.Normalizer", b.Normalizer),
+		lengths:    make([]int, shape[0]),
+	}
+	return p, p.configure(cfg)
+}
+
+func (p *policy) configure(cfg Config) error {
+	if err := cfg.validate(); err != nil {
+		return err
+	}
+	switch {
+	case cfg.Beta > 0 && !p.hasRef:
+		return fmt.Errorf("Config.Beta is %v, but the graph was built without Batch.RefLogProbs", cfg.Beta)
+	case cfg.EntropyBonus != 0 && !p.hasEntropy:
+		return errors.New("Config.EntropyBonus needs the head: use Loss, not LossFromLogProbs")
+	}
+	p.cfg = cfg
+	return nil
+}
+
+func (p *policy) sequence(row int32) int { return int(row) / p.positions }
+
+// at reads an input that is given for each token or for each sequence.
+func (p *policy) at(list *graph.List[float64], row int32) float64 {
+	if len(list.Data) == len(p.lengths) {
+		return list.Data[p.sequence(row)]
+	}
+	return list.Data[row]
+}
+
+func (p *policy) fail(row int32, format string, value float64) error {
+	return fmt.Errorf("at position %v: "+format, graph.Position(p.shape, int(row)), value)
+}
+
+// begin checks the inputs of the live rows, and counts them.
+func (p *policy) begin(live []int32) error {
+	for _, in := range []struct {
+		list   *graph.List[float64]
+		read   bool
+		format string
+	}{
+		{p.advantages, true, "the advantage is %v"},
+		{p.old, p.old.Data != nil, "the old log-probability is %v"},
+		{p.ref, p.cfg.Beta > 0, "the reference log-probability is %v"},
+		{p.weights, p.weights.Data != nil, "the weight is %v"},
+	} {
+		for i := 0; in.read && i < len(live); i++ {
+			if x := p.at(in.list, live[i]); !finite(x) {
+				return p.fail(live[i], in.format, x)
+			}
+		}
+	}
+	clear(p.lengths)
+	for _, row := range live {
+		p.lengths[p.sequence(row)]++
+	}
+	if p.z = p.cfg.Normalizer(len(p.lengths), len(live)); p.normalizer.Data != nil {
+		p.z = p.normalizer.Data[0]
+	}
+	if p.z <= 0 || !finite(p.z) {
+		return fmt.Errorf("Batch.Normalizer is %v, want a positive, finite value", p.z)
+	}
+	p.metrics = Metrics{Tokens: len(live)}
+	return nil
+}
+
+// share returns the factor of each of a sequence's tokens in the loss.
+func (p *policy) share(sequence int) float64 {
+	switch p.cfg.Aggregation {
+	case SequenceMean:
+		return 1 / (p.z * float64(p.lengths[sequence]))
+	case FixedLength:
+		return 1 / (p.z * float64(p.cfg.MaxLength))
+	default:
+		return 1 / p.z
+	}
+}
+
+// evaluate adds tokens to the loss and sets their derivatives. Under PerSequence
+// they are whole sequences.
+func (p *policy) evaluate(tokens []token) error {
+	for len(tokens) > 0 {
+		n := 1
+		if p.cfg.Ratio == PerSequence {
+			n = p.lengths[p.sequence(tokens[0].row)]
+		}
+		if err := p.evaluateSharingRatio(tokens[:n]); err != nil {
+			return err
+		}
+		tokens = tokens[n:]
+	}
+	return nil
+}
+
+func (p *policy) evaluateSharingRatio(tokens []token) error {
+	var sumLogRatio float64
+	for i := range tokens {
+		t := &tokens[i]
+		if !finite(t.logProb) {
+			return p.fail(t.row, "the target's log-probability is %v", t.logProb)
+		}
+		if t.logRatio = 0; p.old.Data != nil {
+			t.logRatio = max(-mostLogRatio, min(t.logProb-p.old.Data[t.row], mostLogRatio))
+		}
+		sumLogRatio += t.logRatio
+	}
+	count := float64(len(tokens))
+	ratio, share, m := math.Exp(sumLogRatio/count), p.share(p.sequence(tokens[0].row)), &p.metrics
+	var dLogRatio float64
+	for i := range tokens {
+		t := &tokens[i]
+		in := Token{LogProb: t.logProb, Ratio: ratio, Advantage: p.at(p.advantages, t.row)}
+		term, weight := p.cfg.Objective.Term(in), 1.0
+		if !finite(term.Loss + term.DLogRatio + term.DLogProb) {
+			return fmt.Errorf("at position %v: the objective gave %+v for %+v", graph.Position(p.shape, int(t.row)), term, in)
+		}
+		if p.weights.Data != nil {
+			weight = p.at(p.weights, t.row)
+		}
+		var k, dk float64
+		if p.cfg.Beta > 0 {
+			k, dk = p.cfg.KL.estimate(min(p.ref.Data[t.row]-t.logProb, mostLogRatio), math.Exp(t.logRatio))
+		}
+		t.dLogProb, t.dEntropy = share*(weight*term.DLogProb+p.cfg.Beta*dk), -share*p.cfg.EntropyBonus
+		dLogRatio += share * weight * term.DLogRatio
+
+		m.Loss += share * (weight*term.Loss + p.cfg.Beta*k - p.cfg.EntropyBonus*t.entropy)
+		m.SumKL, m.SumEntropy, m.SumDrift = m.SumKL+k, m.SumEntropy+t.entropy, m.SumDrift-t.logRatio
+		if term.ClippedLow {
+			m.ClippedLow++
+		}
+		if term.ClippedHigh {
+			m.ClippedHigh++
+		}
+	}
+	for i := range tokens {
+		tokens[i].dLogProb += dLogRatio / count
+	}
+	return nil
+}
+
+// idleLast moves the rows without an advantage to the end of live, and returns
+// spare for the next call. They seldom have a gradient, and the kernels skip
+// such rows most cheaply when they are together.
+func (p *policy) idleLast(live, spare []int32) []int32 {
+	if p.cfg.Beta > 0 || p.cfg.EntropyBonus != 0 {
+		return spare
+	}
+	busy, idle := live[:0], spare[:0]
+	for rest := live; len(rest) > 0; {
+		run := rest[:1]
+		if p.cfg.Ratio == PerSequence {
+			run = rest[:p.lengths[p.sequence(rest[0])]]
+		}
+		if rest = rest[len(run):]; p.at(p.advantages, run[0]) == 0 {
+			idle = append(idle, run...)
+		} else {
+			busy = append(busy, run...)
+		}
+	}
+	copy(live[len(busy):], idle)
+	return idle
+}
