@@ -3,6 +3,7 @@
 package cuda
 
 import (
+	"errors"
 	"fmt"
 	"math"
 	"math/rand/v2"
@@ -48,9 +49,13 @@ func (r *layerRig) must(err error) {
 }
 
 func (r *layerRig) filled(t kernel.DType, n int, next func() float64) kernel.Buffer {
+	const period = 1_000_003 // drawing a benchmark's operands in full would take longer than running it
 	values := make([]float32, n)
-	for i := range values {
+	for i := range min(n, period) {
 		values[i] = float32(next())
+	}
+	for i := period; i < n; i += period {
+		copy(values[i:], values[:period])
 	}
 	buf, err := r.Alloc(t, r.skew+n)
 	r.must(err)
@@ -198,4 +203,79 @@ func TestLayerLongReductions(t *testing.T) {
 			})
 		})
 	})
+}
+
+// An addend apart from C takes one path when every buffer is aligned, and another otherwise.
+func TestLayerResidualProduct(t *testing.T) {
+	inBothPrecisions(t, func(t *testing.T, b *Backend) {
+		for _, size := range [][3]int{{136, 72, 200}, {33, 7, 13}, {1, 64, 1024}} {
+			for layout := range 4 {
+				job := kernel.MatMulJob{M: size[0], N: size[1], K: size[2], TransA: layout&1 != 0, TransB: layout&2 != 0}
+				matchesOracle(t, b, func(r *layerRig) []kernel.Buffer {
+					job.A, job.B = r.random(r.narrow, job.M*job.K), r.random(r.narrow, job.K*job.N)
+					job.C, job.Addend = r.poisoned(kernel.Float32, job.M*job.N), r.random(kernel.Float32, job.M*job.N)
+					r.must(r.MatMul(job))
+					return []kernel.Buffer{job.C, job.Addend}
+				})
+			}
+		}
+	})
+}
+
+func TestLayerRepeatsAllocateNothing(t *testing.T) {
+	inBothPrecisions(t, func(t *testing.T, b *Backend) {
+		const n, width, f32 = 256, 64, kernel.Float32
+		r := newLayerRig(t, b, b.narrow, 0)
+		job := r.attentionJob(kernel.AttentionShape{Heads: 1, KVHeads: 1, HeadDim: width, Theta: 1e4}, 2, n/2)
+		dQKV, x, dx, gain := r.random(r.narrow, job.QKV.Len), r.random(f32, n*width), r.random(f32, n*width), r.random(f32, 2*width)
+		step := func(repeated float64) int {
+			r.must(r.Attention(job))
+			r.must(r.AttentionGrad(job, dQKV, job.Out))
+			r.must(r.RMSNormGrad(kernel.RMSNormGradJob{DX: dx, DWeight: gain.Slice(0, width), DY: x, X: x, Weight: gain.Slice(width, 2*width)}))
+			r.must(r.ScatterRows(dx, x, r.ids(n, n, repeated), width))
+			r.must(r.Sync())
+			return r.Stats().Allocations
+		}
+		require.Equal(t, step(0), step(1))
+	})
+}
+
+// A small problem gives the same bits alone as at the end of buffers of more than 2³¹ elements.
+func TestLayerOffsetsPast32Bits(t *testing.T) {
+	if testing.Short() {
+		t.Skip("needs 10 GB of device memory")
+	}
+	const length, width, sequences = 64, 64, 1<<31/(64*3*64) + 2
+	r := newLayerRig(t, openForLayers(t, kernel.BFloat16), kernel.BFloat16, 0)
+	endingWith := func(tail kernel.Buffer) kernel.Buffer {
+		buf, err := r.Alloc(tail.Type, sequences*tail.Len)
+		if errors.Is(err, kernel.ErrOutOfMemory) {
+			t.Skip(err)
+		}
+		r.must(err)
+		r.must(r.Zero(buf))
+		r.must(r.Copy(buf.Slice(buf.Len-tail.Len, buf.Len), tail))
+		return buf
+	}
+	requireEnding := func(tail, buf kernel.Buffer) {
+		t.Helper()
+		require.Equal(t, r.read(tail), r.read(buf.Slice(buf.Len-tail.Len, buf.Len)))
+	}
+
+	small := r.attentionJob(kernel.AttentionShape{Heads: 1, KVHeads: 1, HeadDim: width, Theta: 1e4}, 1, length)
+	smallGrad := r.poisoned(r.narrow, small.QKV.Len)
+	large, largeGrad := small, endingWith(smallGrad)
+	large.B, large.QKV, large.Out, large.Saved = sequences, endingWith(small.QKV), endingWith(small.Out), endingWith(small.Saved)
+	r.must(errors.Join(r.Attention(small), r.AttentionGrad(small, smallGrad, small.Out)))
+	r.must(errors.Join(r.Attention(large), r.AttentionGrad(large, largeGrad, large.Out)))
+	requireEnding(small.Out, large.Out)
+	requireEnding(smallGrad, largeGrad)
+
+	row := r.poisoned(r.narrow, width)
+	r.must(r.GatherRows(row, large.QKV, []int32{int32(large.QKV.Len/width - 1)}, width))
+	requireEnding(row, large.QKV)
+
+	smallHalf, largeHalf := smallGrad.Slice(0, smallGrad.Len/2), largeGrad.Slice(0, largeGrad.Len/2)
+	r.must(errors.Join(r.SwiGLU(smallHalf, small.QKV, width), r.SwiGLU(largeHalf, large.QKV, width)))
+	requireEnding(smallHalf, largeHalf)
 }
