@@ -56,19 +56,12 @@ func (b *Backend) MatMul(job kernel.MatMulJob) error {
 			return driver.Matrix{Ptr: pointer(c, buf, b.narrow), Type: b.narrow, Stride: max(columns, 1), Trans: trans}
 		}
 		t := b.wideOrNarrow(job.C)
-		product := driver.Gemm{
+		c.GemmPlus(driver.Gemm{
 			M: job.M, N: job.N, K: job.K,
 			A: operand(job.A, job.M, job.K, job.TransA),
 			B: operand(job.B, job.K, job.N, job.TransB),
 			C: driver.Matrix{Ptr: pointer(c, job.C, t), Type: t, Stride: job.N},
-		}
-		if addend := pointer(c, job.Addend, t); addend != 0 {
-			product.Beta = 1
-			if addend != product.C.Ptr {
-				c.Copy(product.C.Ptr, addend, job.C.Size())
-			}
-		}
-		c.Gemm(product)
+		}, pointer(c, job.Addend, t))
 	})
 }
 
