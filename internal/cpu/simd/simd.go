@@ -7,7 +7,13 @@
 // be preempted either, so they keep each call short.
 package simd
 
-import "github.com/logitless/logitless/internal/kernel"
+//go:generate go run -C _asm .
+
+import (
+	"sync"
+
+	"github.com/logitless/logitless/internal/kernel"
+)
 
 // MaxPanel is the most elements in a row of any tile.
 const MaxPanel = 64
@@ -24,7 +30,9 @@ type Variant struct {
 }
 
 // Variants returns those that this processor can run, best first.
-func Variants() []Variant { return append(native(), portable) }
+func Variants() []Variant { return variants() }
+
+var variants = sync.OnceValue(func() []Variant { return append(native(), portable) })
 
 // Tile multiplies matrices for a block of results that fits in registers.
 type Tile[F kernel.Float] struct {

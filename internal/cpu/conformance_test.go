@@ -1,0 +1,28 @@
+package cpu_test
+
+import (
+	"testing"
+
+	"github.com/stretchr/testify/require"
+
+	"github.com/logitless/logitless/internal/conformance"
+	"github.com/logitless/logitless/internal/cpu"
+)
+
+func forEachVariant(t *testing.T, test func(*testing.T, *cpu.Backend)) {
+	for _, name := range cpu.Variants() {
+		t.Run(name, func(t *testing.T) {
+			b, err := cpu.NewVariant(name)
+			require.NoError(t, err)
+			test(t, b)
+		})
+	}
+}
+
+func TestConformance(t *testing.T) {
+	forEachVariant(t, func(t *testing.T, b *cpu.Backend) {
+		t.Run("Memory", func(t *testing.T) { conformance.Memory(t, b) })
+		t.Run("Heads", func(t *testing.T) { conformance.Heads(t, b) })
+		t.Run("Layers", func(t *testing.T) { conformance.Layers(t, b) })
+	})
+}

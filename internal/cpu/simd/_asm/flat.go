@@ -1,0 +1,194 @@
+package main
+
+import "slices"
+
+// operand is a slice of an elementwise routine, with a register for its elements.
+type operand struct {
+	name        string
+	v           vec
+	load, store bool
+}
+
+func (g *generator) input(name string) operand  { return operand{name, g.vec(), true, false} }
+func (g *generator) output(name string) operand { return operand{name, g.vec(), false, true} }
+func (g *generator) update(name string) operand { return operand{name, g.vec(), true, true} }
+
+// along runs body on whole vectors and then on single elements, with the same
+// arithmetic, for the length of the first operand.
+func (g *generator) along(body func(), operands ...operand) {
+	left := g.Param(operands[0].name, true)
+	var pointers []gpr
+	for _, o := range operands {
+		pointers = append(pointers, g.param(o.name))
+	}
+	pass := func(e extent, n int) {
+		g.consume(left, n, func() {
+			for i, o := range operands {
+				if o.load {
+					g.Load(o.v, at(pointers[i]), e)
+				}
+			}
+			body()
+			for i, o := range operands {
+				if o.store {
+					g.Store(at(pointers[i]), o.v, e)
+				}
+				g.AdvanceBy(pointers[i], n*g.elementBytes)
+			}
+		})
+	}
+	pass(whole, g.lanes())
+	pass(single, 1)
+}
+
+func (g *generator) add() {
+	dst, a, b := g.output("dst"), g.input("a"), g.input("b")
+	g.along(func() { g.Do(add, dst.v, a.v, b.v) }, dst, a, b)
+}
+
+func (g *generator) addScaled() {
+	dst, a, scale := g.update("dst"), g.input("a"), g.scalar("scale")
+	g.along(func() { g.Do(mulAdd, dst.v, a.v, scale) }, dst, a)
+}
+
+func (g *generator) scale() {
+	dst, scale := g.update("dst"), g.scalar("scale")
+	g.along(func() { g.Do(mul, dst.v, dst.v, scale) }, dst)
+}
+
+func (g *generator) multiply() {
+	dst, a, b, scale := g.output("dst"), g.input("a"), g.input("b"), g.scalar("scale")
+	g.along(func() {
+		g.Do(mul, dst.v, a.v, scale)
+		g.Do(mul, dst.v, dst.v, b.v)
+	}, dst, a, b)
+}
+
+func (g *generator) normGrad() {
+	dx, dWeight, dy, x := g.update("dx"), g.update("dWeight"), g.input("dy"), g.input("x")
+	scale, shrink := g.scalar("scale"), g.scalar("shrink")
+	g.along(func() {
+		g.Do(mulSub, dx.v, x.v, shrink)
+		g.Do(mul, x.v, x.v, scale)
+		g.Do(mulAdd, dWeight.v, x.v, dy.v)
+	}, dx, dWeight, dy, x)
+}
+
+// sigmoid must be called outside any loop. It returns what emits dst = 1/(1 + e^−x).
+func (g *generator) sigmoid() func(dst, x vec) {
+	e, zero, low, high := g.exponential(), g.constant(0), g.constant(-expLimit), g.constant(expLimit)
+	return func(dst, x vec) {
+		g.Do(sub, dst, zero, x)
+		g.Do(maximum, dst, low, dst)
+		g.Do(minimum, dst, high, dst)
+		g.Do(add, dst, e.exp(dst), g.constant(1))
+		g.Do(div, dst, g.constant(1), dst)
+	}
+}
+
+func (g *generator) swiGLU() {
+	y, gate, up, sigmoid := g.output("y"), g.input("gate"), g.input("up"), g.sigmoid()
+	g.along(func() {
+		sigmoid(y.v, gate.v)
+		g.Do(mul, y.v, y.v, gate.v)
+		g.Do(mul, y.v, y.v, up.v)
+	}, y, gate, up)
+}
+
+func (g *generator) swiGLUGrad() {
+	dGate, dUp, dy, gate, up := g.output("dGate"), g.output("dUp"), g.input("dy"), g.input("gate"), g.input("up")
+	sigmoid, s, silu := g.sigmoid(), g.vec(), g.vec()
+	g.along(func() {
+		sigmoid(s, gate.v)
+		g.Do(mul, silu, gate.v, s)
+		g.Do(mul, dUp.v, dy.v, silu)
+		g.Do(sub, dGate.v, g.constant(1), s)
+		g.Do(horner, dGate.v, silu, s)
+		g.Do(mul, dGate.v, dGate.v, up.v)
+		g.Do(mul, dGate.v, dGate.v, dy.v)
+	}, dGate, dUp, dy, gate, up)
+}
+
+func (g *generator) rotate() {
+	a, b, cos, sin, t := g.update("a"), g.update("b"), g.input("cos"), g.input("sin"), g.vec()
+	g.along(func() {
+		g.Do(mul, t, a.v, sin.v)
+		g.Do(mul, a.v, a.v, cos.v)
+		g.Do(mulSub, a.v, b.v, sin.v)
+		g.Do(horner, b.v, cos.v, t)
+	}, a, b, cos, sin)
+}
+
+func (g *generator) adamW() {
+	param, m, v, grad, t := g.update("param"), g.update("m"), g.update("v"), g.input("grad"), g.vec()
+	gradScale, keep, rate, eps := g.scalar("gradScale"), g.scalar("keep"), g.scalar("rate"), g.scalar("eps")
+	beta1, gain1, beta2, gain2 := g.scalar("beta1"), g.scalar("gain1"), g.scalar("beta2"), g.scalar("gain2")
+	g.along(func() {
+		g.Do(mul, grad.v, grad.v, gradScale)
+		g.Do(mul, m.v, m.v, beta1)
+		g.Do(mulAdd, m.v, grad.v, gain1)
+		g.Do(mul, t, grad.v, gain2)
+		g.Do(mul, v.v, v.v, beta2)
+		g.Do(mulAdd, v.v, t, grad.v)
+		g.Sqrt(t, v.v)
+		g.Do(add, t, t, eps)
+		g.Do(div, t, m.v, t)
+		g.Do(mul, param.v, param.v, keep)
+		g.Do(mulSub, param.v, t, rate)
+	}, param, m, v, grad)
+}
+
+func (g *generator) dots() {
+	out, rows := g.param("out"), g.column("rows", "stride")
+	start, length := g.param("x"), g.Param("x", true)
+	a, b := g.vec(), g.vec()
+	g.consume(g.Param("out", true), 1, func() {
+		x, y, left, sums := g.Copy(start), g.Copy(rows.p), g.Copy(length), g.zeros(4)
+		pass := func(sums []vec, e extent, n int) {
+			g.consume(left, n, func() {
+				for i, sum := range sums {
+					g.Load(a, addr{base: x, offset: i * g.vectorBytes}, e)
+					g.Load(b, addr{base: y, offset: i * g.vectorBytes}, e)
+					g.Do(mulAdd, sum, a, b)
+				}
+				g.AdvanceBy(x, n*g.elementBytes)
+				g.AdvanceBy(y, n*g.elementBytes)
+			})
+		}
+		pass(sums, whole, len(sums)*g.lanes())
+		pass(sums[:1], whole, g.lanes())
+		pass(sums[1:2], single, 1)
+		g.Do(add, sums[0], sums[0], sums[1])
+		g.Do(add, sums[2], sums[2], sums[3])
+		g.Do(add, sums[0], sums[0], sums[2])
+		g.SumLanes(sums[0], a)
+		g.Store(at(out), sums[0], single)
+		g.AdvanceBy(out, g.elementBytes)
+		g.Advance(rows.p, rows.stride)
+	})
+}
+
+func (g *generator) transpose4() {
+	dst, src := g.column("dst", "dstStride"), g.column("src", "srcStride")
+	twice := g.sum(src.stride, src.stride)
+	offsets := []gpr{0, src.stride, twice, g.sum(twice, src.stride)}
+	rows, zipped := g.vecs(4), g.vecs(4)
+	g.repeat(g.param("blocks"), func() {
+		for i, v := range rows {
+			g.Load(v, addr{base: src.p, index: offsets[i]}, quad)
+		}
+		// Two perfect shuffles transpose a 4×4 block.
+		for _, step := range [][]vec{slices.Concat(zipped, rows), slices.Concat(rows, zipped)} {
+			to, from := step[:4], step[4:]
+			for i := range 2 {
+				g.Do(zipLow, to[2*i], from[i], from[i+2])
+				g.Do(zipHigh, to[2*i+1], from[i], from[i+2])
+			}
+		}
+		for _, v := range rows {
+			g.Store(at(dst.p), v, quad)
+			g.Advance(dst.p, dst.stride)
+		}
+		g.AdvanceBy(src.p, 4*g.elementBytes)
+	})
+}

@@ -1,0 +1,141 @@
+package main
+
+import "math"
+
+// routines are the float32 fields of simd.Routines. Their Go forms say what they do.
+var routines = []struct {
+	field, params string
+	emit          func(*generator)
+}{
+	{"Affine", "z []F, stride, count int, bias []F, biasStride int, scale, peak []F", (*generator).affine},
+	{"Softcap", "z []F, stride, count int, scale, peak []F", (*generator).softcap},
+	{"ExpSum", "dst []F, dstStride int, z []F, stride, count int, ref, sum, dot []F", (*generator).expSum},
+	{"Slope", "dst []F, dstStride int, z []F, stride, count int, ref, constant, linear, invCap []F", (*generator).slope},
+	{"SoftmaxGrad", "d, p []F, stride, count int, mean []F, scale float32", (*generator).softmaxGrad},
+	{"Add", "dst, a, b []F", (*generator).add},
+	{"AddScaled", "dst, a []F, scale float32", (*generator).addScaled},
+	{"Scale", "dst []F, scale float32", (*generator).scale},
+	{"Multiply", "dst, a, b []F, scale float32", (*generator).multiply},
+	{"NormGrad", "dx, dWeight, dy, x []F, scale, shrink float32", (*generator).normGrad},
+	{"SwiGLU", "y, gate, up []F", (*generator).swiGLU},
+	{"SwiGLUGrad", "dGate, dUp, dy, gate, up []F", (*generator).swiGLUGrad},
+	{"Rotate", "a, b, cos, sin []F", (*generator).rotate},
+	{"AdamW", "param, m, v, grad []F, gradScale, beta1, gain1, beta2, gain2, keep, rate, eps float32", (*generator).adamW},
+	{"Dots", "out, x, rows []F, stride int", (*generator).dots},
+	{"Transpose4", "dst []F, dstStride int, src []F, srcStride, blocks int", (*generator).transpose4},
+}
+
+// column is a slice that a routine walks down.
+type column struct{ p, stride gpr }
+
+func (g *generator) column(name, stride string) column {
+	return column{g.param(name), g.stride(stride)}
+}
+
+// down runs body for each of count vectors of the columns.
+func (g *generator) down(body func(), columns ...column) {
+	g.repeat(g.param("count"), func() {
+		body()
+		for _, c := range columns {
+			g.Advance(c.p, c.stride)
+		}
+	})
+}
+
+// downWithPeak is down for a body that leaves the new z in y.
+func (g *generator) downWithPeak(y vec, body func(), z column, others ...column) {
+	peak := g.vec()
+	g.Move(peak, g.constant(float32(math.Inf(-1))))
+	g.down(func() {
+		body()
+		g.Store(at(z.p), y, whole)
+		g.Do(maximum, peak, y, peak)
+	}, append(others, z)...)
+	g.Store(at(g.param("peak")), peak, whole)
+}
+
+func (g *generator) affine() {
+	z, bias := g.column("z", "stride"), g.column("bias", "biasStride")
+	scale, y, b := g.perLane("scale"), g.vec(), g.vec()
+	g.downWithPeak(y, func() {
+		g.Load(y, at(z.p), whole)
+		g.Broadcast(b, at(bias.p))
+		g.Do(add, y, y, b)
+		g.Do(mul, y, y, scale)
+	}, z, bias)
+}
+
+func (g *generator) softcap() {
+	const saturated = 40
+	z, e := g.column("z", "stride"), g.exponential()
+	scale, y, forbidden := g.perLane("scale"), g.vec(), g.vec()
+	low, high, largest, zero, two := g.constant(-saturated), g.constant(saturated), g.constant(math.MaxFloat32), g.constant(0), g.constant(2)
+	g.downWithPeak(y, func() {
+		g.Load(y, at(z.p), whole)
+		// Only −Inf is still negative after this sum.
+		g.Do(add, forbidden, y, largest)
+		g.Do(minimum, forbidden, zero, forbidden)
+
+		// tanh(y) = m/(m + 2), with m = e^2y − 1.
+		g.Do(add, y, y, y)
+		g.Do(maximum, y, low, y)
+		g.Do(minimum, y, high, y)
+		m := e.expm1(y)
+		g.Do(add, y, m, two)
+		g.Do(div, y, m, y)
+		g.Do(horner, y, scale, forbidden)
+	}, z)
+}
+
+func (g *generator) expSum() {
+	dst, z, e := g.column("dst", "dstStride"), g.column("z", "stride"), g.exponential()
+	ref, x, sums, low := g.perLane("ref"), g.vec(), g.zeros(2), g.constant(-expLimit)
+	g.down(func() {
+		g.Load(x, at(z.p), whole)
+		g.Do(sub, x, x, ref)
+		g.Do(maximum, x, low, x)
+		p := e.exp(x)
+		g.Store(at(dst.p), p, whole)
+		g.Do(add, sums[0], sums[0], p)
+		g.Do(mulAdd, sums[1], p, x)
+	}, dst, z)
+	g.Store(at(g.param("sum")), sums[0], whole)
+	g.Store(at(g.param("dot")), sums[1], whole)
+}
+
+func (g *generator) slope() {
+	dst, z, e := g.column("dst", "dstStride"), g.column("z", "stride"), g.exponential()
+	ref, constant, linear, invCap := g.perLane("ref"), g.perLane("constant"), g.perLane("linear"), g.perLane("invCap")
+	x, t, derivative := g.vec(), g.vec(), g.vec()
+	low, lowest, zero := g.constant(-expLimit), g.constant(-math.MaxFloat32), g.constant(0)
+	g.down(func() {
+		g.Load(t, at(z.p), whole)
+		g.Do(sub, x, t, ref)
+		g.Do(maximum, x, low, x)
+
+		g.Do(maximum, t, lowest, t)
+		g.Do(mul, t, t, invCap)
+		g.Move(derivative, g.constant(1))
+		g.Do(mulSub, derivative, t, t)
+		g.Do(maximum, derivative, zero, derivative)
+
+		p := e.exp(x)
+		g.Do(horner, x, linear, constant)
+		g.Do(mul, x, x, derivative)
+		g.Do(mul, x, x, p)
+		g.Store(at(dst.p), x, whole)
+	}, dst, z)
+}
+
+func (g *generator) softmaxGrad() {
+	d, p := g.column("d", "stride"), g.column("p", "stride")
+	mean, scale, x, y := g.perLane("mean"), g.scalar("scale"), g.vec(), g.vec()
+	g.down(func() {
+		g.Load(x, at(d.p), whole)
+		g.Load(y, at(p.p), whole)
+		g.Do(sub, x, x, mean)
+		g.Do(mul, x, x, y)
+		g.Do(mul, x, x, scale)
+		g.Store(at(d.p), x, whole)
+	}, d, p)
+}
