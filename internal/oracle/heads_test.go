@@ -109,7 +109,8 @@ func TestCandidatesReference(t *testing.T) {
 		for i, g := range upstream {
 			dz[i] = g * b.Scale * b.InvTemp[i/k]
 			if b.Softcap > 0 {
-				dz[i] *= 1 - math.Pow(z[i]/(b.Softcap*b.InvTemp[i/k]), 2)
+				tanh := z[i] / (b.Softcap * b.InvTemp[i/k])
+				dz[i] *= 1 - tanh*tanh
 			}
 		}
 		if e.Params.LogProbs {
