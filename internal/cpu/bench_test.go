@@ -1,0 +1,129 @@
+package cpu_test
+
+import (
+	"fmt"
+	"math"
+	"testing"
+	"time"
+
+	"github.com/stretchr/testify/require"
+
+	"github.com/logitless/logitless/internal/cpu"
+	"github.com/logitless/logitless/internal/kernel"
+)
+
+// measure times a call. Its best time is the one that other load disturbs
+// least, and is also given as a share of the FMA peak.
+func measure(b *testing.B, backend *cpu.Backend, multiplyAdds float64, call func() error) {
+	require.NoError(b, call())
+	b.ReportAllocs()
+	best := time.Duration(math.MaxInt64)
+	for b.Loop() {
+		start := time.Now()
+		if err := call(); err != nil {
+			b.Fatal(err)
+		}
+		best = min(best, time.Since(start))
+	}
+	b.ReportMetric(float64(best.Nanoseconds())/1e3, "best-µs")
+	if multiplyAdds > 0 {
+		var peak float64
+		for range 20 {
+			peak = max(peak, backend.PeakFLOPS(2*time.Millisecond))
+		}
+		b.ReportMetric(100*2*multiplyAdds/best.Seconds()/peak, "best-%peak")
+	}
+}
+
+func benchmarkVariants(b *testing.B, run func(*testing.B, *cpu.Backend)) {
+	for _, name := range cpu.Variants() {
+		backend, err := cpu.NewVariant(name)
+		require.NoError(b, err)
+		b.Run(name, func(b *testing.B) { run(b, backend) })
+	}
+}
+
+// benchmarkHeads times the call that prepare returns, which does so many products.
+func benchmarkHeads(b *testing.B, products float64, prepare func(*testing.B, *cpu.Backend, *operands, kernel.Batch) func() error) {
+	benchmarkVariants(b, func(b *testing.B, backend *cpu.Backend) {
+		for _, layout := range []string{"VxH", "HxV"} {
+			for _, size := range [][3]int{{1024, 256, 32000}, {512, 768, 50257}, {8, 768, 50257}, {1024, 128, 4096}, {1024, 128, 50257}} {
+				n, h, v := size[0], size[1], size[2]
+				b.Run(fmt.Sprintf("%s/N=%d,H=%d,V=%d", layout, n, h, v), func(b *testing.B) {
+					o, shape := newOperands(kernel.NewHost), headShape(kernel.Float32, h, v)
+					shape.Transposed = layout == "HxV"
+					measure(b, backend, products*float64(n*h)*float64(v), prepare(b, backend, o, o.batch(shape, n)))
+				})
+			}
+		}
+	})
+}
+
+func BenchmarkScore(b *testing.B) {
+	benchmarkHeads(b, 1, func(_ *testing.B, backend *cpu.Backend, _ *operands, batch kernel.Batch) func() error {
+		job := scoreJob(batch)
+		return func() error { return backend.Score(job) }
+	})
+}
+
+func BenchmarkSample(b *testing.B) {
+	benchmarkHeads(b, 1, func(_ *testing.B, backend *cpu.Backend, _ *operands, batch kernel.Batch) func() error {
+		job := sampleJob(batch)
+		return func() error { return backend.Select(job) }
+	})
+}
+
+func BenchmarkTrain(b *testing.B) {
+	benchmarkHeads(b, 3, func(b *testing.B, backend *cpu.Backend, o *operands, batch kernel.Batch) func() error {
+		job := o.trainJob(b, backend, batch, everyRow)
+		return func() error { return backend.Train(job) }
+	})
+}
+
+// BenchmarkTrainSparse gives a slope to five runs of rows in eight.
+func BenchmarkTrainSparse(b *testing.B) {
+	benchmarkHeads(b, 1+2*5.0/8, func(b *testing.B, backend *cpu.Backend, o *operands, batch kernel.Batch) func() error {
+		job := o.trainJob(b, backend, batch, func(row int) bool { return row/7%8 < 5 })
+		return func() error { return backend.Train(job) }
+	})
+}
+
+func BenchmarkMatMul(b *testing.B) {
+	benchmarkVariants(b, func(b *testing.B, backend *cpu.Backend) {
+		for _, c := range []struct {
+			m, n, k        int
+			transA, transB bool
+		}{
+			{1024, 704, 128, false, true}, {1024, 128, 704, false, false}, {704, 128, 1024, true, false},
+			{1024, 128, 128, false, true}, {128, 128, 1024, true, false}, {1024, 352, 128, false, false},
+			{1024, 1024, 1024, false, true}, {1024, 1024, 1024, true, false}, {64, 192, 64, false, true}, {1, 2048, 768, false, true},
+		} {
+			b.Run(fmt.Sprintf("M=%d,N=%d,K=%d,transA=%t,transB=%t", c.m, c.n, c.k, c.transA, c.transB), func(b *testing.B) {
+				job := newOperands(kernel.NewHost).matMulJob(c.m, c.n, c.k, c.transA, c.transB)
+				measure(b, backend, float64(c.m*c.n)*float64(c.k), func() error { return backend.MatMul(job) })
+			})
+		}
+	})
+}
+
+func BenchmarkLayers(b *testing.B) {
+	const rows, width, inner = 1024, 128, 352
+	benchmarkVariants(b, func(b *testing.B, backend *cpu.Backend) {
+		run := func(name string, call func() error) { b.Run(name, func(b *testing.B) { measure(b, backend, 0, call) }) }
+		o, shape := newOperands(kernel.NewHost), kernel.AttentionShape{Heads: 4, KVHeads: 4, HeadDim: 32, Theta: 1e4}
+		for _, positions := range []int{16, 64, 128} {
+			job := o.attentionJob(shape, rows/positions, positions)
+			dQKV, dOut, size := o.floats(job.QKV.Len), o.floats(job.Out.Len), fmt.Sprintf("/B=%d,T=%d,heads=4x32", job.B, job.T)
+			run("Attention"+size, func() error { return backend.Attention(job) })
+			run("AttentionGrad"+size, func() error { return backend.AttentionGrad(job, dQKV, dOut) })
+		}
+		cached, norm, adam := o.cachedJob(shape, 64, 32), o.normGradJob(rows, width), o.adamWJob(1<<20)
+		y, gateUp, dGateUp := o.floats(rows*inner), o.floats(2*rows*inner), o.floats(2*rows*inner)
+		run("CachedAttention/B=64,T=32,heads=4x32", func() error { return backend.CachedAttention(cached) })
+		run("RMSNorm/1024x128", func() error { return backend.RMSNorm(norm.DX, norm.X, norm.Weight, norm.Eps) })
+		run("RMSNormGrad/1024x128", func() error { return backend.RMSNormGrad(norm) })
+		run("SwiGLU/1024x352", func() error { return backend.SwiGLU(y, gateUp, inner) })
+		run("SwiGLUGrad/1024x352", func() error { return backend.SwiGLUGrad(dGateUp, y, gateUp, inner) })
+		run("AdamW/1048576", func() error { return backend.AdamW(adam) })
+	})
+}

@@ -1,0 +1,142 @@
+package cpu_test
+
+import (
+	"errors"
+	"hash/crc32"
+	"runtime"
+	"slices"
+	"testing"
+	"time"
+
+	"github.com/stretchr/testify/assert"
+	"github.com/stretchr/testify/require"
+
+	"github.com/logitless/logitless/internal/cpu"
+	"github.com/logitless/logitless/internal/kernel"
+)
+
+func setThreads(t *testing.T, n int) {
+	before := runtime.GOMAXPROCS(n)
+	t.Cleanup(func() { runtime.GOMAXPROCS(before) })
+}
+
+func TestVariants(t *testing.T) {
+	names := cpu.Variants()
+	assert.Equal(t, names[0], cpu.New().Stats().Kernel)
+	assert.Equal(t, "portable", names[len(names)-1])
+	forEachVariant(t, func(t *testing.T, b *cpu.Backend) { assert.Positive(t, b.PeakFLOPS(time.Millisecond)) })
+
+	_, err := cpu.NewVariant("mmx")
+	assert.ErrorContains(t, err, `"mmx"`)
+	assert.ErrorContains(t, err, "portable")
+}
+
+func TestBitsIgnoreThreads(t *testing.T) {
+	forEachVariant(t, func(t *testing.T, b *cpu.Backend) {
+		run := func(threads int) (checksums []uint32) {
+			setThreads(t, threads)
+			o := newOperands(kernel.NewHost)
+			results := o.runLayers(t, b, 1100, 130)
+			for _, shape := range headShapes(130, 600) {
+				results += o.runHeads(t, b, shape, 150)
+			}
+			results += o.runHeads(t, b, headShape(kernel.Float32, 70, 13000), 5)
+			for _, buffer := range o.all {
+				checksums = append(checksums, crc32.ChecksumIEEE(buffer.Bytes()))
+			}
+			return append(checksums, crc32.ChecksumIEEE([]byte(results)))
+		}
+		want := run(1)
+		assert.Equal(t, want, run(2))
+		assert.Equal(t, want, run(7))
+	})
+}
+
+func TestRowIgnoresItsBatch(t *testing.T) {
+	forEachVariant(t, func(t *testing.T, b *cpu.Backend) {
+		batch := newOperands(kernel.NewHost).batch(headShape(kernel.Float32, 70, 7000), 70)
+		all := scoreJob(batch)
+		require.NoError(t, b.Score(all))
+		for _, i := range []int{0, 37, 69} {
+			one := scoreJob(batch)
+			one.Live, one.InvTemp, one.Targets = batch.Live[i:i+1], batch.InvTemp[i:i+1], batch.Targets[i:i+1]
+			require.NoError(t, b.Score(one))
+			assert.Equal(t, all.Moments[i], one.Moments[0], "row %d", i)
+		}
+	})
+}
+
+func heapInUse() int {
+	var stats runtime.MemStats
+	for range 3 { // a sync.Pool holds on for two collections
+		runtime.GC()
+	}
+	runtime.ReadMemStats(&stats)
+	return int(stats.HeapAlloc)
+}
+
+func bytesAllocated(do func()) int {
+	var before, after runtime.MemStats
+	runtime.ReadMemStats(&before)
+	do()
+	runtime.ReadMemStats(&after)
+	return int(after.TotalAlloc - before.TotalAlloc)
+}
+
+func TestScratch(t *testing.T) {
+	const workspace, perThread = 4 << 20, 512 << 10
+	setThreads(t, 2)
+	b, o := cpu.New(), newOperands(kernel.NewHost)
+	batch := o.batch(headShape(kernel.Float32, 16, 8000), 300)
+	batch.Workspace = workspace
+	job := o.trainJob(t, b, batch, everyRow)
+	step := func() { require.NoError(t, b.Train(job)) }
+
+	idle := heapInUse()
+	first := bytesAllocated(step)
+	assert.Greater(t, first, workspace/2, "the test must see the workspace being allocated")
+	if !raceDetector { // under which a sync.Pool drops items at random
+		assert.Less(t, first, workspace+2*perThread)
+		assert.Less(t, slices.Min([]int{bytesAllocated(step), bytesAllocated(step), bytesAllocated(step)}), 8<<10, "a steady step")
+	}
+	assert.Less(t, heapInUse()-idle, perThread, "idle scratch is collected")
+	runtime.KeepAlive(job)
+}
+
+func TestDefaultWorkspace(t *testing.T) {
+	b := cpu.New()
+	batch := newOperands(kernel.NewHost).batch(headShape(kernel.Float32, 2, 151936), 8)
+	require.NoError(t, b.Score(scoreJob(batch)))
+	perRow := b.Stats().Workspace / len(batch.Live)
+	rows, err := b.BlockRows(batch.HeadShape, kernel.ScorePass, 0)
+	require.NoError(t, err)
+	assert.LessOrEqual(t, rows*perRow, 16<<20)
+
+	rows, err = b.BlockRows(batch.HeadShape, kernel.TrainPass, 0)
+	require.NoError(t, err)
+	assert.LessOrEqual(t, rows*batch.Vocab*4, 256<<20)
+}
+
+func TestPanicOnAWorkerIsAnError(t *testing.T) {
+	setThreads(t, 4)
+	b, o := cpu.New(), newOperands(kernel.NewHost)
+	job := o.matMulJob(256, 256, 256, false, false)
+	short := job
+	short.A = job.A.Slice(0, job.A.Len-1)
+	err := b.MatMul(short)
+	_, isRuntimeError := errors.AsType[runtime.Error](err)
+	assert.True(t, isRuntimeError, "got %v", err)
+	assert.ErrorContains(t, err, "MatMul")
+	assert.NoError(t, b.MatMul(job))
+}
+
+func TestHelpersExit(t *testing.T) {
+	setThreads(t, 7)
+	b, job := cpu.New(), newOperands(kernel.NewHost).matMulJob(256, 256, 256, false, false)
+	before := runtime.NumGoroutine()
+	require.NoError(t, b.MatMul(job))
+	for start := time.Now(); runtime.NumGoroutine() > before && time.Since(start) < time.Minute; {
+		time.Sleep(time.Millisecond)
+	}
+	assert.LessOrEqual(t, runtime.NumGoroutine(), before)
+}
