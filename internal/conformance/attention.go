@@ -146,8 +146,11 @@ func testCachedAttention(s suite) {
 		run("no_prefix", shape, func(g *generation) { g.decode(make([]kernel.CacheRow, 1), 2, 1, 1, 17, 1) })
 	}
 	for i, t := range edgesTo(257) {
-		shape := attentionShape(2, 1, headDims[i%len(headDims)])
-		run(fmt.Sprint("T", t), shape, func(g *generation) { g.decode(g.prefill(t), 2, 1, 1) })
+		// Heads of two elements are left out: over a long prefix their results
+		// nearly cancel, and rounding the cache alone costs 1e-2 of what is left.
+		shape := attentionShape(2, 1, headDims[1+i%(len(headDims)-1)])
+		group := max(2, 128/shape.HeadDim) // enough results that the largest is a typical one
+		run(fmt.Sprint("T", t), shape, func(g *generation) { g.decode(g.prefill(t), group, 1, 1) })
 	}
 	run("rows_backwards", attentionShape(4, 2, 16), func(g *generation) {
 		g.decode(g.prefill(9, 20), 2, 4, 1)

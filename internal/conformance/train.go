@@ -2,6 +2,7 @@ package conformance
 
 import (
 	"errors"
+	"math"
 	"slices"
 
 	"github.com/stretchr/testify/assert"
@@ -40,6 +41,9 @@ func (h *head) drawSlopes() slopeRule {
 		}
 		s := &slopes[i]
 		s.Target = pick(tr.rng, -1.0, 1) * tr.uniform(0.5, 1.5)
+		if h.Vocab < 8 { // so few sums over the rows might all cancel
+			s.Target = math.Abs(s.Target)
+		}
 		s.Prob = -s.Target * tr.uniform(0.3, 0.7)
 		if h.has(withLogProbs) {
 			s.LogProb = tr.uniform(-0.5, 0.5)

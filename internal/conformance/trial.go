@@ -10,6 +10,7 @@ import (
 	"hash/fnv"
 	"math"
 	"math/rand/v2"
+	"runtime"
 	"runtime/debug"
 	"slices"
 	"testing"
@@ -59,6 +60,9 @@ type suite struct {
 }
 
 func forEachPrecision(t *testing.T, b kernel.Backend, test func(suite)) {
+	// Cases make much garbage and keep none, so on a small heap the collector
+	// would take half of the time.
+	defer runtime.KeepAlive(make([]byte, 32<<20))
 	for _, wide := range []kernel.DType{kernel.Float32, kernel.Float64} {
 		narrow, err := b.Narrow(wide)
 		if err != nil {
