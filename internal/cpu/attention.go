@@ -12,172 +12,149 @@ const queryPanel = 32
 
 var negInf32 = float32(math.Inf(-1))
 
-// attention is the work on one key-value head of one sequence. Scores are held
+// attention is the work on some key-value heads of one sequence. Scores are held
 // as [keys,queries], so that each query has a lane, like a row of a head.
 type attention struct {
 	*worker[float32]
-	job          *kernel.AttentionJob
-	angles       *rotary
-	sequence, kv int
+	*kernel.AttentionJob
+	angles   *rotary
+	sequence int
+	lo, hi   int // key-value heads
+	group    int // queries for each of them
 }
 
-// eachKeyHead calls do for every key-value head of every sequence.
-func (b *Backend) eachKeyHead(job *kernel.AttentionJob, do func(attention)) {
+// eachSequence cuts a job into tasks: whole sequences, if there are enough.
+func (b *Backend) eachSequence(job *kernel.AttentionJob, do func(attention)) {
 	angles := rotaryFor(job.AttentionShape, job.T)
 	threads := threadsFor(cost(job.B*job.T, job.T+4*elementCost, 2*job.OutWidth()))
-	b.single.each(job.B*job.KVHeads, threads, func(w *worker[float32], task int) {
-		do(attention{w, job, angles, task / job.KVHeads, task % job.KVHeads})
+	parts := min(job.KVHeads, ceilDiv(4*threads-3, job.B))
+	b.single.each(job.B*parts, threads, func(w *worker[float32], task int) {
+		lo, hi := share(job.KVHeads, 1, parts, task%parts)
+		do(attention{w, job, angles, task / parts, lo, hi, job.Heads / job.KVHeads})
 	})
 }
 
-// head views the sequence's rows of a buffer, from the given head on.
-func (a attention) head(b kernel.Buffer, h int) matrix[float32] {
-	return rowMajor(floats(b), b.Len/(a.job.B*a.job.T)).from(a.sequence*a.job.T, h*a.job.HeadDim)
-}
-
-func (a attention) keys(qkv kernel.Buffer) matrix[float32] { return a.head(qkv, a.job.Heads+a.kv) }
-
-func (a attention) values(qkv kernel.Buffer) matrix[float32] {
-	return a.head(qkv, a.job.Heads+a.job.KVHeads+a.kv)
+// rows views the sequence's part of a buffer.
+func (a *attention) rows(b kernel.Buffer, width int) matrix[float32] {
+	return rowMajor(row(floats(b), a.sequence, a.T*width), width)
 }
 
 // turn rotates the queries and keys.
-func (a attention) turn(qkv kernel.Buffer, back bool) {
-	group := a.job.Heads / a.job.KVHeads
-	q, k := a.head(qkv, a.kv*group), a.keys(qkv)
-	for t := range a.job.T {
-		a.angles.turn(a.engine, q.from(t, 0).data[:group*a.job.HeadDim], t, back)
-		a.angles.turn(a.engine, k.from(t, 0).data[:a.job.HeadDim], t, back)
+func (a *attention) turn(qkv matrix[float32], back bool) {
+	q, k := qkv.from(0, a.lo*a.group*a.HeadDim), qkv.from(0, (a.Heads+a.lo)*a.HeadDim)
+	width := (a.hi - a.lo) * a.HeadDim
+	for t := range a.T {
+		a.angles.turn(a.engine, q.from(t, 0).data[:a.group*width], t, back)
+		a.angles.turn(a.engine, k.from(t, 0).data[:width], t, back)
 	}
 }
 
 // queries is a panel of consecutive positions of one head.
 type queries struct {
-	head, top, rows int
-	width           int       // rows, padded to whole vectors
-	keys            int       // that the last of them sees
-	logSumExp       []float32 // their part of Saved
+	top, rows         int
+	width             int  // rows, padded to whole vectors
+	seen              int  // keys that the last of them sees
+	query, key, value int  // columns
+	first             bool // no panel before it used this key
 }
 
-// panels calls do for the queries that use this key-value head, the last positions first.
-func (a attention) panels(do func(q queries, first bool)) {
-	group, size := a.job.Heads/a.job.KVHeads, min(queryPanel, a.panel)
-	first := true
-	for h := a.kv * group; h < (a.kv+1)*group; h++ {
-		saved := row(floats(a.job.Saved), a.sequence*a.job.Heads+h, a.job.T)
-		for top := (a.job.T - 1) / size * size; top >= 0; top -= size {
-			rows := min(size, a.job.T-top)
-			do(queries{h, top, rows, roundUp(rows, a.Lanes), top + rows, saved[top:][:rows]}, first)
-			first = false
+// panels calls do for all the queries, the last positions of each head first.
+func (a *attention) panels(do func(queries)) {
+	size := min(queryPanel, a.panel)
+	for h := a.lo * a.group; h < a.hi*a.group; h++ {
+		key := (a.Heads + h/a.group) * a.HeadDim
+		q := queries{query: h * a.HeadDim, key: key, value: key + a.KVHeads*a.HeadDim, first: h%a.group == 0}
+		for q.top = (a.T - 1) / size * size; q.top >= 0; q.top -= size {
+			q.rows = min(size, a.T-q.top)
+			q.width, q.seen = roundUp(q.rows, a.Lanes), q.top+q.rows
+			do(q)
+			q.first = false
 		}
 	}
 }
 
-// against sets dst[keys,width] to the dot products of the rows of left with the panel's rows of right.
-func (a attention) against(dst []float32, left matrix[float32], right kernel.Buffer, q queries) {
-	dim := a.job.HeadDim
-	packed := a.extra.take(dim * q.width)
-	a.pack(packed, a.head(right, q.head).from(q.top, 0).transposed(), dim, q.rows)
-	a.multiply(&product[float32]{m: q.keys, n: q.width, k: dim, a: left, b: rowMajor(packed, q.width), packed: true, c: dst, ldc: q.width})
+// against returns [seen,width]: the dot products of the rows of left with the panel's rows of right.
+func (a *attention) against(dst *buffer[float32], left, right matrix[float32], q *queries) []float32 {
+	packed, c := a.extra.take(a.HeadDim*q.width), dst.take(q.seen*q.width)
+	a.pack(packed, right.from(q.top, q.query).transposed(), a.HeadDim, q.rows)
+	a.multiply(&product[float32]{m: q.seen, n: q.width, k: a.HeadDim, a: left, b: rowMajor(packed, q.width), packed: true, c: c, ldc: q.width})
+	return c
 }
 
-func attentionScale(shape kernel.AttentionShape) float32 {
-	return float32(1 / math.Sqrt(float64(shape.HeadDim)))
+// scoreScale returns 1/√headDim in every lane.
+func scoreScale(w *worker[float32], headDim int) []float32 {
+	scale := w.uniform[:w.Lanes]
+	fill(scale, float32(1/math.Sqrt(float64(headDim))))
+	return scale
 }
 
-// scores returns the scaled and masked scores, and leaves each query's largest in peak.
-func (a attention) scores(q queries) []float32 {
-	z := a.block.take(q.keys * q.width)
-	a.against(z, a.keys(a.job.QKV), a.job.QKV, q)
+// softmax returns [seen,width]: the weight that each query gives each key.
+func (a *attention) softmax(qkv matrix[float32], q *queries) []float32 {
+	p := a.against(&a.block, qkv.from(0, q.key), qkv, q)
 	masked := a.discard[:q.rows]
 	fill(masked, negInf32)
 	for i := 1; i < q.rows; i++ {
-		copy(z[(q.top+i)*q.width:], masked[:i])
+		copy(p[(q.top+i)*q.width:], masked[:i])
 	}
-	scale := a.uniform[:a.Lanes]
-	fill(scale, attentionScale(a.job.AttentionShape))
+	scale, peak, sum := scoreScale(a.worker, a.HeadDim), a.peak[:a.Lanes], a.sum[:a.Lanes]
 	for lane := 0; lane < q.width; lane += a.Lanes {
-		a.Affine(z[lane:], q.width, q.keys, a.noBias[:], 0, scale, a.peak[lane:][:a.Lanes])
-	}
-	return z
-}
-
-// weighted sets the panel's rows of dst to the sums of the rows of src under weights[keys,width].
-func (a attention) weighted(dst kernel.Buffer, weights []float32, src matrix[float32], q queries) {
-	out := a.head(dst, q.head).from(q.top, 0)
-	a.multiply(&product[float32]{
-		m: q.rows, n: a.job.HeadDim, k: q.keys, a: rowMajor(weights, q.width).transposed(), b: src, c: out.data, ldc: out.rowStride,
-	})
-}
-
-// Attention implements kernel.Layers. It leaves the queries and keys rotated,
-// and saves the logarithm of each softmax's denominator.
-func (b *Backend) Attention(job kernel.AttentionJob) error {
-	return guarded("Attention", func() {
-		b.eachKeyHead(&job, func(a attention) {
-			a.turn(job.QKV, false)
-			a.panels(func(q queries, _ bool) { a.forward(q) })
-		})
-	})
-}
-
-func (a attention) forward(q queries) {
-	p := a.scores(q)
-	for lane := 0; lane < q.width; lane += a.Lanes {
-		end := lane + a.Lanes
-		sum := a.sum[lane:end]
-		a.ExpSum(p[lane:], q.width, p[lane:], q.width, q.keys, a.peak[lane:end], sum, a.dot[lane:end])
+		a.Affine(p[lane:], q.width, q.seen, a.noBias[:], 0, scale, peak)
+		a.ExpSum(p[lane:], q.width, p[lane:], q.width, q.seen, peak, sum, a.dot[:a.Lanes])
 		for i, s := range sum {
-			if lane+i < q.rows {
-				q.logSumExp[lane+i] = a.peak[lane+i] + float32(math.Log(float64(s)))
-			}
 			sum[i] = 1 / s
 		}
-		a.Affine(p[lane:], q.width, q.keys, a.noBias[:], 0, sum, a.discard[:a.Lanes])
+		a.Affine(p[lane:], q.width, q.seen, a.noBias[:], 0, sum, peak)
 	}
-	a.weighted(a.job.Out, p, a.values(a.job.QKV), q)
+	return p
+}
+
+// toQueries sets the panel's rows of dst to the sums of the rows of src under weights[seen,width].
+func (a *attention) toQueries(dst matrix[float32], weights []float32, src matrix[float32], q *queries) {
+	a.multiply(&product[float32]{
+		m: q.rows, n: a.HeadDim, k: q.seen, a: rowMajor(weights, q.width).transposed(), b: src,
+		c: dst.from(q.top, q.query).data, ldc: dst.rowStride,
+	})
+}
+
+// toKeys is the transpose of toQueries. It adds to dst, except for the first panel, which sees every key.
+func (a *attention) toKeys(dst matrix[float32], weights []float32, src matrix[float32], q *queries) {
+	p := product[float32]{
+		m: q.seen, n: a.HeadDim, k: q.rows, a: rowMajor(weights, q.width), b: src.from(q.top, q.query), c: dst.data, ldc: dst.rowStride,
+	}
+	if !q.first {
+		p.addend = p.c
+	}
+	a.multiply(&p)
+}
+
+// Attention implements kernel.Layers. It leaves the queries and keys rotated.
+// Saved gets zeros: with whole columns of scores at hand, the softmax is cheap to repeat.
+func (b *Backend) Attention(job kernel.AttentionJob) error {
+	return guarded("Attention", func() {
+		clear(floats(job.Saved))
+		b.eachSequence(&job, func(a attention) {
+			qkv, out := a.rows(job.QKV, job.QKVWidth()), a.rows(job.Out, job.OutWidth())
+			a.turn(qkv, false)
+			a.panels(func(q queries) { a.toQueries(out, a.softmax(qkv, &q), qkv.from(0, q.value), &q) })
+		})
+	})
 }
 
 // AttentionGrad implements kernel.Layers.
 func (b *Backend) AttentionGrad(job kernel.AttentionJob, dQKV, dOut kernel.Buffer) error {
 	return guarded("AttentionGrad", func() {
-		b.eachKeyHead(&job, func(a attention) {
-			a.panels(func(q queries, first bool) { a.backward(q, dQKV, dOut, first) })
-			a.turn(dQKV, true)
+		b.eachSequence(&job, func(a attention) {
+			qkv, grads, upstream := a.rows(job.QKV, job.QKVWidth()), a.rows(dQKV, job.QKVWidth()), a.rows(dOut, job.OutWidth())
+			a.panels(func(q queries) {
+				p, d := a.softmax(qkv, &q), a.against(&a.spare, qkv.from(0, q.value), upstream, &q)
+				for lane := 0; lane < q.width; lane += a.Lanes {
+					a.SoftmaxGrad(d[lane:], p[lane:], q.width, q.seen, scoreScale(a.worker, a.HeadDim))
+				}
+				a.toKeys(grads.from(0, q.value), p, upstream, &q)
+				a.toKeys(grads.from(0, q.key), d, qkv, &q)
+				a.toQueries(grads, d, qkv.from(0, q.key), &q)
+			})
+			a.turn(grads, true)
 		})
 	})
-}
-
-// backward sets the gradients of a panel's queries, and adds to those of the
-// keys and values. The first panel sees every key, and sets them instead.
-func (a attention) backward(q queries, dQKV, dOut kernel.Buffer, first bool) {
-	job := a.job
-	p, dp := a.scores(q), a.spare.take(q.keys*q.width)
-	a.against(dp, a.values(job.QKV), dOut, q)
-
-	ref, mean := a.ref[:q.width], a.sum[:q.width]
-	clear(ref[copy(ref, q.logSumExp):])
-	clear(mean)
-	out, upstream := a.head(job.Out, q.head), a.head(dOut, q.head)
-	for i := range q.rows {
-		a.Dots(mean[i:i+1], out.from(q.top+i, 0).data[:job.HeadDim], upstream.from(q.top+i, 0).data[:job.HeadDim], 0)
-	}
-	for lane := 0; lane < q.width; lane += a.Lanes {
-		end := lane + a.Lanes
-		a.ExpSum(p[lane:], q.width, p[lane:], q.width, q.keys, ref[lane:end], a.discard[:a.Lanes], a.dot[:a.Lanes])
-		a.SoftmaxGrad(dp[lane:], p[lane:], q.width, q.keys, mean[lane:end], attentionScale(job.AttentionShape))
-	}
-
-	spreadBack := func(dst matrix[float32], weights []float32, src matrix[float32]) {
-		step := product[float32]{
-			m: q.keys, n: job.HeadDim, k: q.rows, a: rowMajor(weights, q.width), b: src.from(q.top, 0), c: dst.data, ldc: dst.rowStride,
-		}
-		if !first {
-			step.addend = step.c
-		}
-		a.multiply(&step)
-	}
-	spreadBack(a.values(dQKV), p, upstream)
-	spreadBack(a.keys(dQKV), dp, a.head(job.QKV, q.head))
-	a.weighted(dQKV, dp, a.keys(job.QKV), q)
 }

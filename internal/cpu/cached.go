@@ -51,8 +51,7 @@ func attendCached(w *worker[float32], job *kernel.CachedAttentionJob, i, h int) 
 	for _, part := range seen {
 		w.Dots(part.p, query, span(keys.from(part.slot, 0).data, stride, len(part.p), dim), stride)
 	}
-	scale, peak, sums := w.uniform[:w.Lanes], w.peak[:w.Lanes], w.sum[:w.Lanes]
-	fill(scale, attentionScale(job.AttentionShape))
+	scale, peak, sums := scoreScale(w, dim), w.peak[:w.Lanes], w.sum[:w.Lanes]
 	w.Affine(p, w.Lanes, vectors, w.noBias[:], 0, scale, peak)
 	fill(peak, slices.Max(peak))
 	w.ExpSum(p, w.Lanes, p, w.Lanes, vectors, peak, sums, w.dot[:w.Lanes])

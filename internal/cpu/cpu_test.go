@@ -2,7 +2,9 @@ package cpu_test
 
 import (
 	"errors"
+	"fmt"
 	"hash/crc32"
+	"math"
 	"runtime"
 	"slices"
 	"testing"
@@ -11,8 +13,10 @@ import (
 	"github.com/stretchr/testify/assert"
 	"github.com/stretchr/testify/require"
 
+	"github.com/logitless/logitless/internal/conformance"
 	"github.com/logitless/logitless/internal/cpu"
 	"github.com/logitless/logitless/internal/kernel"
+	"github.com/logitless/logitless/internal/oracle"
 )
 
 func setThreads(t *testing.T, n int) {
@@ -64,6 +68,49 @@ func TestRowIgnoresItsBatch(t *testing.T) {
 			assert.Equal(t, all.Moments[i], one.Moments[0], "row %d", i)
 		}
 	})
+}
+
+// The conformance suite's sizes stop short of these paths: pairs of steps for a
+// few rows, products in several stretches, and a block in several groups.
+func TestLargeSizesMatchTheOracle(t *testing.T) {
+	run := func(t *testing.T, b kernel.Backend, n, h, v int) (results [][]float64) {
+		o := newOperands(kernel.NewHost)
+		batch := o.batch(headShape(kernel.Float32, h, v), n)
+		score, train := scoreJob(batch), o.trainJob(t, b, batch, func(row int) bool { return row%100 != 1 })
+		product := o.matMulJob(n, v, h, false, true)
+		require.NoError(t, errors.Join(b.Score(score), b.Train(train), b.MatMul(product)))
+		var logProbs []float64
+		for _, m := range score.Moments {
+			logProbs = append(logProbs, m.LogProb(m.Target))
+		}
+		return [][]float64{logProbs, oracle.Values(train.Grads.DX), oracle.Values(train.Grads.DW), oracle.Values(product.C)}
+	}
+	for _, size := range [][3]int{{8, 1030, 521}, {3, 1031, 521}, {1, 64, 8213}, {1100, 9, 800}} {
+		t.Run(fmt.Sprintf("N=%d,H=%d,V=%d", size[0], size[1], size[2]), func(t *testing.T) {
+			want := run(t, oracle.New(), size[0], size[1], size[2])
+			forEachVariant(t, func(t *testing.T, b *cpu.Backend) {
+				for i, got := range run(t, b, size[0], size[1], size[2]) {
+					tolerance := 2e-5
+					if i > 0 {
+						tolerance = 1e-4 * slices.Max(want[i])
+					}
+					for j, x := range got {
+						if !(math.Abs(x-want[i][j]) <= tolerance) {
+							t.Fatalf("result %d: element %d is %v, want %v", i, j, x, want[i][j])
+						}
+					}
+				}
+			})
+		})
+	}
+}
+
+func TestRowOffsetsBeyond32Bits(t *testing.T) {
+	b := cpu.New()
+	if testing.Short() || b.Stats().Kernel == "portable" {
+		t.Skip("takes 2³¹ exponentials")
+	}
+	conformance.HugeBatch(t, b)
 }
 
 func heapInUse() int {

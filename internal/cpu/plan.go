@@ -49,7 +49,7 @@ func forwardSplits(s *kernel.HeadShape) int {
 
 // backwardSplits keeps the partial sums of dX to half the size of the logits.
 func backwardSplits(s *kernel.HeadShape) int {
-	return max(1, min(s.Vocab/max(2*depth(s), 2*chunk), maxBackwardSplits))
+	return max(1, min(s.Vocab/max(2*depth(s), 4*chunk), maxBackwardSplits))
 }
 
 // rowBytes returns the workspace that one row takes. The rows that pad the last
@@ -71,7 +71,7 @@ func rowBytes(s *kernel.HeadShape, pass kernel.Pass) int {
 
 // sampleBytes is rowBytes for a Select that keeps no logits.
 func sampleBytes(s *kernel.HeadShape) int {
-	return rowBytes(s, kernel.ScorePass) + forwardSplits(s)*int(unsafe.Sizeof(leader{}))
+	return rowBytes(s, kernel.ScorePass) + forwardSplits(s)*int(unsafe.Sizeof(leader{})) + 8
 }
 
 // BlockRows implements kernel.Heads.

@@ -15,6 +15,9 @@ const (
 	// unpackedRows is the most rows for which packing b costs more than it gains.
 	unpackedRows = 64
 
+	// pairWeights is the least size of a matrix that PairTiles are used for.
+	pairWeights = 1 << 19
+
 	// taskRows is the most rows of a task of MatMul.
 	taskRows = 516
 
@@ -29,6 +32,7 @@ type product[F kernel.Float] struct {
 	c, addend []F // addend is absent, or laid out like c
 	ldc       int
 	packed    bool // b is row-major, and padded to whole vectors
+	paired    bool // b is packed by packPairs
 	next      []F  // memory to fetch into the cache meanwhile
 }
 
@@ -46,7 +50,7 @@ func (w *worker[F]) multiply(p *product[F]) {
 	for j := 0; j < p.n; j += w.panel {
 		cols := min(w.panel, p.n-j)
 		width := roundUp(cols, w.Lanes)
-		part := product[F]{m: p.m, n: width, c: p.c[j:], addend: tail(p.addend, j), ldc: p.ldc}
+		part := product[F]{m: p.m, n: width, c: p.c[j:], addend: tail(p.addend, j), ldc: p.ldc, paired: p.paired}
 		if cols < width {
 			part.c, part.ldc = w.edge.take(p.m*width), width
 			if part.addend != nil {
@@ -78,14 +82,19 @@ type prefetch struct {
 
 // tiles computes a product that is one tile wide.
 func (e *engine[F]) tiles(p *product[F], ahead *prefetch) {
-	a, b := p.a, span(p.b.data, p.b.rowStride, p.k, p.n)
+	a, b, tiles, stride := p.a, p.b, e.Tiles[p.n/e.Lanes-1], 1
+	if p.paired {
+		tiles, stride = e.PairTiles, 2
+	}
 	a.data = span(a.data, a.rowStride, p.m, (p.k-1)*a.colStride+1)
+	steps, stepStride, ldb := p.k/stride, a.colStride*stride, b.rowStride*stride
+	b.data = span(b.data, ldb, steps, p.n)
 	c, addend := span(p.c, p.ldc, p.m, p.n), p.addend
 	if addend != nil {
 		addend = span(addend, p.ldc, p.m, p.n)
 	}
 	i := 0
-	for _, tile := range e.Tiles[p.n/e.Lanes-1] {
+	for _, tile := range tiles {
 		for ; i+tile.Rows <= p.m; i += tile.Rows {
 			rows, fetch := a.data[i*a.rowStride:], *ahead
 			if fetch.step == 0 && a.colStride > 1 {
@@ -94,10 +103,29 @@ func (e *engine[F]) tiles(p *product[F], ahead *prefetch) {
 			} else if fetch.step == 0 {
 				fetch.at = address(rows)
 			}
-			tile.Multiply(c[i*p.ldc:], tail(addend, i*p.ldc), p.ldc, rows, a.rowStride, a.colStride, b, p.b.rowStride, p.k, fetch.at, fetch.step)
+			tile.Multiply(c[i*p.ldc:], tail(addend, i*p.ldc), p.ldc, rows, a.rowStride, stepStride, b.data, ldb, steps, fetch.at, fetch.step)
 			ahead.at += uintptr(ahead.step * p.k)
 		}
 	}
+}
+
+// pairs reports whether the product of a large [tokens,k] matrix with so few
+// rows should use PairTiles. They round differently, so a small matrix, where
+// little is gained, keeps a row's result independent of its batch.
+func (e *engine[F]) pairs(rows, tokens, k int) bool {
+	return e.PairTiles != nil && rows <= e.Lanes/2 && k%2 == 0 && cost(tokens, k, 1) >= pairWeights
+}
+
+// packPairs lays out k elements of each of a few rows for PairTiles.
+func (e *engine[F]) packPairs(dst []F, k, rows int, row func(r int) matrix[F]) matrix[F] {
+	clear(dst[:k/2*e.Lanes])
+	for r := range rows {
+		src := row(r)
+		for i := range k {
+			dst[i/2*e.Lanes+2*r+i%2] = src.data[i*src.colStride]
+		}
+	}
+	return rowMajor(dst, e.Lanes/2)
 }
 
 // MatMul implements kernel.Layers.
@@ -140,14 +168,19 @@ func (e *engine[F]) matMul(p product[F]) {
 func (e *engine[F]) matMulFewRows(p product[F]) {
 	scratch := e.borrow()
 	defer e.giveBack(scratch)
-	packed := scratch.packed.take(p.k * roundUp(p.m, e.Lanes))
-	width := e.pack(packed, p.a.transposed(), p.k, p.m)
+	width, paired := roundUp(p.m, e.Lanes), e.pairs(p.m, p.n, p.k)
+	packed := rowMajor(scratch.packed.take(p.k*width), width)
+	if paired {
+		packed = e.packPairs(packed.data, p.k, p.m, func(r int) matrix[F] { return p.a.from(r, 0) })
+	} else {
+		e.pack(packed.data, p.a.transposed(), p.k, p.m)
+	}
 	e.each(ceilDiv(p.n, chunk), threadsFor(cost(width, p.n, p.k)), func(w *worker[F], task int) {
 		j := task * chunk
 		cols, weights := min(chunk, p.n-j), p.b.transposed().from(j, 0)
 		block := w.block.take(cols * width)
 		w.multiply(&product[F]{
-			m: cols, n: width, k: p.k, a: weights, b: rowMajor(packed, width), packed: true,
+			m: cols, n: width, k: p.k, a: weights, b: packed, packed: true, paired: paired,
 			c: block, ldc: width, next: window(weights.data, fetchAhead*p.k, cols*p.k),
 		})
 		if p.addend == nil {

@@ -42,11 +42,9 @@ func rotaryFor(shape kernel.AttentionShape, positions int) *rotary {
 func (r *rotary) turn(e *engine[float32], heads []float32, position int, back bool) {
 	half := r.headDim / 2
 	cos, sin := row(r.table, 2*position, half), row(r.table, 2*position+1, half)
-	for ; len(heads) > 0; heads = heads[r.headDim:] {
-		a, b := heads[:half], heads[half:r.headDim]
-		if back {
-			a, b = b, a
-		}
-		e.Rotate(a, b, cos, sin)
+	a, b := heads, heads[half:]
+	if back {
+		a, b = b, a
 	}
+	e.Rotate(cos, sin, a, b, r.headDim, len(heads)/r.headDim)
 }

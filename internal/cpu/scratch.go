@@ -2,6 +2,7 @@ package cpu
 
 import (
 	"sync"
+	"sync/atomic"
 	"unsafe"
 	"weak"
 
@@ -51,6 +52,7 @@ type arena[F kernel.Float] struct {
 	splitMoments, moments                    buffer[kernel.Moments]
 	slopes                                   buffer[kernel.Slope]
 	leaders                                  buffer[leader]
+	floors                                   buffer[atomic.Uint64]
 	active                                   buffer[int32]
 	sources                                  buffer[source]
 	sums                                     buffer[float64]

@@ -4,6 +4,7 @@ import (
 	"math"
 	"math/bits"
 	"slices"
+	"sync/atomic"
 
 	"github.com/logitless/logitless/internal/kernel"
 )
@@ -57,10 +58,14 @@ func (e *engine[F]) sample(job *kernel.SelectJob, rows int) {
 	h.sweeps(rows, func(s *sweep[F]) {
 		leaders := h.scratch.leaders.take(forwardSplits(&job.HeadShape) * s.rows)
 		fill(leaders, leader{noisy: math.Inf(-1)})
+		floors := h.scratch.floors.take(s.rows)
+		for r := range floors {
+			floors[r].Store(math.Float64bits(math.Inf(-1)))
+		}
 		if job.Draws != nil {
 			s.visit = func(p patch[F]) {
 				for r := p.row; r < p.row+p.rows; r++ {
-					challenge(&leaders[p.split*s.rows+r], &p, r-p.row, job.Draws[s.first+r], job.FirstID)
+					challenge(&leaders[p.split*s.rows+r], &floors[r], &p, r-p.row, job.Draws[s.first+r], job.FirstID)
 				}
 			}
 		}
@@ -78,29 +83,57 @@ func (e *engine[F]) sample(job *kernel.SelectJob, rows int) {
 	})
 }
 
-// mostNoise bounds kernel.Gumbel from above, by the length of its argument in bits.
-var mostNoise = func() (bounds [33]float64) {
-	for length := range bounds {
-		bounds[length] = kernel.Gumbel(uint32(uint64(1)<<length>>1)) + 1e-9
-	}
-	return bounds
-}()
+// mostNoise bounds kernel.Gumbel from above without a logarithm.
+func mostNoise(noise uint32) float64 { return float64(bits.LeadingZeros32(noise)+1)*math.Ln2 + 1e-9 }
 
-// challenge lets the tokens in one lane of a patch compete with the leader.
-func challenge[F kernel.Float](best *leader, p *patch[F], lane int, draw kernel.Draw, firstID int) {
-	column, stride, toBeat := p.z[lane:], p.width, best.noisy
-	for at, id := 0, p.token; at < len(column); at, id = at+stride, id+1 {
-		z := float64(column[at])
-		noisy := z
-		if !draw.Greedy {
-			noise := kernel.NoiseBits(draw.Key, firstID+id)
-			if z+mostNoise[bits.Len32(noise)] <= toBeat {
-				continue
-			}
-			noisy += kernel.Gumbel(noise)
+// hopeful returns the largest NoiseBits that could make up a gap between logits.
+func hopeful(gap float64) uint32 {
+	if !(gap > math.Ln2) {
+		return math.MaxUint32
+	}
+	return math.MaxUint32 >> uint(min(gap*math.Log2E-1e-9, 32))
+}
+
+// challenge lets the tokens in one lane of a patch compete with their split's
+// leader. floor is a score that some token of the row has reached, in any split.
+// Tokens below it cannot win, so whichever value a thread sees, the draw is the same.
+func challenge[F kernel.Float](best *leader, floor *atomic.Uint64, p *patch[F], lane int, draw kernel.Draw, firstID int) {
+	toBeat, peak := max(best.noisy, math.Float64frombits(floor.Load())), float64(p.peaks[lane])
+	enter := func(t int, z, noisy float64) {
+		if noisy > best.noisy {
+			*best = leader{kernel.Token{ID: int32(p.token + t), Z: z}, noisy}
 		}
 		if noisy > toBeat {
-			*best, toBeat = leader{kernel.Token{ID: int32(id), Z: z}, noisy}, noisy
+			toBeat = noisy
+			floor.Store(math.Float64bits(noisy))
 		}
 	}
+	if draw.Greedy {
+		for t := 0; t < p.tokens && peak >= toBeat; t++ {
+			z := float64(p.z[t*p.width+lane])
+			enter(t, z, z)
+		}
+		return
+	}
+	first, end := firstID+p.token, firstID+p.token+p.tokens
+	for id := first; ; id++ {
+		if id = nextHopeful(draw.Key, id, end, hopeful(toBeat-peak)); id == end {
+			return
+		}
+		z, noise := float64(p.z[(id-first)*p.width+lane]), kernel.NoiseBits(draw.Key, id)
+		if z+mostNoise(noise) >= toBeat {
+			enter(id-first, z, z+kernel.Gumbel(noise))
+		}
+	}
+}
+
+// nextHopeful returns the first id whose NoiseBits are within the limit, or end.
+// Apart from its caller, its few variables stay in registers.
+//
+//go:noinline
+func nextHopeful(key uint64, id, end int, limit uint32) int {
+	for id < end && kernel.NoiseBits(key, id) > limit {
+		id++
+	}
+	return id
 }

@@ -17,6 +17,7 @@ type head[F kernel.Float] struct {
 	scratch *arena[F]
 	w, x    matrix[F] // [V,H] and [N,H]
 	bias    []F
+	paired  bool // the forward product uses PairTiles
 }
 
 // open returns a head, which the caller must close.
@@ -24,6 +25,7 @@ func (e *engine[F]) open(b *kernel.Batch) *head[F] {
 	return &head[F]{
 		engine: e, Batch: b, scratch: e.borrow(), bias: kernel.View[F](b.Bias),
 		w: stored[F](b.W, b.V, b.H, b.Transposed), x: rowMajor(kernel.View[F](b.X), b.H),
+		paired: !b.Transposed && !b.Identity && e.pairs(len(b.Live), b.Vocab, b.H),
 	}
 }
 
@@ -40,6 +42,7 @@ func (h *head[F]) weights(v, n int) []F {
 // patch is the logits of one chunk of tokens for one panel of rows.
 type patch[F kernel.Float] struct {
 	z             []F // [tokens,width]
+	peaks         []F // each row's largest
 	width         int // rows, padded to whole vectors
 	row, rows     int // within the block
 	token, tokens int
@@ -92,6 +95,10 @@ func (s *sweep[F]) packRows() {
 		return
 	}
 	s.packed = s.scratch.packed.take(padded * s.H)
+	if s.paired {
+		s.packPairs(s.packed, s.H, s.rows, func(r int) matrix[F] { return s.x.from(int(s.Live[s.first+r]), 0) })
+		return
+	}
 	s.ranges(ceilDiv(s.rows, s.panel), s.panel*s.H*elementCost, func(_ *worker[F], lo, hi int) {
 		for top := lo * s.panel; top < hi*s.panel; top += s.panel {
 			rows := min(s.panel, s.rows-top)
@@ -141,12 +148,17 @@ func (s *sweep[F]) runPatch(w *worker[F], p patch[F], fetchFrom, fetchTo int) {
 	if s.Identity {
 		s.gather(p.z, p.width, p.row, p.rows, p.token)
 	} else {
+		rows := rowMajor(s.packed[p.row*s.H:], p.width)
+		if s.paired {
+			rows.rowStride /= 2
+		}
 		w.multiply(&product[F]{
-			m: p.tokens, n: p.width, k: s.H, a: s.w.from(p.token, 0), b: rowMajor(s.packed[p.row*s.H:], p.width), packed: true,
+			m: p.tokens, n: p.width, k: s.H, a: s.w.from(p.token, 0), b: rows, packed: true, paired: s.paired,
 			c: p.z, ldc: p.width, next: s.weights(fetchFrom, fetchTo-fetchFrom),
 		})
 	}
 	s.finishLogits(w, &p)
+	p.peaks = w.peak[:p.rows]
 	if s.moments != nil {
 		s.accumulate(w, &p)
 	}
@@ -181,23 +193,31 @@ func (s *sweep[F]) finishLogits(w *worker[F], p *patch[F]) {
 // is in F, which keeps a large vocabulary accurate.
 func (s *sweep[F]) accumulate(w *worker[F], p *patch[F]) {
 	moments := s.splitMoments[p.split*s.rows+p.row:][:p.rows]
+	peaks, refs, sums := p.peaks[:len(moments)], w.ref[:len(moments)], w.sum[:len(moments)]
 	for r := range moments {
 		m := &moments[r]
-		if peak := float64(w.peak[r]); peak > m.Ref+refSlack {
+		if peak := float64(peaks[r]); peak > m.Ref+refSlack {
 			raise(m, peak)
 		}
-		if w.ref[r] = F(m.Ref); m.Ref < -math.MaxFloat64 {
-			w.ref[r] = 0
+		if refs[r] = F(m.Ref); m.Ref < -math.MaxFloat64 {
+			refs[r] = 0
 		}
 	}
 	clear(w.ref[p.rows:p.width])
 	for lane := 0; lane < p.width; lane += s.Lanes {
-		end := lane + s.Lanes
-		s.ExpSum(w.discard[:], 0, p.z[lane:], p.width, p.tokens, w.ref[lane:end], w.sum[lane:end], w.dot[lane:end])
+		if end := lane + s.Lanes; s.entropy {
+			s.ExpSum(w.discard[:], 0, p.z[lane:], p.width, p.tokens, w.ref[lane:end], w.sum[lane:end], w.dot[lane:end])
+		} else {
+			s.Sum(p.z[lane:], p.width, p.tokens, w.ref[lane:end], w.sum[lane:end])
+		}
 	}
 	for r := range moments {
-		moments[r].Sum += float64(w.sum[r])
-		moments[r].Dot += float64(w.dot[r])
+		moments[r].Sum += float64(sums[r])
+	}
+	if s.entropy {
+		for r := range moments {
+			moments[r].Dot += float64(w.dot[r])
+		}
 	}
 	if s.Targets != nil {
 		for r, target := range s.Targets[s.first+p.row:][:p.rows] {

@@ -70,7 +70,7 @@ func sampleJob(batch kernel.Batch) *kernel.SelectJob {
 }
 
 // trainJob takes the gradient of the log-probabilities of the rows that pass the test.
-func (o *operands) trainJob(t testing.TB, b *cpu.Backend, batch kernel.Batch, hasSlope func(row int) bool) *kernel.TrainJob {
+func (o *operands) trainJob(t testing.TB, b kernel.Backend, batch kernel.Batch, hasSlope func(row int) bool) *kernel.TrainJob {
 	job := &kernel.TrainJob{Batch: batch, Slopes: func(first int, moments []kernel.Moments, slopes []kernel.Slope) error {
 		for r, m := range moments {
 			if slopes[r] = (kernel.Slope{LogSumExp: m.LogSumExp()}); hasSlope(first + r) {

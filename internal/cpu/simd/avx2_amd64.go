@@ -16,6 +16,7 @@ func avx2() Variant {
 	single.Affine = affineAVX2
 	single.Softcap = softcapAVX2
 	single.ExpSum = expSumAVX2
+	single.Sum = sumAVX2
 	single.Slope = slopeAVX2
 	single.SoftmaxGrad = softmaxGradAVX2
 	single.Add = addAVX2
@@ -84,10 +85,13 @@ func softcapAVX2(z []float32, stride, count int, scale, peak []float32)
 func expSumAVX2(dst []float32, dstStride int, z []float32, stride, count int, ref, sum, dot []float32)
 
 //go:noescape
+func sumAVX2(z []float32, stride, count int, ref, sum []float32)
+
+//go:noescape
 func slopeAVX2(dst []float32, dstStride int, z []float32, stride, count int, ref, constant, linear, invCap []float32)
 
 //go:noescape
-func softmaxGradAVX2(d, p []float32, stride, count int, mean []float32, scale float32)
+func softmaxGradAVX2(d, p []float32, stride, count int, scale []float32)
 
 //go:noescape
 func addAVX2(dst, a, b []float32)
@@ -111,7 +115,7 @@ func swiGLUAVX2(y, gate, up []float32)
 func swiGLUGradAVX2(dGate, dUp, dy, gate, up []float32)
 
 //go:noescape
-func rotateAVX2(a, b, cos, sin []float32)
+func rotateAVX2(cos, sin, a, b []float32, stride, count int)
 
 //go:noescape
 func adamWAVX2(param, m, v, grad []float32, gradScale, beta1, gain1, beta2, gain2, keep, rate, eps float32)

@@ -1299,22 +1299,51 @@ TEXT ·affineAVX2(SB), NOSPLIT, $0-120
 	SHLQ         $0x02, BX
 	MOVQ         scale_base+72(FP), SI
 	VMOVUPS      (SI), Y0
-	VBROADCASTSS f32_ff800000<>+0(SB), Y3
 	MOVQ         count+32(FP), SI
+	VBROADCASTSS f32_ff800000<>+0(SB), Y3
+	VBROADCASTSS f32_ff800000<>+0(SB), Y4
 
 loop1:
+	CMPQ         SI, $+2
+	JLT          done2
 	VMOVUPS      (AX), Y1
 	VBROADCASTSS (DX), Y2
 	VADDPS       Y2, Y1, Y1
 	VMULPS       Y0, Y1, Y1
 	VMOVUPS      Y1, (AX)
 	VMAXPS       Y3, Y1, Y3
-	ADDQ         BX, DX
 	ADDQ         CX, AX
-	DECQ         SI
-	JNE          loop1
-	MOVQ         peak_base+96(FP), AX
-	VMOVUPS      Y3, (AX)
+	ADDQ         BX, DX
+	VMOVUPS      (AX), Y1
+	VBROADCASTSS (DX), Y2
+	VADDPS       Y2, Y1, Y1
+	VMULPS       Y0, Y1, Y1
+	VMOVUPS      Y1, (AX)
+	VMAXPS       Y4, Y1, Y4
+	ADDQ         CX, AX
+	ADDQ         BX, DX
+	ADDQ         $-2, SI
+	JMP          loop1
+
+done2:
+loop3:
+	CMPQ         SI, $+1
+	JLT          done4
+	VMOVUPS      (AX), Y1
+	VBROADCASTSS (DX), Y2
+	VADDPS       Y2, Y1, Y1
+	VMULPS       Y0, Y1, Y1
+	VMOVUPS      Y1, (AX)
+	VMAXPS       Y3, Y1, Y3
+	ADDQ         CX, AX
+	ADDQ         BX, DX
+	ADDQ         $-1, SI
+	JMP          loop3
+
+done4:
+	VMAXPS  Y4, Y3, Y3
+	MOVQ    peak_base+96(FP), AX
+	VMOVUPS Y3, (AX)
 	VZEROUPPER
 	RET
 
@@ -1329,10 +1358,13 @@ TEXT ·softcapAVX2(SB), NOSPLIT, $0-88
 	SHLQ         $0x02, CX
 	MOVQ         scale_base+40(FP), DX
 	VMOVUPS      (DX), Y3
-	VBROADCASTSS f32_ff800000<>+0(SB), Y6
 	MOVQ         count+32(FP), DX
+	VBROADCASTSS f32_ff800000<>+0(SB), Y6
+	VBROADCASTSS f32_ff800000<>+0(SB), Y7
 
 loop1:
+	CMPQ         DX, $+2
+	JLT          done2
 	VMOVUPS      (AX), Y4
 	VBROADCASTSS f32_7f7fffff<>+0(SB), Y15
 	VADDPS       Y15, Y4, Y5
@@ -1373,10 +1405,100 @@ loop1:
 	VMOVUPS      Y4, (AX)
 	VMAXPS       Y6, Y4, Y6
 	ADDQ         CX, AX
-	DECQ         DX
-	JNE          loop1
-	MOVQ         peak_base+64(FP), AX
-	VMOVUPS      Y6, (AX)
+	VMOVUPS      (AX), Y4
+	VBROADCASTSS f32_7f7fffff<>+0(SB), Y15
+	VADDPS       Y15, Y4, Y5
+	VBROADCASTSS f32_00000000<>+0(SB), Y15
+	VMINPS       Y5, Y15, Y5
+	VADDPS       Y4, Y4, Y4
+	VBROADCASTSS f32_c2200000<>+0(SB), Y15
+	VMAXPS       Y4, Y15, Y4
+	VBROADCASTSS f32_42200000<>+0(SB), Y15
+	VMINPS       Y4, Y15, Y4
+	VBROADCASTSS f32_4b40007f<>+0(SB), Y0
+	VBROADCASTSS f32_3fb8aa3b<>+0(SB), Y15
+	VFMADD231PS  Y15, Y4, Y0
+	VBROADCASTSS f32_4b40007f<>+0(SB), Y15
+	VSUBPS       Y0, Y15, Y1
+	VBROADCASTSS f32_3fb8aa3b<>+0(SB), Y15
+	VFMADD231PS  Y15, Y4, Y1
+	VPSLLD       $0x17, Y0, Y0
+	VBROADCASTSS f32_39216e51<>+0(SB), Y2
+	VBROADCASTSS f32_3aaf83bc<>+0(SB), Y15
+	VFMADD213PS  Y15, Y1, Y2
+	VBROADCASTSS f32_3c1d95eb<>+0(SB), Y15
+	VFMADD213PS  Y15, Y1, Y2
+	VBROADCASTSS f32_3d6357b8<>+0(SB), Y15
+	VFMADD213PS  Y15, Y1, Y2
+	VBROADCASTSS f32_3e75fdef<>+0(SB), Y15
+	VFMADD213PS  Y15, Y1, Y2
+	VBROADCASTSS f32_3f317218<>+0(SB), Y15
+	VFMADD213PS  Y15, Y1, Y2
+	VMULPS       Y1, Y2, Y2
+	VBROADCASTSS f32_3f800000<>+0(SB), Y15
+	VSUBPS       Y15, Y0, Y1
+	VFMADD231PS  Y0, Y2, Y1
+	VBROADCASTSS f32_40000000<>+0(SB), Y15
+	VADDPS       Y15, Y1, Y4
+	VDIVPS       Y4, Y1, Y4
+	VFMADD213PS  Y5, Y3, Y4
+	VMOVUPS      Y4, (AX)
+	VMAXPS       Y7, Y4, Y7
+	ADDQ         CX, AX
+	ADDQ         $-2, DX
+	JMP          loop1
+
+done2:
+loop3:
+	CMPQ         DX, $+1
+	JLT          done4
+	VMOVUPS      (AX), Y4
+	VBROADCASTSS f32_7f7fffff<>+0(SB), Y15
+	VADDPS       Y15, Y4, Y5
+	VBROADCASTSS f32_00000000<>+0(SB), Y15
+	VMINPS       Y5, Y15, Y5
+	VADDPS       Y4, Y4, Y4
+	VBROADCASTSS f32_c2200000<>+0(SB), Y15
+	VMAXPS       Y4, Y15, Y4
+	VBROADCASTSS f32_42200000<>+0(SB), Y15
+	VMINPS       Y4, Y15, Y4
+	VBROADCASTSS f32_4b40007f<>+0(SB), Y0
+	VBROADCASTSS f32_3fb8aa3b<>+0(SB), Y15
+	VFMADD231PS  Y15, Y4, Y0
+	VBROADCASTSS f32_4b40007f<>+0(SB), Y15
+	VSUBPS       Y0, Y15, Y1
+	VBROADCASTSS f32_3fb8aa3b<>+0(SB), Y15
+	VFMADD231PS  Y15, Y4, Y1
+	VPSLLD       $0x17, Y0, Y0
+	VBROADCASTSS f32_39216e51<>+0(SB), Y2
+	VBROADCASTSS f32_3aaf83bc<>+0(SB), Y15
+	VFMADD213PS  Y15, Y1, Y2
+	VBROADCASTSS f32_3c1d95eb<>+0(SB), Y15
+	VFMADD213PS  Y15, Y1, Y2
+	VBROADCASTSS f32_3d6357b8<>+0(SB), Y15
+	VFMADD213PS  Y15, Y1, Y2
+	VBROADCASTSS f32_3e75fdef<>+0(SB), Y15
+	VFMADD213PS  Y15, Y1, Y2
+	VBROADCASTSS f32_3f317218<>+0(SB), Y15
+	VFMADD213PS  Y15, Y1, Y2
+	VMULPS       Y1, Y2, Y2
+	VBROADCASTSS f32_3f800000<>+0(SB), Y15
+	VSUBPS       Y15, Y0, Y1
+	VFMADD231PS  Y0, Y2, Y1
+	VBROADCASTSS f32_40000000<>+0(SB), Y15
+	VADDPS       Y15, Y1, Y4
+	VDIVPS       Y4, Y1, Y4
+	VFMADD213PS  Y5, Y3, Y4
+	VMOVUPS      Y4, (AX)
+	VMAXPS       Y6, Y4, Y6
+	ADDQ         CX, AX
+	ADDQ         $-1, DX
+	JMP          loop3
+
+done4:
+	VMAXPS  Y7, Y6, Y6
+	MOVQ    peak_base+64(FP), AX
+	VMOVUPS Y6, (AX)
 	VZEROUPPER
 	RET
 
@@ -1450,22 +1572,20 @@ loop1:
 	VBROADCASTSS f32_3fb8aa3b<>+0(SB), Y15
 	VFMADD231PS  Y15, Y4, Y1
 	VPSLLD       $0x17, Y0, Y0
-	VBROADCASTSS f32_39216e51<>+0(SB), Y2
-	VBROADCASTSS f32_3aaf83bc<>+0(SB), Y15
+	VBROADCASTSS f32_3aad4281<>+0(SB), Y2
+	VBROADCASTSS f32_3c1e760b<>+0(SB), Y15
 	VFMADD213PS  Y15, Y1, Y2
-	VBROADCASTSS f32_3c1d95eb<>+0(SB), Y15
+	VBROADCASTSS f32_3d635d55<>+0(SB), Y15
 	VFMADD213PS  Y15, Y1, Y2
-	VBROADCASTSS f32_3d6357b8<>+0(SB), Y15
+	VBROADCASTSS f32_3e75fcdb<>+0(SB), Y15
 	VFMADD213PS  Y15, Y1, Y2
-	VBROADCASTSS f32_3e75fdef<>+0(SB), Y15
-	VFMADD213PS  Y15, Y1, Y2
-	VBROADCASTSS f32_3f317218<>+0(SB), Y15
+	VBROADCASTSS f32_3f317213<>+0(SB), Y15
 	VFMADD213PS  Y15, Y1, Y2
 	VBROADCASTSS f32_3f800000<>+0(SB), Y15
 	VFMADD213PS  Y15, Y1, Y2
+	VFMADD231PS  Y0, Y2, Y5
 	VMULPS       Y0, Y2, Y2
 	VMOVUPS      Y2, (AX)
-	VADDPS       Y2, Y5, Y5
 	VFMADD231PS  Y4, Y2, Y6
 	ADDQ         CX, AX
 	ADDQ         BX, DX
@@ -1478,8 +1598,67 @@ loop1:
 	VZEROUPPER
 	RET
 
+DATA f32_3aad4281<>+0(SB)/4, $0x3aad4281
+GLOBL f32_3aad4281<>(SB), RODATA|NOPTR, $4
+
+DATA f32_3c1e760b<>+0(SB)/4, $0x3c1e760b
+GLOBL f32_3c1e760b<>(SB), RODATA|NOPTR, $4
+
+DATA f32_3d635d55<>+0(SB)/4, $0x3d635d55
+GLOBL f32_3d635d55<>(SB), RODATA|NOPTR, $4
+
+DATA f32_3e75fcdb<>+0(SB)/4, $0x3e75fcdb
+GLOBL f32_3e75fcdb<>(SB), RODATA|NOPTR, $4
+
+DATA f32_3f317213<>+0(SB)/4, $0x3f317213
+GLOBL f32_3f317213<>(SB), RODATA|NOPTR, $4
+
 DATA f32_c2b00000<>+0(SB)/4, $0xc2b00000
 GLOBL f32_c2b00000<>(SB), RODATA|NOPTR, $4
+
+// func sumAVX2(z []float32, stride int, count int, ref []float32, sum []float32)
+// Requires: AVX, AVX2, FMA3
+TEXT ·sumAVX2(SB), NOSPLIT, $0-88
+	MOVQ    z_base+0(FP), AX
+	MOVQ    stride+24(FP), CX
+	SHLQ    $0x02, CX
+	MOVQ    ref_base+40(FP), DX
+	VMOVUPS (DX), Y3
+	VXORPS  Y5, Y5, Y5
+	MOVQ    count+32(FP), DX
+
+loop1:
+	VMOVUPS      (AX), Y4
+	VSUBPS       Y3, Y4, Y4
+	VBROADCASTSS f32_c2b00000<>+0(SB), Y15
+	VMAXPS       Y4, Y15, Y4
+	VBROADCASTSS f32_4b40007f<>+0(SB), Y0
+	VBROADCASTSS f32_3fb8aa3b<>+0(SB), Y15
+	VFMADD231PS  Y15, Y4, Y0
+	VBROADCASTSS f32_4b40007f<>+0(SB), Y15
+	VSUBPS       Y0, Y15, Y1
+	VBROADCASTSS f32_3fb8aa3b<>+0(SB), Y15
+	VFMADD231PS  Y15, Y4, Y1
+	VPSLLD       $0x17, Y0, Y0
+	VBROADCASTSS f32_3aad4281<>+0(SB), Y2
+	VBROADCASTSS f32_3c1e760b<>+0(SB), Y15
+	VFMADD213PS  Y15, Y1, Y2
+	VBROADCASTSS f32_3d635d55<>+0(SB), Y15
+	VFMADD213PS  Y15, Y1, Y2
+	VBROADCASTSS f32_3e75fcdb<>+0(SB), Y15
+	VFMADD213PS  Y15, Y1, Y2
+	VBROADCASTSS f32_3f317213<>+0(SB), Y15
+	VFMADD213PS  Y15, Y1, Y2
+	VBROADCASTSS f32_3f800000<>+0(SB), Y15
+	VFMADD213PS  Y15, Y1, Y2
+	VFMADD231PS  Y0, Y2, Y5
+	ADDQ         CX, AX
+	DECQ         DX
+	JNE          loop1
+	MOVQ         sum_base+64(FP), AX
+	VMOVUPS      Y5, (AX)
+	VZEROUPPER
+	RET
 
 // func slopeAVX2(dst []float32, dstStride int, z []float32, stride int, count int, ref []float32, constant []float32, linear []float32, invCap []float32)
 // Requires: AVX, AVX2, FMA3
@@ -1520,16 +1699,14 @@ loop1:
 	VBROADCASTSS f32_3fb8aa3b<>+0(SB), Y15
 	VFMADD231PS  Y15, Y7, Y1
 	VPSLLD       $0x17, Y0, Y0
-	VBROADCASTSS f32_39216e51<>+0(SB), Y2
-	VBROADCASTSS f32_3aaf83bc<>+0(SB), Y15
+	VBROADCASTSS f32_3aad4281<>+0(SB), Y2
+	VBROADCASTSS f32_3c1e760b<>+0(SB), Y15
 	VFMADD213PS  Y15, Y1, Y2
-	VBROADCASTSS f32_3c1d95eb<>+0(SB), Y15
+	VBROADCASTSS f32_3d635d55<>+0(SB), Y15
 	VFMADD213PS  Y15, Y1, Y2
-	VBROADCASTSS f32_3d6357b8<>+0(SB), Y15
+	VBROADCASTSS f32_3e75fcdb<>+0(SB), Y15
 	VFMADD213PS  Y15, Y1, Y2
-	VBROADCASTSS f32_3e75fdef<>+0(SB), Y15
-	VFMADD213PS  Y15, Y1, Y2
-	VBROADCASTSS f32_3f317218<>+0(SB), Y15
+	VBROADCASTSS f32_3f317213<>+0(SB), Y15
 	VFMADD213PS  Y15, Y1, Y2
 	VBROADCASTSS f32_3f800000<>+0(SB), Y15
 	VFMADD213PS  Y15, Y1, Y2
@@ -1548,22 +1725,37 @@ loop1:
 DATA f32_ff7fffff<>+0(SB)/4, $0xff7fffff
 GLOBL f32_ff7fffff<>(SB), RODATA|NOPTR, $4
 
-// func softmaxGradAVX2(d []float32, p []float32, stride int, count int, mean []float32, scale float32)
-// Requires: AVX, AVX2
-TEXT ·softmaxGradAVX2(SB), NOSPLIT, $0-92
-	MOVQ         d_base+0(FP), AX
-	MOVQ         stride+48(FP), CX
-	SHLQ         $0x02, CX
-	MOVQ         p_base+24(FP), DX
-	MOVQ         stride+48(FP), BX
-	SHLQ         $0x02, BX
-	MOVQ         mean_base+64(FP), SI
-	VMOVUPS      (SI), Y0
-	VMOVSS       scale+88(FP), X1
-	VBROADCASTSS X1, Y1
-	MOVQ         count+56(FP), SI
+// func softmaxGradAVX2(d []float32, p []float32, stride int, count int, scale []float32)
+// Requires: AVX, FMA3
+TEXT ·softmaxGradAVX2(SB), NOSPLIT, $0-88
+	VXORPS  Y0, Y0, Y0
+	MOVQ    scale_base+64(FP), AX
+	VMOVUPS (AX), Y1
+	MOVQ    d_base+0(FP), AX
+	MOVQ    stride+48(FP), CX
+	SHLQ    $0x02, CX
+	MOVQ    p_base+24(FP), DX
+	MOVQ    stride+48(FP), BX
+	SHLQ    $0x02, BX
+	MOVQ    count+56(FP), SI
 
 loop1:
+	VMOVUPS     (AX), Y2
+	VMOVUPS     (DX), Y3
+	VFMADD231PS Y3, Y2, Y0
+	ADDQ        CX, AX
+	ADDQ        BX, DX
+	DECQ        SI
+	JNE         loop1
+	MOVQ        d_base+0(FP), AX
+	MOVQ        stride+48(FP), CX
+	SHLQ        $0x02, CX
+	MOVQ        p_base+24(FP), DX
+	MOVQ        stride+48(FP), BX
+	SHLQ        $0x02, BX
+	MOVQ        count+56(FP), SI
+
+loop2:
 	VMOVUPS (AX), Y2
 	VMOVUPS (DX), Y3
 	VSUBPS  Y0, Y2, Y2
@@ -1573,7 +1765,7 @@ loop1:
 	ADDQ    CX, AX
 	ADDQ    BX, DX
 	DECQ    SI
-	JNE     loop1
+	JNE     loop2
 	VZEROUPPER
 	RET
 
@@ -1813,16 +2005,14 @@ loop1:
 	VBROADCASTSS f32_3fb8aa3b<>+0(SB), Y15
 	VFMADD231PS  Y15, Y0, Y4
 	VPSLLD       $0x17, Y3, Y3
-	VBROADCASTSS f32_39216e51<>+0(SB), Y5
-	VBROADCASTSS f32_3aaf83bc<>+0(SB), Y15
+	VBROADCASTSS f32_3aad4281<>+0(SB), Y5
+	VBROADCASTSS f32_3c1e760b<>+0(SB), Y15
 	VFMADD213PS  Y15, Y4, Y5
-	VBROADCASTSS f32_3c1d95eb<>+0(SB), Y15
+	VBROADCASTSS f32_3d635d55<>+0(SB), Y15
 	VFMADD213PS  Y15, Y4, Y5
-	VBROADCASTSS f32_3d6357b8<>+0(SB), Y15
+	VBROADCASTSS f32_3e75fcdb<>+0(SB), Y15
 	VFMADD213PS  Y15, Y4, Y5
-	VBROADCASTSS f32_3e75fdef<>+0(SB), Y15
-	VFMADD213PS  Y15, Y4, Y5
-	VBROADCASTSS f32_3f317218<>+0(SB), Y15
+	VBROADCASTSS f32_3f317213<>+0(SB), Y15
 	VFMADD213PS  Y15, Y4, Y5
 	VBROADCASTSS f32_3f800000<>+0(SB), Y15
 	VFMADD213PS  Y15, Y4, Y5
@@ -1860,16 +2050,14 @@ loop3:
 	VBROADCASTSS f32_3fb8aa3b<>+0(SB), Y15
 	VFMADD231PS  Y15, Y0, Y4
 	VPSLLD       $0x17, Y3, Y3
-	VBROADCASTSS f32_39216e51<>+0(SB), Y5
-	VBROADCASTSS f32_3aaf83bc<>+0(SB), Y15
+	VBROADCASTSS f32_3aad4281<>+0(SB), Y5
+	VBROADCASTSS f32_3c1e760b<>+0(SB), Y15
 	VFMADD213PS  Y15, Y4, Y5
-	VBROADCASTSS f32_3c1d95eb<>+0(SB), Y15
+	VBROADCASTSS f32_3d635d55<>+0(SB), Y15
 	VFMADD213PS  Y15, Y4, Y5
-	VBROADCASTSS f32_3d6357b8<>+0(SB), Y15
+	VBROADCASTSS f32_3e75fcdb<>+0(SB), Y15
 	VFMADD213PS  Y15, Y4, Y5
-	VBROADCASTSS f32_3e75fdef<>+0(SB), Y15
-	VFMADD213PS  Y15, Y4, Y5
-	VBROADCASTSS f32_3f317218<>+0(SB), Y15
+	VBROADCASTSS f32_3f317213<>+0(SB), Y15
 	VFMADD213PS  Y15, Y4, Y5
 	VBROADCASTSS f32_3f800000<>+0(SB), Y15
 	VFMADD213PS  Y15, Y4, Y5
@@ -1924,16 +2112,14 @@ loop1:
 	VBROADCASTSS f32_3fb8aa3b<>+0(SB), Y15
 	VFMADD231PS  Y15, Y8, Y6
 	VPSLLD       $0x17, Y5, Y5
-	VBROADCASTSS f32_39216e51<>+0(SB), Y7
-	VBROADCASTSS f32_3aaf83bc<>+0(SB), Y15
+	VBROADCASTSS f32_3aad4281<>+0(SB), Y7
+	VBROADCASTSS f32_3c1e760b<>+0(SB), Y15
 	VFMADD213PS  Y15, Y6, Y7
-	VBROADCASTSS f32_3c1d95eb<>+0(SB), Y15
+	VBROADCASTSS f32_3d635d55<>+0(SB), Y15
 	VFMADD213PS  Y15, Y6, Y7
-	VBROADCASTSS f32_3d6357b8<>+0(SB), Y15
+	VBROADCASTSS f32_3e75fcdb<>+0(SB), Y15
 	VFMADD213PS  Y15, Y6, Y7
-	VBROADCASTSS f32_3e75fdef<>+0(SB), Y15
-	VFMADD213PS  Y15, Y6, Y7
-	VBROADCASTSS f32_3f317218<>+0(SB), Y15
+	VBROADCASTSS f32_3f317213<>+0(SB), Y15
 	VFMADD213PS  Y15, Y6, Y7
 	VBROADCASTSS f32_3f800000<>+0(SB), Y15
 	VFMADD213PS  Y15, Y6, Y7
@@ -1980,16 +2166,14 @@ loop3:
 	VBROADCASTSS f32_3fb8aa3b<>+0(SB), Y15
 	VFMADD231PS  Y15, Y8, Y6
 	VPSLLD       $0x17, Y5, Y5
-	VBROADCASTSS f32_39216e51<>+0(SB), Y7
-	VBROADCASTSS f32_3aaf83bc<>+0(SB), Y15
+	VBROADCASTSS f32_3aad4281<>+0(SB), Y7
+	VBROADCASTSS f32_3c1e760b<>+0(SB), Y15
 	VFMADD213PS  Y15, Y6, Y7
-	VBROADCASTSS f32_3c1d95eb<>+0(SB), Y15
+	VBROADCASTSS f32_3d635d55<>+0(SB), Y15
 	VFMADD213PS  Y15, Y6, Y7
-	VBROADCASTSS f32_3d6357b8<>+0(SB), Y15
+	VBROADCASTSS f32_3e75fcdb<>+0(SB), Y15
 	VFMADD213PS  Y15, Y6, Y7
-	VBROADCASTSS f32_3e75fdef<>+0(SB), Y15
-	VFMADD213PS  Y15, Y6, Y7
-	VBROADCASTSS f32_3f317218<>+0(SB), Y15
+	VBROADCASTSS f32_3f317213<>+0(SB), Y15
 	VFMADD213PS  Y15, Y6, Y7
 	VBROADCASTSS f32_3f800000<>+0(SB), Y15
 	VFMADD213PS  Y15, Y6, Y7
@@ -2019,57 +2203,68 @@ done4:
 	VZEROUPPER
 	RET
 
-// func rotateAVX2(a []float32, b []float32, cos []float32, sin []float32)
+// func rotateAVX2(cos []float32, sin []float32, a []float32, b []float32, stride int, count int)
 // Requires: AVX, FMA3
-TEXT ·rotateAVX2(SB), NOSPLIT, $0-96
-	MOVQ a_len+8(FP), AX
-	MOVQ a_base+0(FP), CX
-	MOVQ b_base+24(FP), DX
-	MOVQ cos_base+48(FP), BX
-	MOVQ sin_base+72(FP), SI
+TEXT ·rotateAVX2(SB), NOSPLIT, $0-112
+	MOVQ $+0, AX
+	MOVQ stride+96(FP), CX
+	SHLQ $0x02, CX
+	MOVQ count+104(FP), DX
 
 loop1:
-	CMPQ         AX, $+8
-	JLT          done2
-	VMOVUPS      (CX), Y0
-	VMOVUPS      (DX), Y1
-	VMOVUPS      (BX), Y2
-	VMOVUPS      (SI), Y3
+	MOVQ cos_len+8(FP), BX
+	MOVQ cos_base+0(FP), SI
+	MOVQ sin_base+24(FP), DI
+	MOVQ a_base+48(FP), R8
+	ADDQ AX, R8
+	MOVQ b_base+72(FP), R9
+	ADDQ AX, R9
+
+loop2:
+	CMPQ         BX, $+8
+	JLT          done3
+	VMOVUPS      (SI), Y2
+	VMOVUPS      (DI), Y3
+	VMOVUPS      (R8), Y0
+	VMOVUPS      (R9), Y1
 	VMULPS       Y3, Y0, Y4
 	VMULPS       Y2, Y0, Y0
 	VFNMADD231PS Y3, Y1, Y0
 	VFMADD213PS  Y4, Y2, Y1
-	VMOVUPS      Y0, (CX)
-	ADDQ         $+32, CX
-	VMOVUPS      Y1, (DX)
-	ADDQ         $+32, DX
-	ADDQ         $+32, BX
 	ADDQ         $+32, SI
-	ADDQ         $-8, AX
-	JMP          loop1
+	ADDQ         $+32, DI
+	VMOVUPS      Y0, (R8)
+	ADDQ         $+32, R8
+	VMOVUPS      Y1, (R9)
+	ADDQ         $+32, R9
+	ADDQ         $-8, BX
+	JMP          loop2
 
-done2:
-loop3:
-	CMPQ         AX, $+1
-	JLT          done4
-	VMOVSS       (CX), X0
-	VMOVSS       (DX), X1
-	VMOVSS       (BX), X2
-	VMOVSS       (SI), X3
+done3:
+loop4:
+	CMPQ         BX, $+1
+	JLT          done5
+	VMOVSS       (SI), X2
+	VMOVSS       (DI), X3
+	VMOVSS       (R8), X0
+	VMOVSS       (R9), X1
 	VMULPS       Y3, Y0, Y4
 	VMULPS       Y2, Y0, Y0
 	VFNMADD231PS Y3, Y1, Y0
 	VFMADD213PS  Y4, Y2, Y1
-	VMOVSS       X0, (CX)
-	ADDQ         $+4, CX
-	VMOVSS       X1, (DX)
-	ADDQ         $+4, DX
-	ADDQ         $+4, BX
 	ADDQ         $+4, SI
-	ADDQ         $-1, AX
-	JMP          loop3
+	ADDQ         $+4, DI
+	VMOVSS       X0, (R8)
+	ADDQ         $+4, R8
+	VMOVSS       X1, (R9)
+	ADDQ         $+4, R9
+	ADDQ         $-1, BX
+	JMP          loop4
 
-done4:
+done5:
+	ADDQ CX, AX
+	DECQ DX
+	JNE  loop1
 	VZEROUPPER
 	RET
 

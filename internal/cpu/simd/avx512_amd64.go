@@ -17,9 +17,11 @@ func avx512() Variant {
 		{{6, tile6x24F64AVX512}, {2, tile2x24F64AVX512}, {1, tile1x24F64AVX512}},
 		{{6, tile6x32F64AVX512}, {2, tile2x32F64AVX512}, {1, tile1x32F64AVX512}},
 	})
+	single.PairTiles = []Tile[float32]{{12, pairTile12x16F32AVX512}, {6, pairTile6x16F32AVX512}, {2, pairTile2x16F32AVX512}, {1, pairTile1x16F32AVX512}}
 	single.Affine = affineAVX512
 	single.Softcap = softcapAVX512
 	single.ExpSum = expSumAVX512
+	single.Sum = sumAVX512
 	single.Slope = slopeAVX512
 	single.SoftmaxGrad = softmaxGradAVX512
 	single.Add = addAVX512
@@ -121,6 +123,18 @@ func tile2x32F64AVX512(c, addend []float64, ldc int, a []float64, rowStride, ste
 func tile1x32F64AVX512(c, addend []float64, ldc int, a []float64, rowStride, stepStride int, b []float64, ldb, steps int, fetch uintptr, fetchStep int)
 
 //go:noescape
+func pairTile12x16F32AVX512(c, addend []float32, ldc int, a []float32, rowStride, stepStride int, b []float32, ldb, steps int, fetch uintptr, fetchStep int)
+
+//go:noescape
+func pairTile6x16F32AVX512(c, addend []float32, ldc int, a []float32, rowStride, stepStride int, b []float32, ldb, steps int, fetch uintptr, fetchStep int)
+
+//go:noescape
+func pairTile2x16F32AVX512(c, addend []float32, ldc int, a []float32, rowStride, stepStride int, b []float32, ldb, steps int, fetch uintptr, fetchStep int)
+
+//go:noescape
+func pairTile1x16F32AVX512(c, addend []float32, ldc int, a []float32, rowStride, stepStride int, b []float32, ldb, steps int, fetch uintptr, fetchStep int)
+
+//go:noescape
 func affineAVX512(z []float32, stride, count int, bias []float32, biasStride int, scale, peak []float32)
 
 //go:noescape
@@ -130,10 +144,13 @@ func softcapAVX512(z []float32, stride, count int, scale, peak []float32)
 func expSumAVX512(dst []float32, dstStride int, z []float32, stride, count int, ref, sum, dot []float32)
 
 //go:noescape
+func sumAVX512(z []float32, stride, count int, ref, sum []float32)
+
+//go:noescape
 func slopeAVX512(dst []float32, dstStride int, z []float32, stride, count int, ref, constant, linear, invCap []float32)
 
 //go:noescape
-func softmaxGradAVX512(d, p []float32, stride, count int, mean []float32, scale float32)
+func softmaxGradAVX512(d, p []float32, stride, count int, scale []float32)
 
 //go:noescape
 func addAVX512(dst, a, b []float32)
@@ -157,7 +174,7 @@ func swiGLUAVX512(y, gate, up []float32)
 func swiGLUGradAVX512(dGate, dUp, dy, gate, up []float32)
 
 //go:noescape
-func rotateAVX512(a, b, cos, sin []float32)
+func rotateAVX512(cos, sin, a, b []float32, stride, count int)
 
 //go:noescape
 func adamWAVX512(param, m, v, grad []float32, gradScale, beta1, gain1, beta2, gain2, keep, rate, eps float32)

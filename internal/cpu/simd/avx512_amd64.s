@@ -3168,6 +3168,459 @@ store:
 	VZEROUPPER
 	RET
 
+// func pairTile12x16F32AVX512(c []float32, addend []float32, ldc int, a []float32, rowStride int, stepStride int, b []float32, ldb int, steps int, fetch uintptr, fetchStep int)
+// Requires: AVX, AVX512F, MMX+
+TEXT ·pairTile12x16F32AVX512(SB), NOSPLIT, $0-152
+	MOVQ       c_base+0(FP), AX
+	MOVQ       ldc+48(FP), CX
+	SHLQ       $0x02, CX
+	PREFETCHT0 (AX)
+	ADDQ       CX, AX
+	PREFETCHT0 (AX)
+	ADDQ       CX, AX
+	PREFETCHT0 (AX)
+	ADDQ       CX, AX
+	PREFETCHT0 (AX)
+	ADDQ       CX, AX
+	PREFETCHT0 (AX)
+	ADDQ       CX, AX
+	PREFETCHT0 (AX)
+	ADDQ       CX, AX
+	PREFETCHT0 (AX)
+	ADDQ       CX, AX
+	PREFETCHT0 (AX)
+	ADDQ       CX, AX
+	PREFETCHT0 (AX)
+	ADDQ       CX, AX
+	PREFETCHT0 (AX)
+	ADDQ       CX, AX
+	PREFETCHT0 (AX)
+	ADDQ       CX, AX
+	PREFETCHT0 (AX)
+	ADDQ       CX, AX
+	VPXORD     Z0, Z0, Z0
+	VPXORD     Z1, Z1, Z1
+	VPXORD     Z2, Z2, Z2
+	VPXORD     Z3, Z3, Z3
+	VPXORD     Z4, Z4, Z4
+	VPXORD     Z5, Z5, Z5
+	VPXORD     Z6, Z6, Z6
+	VPXORD     Z7, Z7, Z7
+	VPXORD     Z8, Z8, Z8
+	VPXORD     Z9, Z9, Z9
+	VPXORD     Z10, Z10, Z10
+	VPXORD     Z11, Z11, Z11
+	MOVQ       a_base+56(FP), AX
+	MOVQ       rowStride+80(FP), CX
+	SHLQ       $0x02, CX
+	MOVQ       CX, DX
+	ADDQ       CX, DX
+	MOVQ       DX, BX
+	ADDQ       CX, BX
+	MOVQ       BX, SI
+	ADDQ       CX, SI
+	MOVQ       SI, DI
+	ADDQ       CX, DI
+	MOVQ       AX, R8
+	ADDQ       DI, R8
+	ADDQ       CX, R8
+	MOVQ       stepStride+88(FP), R9
+	SHLQ       $0x02, R9
+	MOVQ       b_base+96(FP), R10
+	MOVQ       ldb+120(FP), R11
+	SHLQ       $0x02, R11
+	MOVQ       fetch+136(FP), R12
+	MOVQ       fetchStep+144(FP), R13
+	MOVQ       steps+128(FP), R14
+
+loop1:
+	VMOVUPS      (R10), Z12
+	VBROADCASTSD (AX), Z13
+	VFMADD231PS  Z12, Z13, Z0
+	VBROADCASTSD (AX)(CX*1), Z14
+	VFMADD231PS  Z12, Z14, Z1
+	VBROADCASTSD (AX)(DX*1), Z13
+	VFMADD231PS  Z12, Z13, Z2
+	VBROADCASTSD (AX)(BX*1), Z14
+	VFMADD231PS  Z12, Z14, Z3
+	VBROADCASTSD (AX)(SI*1), Z13
+	VFMADD231PS  Z12, Z13, Z4
+	VBROADCASTSD (AX)(DI*1), Z14
+	VFMADD231PS  Z12, Z14, Z5
+	VBROADCASTSD (R8), Z13
+	VFMADD231PS  Z12, Z13, Z6
+	VBROADCASTSD (R8)(CX*1), Z14
+	VFMADD231PS  Z12, Z14, Z7
+	VBROADCASTSD (R8)(DX*1), Z13
+	VFMADD231PS  Z12, Z13, Z8
+	VBROADCASTSD (R8)(BX*1), Z14
+	VFMADD231PS  Z12, Z14, Z9
+	VBROADCASTSD (R8)(SI*1), Z13
+	VFMADD231PS  Z12, Z13, Z10
+	VBROADCASTSD (R8)(DI*1), Z14
+	VFMADD231PS  Z12, Z14, Z11
+	PREFETCHT1   (R12)
+	ADDQ         R13, R12
+	PREFETCHT1   (R12)
+	ADDQ         R13, R12
+	ADDQ         R11, R10
+	ADDQ         R9, AX
+	ADDQ         R9, R8
+	DECQ         R14
+	JNE          loop1
+	VPSRLQ       $0x20, Z0, Z13
+	VADDPS       Z13, Z0, Z0
+	VPMOVQD      Z0, Y0
+	VPSRLQ       $0x20, Z1, Z13
+	VADDPS       Z13, Z1, Z1
+	VPMOVQD      Z1, Y1
+	VPSRLQ       $0x20, Z2, Z13
+	VADDPS       Z13, Z2, Z2
+	VPMOVQD      Z2, Y2
+	VPSRLQ       $0x20, Z3, Z13
+	VADDPS       Z13, Z3, Z3
+	VPMOVQD      Z3, Y3
+	VPSRLQ       $0x20, Z4, Z13
+	VADDPS       Z13, Z4, Z4
+	VPMOVQD      Z4, Y4
+	VPSRLQ       $0x20, Z5, Z13
+	VADDPS       Z13, Z5, Z5
+	VPMOVQD      Z5, Y5
+	VPSRLQ       $0x20, Z6, Z13
+	VADDPS       Z13, Z6, Z6
+	VPMOVQD      Z6, Y6
+	VPSRLQ       $0x20, Z7, Z13
+	VADDPS       Z13, Z7, Z7
+	VPMOVQD      Z7, Y7
+	VPSRLQ       $0x20, Z8, Z13
+	VADDPS       Z13, Z8, Z8
+	VPMOVQD      Z8, Y8
+	VPSRLQ       $0x20, Z9, Z13
+	VADDPS       Z13, Z9, Z9
+	VPMOVQD      Z9, Y9
+	VPSRLQ       $0x20, Z10, Z13
+	VADDPS       Z13, Z10, Z10
+	VPMOVQD      Z10, Y10
+	VPSRLQ       $0x20, Z11, Z13
+	VADDPS       Z13, Z11, Z11
+	VPMOVQD      Z11, Y11
+	MOVQ         ldc+48(FP), AX
+	SHLQ         $0x02, AX
+	MOVQ         addend_len+32(FP), CX
+	CMPQ         CX, $+1
+	JLT          store
+	MOVQ         addend_base+24(FP), CX
+	VMOVUPS      (CX), Z13
+	VADDPS       Z13, Z0, Z0
+	ADDQ         AX, CX
+	VMOVUPS      (CX), Z13
+	VADDPS       Z13, Z1, Z1
+	ADDQ         AX, CX
+	VMOVUPS      (CX), Z13
+	VADDPS       Z13, Z2, Z2
+	ADDQ         AX, CX
+	VMOVUPS      (CX), Z13
+	VADDPS       Z13, Z3, Z3
+	ADDQ         AX, CX
+	VMOVUPS      (CX), Z13
+	VADDPS       Z13, Z4, Z4
+	ADDQ         AX, CX
+	VMOVUPS      (CX), Z13
+	VADDPS       Z13, Z5, Z5
+	ADDQ         AX, CX
+	VMOVUPS      (CX), Z13
+	VADDPS       Z13, Z6, Z6
+	ADDQ         AX, CX
+	VMOVUPS      (CX), Z13
+	VADDPS       Z13, Z7, Z7
+	ADDQ         AX, CX
+	VMOVUPS      (CX), Z13
+	VADDPS       Z13, Z8, Z8
+	ADDQ         AX, CX
+	VMOVUPS      (CX), Z13
+	VADDPS       Z13, Z9, Z9
+	ADDQ         AX, CX
+	VMOVUPS      (CX), Z13
+	VADDPS       Z13, Z10, Z10
+	ADDQ         AX, CX
+	VMOVUPS      (CX), Z13
+	VADDPS       Z13, Z11, Z11
+	ADDQ         AX, CX
+
+store:
+	MOVQ    c_base+0(FP), CX
+	VMOVUPS Z0, (CX)
+	ADDQ    AX, CX
+	VMOVUPS Z1, (CX)
+	ADDQ    AX, CX
+	VMOVUPS Z2, (CX)
+	ADDQ    AX, CX
+	VMOVUPS Z3, (CX)
+	ADDQ    AX, CX
+	VMOVUPS Z4, (CX)
+	ADDQ    AX, CX
+	VMOVUPS Z5, (CX)
+	ADDQ    AX, CX
+	VMOVUPS Z6, (CX)
+	ADDQ    AX, CX
+	VMOVUPS Z7, (CX)
+	ADDQ    AX, CX
+	VMOVUPS Z8, (CX)
+	ADDQ    AX, CX
+	VMOVUPS Z9, (CX)
+	ADDQ    AX, CX
+	VMOVUPS Z10, (CX)
+	ADDQ    AX, CX
+	VMOVUPS Z11, (CX)
+	ADDQ    AX, CX
+	VZEROUPPER
+	RET
+
+// func pairTile6x16F32AVX512(c []float32, addend []float32, ldc int, a []float32, rowStride int, stepStride int, b []float32, ldb int, steps int, fetch uintptr, fetchStep int)
+// Requires: AVX, AVX512F, MMX+
+TEXT ·pairTile6x16F32AVX512(SB), NOSPLIT, $0-152
+	MOVQ       c_base+0(FP), AX
+	MOVQ       ldc+48(FP), CX
+	SHLQ       $0x02, CX
+	PREFETCHT0 (AX)
+	ADDQ       CX, AX
+	PREFETCHT0 (AX)
+	ADDQ       CX, AX
+	PREFETCHT0 (AX)
+	ADDQ       CX, AX
+	PREFETCHT0 (AX)
+	ADDQ       CX, AX
+	PREFETCHT0 (AX)
+	ADDQ       CX, AX
+	PREFETCHT0 (AX)
+	ADDQ       CX, AX
+	VPXORD     Z0, Z0, Z0
+	VPXORD     Z1, Z1, Z1
+	VPXORD     Z2, Z2, Z2
+	VPXORD     Z3, Z3, Z3
+	VPXORD     Z4, Z4, Z4
+	VPXORD     Z5, Z5, Z5
+	MOVQ       a_base+56(FP), AX
+	MOVQ       rowStride+80(FP), CX
+	SHLQ       $0x02, CX
+	MOVQ       CX, DX
+	ADDQ       CX, DX
+	MOVQ       DX, BX
+	ADDQ       CX, BX
+	MOVQ       BX, SI
+	ADDQ       CX, SI
+	MOVQ       SI, DI
+	ADDQ       CX, DI
+	MOVQ       stepStride+88(FP), R8
+	SHLQ       $0x02, R8
+	MOVQ       b_base+96(FP), R9
+	MOVQ       ldb+120(FP), R10
+	SHLQ       $0x02, R10
+	MOVQ       fetch+136(FP), R11
+	MOVQ       fetchStep+144(FP), R12
+	MOVQ       steps+128(FP), R13
+
+loop1:
+	VMOVUPS      (R9), Z6
+	VBROADCASTSD (AX), Z7
+	VFMADD231PS  Z6, Z7, Z0
+	VBROADCASTSD (AX)(CX*1), Z8
+	VFMADD231PS  Z6, Z8, Z1
+	VBROADCASTSD (AX)(DX*1), Z7
+	VFMADD231PS  Z6, Z7, Z2
+	VBROADCASTSD (AX)(BX*1), Z8
+	VFMADD231PS  Z6, Z8, Z3
+	VBROADCASTSD (AX)(SI*1), Z7
+	VFMADD231PS  Z6, Z7, Z4
+	VBROADCASTSD (AX)(DI*1), Z8
+	VFMADD231PS  Z6, Z8, Z5
+	PREFETCHT1   (R11)
+	ADDQ         R12, R11
+	PREFETCHT1   (R11)
+	ADDQ         R12, R11
+	ADDQ         R10, R9
+	ADDQ         R8, AX
+	DECQ         R13
+	JNE          loop1
+	VPSRLQ       $0x20, Z0, Z7
+	VADDPS       Z7, Z0, Z0
+	VPMOVQD      Z0, Y0
+	VPSRLQ       $0x20, Z1, Z7
+	VADDPS       Z7, Z1, Z1
+	VPMOVQD      Z1, Y1
+	VPSRLQ       $0x20, Z2, Z7
+	VADDPS       Z7, Z2, Z2
+	VPMOVQD      Z2, Y2
+	VPSRLQ       $0x20, Z3, Z7
+	VADDPS       Z7, Z3, Z3
+	VPMOVQD      Z3, Y3
+	VPSRLQ       $0x20, Z4, Z7
+	VADDPS       Z7, Z4, Z4
+	VPMOVQD      Z4, Y4
+	VPSRLQ       $0x20, Z5, Z7
+	VADDPS       Z7, Z5, Z5
+	VPMOVQD      Z5, Y5
+	MOVQ         ldc+48(FP), AX
+	SHLQ         $0x02, AX
+	MOVQ         addend_len+32(FP), CX
+	CMPQ         CX, $+1
+	JLT          store
+	MOVQ         addend_base+24(FP), CX
+	VMOVUPS      (CX), Z7
+	VADDPS       Z7, Z0, Z0
+	ADDQ         AX, CX
+	VMOVUPS      (CX), Z7
+	VADDPS       Z7, Z1, Z1
+	ADDQ         AX, CX
+	VMOVUPS      (CX), Z7
+	VADDPS       Z7, Z2, Z2
+	ADDQ         AX, CX
+	VMOVUPS      (CX), Z7
+	VADDPS       Z7, Z3, Z3
+	ADDQ         AX, CX
+	VMOVUPS      (CX), Z7
+	VADDPS       Z7, Z4, Z4
+	ADDQ         AX, CX
+	VMOVUPS      (CX), Z7
+	VADDPS       Z7, Z5, Z5
+	ADDQ         AX, CX
+
+store:
+	MOVQ    c_base+0(FP), CX
+	VMOVUPS Z0, (CX)
+	ADDQ    AX, CX
+	VMOVUPS Z1, (CX)
+	ADDQ    AX, CX
+	VMOVUPS Z2, (CX)
+	ADDQ    AX, CX
+	VMOVUPS Z3, (CX)
+	ADDQ    AX, CX
+	VMOVUPS Z4, (CX)
+	ADDQ    AX, CX
+	VMOVUPS Z5, (CX)
+	ADDQ    AX, CX
+	VZEROUPPER
+	RET
+
+// func pairTile2x16F32AVX512(c []float32, addend []float32, ldc int, a []float32, rowStride int, stepStride int, b []float32, ldb int, steps int, fetch uintptr, fetchStep int)
+// Requires: AVX, AVX512F, MMX+
+TEXT ·pairTile2x16F32AVX512(SB), NOSPLIT, $0-152
+	MOVQ       c_base+0(FP), AX
+	MOVQ       ldc+48(FP), CX
+	SHLQ       $0x02, CX
+	PREFETCHT0 (AX)
+	ADDQ       CX, AX
+	PREFETCHT0 (AX)
+	ADDQ       CX, AX
+	VPXORD     Z0, Z0, Z0
+	VPXORD     Z1, Z1, Z1
+	MOVQ       a_base+56(FP), AX
+	MOVQ       rowStride+80(FP), CX
+	SHLQ       $0x02, CX
+	MOVQ       stepStride+88(FP), DX
+	SHLQ       $0x02, DX
+	MOVQ       b_base+96(FP), BX
+	MOVQ       ldb+120(FP), SI
+	SHLQ       $0x02, SI
+	MOVQ       fetch+136(FP), DI
+	MOVQ       fetchStep+144(FP), R8
+	MOVQ       steps+128(FP), R9
+
+loop1:
+	VMOVUPS      (BX), Z2
+	VBROADCASTSD (AX), Z3
+	VFMADD231PS  Z2, Z3, Z0
+	VBROADCASTSD (AX)(CX*1), Z4
+	VFMADD231PS  Z2, Z4, Z1
+	PREFETCHT1   (DI)
+	ADDQ         R8, DI
+	PREFETCHT1   (DI)
+	ADDQ         R8, DI
+	ADDQ         SI, BX
+	ADDQ         DX, AX
+	DECQ         R9
+	JNE          loop1
+	VPSRLQ       $0x20, Z0, Z3
+	VADDPS       Z3, Z0, Z0
+	VPMOVQD      Z0, Y0
+	VPSRLQ       $0x20, Z1, Z3
+	VADDPS       Z3, Z1, Z1
+	VPMOVQD      Z1, Y1
+	MOVQ         ldc+48(FP), AX
+	SHLQ         $0x02, AX
+	MOVQ         addend_len+32(FP), CX
+	CMPQ         CX, $+1
+	JLT          store
+	MOVQ         addend_base+24(FP), CX
+	VMOVUPS      (CX), Z3
+	VADDPS       Z3, Z0, Z0
+	ADDQ         AX, CX
+	VMOVUPS      (CX), Z3
+	VADDPS       Z3, Z1, Z1
+	ADDQ         AX, CX
+
+store:
+	MOVQ    c_base+0(FP), CX
+	VMOVUPS Z0, (CX)
+	ADDQ    AX, CX
+	VMOVUPS Z1, (CX)
+	ADDQ    AX, CX
+	VZEROUPPER
+	RET
+
+// func pairTile1x16F32AVX512(c []float32, addend []float32, ldc int, a []float32, rowStride int, stepStride int, b []float32, ldb int, steps int, fetch uintptr, fetchStep int)
+// Requires: AVX, AVX512F, MMX+
+TEXT ·pairTile1x16F32AVX512(SB), NOSPLIT, $0-152
+	MOVQ       c_base+0(FP), AX
+	MOVQ       ldc+48(FP), CX
+	SHLQ       $0x02, CX
+	PREFETCHT0 (AX)
+	ADDQ       CX, AX
+	VPXORD     Z0, Z0, Z0
+	MOVQ       a_base+56(FP), AX
+	MOVQ       rowStride+80(FP), CX
+	SHLQ       $0x02, CX
+	MOVQ       stepStride+88(FP), CX
+	SHLQ       $0x02, CX
+	MOVQ       b_base+96(FP), DX
+	MOVQ       ldb+120(FP), BX
+	SHLQ       $0x02, BX
+	MOVQ       fetch+136(FP), SI
+	MOVQ       fetchStep+144(FP), DI
+	MOVQ       steps+128(FP), R8
+
+loop1:
+	VMOVUPS      (DX), Z1
+	VBROADCASTSD (AX), Z2
+	VFMADD231PS  Z1, Z2, Z0
+	PREFETCHT1   (SI)
+	ADDQ         DI, SI
+	PREFETCHT1   (SI)
+	ADDQ         DI, SI
+	ADDQ         BX, DX
+	ADDQ         CX, AX
+	DECQ         R8
+	JNE          loop1
+	VPSRLQ       $0x20, Z0, Z2
+	VADDPS       Z2, Z0, Z0
+	VPMOVQD      Z0, Y0
+	MOVQ         ldc+48(FP), AX
+	SHLQ         $0x02, AX
+	MOVQ         addend_len+32(FP), CX
+	CMPQ         CX, $+1
+	JLT          store
+	MOVQ         addend_base+24(FP), CX
+	VMOVUPS      (CX), Z2
+	VADDPS       Z2, Z0, Z0
+	ADDQ         AX, CX
+
+store:
+	MOVQ    c_base+0(FP), CX
+	VMOVUPS Z0, (CX)
+	ADDQ    AX, CX
+	VZEROUPPER
+	RET
+
 // func affineAVX512(z []float32, stride int, count int, bias []float32, biasStride int, scale []float32, peak []float32)
 // Requires: AVX, AVX512F
 TEXT ·affineAVX512(SB), NOSPLIT, $0-120
@@ -3179,23 +3632,52 @@ TEXT ·affineAVX512(SB), NOSPLIT, $0-120
 	SHLQ         $0x02, BX
 	MOVQ         scale_base+72(FP), SI
 	VMOVUPS      (SI), Z0
-	VBROADCASTSS f32_ff800000<>+0(SB), Z4
-	VMOVAPS      Z4, Z3
 	MOVQ         count+32(FP), SI
+	VBROADCASTSS f32_ff800000<>+0(SB), Z5
+	VMOVAPS      Z5, Z3
+	VMOVAPS      Z5, Z4
 
 loop1:
+	CMPQ         SI, $+2
+	JLT          done2
 	VMOVUPS      (AX), Z1
 	VBROADCASTSS (DX), Z2
 	VADDPS       Z2, Z1, Z1
 	VMULPS       Z0, Z1, Z1
 	VMOVUPS      Z1, (AX)
 	VMAXPS       Z3, Z1, Z3
-	ADDQ         BX, DX
 	ADDQ         CX, AX
-	DECQ         SI
-	JNE          loop1
-	MOVQ         peak_base+96(FP), AX
-	VMOVUPS      Z3, (AX)
+	ADDQ         BX, DX
+	VMOVUPS      (AX), Z1
+	VBROADCASTSS (DX), Z2
+	VADDPS       Z2, Z1, Z1
+	VMULPS       Z0, Z1, Z1
+	VMOVUPS      Z1, (AX)
+	VMAXPS       Z4, Z1, Z4
+	ADDQ         CX, AX
+	ADDQ         BX, DX
+	ADDQ         $-2, SI
+	JMP          loop1
+
+done2:
+loop3:
+	CMPQ         SI, $+1
+	JLT          done4
+	VMOVUPS      (AX), Z1
+	VBROADCASTSS (DX), Z2
+	VADDPS       Z2, Z1, Z1
+	VMULPS       Z0, Z1, Z1
+	VMOVUPS      Z1, (AX)
+	VMAXPS       Z3, Z1, Z3
+	ADDQ         CX, AX
+	ADDQ         BX, DX
+	ADDQ         $-1, SI
+	JMP          loop3
+
+done4:
+	VMAXPS  Z4, Z3, Z3
+	MOVQ    peak_base+96(FP), AX
+	VMOVUPS Z3, (AX)
 	VZEROUPPER
 	RET
 
@@ -3224,11 +3706,14 @@ TEXT ·softcapAVX512(SB), NOSPLIT, $0-88
 	VBROADCASTSS f32_7f7fffff<>+0(SB), Z17
 	VBROADCASTSS f32_00000000<>+0(SB), Z18
 	VBROADCASTSS f32_40000000<>+0(SB), Z19
-	VBROADCASTSS f32_ff800000<>+0(SB), Z21
-	VMOVAPS      Z21, Z20
 	MOVQ         count+32(FP), DX
+	VBROADCASTSS f32_ff800000<>+0(SB), Z22
+	VMOVAPS      Z22, Z20
+	VMOVAPS      Z22, Z21
 
 loop1:
+	CMPQ        DX, $+2
+	JLT         done2
 	VMOVUPS     (AX), Z13
 	VADDPS      Z17, Z13, Z14
 	VMINPS      Z14, Z18, Z14
@@ -3255,10 +3740,72 @@ loop1:
 	VMOVUPS     Z13, (AX)
 	VMAXPS      Z20, Z13, Z20
 	ADDQ        CX, AX
-	DECQ        DX
-	JNE         loop1
-	MOVQ        peak_base+64(FP), AX
-	VMOVUPS     Z20, (AX)
+	VMOVUPS     (AX), Z13
+	VADDPS      Z17, Z13, Z14
+	VMINPS      Z14, Z18, Z14
+	VADDPS      Z13, Z13, Z13
+	VMAXPS      Z13, Z15, Z13
+	VMINPS      Z13, Z16, Z13
+	VMOVAPS     Z0, Z9
+	VFMADD231PS Z1, Z13, Z9
+	VSUBPS      Z9, Z0, Z10
+	VFMADD231PS Z1, Z13, Z10
+	VPSLLD      $0x17, Z9, Z9
+	VMOVAPS     Z3, Z11
+	VFMADD213PS Z4, Z10, Z11
+	VFMADD213PS Z5, Z10, Z11
+	VFMADD213PS Z6, Z10, Z11
+	VFMADD213PS Z7, Z10, Z11
+	VFMADD213PS Z8, Z10, Z11
+	VMULPS      Z10, Z11, Z11
+	VSUBPS      Z2, Z9, Z10
+	VFMADD231PS Z9, Z11, Z10
+	VADDPS      Z19, Z10, Z13
+	VDIVPS      Z13, Z10, Z13
+	VFMADD213PS Z14, Z12, Z13
+	VMOVUPS     Z13, (AX)
+	VMAXPS      Z21, Z13, Z21
+	ADDQ        CX, AX
+	ADDQ        $-2, DX
+	JMP         loop1
+
+done2:
+loop3:
+	CMPQ        DX, $+1
+	JLT         done4
+	VMOVUPS     (AX), Z13
+	VADDPS      Z17, Z13, Z14
+	VMINPS      Z14, Z18, Z14
+	VADDPS      Z13, Z13, Z13
+	VMAXPS      Z13, Z15, Z13
+	VMINPS      Z13, Z16, Z13
+	VMOVAPS     Z0, Z9
+	VFMADD231PS Z1, Z13, Z9
+	VSUBPS      Z9, Z0, Z10
+	VFMADD231PS Z1, Z13, Z10
+	VPSLLD      $0x17, Z9, Z9
+	VMOVAPS     Z3, Z11
+	VFMADD213PS Z4, Z10, Z11
+	VFMADD213PS Z5, Z10, Z11
+	VFMADD213PS Z6, Z10, Z11
+	VFMADD213PS Z7, Z10, Z11
+	VFMADD213PS Z8, Z10, Z11
+	VMULPS      Z10, Z11, Z11
+	VSUBPS      Z2, Z9, Z10
+	VFMADD231PS Z9, Z11, Z10
+	VADDPS      Z19, Z10, Z13
+	VDIVPS      Z13, Z10, Z13
+	VFMADD213PS Z14, Z12, Z13
+	VMOVUPS     Z13, (AX)
+	VMAXPS      Z20, Z13, Z20
+	ADDQ        CX, AX
+	ADDQ        $-1, DX
+	JMP         loop3
+
+done4:
+	VMAXPS  Z21, Z20, Z20
+	MOVQ    peak_base+64(FP), AX
+	VMOVUPS Z20, (AX)
 	VZEROUPPER
 	RET
 
@@ -3316,52 +3863,109 @@ TEXT ·expSumAVX512(SB), NOSPLIT, $0-144
 	VBROADCASTSS f32_4b40007f<>+0(SB), Z0
 	VBROADCASTSS f32_3fb8aa3b<>+0(SB), Z1
 	VBROADCASTSS f32_3f800000<>+0(SB), Z2
-	VBROADCASTSS f32_39216e51<>+0(SB), Z3
-	VBROADCASTSS f32_3aaf83bc<>+0(SB), Z4
-	VBROADCASTSS f32_3c1d95eb<>+0(SB), Z5
-	VBROADCASTSS f32_3d6357b8<>+0(SB), Z6
-	VBROADCASTSS f32_3e75fdef<>+0(SB), Z7
-	VBROADCASTSS f32_3f317218<>+0(SB), Z8
+	VBROADCASTSS f32_3aad4281<>+0(SB), Z3
+	VBROADCASTSS f32_3c1e760b<>+0(SB), Z4
+	VBROADCASTSS f32_3d635d55<>+0(SB), Z5
+	VBROADCASTSS f32_3e75fcdb<>+0(SB), Z6
+	VBROADCASTSS f32_3f317213<>+0(SB), Z7
 	MOVQ         ref_base+72(FP), SI
-	VMOVUPS      (SI), Z12
+	VMOVUPS      (SI), Z11
+	VPXORD       Z13, Z13, Z13
 	VPXORD       Z14, Z14, Z14
-	VPXORD       Z15, Z15, Z15
-	VBROADCASTSS f32_c2b00000<>+0(SB), Z16
+	VBROADCASTSS f32_c2b00000<>+0(SB), Z15
 	MOVQ         count+64(FP), SI
 
 loop1:
-	VMOVUPS     (DX), Z13
-	VSUBPS      Z12, Z13, Z13
-	VMAXPS      Z13, Z16, Z13
-	VMOVAPS     Z0, Z9
-	VFMADD231PS Z1, Z13, Z9
-	VSUBPS      Z9, Z0, Z10
-	VFMADD231PS Z1, Z13, Z10
-	VPSLLD      $0x17, Z9, Z9
-	VMOVAPS     Z3, Z11
-	VFMADD213PS Z4, Z10, Z11
-	VFMADD213PS Z5, Z10, Z11
-	VFMADD213PS Z6, Z10, Z11
-	VFMADD213PS Z7, Z10, Z11
-	VFMADD213PS Z8, Z10, Z11
-	VFMADD213PS Z2, Z10, Z11
-	VMULPS      Z9, Z11, Z11
-	VMOVUPS     Z11, (AX)
-	VADDPS      Z11, Z14, Z14
-	VFMADD231PS Z13, Z11, Z15
+	VMOVUPS     (DX), Z12
+	VSUBPS      Z11, Z12, Z12
+	VMAXPS      Z12, Z15, Z12
+	VMOVAPS     Z0, Z8
+	VFMADD231PS Z1, Z12, Z8
+	VSUBPS      Z8, Z0, Z9
+	VFMADD231PS Z1, Z12, Z9
+	VPSLLD      $0x17, Z8, Z8
+	VMOVAPS     Z3, Z10
+	VFMADD213PS Z4, Z9, Z10
+	VFMADD213PS Z5, Z9, Z10
+	VFMADD213PS Z6, Z9, Z10
+	VFMADD213PS Z7, Z9, Z10
+	VFMADD213PS Z2, Z9, Z10
+	VFMADD231PS Z8, Z10, Z13
+	VMULPS      Z8, Z10, Z10
+	VMOVUPS     Z10, (AX)
+	VFMADD231PS Z12, Z10, Z14
 	ADDQ        CX, AX
 	ADDQ        BX, DX
 	DECQ        SI
 	JNE         loop1
 	MOVQ        sum_base+96(FP), AX
-	VMOVUPS     Z14, (AX)
+	VMOVUPS     Z13, (AX)
 	MOVQ        dot_base+120(FP), AX
-	VMOVUPS     Z15, (AX)
+	VMOVUPS     Z14, (AX)
 	VZEROUPPER
 	RET
 
+DATA f32_3aad4281<>+0(SB)/4, $0x3aad4281
+GLOBL f32_3aad4281<>(SB), RODATA|NOPTR, $4
+
+DATA f32_3c1e760b<>+0(SB)/4, $0x3c1e760b
+GLOBL f32_3c1e760b<>(SB), RODATA|NOPTR, $4
+
+DATA f32_3d635d55<>+0(SB)/4, $0x3d635d55
+GLOBL f32_3d635d55<>(SB), RODATA|NOPTR, $4
+
+DATA f32_3e75fcdb<>+0(SB)/4, $0x3e75fcdb
+GLOBL f32_3e75fcdb<>(SB), RODATA|NOPTR, $4
+
+DATA f32_3f317213<>+0(SB)/4, $0x3f317213
+GLOBL f32_3f317213<>(SB), RODATA|NOPTR, $4
+
 DATA f32_c2b00000<>+0(SB)/4, $0xc2b00000
 GLOBL f32_c2b00000<>(SB), RODATA|NOPTR, $4
+
+// func sumAVX512(z []float32, stride int, count int, ref []float32, sum []float32)
+// Requires: AVX, AVX512F
+TEXT ·sumAVX512(SB), NOSPLIT, $0-88
+	MOVQ         z_base+0(FP), AX
+	MOVQ         stride+24(FP), CX
+	SHLQ         $0x02, CX
+	VBROADCASTSS f32_4b40007f<>+0(SB), Z0
+	VBROADCASTSS f32_3fb8aa3b<>+0(SB), Z1
+	VBROADCASTSS f32_3f800000<>+0(SB), Z2
+	VBROADCASTSS f32_3aad4281<>+0(SB), Z3
+	VBROADCASTSS f32_3c1e760b<>+0(SB), Z4
+	VBROADCASTSS f32_3d635d55<>+0(SB), Z5
+	VBROADCASTSS f32_3e75fcdb<>+0(SB), Z6
+	VBROADCASTSS f32_3f317213<>+0(SB), Z7
+	MOVQ         ref_base+40(FP), DX
+	VMOVUPS      (DX), Z11
+	VPXORD       Z13, Z13, Z13
+	VBROADCASTSS f32_c2b00000<>+0(SB), Z14
+	MOVQ         count+32(FP), DX
+
+loop1:
+	VMOVUPS     (AX), Z12
+	VSUBPS      Z11, Z12, Z12
+	VMAXPS      Z12, Z14, Z12
+	VMOVAPS     Z0, Z8
+	VFMADD231PS Z1, Z12, Z8
+	VSUBPS      Z8, Z0, Z9
+	VFMADD231PS Z1, Z12, Z9
+	VPSLLD      $0x17, Z8, Z8
+	VMOVAPS     Z3, Z10
+	VFMADD213PS Z4, Z9, Z10
+	VFMADD213PS Z5, Z9, Z10
+	VFMADD213PS Z6, Z9, Z10
+	VFMADD213PS Z7, Z9, Z10
+	VFMADD213PS Z2, Z9, Z10
+	VFMADD231PS Z8, Z10, Z13
+	ADDQ        CX, AX
+	DECQ        DX
+	JNE         loop1
+	MOVQ        sum_base+64(FP), AX
+	VMOVUPS     Z13, (AX)
+	VZEROUPPER
+	RET
 
 // func slopeAVX512(dst []float32, dstStride int, z []float32, stride int, count int, ref []float32, constant []float32, linear []float32, invCap []float32)
 // Requires: AVX, AVX512F
@@ -3375,51 +3979,49 @@ TEXT ·slopeAVX512(SB), NOSPLIT, $0-168
 	VBROADCASTSS f32_4b40007f<>+0(SB), Z0
 	VBROADCASTSS f32_3fb8aa3b<>+0(SB), Z1
 	VBROADCASTSS f32_3f800000<>+0(SB), Z2
-	VBROADCASTSS f32_39216e51<>+0(SB), Z3
-	VBROADCASTSS f32_3aaf83bc<>+0(SB), Z4
-	VBROADCASTSS f32_3c1d95eb<>+0(SB), Z5
-	VBROADCASTSS f32_3d6357b8<>+0(SB), Z6
-	VBROADCASTSS f32_3e75fdef<>+0(SB), Z7
-	VBROADCASTSS f32_3f317218<>+0(SB), Z8
+	VBROADCASTSS f32_3aad4281<>+0(SB), Z3
+	VBROADCASTSS f32_3c1e760b<>+0(SB), Z4
+	VBROADCASTSS f32_3d635d55<>+0(SB), Z5
+	VBROADCASTSS f32_3e75fcdb<>+0(SB), Z6
+	VBROADCASTSS f32_3f317213<>+0(SB), Z7
 	MOVQ         ref_base+72(FP), SI
-	VMOVUPS      (SI), Z12
+	VMOVUPS      (SI), Z11
 	MOVQ         constant_base+96(FP), SI
-	VMOVUPS      (SI), Z13
+	VMOVUPS      (SI), Z12
 	MOVQ         linear_base+120(FP), SI
-	VMOVUPS      (SI), Z14
+	VMOVUPS      (SI), Z13
 	MOVQ         invCap_base+144(FP), SI
-	VMOVUPS      (SI), Z15
-	VBROADCASTSS f32_c2b00000<>+0(SB), Z19
-	VBROADCASTSS f32_ff7fffff<>+0(SB), Z20
-	VBROADCASTSS f32_00000000<>+0(SB), Z21
+	VMOVUPS      (SI), Z14
+	VBROADCASTSS f32_c2b00000<>+0(SB), Z18
+	VBROADCASTSS f32_ff7fffff<>+0(SB), Z19
+	VBROADCASTSS f32_00000000<>+0(SB), Z20
 	MOVQ         count+64(FP), SI
 
 loop1:
-	VMOVUPS      (DX), Z17
-	VSUBPS       Z12, Z17, Z16
+	VMOVUPS      (DX), Z16
+	VSUBPS       Z11, Z16, Z15
+	VMAXPS       Z15, Z18, Z15
 	VMAXPS       Z16, Z19, Z16
+	VMULPS       Z14, Z16, Z16
+	VMOVAPS      Z2, Z17
+	VFNMADD231PS Z16, Z16, Z17
 	VMAXPS       Z17, Z20, Z17
-	VMULPS       Z15, Z17, Z17
-	VMOVAPS      Z2, Z18
-	VFNMADD231PS Z17, Z17, Z18
-	VMAXPS       Z18, Z21, Z18
-	VMOVAPS      Z0, Z9
-	VFMADD231PS  Z1, Z16, Z9
-	VSUBPS       Z9, Z0, Z10
-	VFMADD231PS  Z1, Z16, Z10
-	VPSLLD       $0x17, Z9, Z9
-	VMOVAPS      Z3, Z11
-	VFMADD213PS  Z4, Z10, Z11
-	VFMADD213PS  Z5, Z10, Z11
-	VFMADD213PS  Z6, Z10, Z11
-	VFMADD213PS  Z7, Z10, Z11
-	VFMADD213PS  Z8, Z10, Z11
-	VFMADD213PS  Z2, Z10, Z11
-	VMULPS       Z9, Z11, Z11
-	VFMADD213PS  Z13, Z14, Z16
-	VMULPS       Z18, Z16, Z16
-	VMULPS       Z11, Z16, Z16
-	VMOVUPS      Z16, (AX)
+	VMOVAPS      Z0, Z8
+	VFMADD231PS  Z1, Z15, Z8
+	VSUBPS       Z8, Z0, Z9
+	VFMADD231PS  Z1, Z15, Z9
+	VPSLLD       $0x17, Z8, Z8
+	VMOVAPS      Z3, Z10
+	VFMADD213PS  Z4, Z9, Z10
+	VFMADD213PS  Z5, Z9, Z10
+	VFMADD213PS  Z6, Z9, Z10
+	VFMADD213PS  Z7, Z9, Z10
+	VFMADD213PS  Z2, Z9, Z10
+	VMULPS       Z8, Z10, Z10
+	VFMADD213PS  Z12, Z13, Z15
+	VMULPS       Z17, Z15, Z15
+	VMULPS       Z10, Z15, Z15
+	VMOVUPS      Z15, (AX)
 	ADDQ         CX, AX
 	ADDQ         BX, DX
 	DECQ         SI
@@ -3430,22 +4032,37 @@ loop1:
 DATA f32_ff7fffff<>+0(SB)/4, $0xff7fffff
 GLOBL f32_ff7fffff<>(SB), RODATA|NOPTR, $4
 
-// func softmaxGradAVX512(d []float32, p []float32, stride int, count int, mean []float32, scale float32)
+// func softmaxGradAVX512(d []float32, p []float32, stride int, count int, scale []float32)
 // Requires: AVX, AVX512F
-TEXT ·softmaxGradAVX512(SB), NOSPLIT, $0-92
-	MOVQ         d_base+0(FP), AX
-	MOVQ         stride+48(FP), CX
-	SHLQ         $0x02, CX
-	MOVQ         p_base+24(FP), DX
-	MOVQ         stride+48(FP), BX
-	SHLQ         $0x02, BX
-	MOVQ         mean_base+64(FP), SI
-	VMOVUPS      (SI), Z0
-	VMOVSS       scale+88(FP), X1
-	VBROADCASTSS X1, Z1
-	MOVQ         count+56(FP), SI
+TEXT ·softmaxGradAVX512(SB), NOSPLIT, $0-88
+	VPXORD  Z0, Z0, Z0
+	MOVQ    scale_base+64(FP), AX
+	VMOVUPS (AX), Z1
+	MOVQ    d_base+0(FP), AX
+	MOVQ    stride+48(FP), CX
+	SHLQ    $0x02, CX
+	MOVQ    p_base+24(FP), DX
+	MOVQ    stride+48(FP), BX
+	SHLQ    $0x02, BX
+	MOVQ    count+56(FP), SI
 
 loop1:
+	VMOVUPS     (AX), Z2
+	VMOVUPS     (DX), Z3
+	VFMADD231PS Z3, Z2, Z0
+	ADDQ        CX, AX
+	ADDQ        BX, DX
+	DECQ        SI
+	JNE         loop1
+	MOVQ        d_base+0(FP), AX
+	MOVQ        stride+48(FP), CX
+	SHLQ        $0x02, CX
+	MOVQ        p_base+24(FP), DX
+	MOVQ        stride+48(FP), BX
+	SHLQ        $0x02, BX
+	MOVQ        count+56(FP), SI
+
+loop2:
 	VMOVUPS (AX), Z2
 	VMOVUPS (DX), Z3
 	VSUBPS  Z0, Z2, Z2
@@ -3455,7 +4072,7 @@ loop1:
 	ADDQ    CX, AX
 	ADDQ    BX, DX
 	DECQ    SI
-	JNE     loop1
+	JNE     loop2
 	VZEROUPPER
 	RET
 
@@ -3674,15 +4291,14 @@ TEXT ·swiGLUAVX512(SB), NOSPLIT, $0-72
 	VBROADCASTSS f32_4b40007f<>+0(SB), Z3
 	VBROADCASTSS f32_3fb8aa3b<>+0(SB), Z4
 	VBROADCASTSS f32_3f800000<>+0(SB), Z5
-	VBROADCASTSS f32_39216e51<>+0(SB), Z6
-	VBROADCASTSS f32_3aaf83bc<>+0(SB), Z7
-	VBROADCASTSS f32_3c1d95eb<>+0(SB), Z8
-	VBROADCASTSS f32_3d6357b8<>+0(SB), Z9
-	VBROADCASTSS f32_3e75fdef<>+0(SB), Z10
-	VBROADCASTSS f32_3f317218<>+0(SB), Z11
-	VBROADCASTSS f32_00000000<>+0(SB), Z15
-	VBROADCASTSS f32_c2b00000<>+0(SB), Z16
-	VBROADCASTSS f32_42b00000<>+0(SB), Z17
+	VBROADCASTSS f32_3aad4281<>+0(SB), Z6
+	VBROADCASTSS f32_3c1e760b<>+0(SB), Z7
+	VBROADCASTSS f32_3d635d55<>+0(SB), Z8
+	VBROADCASTSS f32_3e75fcdb<>+0(SB), Z9
+	VBROADCASTSS f32_3f317213<>+0(SB), Z10
+	VBROADCASTSS f32_00000000<>+0(SB), Z14
+	VBROADCASTSS f32_c2b00000<>+0(SB), Z15
+	VBROADCASTSS f32_42b00000<>+0(SB), Z16
 	MOVQ         y_len+8(FP), AX
 	MOVQ         y_base+0(FP), CX
 	MOVQ         gate_base+24(FP), DX
@@ -3693,23 +4309,22 @@ loop1:
 	JLT         done2
 	VMOVUPS     (DX), Z1
 	VMOVUPS     (BX), Z2
-	VSUBPS      Z1, Z15, Z0
-	VMAXPS      Z0, Z16, Z0
-	VMINPS      Z0, Z17, Z0
-	VMOVAPS     Z3, Z12
+	VSUBPS      Z1, Z14, Z0
+	VMAXPS      Z0, Z15, Z0
+	VMINPS      Z0, Z16, Z0
+	VMOVAPS     Z3, Z11
+	VFMADD231PS Z4, Z0, Z11
+	VSUBPS      Z11, Z3, Z12
 	VFMADD231PS Z4, Z0, Z12
-	VSUBPS      Z12, Z3, Z13
-	VFMADD231PS Z4, Z0, Z13
-	VPSLLD      $0x17, Z12, Z12
-	VMOVAPS     Z6, Z14
-	VFMADD213PS Z7, Z13, Z14
-	VFMADD213PS Z8, Z13, Z14
-	VFMADD213PS Z9, Z13, Z14
-	VFMADD213PS Z10, Z13, Z14
-	VFMADD213PS Z11, Z13, Z14
-	VFMADD213PS Z5, Z13, Z14
-	VMULPS      Z12, Z14, Z14
-	VADDPS      Z5, Z14, Z0
+	VPSLLD      $0x17, Z11, Z11
+	VMOVAPS     Z6, Z13
+	VFMADD213PS Z7, Z12, Z13
+	VFMADD213PS Z8, Z12, Z13
+	VFMADD213PS Z9, Z12, Z13
+	VFMADD213PS Z10, Z12, Z13
+	VFMADD213PS Z5, Z12, Z13
+	VMULPS      Z11, Z13, Z13
+	VADDPS      Z5, Z13, Z0
 	VDIVPS      Z0, Z5, Z0
 	VMULPS      Z1, Z0, Z0
 	VMULPS      Z2, Z0, Z0
@@ -3726,23 +4341,22 @@ loop3:
 	JLT         done4
 	VMOVSS      (DX), X1
 	VMOVSS      (BX), X2
-	VSUBPS      Z1, Z15, Z0
-	VMAXPS      Z0, Z16, Z0
-	VMINPS      Z0, Z17, Z0
-	VMOVAPS     Z3, Z12
+	VSUBPS      Z1, Z14, Z0
+	VMAXPS      Z0, Z15, Z0
+	VMINPS      Z0, Z16, Z0
+	VMOVAPS     Z3, Z11
+	VFMADD231PS Z4, Z0, Z11
+	VSUBPS      Z11, Z3, Z12
 	VFMADD231PS Z4, Z0, Z12
-	VSUBPS      Z12, Z3, Z13
-	VFMADD231PS Z4, Z0, Z13
-	VPSLLD      $0x17, Z12, Z12
-	VMOVAPS     Z6, Z14
-	VFMADD213PS Z7, Z13, Z14
-	VFMADD213PS Z8, Z13, Z14
-	VFMADD213PS Z9, Z13, Z14
-	VFMADD213PS Z10, Z13, Z14
-	VFMADD213PS Z11, Z13, Z14
-	VFMADD213PS Z5, Z13, Z14
-	VMULPS      Z12, Z14, Z14
-	VADDPS      Z5, Z14, Z0
+	VPSLLD      $0x17, Z11, Z11
+	VMOVAPS     Z6, Z13
+	VFMADD213PS Z7, Z12, Z13
+	VFMADD213PS Z8, Z12, Z13
+	VFMADD213PS Z9, Z12, Z13
+	VFMADD213PS Z10, Z12, Z13
+	VFMADD213PS Z5, Z12, Z13
+	VMULPS      Z11, Z13, Z13
+	VADDPS      Z5, Z13, Z0
 	VDIVPS      Z0, Z5, Z0
 	VMULPS      Z1, Z0, Z0
 	VMULPS      Z2, Z0, Z0
@@ -3766,15 +4380,14 @@ TEXT ·swiGLUGradAVX512(SB), NOSPLIT, $0-120
 	VBROADCASTSS f32_4b40007f<>+0(SB), Z5
 	VBROADCASTSS f32_3fb8aa3b<>+0(SB), Z6
 	VBROADCASTSS f32_3f800000<>+0(SB), Z7
-	VBROADCASTSS f32_39216e51<>+0(SB), Z8
-	VBROADCASTSS f32_3aaf83bc<>+0(SB), Z9
-	VBROADCASTSS f32_3c1d95eb<>+0(SB), Z10
-	VBROADCASTSS f32_3d6357b8<>+0(SB), Z11
-	VBROADCASTSS f32_3e75fdef<>+0(SB), Z12
-	VBROADCASTSS f32_3f317218<>+0(SB), Z13
-	VBROADCASTSS f32_00000000<>+0(SB), Z17
-	VBROADCASTSS f32_c2b00000<>+0(SB), Z18
-	VBROADCASTSS f32_42b00000<>+0(SB), Z19
+	VBROADCASTSS f32_3aad4281<>+0(SB), Z8
+	VBROADCASTSS f32_3c1e760b<>+0(SB), Z9
+	VBROADCASTSS f32_3d635d55<>+0(SB), Z10
+	VBROADCASTSS f32_3e75fcdb<>+0(SB), Z11
+	VBROADCASTSS f32_3f317213<>+0(SB), Z12
+	VBROADCASTSS f32_00000000<>+0(SB), Z16
+	VBROADCASTSS f32_c2b00000<>+0(SB), Z17
+	VBROADCASTSS f32_42b00000<>+0(SB), Z18
 	MOVQ         dGate_len+8(FP), AX
 	MOVQ         dGate_base+0(FP), CX
 	MOVQ         dUp_base+24(FP), DX
@@ -3788,28 +4401,27 @@ loop1:
 	VMOVUPS     (BX), Z2
 	VMOVUPS     (SI), Z3
 	VMOVUPS     (DI), Z4
-	VSUBPS      Z3, Z17, Z20
-	VMAXPS      Z20, Z18, Z20
-	VMINPS      Z20, Z19, Z20
-	VMOVAPS     Z5, Z14
-	VFMADD231PS Z6, Z20, Z14
-	VSUBPS      Z14, Z5, Z15
-	VFMADD231PS Z6, Z20, Z15
-	VPSLLD      $0x17, Z14, Z14
-	VMOVAPS     Z8, Z16
-	VFMADD213PS Z9, Z15, Z16
-	VFMADD213PS Z10, Z15, Z16
-	VFMADD213PS Z11, Z15, Z16
-	VFMADD213PS Z12, Z15, Z16
-	VFMADD213PS Z13, Z15, Z16
-	VFMADD213PS Z7, Z15, Z16
-	VMULPS      Z14, Z16, Z16
-	VADDPS      Z7, Z16, Z20
-	VDIVPS      Z20, Z7, Z20
-	VMULPS      Z20, Z3, Z21
-	VMULPS      Z21, Z2, Z1
-	VSUBPS      Z20, Z7, Z0
-	VFMADD213PS Z20, Z21, Z0
+	VSUBPS      Z3, Z16, Z19
+	VMAXPS      Z19, Z17, Z19
+	VMINPS      Z19, Z18, Z19
+	VMOVAPS     Z5, Z13
+	VFMADD231PS Z6, Z19, Z13
+	VSUBPS      Z13, Z5, Z14
+	VFMADD231PS Z6, Z19, Z14
+	VPSLLD      $0x17, Z13, Z13
+	VMOVAPS     Z8, Z15
+	VFMADD213PS Z9, Z14, Z15
+	VFMADD213PS Z10, Z14, Z15
+	VFMADD213PS Z11, Z14, Z15
+	VFMADD213PS Z12, Z14, Z15
+	VFMADD213PS Z7, Z14, Z15
+	VMULPS      Z13, Z15, Z15
+	VADDPS      Z7, Z15, Z19
+	VDIVPS      Z19, Z7, Z19
+	VMULPS      Z19, Z3, Z20
+	VMULPS      Z20, Z2, Z1
+	VSUBPS      Z19, Z7, Z0
+	VFMADD213PS Z19, Z20, Z0
 	VMULPS      Z4, Z0, Z0
 	VMULPS      Z2, Z0, Z0
 	VMOVUPS     Z0, (CX)
@@ -3829,28 +4441,27 @@ loop3:
 	VMOVSS      (BX), X2
 	VMOVSS      (SI), X3
 	VMOVSS      (DI), X4
-	VSUBPS      Z3, Z17, Z20
-	VMAXPS      Z20, Z18, Z20
-	VMINPS      Z20, Z19, Z20
-	VMOVAPS     Z5, Z14
-	VFMADD231PS Z6, Z20, Z14
-	VSUBPS      Z14, Z5, Z15
-	VFMADD231PS Z6, Z20, Z15
-	VPSLLD      $0x17, Z14, Z14
-	VMOVAPS     Z8, Z16
-	VFMADD213PS Z9, Z15, Z16
-	VFMADD213PS Z10, Z15, Z16
-	VFMADD213PS Z11, Z15, Z16
-	VFMADD213PS Z12, Z15, Z16
-	VFMADD213PS Z13, Z15, Z16
-	VFMADD213PS Z7, Z15, Z16
-	VMULPS      Z14, Z16, Z16
-	VADDPS      Z7, Z16, Z20
-	VDIVPS      Z20, Z7, Z20
-	VMULPS      Z20, Z3, Z21
-	VMULPS      Z21, Z2, Z1
-	VSUBPS      Z20, Z7, Z0
-	VFMADD213PS Z20, Z21, Z0
+	VSUBPS      Z3, Z16, Z19
+	VMAXPS      Z19, Z17, Z19
+	VMINPS      Z19, Z18, Z19
+	VMOVAPS     Z5, Z13
+	VFMADD231PS Z6, Z19, Z13
+	VSUBPS      Z13, Z5, Z14
+	VFMADD231PS Z6, Z19, Z14
+	VPSLLD      $0x17, Z13, Z13
+	VMOVAPS     Z8, Z15
+	VFMADD213PS Z9, Z14, Z15
+	VFMADD213PS Z10, Z14, Z15
+	VFMADD213PS Z11, Z14, Z15
+	VFMADD213PS Z12, Z14, Z15
+	VFMADD213PS Z7, Z14, Z15
+	VMULPS      Z13, Z15, Z15
+	VADDPS      Z7, Z15, Z19
+	VDIVPS      Z19, Z7, Z19
+	VMULPS      Z19, Z3, Z20
+	VMULPS      Z20, Z2, Z1
+	VSUBPS      Z19, Z7, Z0
+	VFMADD213PS Z19, Z20, Z0
 	VMULPS      Z4, Z0, Z0
 	VMULPS      Z2, Z0, Z0
 	VMOVSS      X0, (CX)
@@ -3867,57 +4478,68 @@ done4:
 	VZEROUPPER
 	RET
 
-// func rotateAVX512(a []float32, b []float32, cos []float32, sin []float32)
+// func rotateAVX512(cos []float32, sin []float32, a []float32, b []float32, stride int, count int)
 // Requires: AVX, AVX512F
-TEXT ·rotateAVX512(SB), NOSPLIT, $0-96
-	MOVQ a_len+8(FP), AX
-	MOVQ a_base+0(FP), CX
-	MOVQ b_base+24(FP), DX
-	MOVQ cos_base+48(FP), BX
-	MOVQ sin_base+72(FP), SI
+TEXT ·rotateAVX512(SB), NOSPLIT, $0-112
+	MOVQ $+0, AX
+	MOVQ stride+96(FP), CX
+	SHLQ $0x02, CX
+	MOVQ count+104(FP), DX
 
 loop1:
-	CMPQ         AX, $+16
-	JLT          done2
-	VMOVUPS      (CX), Z0
-	VMOVUPS      (DX), Z1
-	VMOVUPS      (BX), Z2
-	VMOVUPS      (SI), Z3
+	MOVQ cos_len+8(FP), BX
+	MOVQ cos_base+0(FP), SI
+	MOVQ sin_base+24(FP), DI
+	MOVQ a_base+48(FP), R8
+	ADDQ AX, R8
+	MOVQ b_base+72(FP), R9
+	ADDQ AX, R9
+
+loop2:
+	CMPQ         BX, $+16
+	JLT          done3
+	VMOVUPS      (SI), Z2
+	VMOVUPS      (DI), Z3
+	VMOVUPS      (R8), Z0
+	VMOVUPS      (R9), Z1
 	VMULPS       Z3, Z0, Z4
 	VMULPS       Z2, Z0, Z0
 	VFNMADD231PS Z3, Z1, Z0
 	VFMADD213PS  Z4, Z2, Z1
-	VMOVUPS      Z0, (CX)
-	ADDQ         $+64, CX
-	VMOVUPS      Z1, (DX)
-	ADDQ         $+64, DX
-	ADDQ         $+64, BX
 	ADDQ         $+64, SI
-	ADDQ         $-16, AX
-	JMP          loop1
+	ADDQ         $+64, DI
+	VMOVUPS      Z0, (R8)
+	ADDQ         $+64, R8
+	VMOVUPS      Z1, (R9)
+	ADDQ         $+64, R9
+	ADDQ         $-16, BX
+	JMP          loop2
 
-done2:
-loop3:
-	CMPQ         AX, $+1
-	JLT          done4
-	VMOVSS       (CX), X0
-	VMOVSS       (DX), X1
-	VMOVSS       (BX), X2
-	VMOVSS       (SI), X3
+done3:
+loop4:
+	CMPQ         BX, $+1
+	JLT          done5
+	VMOVSS       (SI), X2
+	VMOVSS       (DI), X3
+	VMOVSS       (R8), X0
+	VMOVSS       (R9), X1
 	VMULPS       Z3, Z0, Z4
 	VMULPS       Z2, Z0, Z0
 	VFNMADD231PS Z3, Z1, Z0
 	VFMADD213PS  Z4, Z2, Z1
-	VMOVSS       X0, (CX)
-	ADDQ         $+4, CX
-	VMOVSS       X1, (DX)
-	ADDQ         $+4, DX
-	ADDQ         $+4, BX
 	ADDQ         $+4, SI
-	ADDQ         $-1, AX
-	JMP          loop3
+	ADDQ         $+4, DI
+	VMOVSS       X0, (R8)
+	ADDQ         $+4, R8
+	VMOVSS       X1, (R9)
+	ADDQ         $+4, R9
+	ADDQ         $-1, BX
+	JMP          loop4
 
-done4:
+done5:
+	ADDQ CX, AX
+	DECQ DX
+	JNE  loop1
 	VZEROUPPER
 	RET
 

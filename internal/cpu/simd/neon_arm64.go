@@ -20,6 +20,7 @@ func neon() Variant {
 	single.Affine = affineNEON
 	single.Softcap = softcapNEON
 	single.ExpSum = expSumNEON
+	single.Sum = sumNEON
 	single.Slope = slopeNEON
 	single.SoftmaxGrad = softmaxGradNEON
 	single.Add = addNEON
@@ -130,10 +131,13 @@ func softcapNEON(z []float32, stride, count int, scale, peak []float32)
 func expSumNEON(dst []float32, dstStride int, z []float32, stride, count int, ref, sum, dot []float32)
 
 //go:noescape
+func sumNEON(z []float32, stride, count int, ref, sum []float32)
+
+//go:noescape
 func slopeNEON(dst []float32, dstStride int, z []float32, stride, count int, ref, constant, linear, invCap []float32)
 
 //go:noescape
-func softmaxGradNEON(d, p []float32, stride, count int, mean []float32, scale float32)
+func softmaxGradNEON(d, p []float32, stride, count int, scale []float32)
 
 //go:noescape
 func addNEON(dst, a, b []float32)
@@ -157,7 +161,7 @@ func swiGLUNEON(y, gate, up []float32)
 func swiGLUGradNEON(dGate, dUp, dy, gate, up []float32)
 
 //go:noescape
-func rotateNEON(a, b, cos, sin []float32)
+func rotateNEON(cos, sin, a, b []float32, stride, count int)
 
 //go:noescape
 func adamWNEON(param, m, v, grad []float32, gradScale, beta1, gain1, beta2, gain2, keep, rate, eps float32)

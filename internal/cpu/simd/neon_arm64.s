@@ -3032,22 +3032,52 @@ TEXT ·affineNEON(SB), NOSPLIT, $0-120
 	LSL $2, R4
 	MOVD scale_base+72(FP), R5
 	FMOVQ 0(R5), F0
-	MOVD $0xff800000, R0 // -Inf
-	VDUP R0, V4.S4
-	VMOV V4.B16, V3.B16
 	MOVD count+32(FP), R6
+	MOVD $0xff800000, R0 // -Inf
+	VDUP R0, V5.S4
+	VMOV V5.B16, V3.B16
+	VMOV V5.B16, V4.B16
 
 loop1:
+	CMP $2, R6
+	BLT done2
 	FMOVQ 0(R1), F1
 	VLD1R (R3), [V2.S4]
 	WORD $0x4e22d421 // fadd v1, v1, v2
 	WORD $0x6e20dc21 // fmul v1, v1, v0
 	FMOVQ F1, 0(R1)
 	WORD $0x4e23f423 // fmax v3, v1, v3
-	ADD R4, R3
 	ADD R2, R1
-	SUBS $1, R6
-	BNE loop1
+	ADD R4, R3
+	FMOVQ 0(R1), F1
+	VLD1R (R3), [V2.S4]
+	WORD $0x4e22d421 // fadd v1, v1, v2
+	WORD $0x6e20dc21 // fmul v1, v1, v0
+	FMOVQ F1, 0(R1)
+	WORD $0x4e24f424 // fmax v4, v1, v4
+	ADD R2, R1
+	ADD R4, R3
+	ADD $-2, R6
+	B loop1
+
+done2:
+
+loop3:
+	CMP $1, R6
+	BLT done4
+	FMOVQ 0(R1), F1
+	VLD1R (R3), [V2.S4]
+	WORD $0x4e22d421 // fadd v1, v1, v2
+	WORD $0x6e20dc21 // fmul v1, v1, v0
+	FMOVQ F1, 0(R1)
+	WORD $0x4e23f423 // fmax v3, v1, v3
+	ADD R2, R1
+	ADD R4, R3
+	ADD $-1, R6
+	B loop3
+
+done4:
+	WORD $0x4e24f463 // fmax v3, v3, v4
 	MOVD peak_base+96(FP), R7
 	FMOVQ F3, 0(R7)
 	RET
@@ -3087,12 +3117,15 @@ TEXT ·softcapNEON(SB), NOSPLIT, $0-88
 	VDUP R0, V18.S4
 	MOVD $0x40000000, R0 // 2
 	VDUP R0, V19.S4
-	MOVD $0xff800000, R0 // -Inf
-	VDUP R0, V21.S4
-	VMOV V21.B16, V20.B16
 	MOVD count+32(FP), R4
+	MOVD $0xff800000, R0 // -Inf
+	VDUP R0, V22.S4
+	VMOV V22.B16, V20.B16
+	VMOV V22.B16, V21.B16
 
 loop1:
+	CMP $2, R4
+	BLT done2
 	FMOVQ 0(R1), F13
 	WORD $0x4e31d5ae // fadd v14, v13, v17
 	WORD $0x4eaef64e // fmin v14, v18, v14
@@ -3131,50 +3164,12 @@ loop1:
 	FMOVQ F13, 0(R1)
 	WORD $0x4e34f5b4 // fmax v20, v13, v20
 	ADD R2, R1
-	SUBS $1, R4
-	BNE loop1
-	MOVD peak_base+64(FP), R5
-	FMOVQ F20, 0(R5)
-	RET
-
-// func expSumNEON(dst []float32, dstStride int, z []float32, stride, count int, ref, sum, dot []float32)
-TEXT ·expSumNEON(SB), NOSPLIT, $0-144
-	MOVD dst_base+0(FP), R1
-	MOVD dstStride+24(FP), R2
-	LSL $2, R2
-	MOVD z_base+32(FP), R3
-	MOVD stride+56(FP), R4
-	LSL $2, R4
-	MOVD $0x4b40007f, R0 // 1.2583039e+07
-	VDUP R0, V0.S4
-	MOVD $0x3fb8aa3b, R0 // 1.442695
-	VDUP R0, V1.S4
-	MOVD $0x3f800000, R0 // 1
-	VDUP R0, V2.S4
-	MOVD $0x39216e51, R0 // 0.00015395253
-	VDUP R0, V3.S4
-	MOVD $0x3aaf83bc, R0 // 0.00133907
-	VDUP R0, V4.S4
-	MOVD $0x3c1d95eb, R0 // 0.009618263
-	VDUP R0, V5.S4
-	MOVD $0x3d6357b8, R0 // 0.055503577
-	VDUP R0, V6.S4
-	MOVD $0x3e75fdef, R0 // 0.24022649
-	VDUP R0, V7.S4
-	MOVD $0x3f317218, R0 // 0.6931472
-	VDUP R0, V8.S4
-	MOVD ref_base+72(FP), R5
-	FMOVQ 0(R5), F12
-	VMOVI $0, V14.B16
-	VMOVI $0, V15.B16
-	MOVD $0xc2b00000, R0 // -88
-	VDUP R0, V16.S4
-	MOVD count+64(FP), R6
-
-loop1:
-	FMOVQ 0(R3), F13
-	WORD $0x4eacd5ad // fsub v13, v13, v12
-	WORD $0x4e2df60d // fmax v13, v16, v13
+	FMOVQ 0(R1), F13
+	WORD $0x4e31d5ae // fadd v14, v13, v17
+	WORD $0x4eaef64e // fmin v14, v18, v14
+	WORD $0x4e2dd5ad // fadd v13, v13, v13
+	WORD $0x4e2df5ed // fmax v13, v15, v13
+	WORD $0x4eadf60d // fmin v13, v16, v13
 	VMOV V0.B16, V9.B16
 	WORD $0x4e21cda9 // fmla v9, v13, v1
 	WORD $0x4ea9d40a // fsub v10, v0, v9
@@ -3196,78 +3191,35 @@ loop1:
 	VMOV V8.B16, V31.B16
 	WORD $0x4e2acd7f // fmla v31, v11, v10
 	VMOV V31.B16, V11.B16
-	VMOV V2.B16, V31.B16
-	WORD $0x4e2acd7f // fmla v31, v11, v10
-	VMOV V31.B16, V11.B16
-	WORD $0x6e29dd6b // fmul v11, v11, v9
-	FMOVQ F11, 0(R1)
-	WORD $0x4e2bd5ce // fadd v14, v14, v11
-	WORD $0x4e2dcd6f // fmla v15, v11, v13
+	WORD $0x6e2add6b // fmul v11, v11, v10
+	WORD $0x4ea2d52a // fsub v10, v9, v2
+	WORD $0x4e29cd6a // fmla v10, v11, v9
+	WORD $0x4e33d54d // fadd v13, v10, v19
+	WORD $0x6e2dfd4d // fdiv v13, v10, v13
+	VMOV V14.B16, V31.B16
+	WORD $0x4e2ccdbf // fmla v31, v13, v12
+	VMOV V31.B16, V13.B16
+	FMOVQ F13, 0(R1)
+	WORD $0x4e35f5b5 // fmax v21, v13, v21
 	ADD R2, R1
-	ADD R4, R3
-	SUBS $1, R6
-	BNE loop1
-	MOVD sum_base+96(FP), R7
-	FMOVQ F14, 0(R7)
-	MOVD dot_base+120(FP), R8
-	FMOVQ F15, 0(R8)
-	RET
+	ADD $-2, R4
+	B loop1
 
-// func slopeNEON(dst []float32, dstStride int, z []float32, stride, count int, ref, constant, linear, invCap []float32)
-TEXT ·slopeNEON(SB), NOSPLIT, $0-168
-	MOVD dst_base+0(FP), R1
-	MOVD dstStride+24(FP), R2
-	LSL $2, R2
-	MOVD z_base+32(FP), R3
-	MOVD stride+56(FP), R4
-	LSL $2, R4
-	MOVD $0x4b40007f, R0 // 1.2583039e+07
-	VDUP R0, V0.S4
-	MOVD $0x3fb8aa3b, R0 // 1.442695
-	VDUP R0, V1.S4
-	MOVD $0x3f800000, R0 // 1
-	VDUP R0, V2.S4
-	MOVD $0x39216e51, R0 // 0.00015395253
-	VDUP R0, V3.S4
-	MOVD $0x3aaf83bc, R0 // 0.00133907
-	VDUP R0, V4.S4
-	MOVD $0x3c1d95eb, R0 // 0.009618263
-	VDUP R0, V5.S4
-	MOVD $0x3d6357b8, R0 // 0.055503577
-	VDUP R0, V6.S4
-	MOVD $0x3e75fdef, R0 // 0.24022649
-	VDUP R0, V7.S4
-	MOVD $0x3f317218, R0 // 0.6931472
-	VDUP R0, V8.S4
-	MOVD ref_base+72(FP), R5
-	FMOVQ 0(R5), F12
-	MOVD constant_base+96(FP), R6
-	FMOVQ 0(R6), F13
-	MOVD linear_base+120(FP), R7
-	FMOVQ 0(R7), F14
-	MOVD invCap_base+144(FP), R8
-	FMOVQ 0(R8), F15
-	MOVD $0xc2b00000, R0 // -88
-	VDUP R0, V19.S4
-	MOVD $0xff7fffff, R0 // -3.4028235e+38
-	VDUP R0, V20.S4
-	MOVD $0x00000000, R0 // 0
-	VDUP R0, V21.S4
-	MOVD count+64(FP), R9
+done2:
 
-loop1:
-	FMOVQ 0(R3), F17
-	WORD $0x4eacd630 // fsub v16, v17, v12
-	WORD $0x4e30f670 // fmax v16, v19, v16
-	WORD $0x4e31f691 // fmax v17, v20, v17
-	WORD $0x6e2fde31 // fmul v17, v17, v15
-	VMOV V2.B16, V18.B16
-	WORD $0x4eb1ce32 // fmls v18, v17, v17
-	WORD $0x4e32f6b2 // fmax v18, v21, v18
+loop3:
+	CMP $1, R4
+	BLT done4
+	FMOVQ 0(R1), F13
+	WORD $0x4e31d5ae // fadd v14, v13, v17
+	WORD $0x4eaef64e // fmin v14, v18, v14
+	WORD $0x4e2dd5ad // fadd v13, v13, v13
+	WORD $0x4e2df5ed // fmax v13, v15, v13
+	WORD $0x4eadf60d // fmin v13, v16, v13
 	VMOV V0.B16, V9.B16
-	WORD $0x4e21ce09 // fmla v9, v16, v1
+	WORD $0x4e21cda9 // fmla v9, v13, v1
 	WORD $0x4ea9d40a // fsub v10, v0, v9
-	WORD $0x4e21ce0a // fmla v10, v16, v1
+	WORD $0x4e21cdaa // fmla v10, v13, v1
 	VSHL $23, V9.S4, V9.S4
 	VMOV V3.B16, V11.B16
 	VMOV V4.B16, V31.B16
@@ -3285,47 +3237,281 @@ loop1:
 	VMOV V8.B16, V31.B16
 	WORD $0x4e2acd7f // fmla v31, v11, v10
 	VMOV V31.B16, V11.B16
+	WORD $0x6e2add6b // fmul v11, v11, v10
+	WORD $0x4ea2d52a // fsub v10, v9, v2
+	WORD $0x4e29cd6a // fmla v10, v11, v9
+	WORD $0x4e33d54d // fadd v13, v10, v19
+	WORD $0x6e2dfd4d // fdiv v13, v10, v13
+	VMOV V14.B16, V31.B16
+	WORD $0x4e2ccdbf // fmla v31, v13, v12
+	VMOV V31.B16, V13.B16
+	FMOVQ F13, 0(R1)
+	WORD $0x4e34f5b4 // fmax v20, v13, v20
+	ADD R2, R1
+	ADD $-1, R4
+	B loop3
+
+done4:
+	WORD $0x4e35f694 // fmax v20, v20, v21
+	MOVD peak_base+64(FP), R5
+	FMOVQ F20, 0(R5)
+	RET
+
+// func expSumNEON(dst []float32, dstStride int, z []float32, stride, count int, ref, sum, dot []float32)
+TEXT ·expSumNEON(SB), NOSPLIT, $0-144
+	MOVD dst_base+0(FP), R1
+	MOVD dstStride+24(FP), R2
+	LSL $2, R2
+	MOVD z_base+32(FP), R3
+	MOVD stride+56(FP), R4
+	LSL $2, R4
+	MOVD $0x4b40007f, R0 // 1.2583039e+07
+	VDUP R0, V0.S4
+	MOVD $0x3fb8aa3b, R0 // 1.442695
+	VDUP R0, V1.S4
+	MOVD $0x3f800000, R0 // 1
+	VDUP R0, V2.S4
+	MOVD $0x3aad4281, R0 // 0.0013218672
+	VDUP R0, V3.S4
+	MOVD $0x3c1e760b, R0 // 0.009671698
+	VDUP R0, V4.S4
+	MOVD $0x3d635d55, R0 // 0.05550893
+	VDUP R0, V5.S4
+	MOVD $0x3e75fcdb, R0 // 0.24022238
+	VDUP R0, V6.S4
+	MOVD $0x3f317213, R0 // 0.6931469
+	VDUP R0, V7.S4
+	MOVD ref_base+72(FP), R5
+	FMOVQ 0(R5), F11
+	VMOVI $0, V13.B16
+	VMOVI $0, V14.B16
+	MOVD $0xc2b00000, R0 // -88
+	VDUP R0, V15.S4
+	MOVD count+64(FP), R6
+
+loop1:
+	FMOVQ 0(R3), F12
+	WORD $0x4eabd58c // fsub v12, v12, v11
+	WORD $0x4e2cf5ec // fmax v12, v15, v12
+	VMOV V0.B16, V8.B16
+	WORD $0x4e21cd88 // fmla v8, v12, v1
+	WORD $0x4ea8d409 // fsub v9, v0, v8
+	WORD $0x4e21cd89 // fmla v9, v12, v1
+	VSHL $23, V8.S4, V8.S4
+	VMOV V3.B16, V10.B16
+	VMOV V4.B16, V31.B16
+	WORD $0x4e29cd5f // fmla v31, v10, v9
+	VMOV V31.B16, V10.B16
+	VMOV V5.B16, V31.B16
+	WORD $0x4e29cd5f // fmla v31, v10, v9
+	VMOV V31.B16, V10.B16
+	VMOV V6.B16, V31.B16
+	WORD $0x4e29cd5f // fmla v31, v10, v9
+	VMOV V31.B16, V10.B16
+	VMOV V7.B16, V31.B16
+	WORD $0x4e29cd5f // fmla v31, v10, v9
+	VMOV V31.B16, V10.B16
 	VMOV V2.B16, V31.B16
-	WORD $0x4e2acd7f // fmla v31, v11, v10
-	VMOV V31.B16, V11.B16
-	WORD $0x6e29dd6b // fmul v11, v11, v9
-	VMOV V13.B16, V31.B16
-	WORD $0x4e2ece1f // fmla v31, v16, v14
-	VMOV V31.B16, V16.B16
-	WORD $0x6e32de10 // fmul v16, v16, v18
-	WORD $0x6e2bde10 // fmul v16, v16, v11
-	FMOVQ F16, 0(R1)
+	WORD $0x4e29cd5f // fmla v31, v10, v9
+	VMOV V31.B16, V10.B16
+	WORD $0x4e28cd4d // fmla v13, v10, v8
+	WORD $0x6e28dd4a // fmul v10, v10, v8
+	FMOVQ F10, 0(R1)
+	WORD $0x4e2ccd4e // fmla v14, v10, v12
+	ADD R2, R1
+	ADD R4, R3
+	SUBS $1, R6
+	BNE loop1
+	MOVD sum_base+96(FP), R7
+	FMOVQ F13, 0(R7)
+	MOVD dot_base+120(FP), R8
+	FMOVQ F14, 0(R8)
+	RET
+
+// func sumNEON(z []float32, stride, count int, ref, sum []float32)
+TEXT ·sumNEON(SB), NOSPLIT, $0-88
+	MOVD z_base+0(FP), R1
+	MOVD stride+24(FP), R2
+	LSL $2, R2
+	MOVD $0x4b40007f, R0 // 1.2583039e+07
+	VDUP R0, V0.S4
+	MOVD $0x3fb8aa3b, R0 // 1.442695
+	VDUP R0, V1.S4
+	MOVD $0x3f800000, R0 // 1
+	VDUP R0, V2.S4
+	MOVD $0x3aad4281, R0 // 0.0013218672
+	VDUP R0, V3.S4
+	MOVD $0x3c1e760b, R0 // 0.009671698
+	VDUP R0, V4.S4
+	MOVD $0x3d635d55, R0 // 0.05550893
+	VDUP R0, V5.S4
+	MOVD $0x3e75fcdb, R0 // 0.24022238
+	VDUP R0, V6.S4
+	MOVD $0x3f317213, R0 // 0.6931469
+	VDUP R0, V7.S4
+	MOVD ref_base+40(FP), R3
+	FMOVQ 0(R3), F11
+	VMOVI $0, V13.B16
+	MOVD $0xc2b00000, R0 // -88
+	VDUP R0, V14.S4
+	MOVD count+32(FP), R4
+
+loop1:
+	FMOVQ 0(R1), F12
+	WORD $0x4eabd58c // fsub v12, v12, v11
+	WORD $0x4e2cf5cc // fmax v12, v14, v12
+	VMOV V0.B16, V8.B16
+	WORD $0x4e21cd88 // fmla v8, v12, v1
+	WORD $0x4ea8d409 // fsub v9, v0, v8
+	WORD $0x4e21cd89 // fmla v9, v12, v1
+	VSHL $23, V8.S4, V8.S4
+	VMOV V3.B16, V10.B16
+	VMOV V4.B16, V31.B16
+	WORD $0x4e29cd5f // fmla v31, v10, v9
+	VMOV V31.B16, V10.B16
+	VMOV V5.B16, V31.B16
+	WORD $0x4e29cd5f // fmla v31, v10, v9
+	VMOV V31.B16, V10.B16
+	VMOV V6.B16, V31.B16
+	WORD $0x4e29cd5f // fmla v31, v10, v9
+	VMOV V31.B16, V10.B16
+	VMOV V7.B16, V31.B16
+	WORD $0x4e29cd5f // fmla v31, v10, v9
+	VMOV V31.B16, V10.B16
+	VMOV V2.B16, V31.B16
+	WORD $0x4e29cd5f // fmla v31, v10, v9
+	VMOV V31.B16, V10.B16
+	WORD $0x4e28cd4d // fmla v13, v10, v8
+	ADD R2, R1
+	SUBS $1, R4
+	BNE loop1
+	MOVD sum_base+64(FP), R5
+	FMOVQ F13, 0(R5)
+	RET
+
+// func slopeNEON(dst []float32, dstStride int, z []float32, stride, count int, ref, constant, linear, invCap []float32)
+TEXT ·slopeNEON(SB), NOSPLIT, $0-168
+	MOVD dst_base+0(FP), R1
+	MOVD dstStride+24(FP), R2
+	LSL $2, R2
+	MOVD z_base+32(FP), R3
+	MOVD stride+56(FP), R4
+	LSL $2, R4
+	MOVD $0x4b40007f, R0 // 1.2583039e+07
+	VDUP R0, V0.S4
+	MOVD $0x3fb8aa3b, R0 // 1.442695
+	VDUP R0, V1.S4
+	MOVD $0x3f800000, R0 // 1
+	VDUP R0, V2.S4
+	MOVD $0x3aad4281, R0 // 0.0013218672
+	VDUP R0, V3.S4
+	MOVD $0x3c1e760b, R0 // 0.009671698
+	VDUP R0, V4.S4
+	MOVD $0x3d635d55, R0 // 0.05550893
+	VDUP R0, V5.S4
+	MOVD $0x3e75fcdb, R0 // 0.24022238
+	VDUP R0, V6.S4
+	MOVD $0x3f317213, R0 // 0.6931469
+	VDUP R0, V7.S4
+	MOVD ref_base+72(FP), R5
+	FMOVQ 0(R5), F11
+	MOVD constant_base+96(FP), R6
+	FMOVQ 0(R6), F12
+	MOVD linear_base+120(FP), R7
+	FMOVQ 0(R7), F13
+	MOVD invCap_base+144(FP), R8
+	FMOVQ 0(R8), F14
+	MOVD $0xc2b00000, R0 // -88
+	VDUP R0, V18.S4
+	MOVD $0xff7fffff, R0 // -3.4028235e+38
+	VDUP R0, V19.S4
+	MOVD $0x00000000, R0 // 0
+	VDUP R0, V20.S4
+	MOVD count+64(FP), R9
+
+loop1:
+	FMOVQ 0(R3), F16
+	WORD $0x4eabd60f // fsub v15, v16, v11
+	WORD $0x4e2ff64f // fmax v15, v18, v15
+	WORD $0x4e30f670 // fmax v16, v19, v16
+	WORD $0x6e2ede10 // fmul v16, v16, v14
+	VMOV V2.B16, V17.B16
+	WORD $0x4eb0ce11 // fmls v17, v16, v16
+	WORD $0x4e31f691 // fmax v17, v20, v17
+	VMOV V0.B16, V8.B16
+	WORD $0x4e21cde8 // fmla v8, v15, v1
+	WORD $0x4ea8d409 // fsub v9, v0, v8
+	WORD $0x4e21cde9 // fmla v9, v15, v1
+	VSHL $23, V8.S4, V8.S4
+	VMOV V3.B16, V10.B16
+	VMOV V4.B16, V31.B16
+	WORD $0x4e29cd5f // fmla v31, v10, v9
+	VMOV V31.B16, V10.B16
+	VMOV V5.B16, V31.B16
+	WORD $0x4e29cd5f // fmla v31, v10, v9
+	VMOV V31.B16, V10.B16
+	VMOV V6.B16, V31.B16
+	WORD $0x4e29cd5f // fmla v31, v10, v9
+	VMOV V31.B16, V10.B16
+	VMOV V7.B16, V31.B16
+	WORD $0x4e29cd5f // fmla v31, v10, v9
+	VMOV V31.B16, V10.B16
+	VMOV V2.B16, V31.B16
+	WORD $0x4e29cd5f // fmla v31, v10, v9
+	VMOV V31.B16, V10.B16
+	WORD $0x6e28dd4a // fmul v10, v10, v8
+	VMOV V12.B16, V31.B16
+	WORD $0x4e2dcdff // fmla v31, v15, v13
+	VMOV V31.B16, V15.B16
+	WORD $0x6e31ddef // fmul v15, v15, v17
+	WORD $0x6e2addef // fmul v15, v15, v10
+	FMOVQ F15, 0(R1)
 	ADD R2, R1
 	ADD R4, R3
 	SUBS $1, R9
 	BNE loop1
 	RET
 
-// func softmaxGradNEON(d, p []float32, stride, count int, mean []float32, scale float32)
-TEXT ·softmaxGradNEON(SB), NOSPLIT, $0-92
-	MOVD d_base+0(FP), R1
-	MOVD stride+48(FP), R2
-	LSL $2, R2
-	MOVD p_base+24(FP), R3
-	MOVD stride+48(FP), R4
-	LSL $2, R4
-	MOVD mean_base+64(FP), R5
-	FMOVQ 0(R5), F0
-	FMOVS scale+88(FP), F1
-	VDUP V1.S[0], V1.S4
+// func softmaxGradNEON(d, p []float32, stride, count int, scale []float32)
+TEXT ·softmaxGradNEON(SB), NOSPLIT, $0-88
+	VMOVI $0, V0.B16
+	MOVD scale_base+64(FP), R1
+	FMOVQ 0(R1), F1
+	MOVD d_base+0(FP), R2
+	MOVD stride+48(FP), R3
+	LSL $2, R3
+	MOVD p_base+24(FP), R4
+	MOVD stride+48(FP), R5
+	LSL $2, R5
 	MOVD count+56(FP), R6
 
 loop1:
-	FMOVQ 0(R1), F2
-	FMOVQ 0(R3), F3
+	FMOVQ 0(R2), F2
+	FMOVQ 0(R4), F3
+	WORD $0x4e23cc40 // fmla v0, v2, v3
+	ADD R3, R2
+	ADD R5, R4
+	SUBS $1, R6
+	BNE loop1
+	MOVD d_base+0(FP), R7
+	MOVD stride+48(FP), R8
+	LSL $2, R8
+	MOVD p_base+24(FP), R9
+	MOVD stride+48(FP), R10
+	LSL $2, R10
+	MOVD count+56(FP), R11
+
+loop2:
+	FMOVQ 0(R7), F2
+	FMOVQ 0(R9), F3
 	WORD $0x4ea0d442 // fsub v2, v2, v0
 	WORD $0x6e23dc42 // fmul v2, v2, v3
 	WORD $0x6e21dc42 // fmul v2, v2, v1
-	FMOVQ F2, 0(R1)
-	ADD R2, R1
-	ADD R4, R3
-	SUBS $1, R6
-	BNE loop1
+	FMOVQ F2, 0(R7)
+	ADD R8, R7
+	ADD R10, R9
+	SUBS $1, R11
+	BNE loop2
 	RET
 
 // func addNEON(dst, a, b []float32)
@@ -3540,24 +3726,22 @@ TEXT ·swiGLUNEON(SB), NOSPLIT, $0-72
 	VDUP R0, V4.S4
 	MOVD $0x3f800000, R0 // 1
 	VDUP R0, V5.S4
-	MOVD $0x39216e51, R0 // 0.00015395253
+	MOVD $0x3aad4281, R0 // 0.0013218672
 	VDUP R0, V6.S4
-	MOVD $0x3aaf83bc, R0 // 0.00133907
+	MOVD $0x3c1e760b, R0 // 0.009671698
 	VDUP R0, V7.S4
-	MOVD $0x3c1d95eb, R0 // 0.009618263
+	MOVD $0x3d635d55, R0 // 0.05550893
 	VDUP R0, V8.S4
-	MOVD $0x3d6357b8, R0 // 0.055503577
+	MOVD $0x3e75fcdb, R0 // 0.24022238
 	VDUP R0, V9.S4
-	MOVD $0x3e75fdef, R0 // 0.24022649
+	MOVD $0x3f317213, R0 // 0.6931469
 	VDUP R0, V10.S4
-	MOVD $0x3f317218, R0 // 0.6931472
-	VDUP R0, V11.S4
 	MOVD $0x00000000, R0 // 0
-	VDUP R0, V15.S4
+	VDUP R0, V14.S4
 	MOVD $0xc2b00000, R0 // -88
-	VDUP R0, V16.S4
+	VDUP R0, V15.S4
 	MOVD $0x42b00000, R0 // 88
-	VDUP R0, V17.S4
+	VDUP R0, V16.S4
 	MOVD y_len+8(FP), R1
 	MOVD y_base+0(FP), R2
 	MOVD gate_base+24(FP), R3
@@ -3568,35 +3752,32 @@ loop1:
 	BLT done2
 	FMOVQ 0(R3), F1
 	FMOVQ 0(R4), F2
-	WORD $0x4ea1d5e0 // fsub v0, v15, v1
-	WORD $0x4e20f600 // fmax v0, v16, v0
-	WORD $0x4ea0f620 // fmin v0, v17, v0
-	VMOV V3.B16, V12.B16
+	WORD $0x4ea1d5c0 // fsub v0, v14, v1
+	WORD $0x4e20f5e0 // fmax v0, v15, v0
+	WORD $0x4ea0f600 // fmin v0, v16, v0
+	VMOV V3.B16, V11.B16
+	WORD $0x4e24cc0b // fmla v11, v0, v4
+	WORD $0x4eabd46c // fsub v12, v3, v11
 	WORD $0x4e24cc0c // fmla v12, v0, v4
-	WORD $0x4eacd46d // fsub v13, v3, v12
-	WORD $0x4e24cc0d // fmla v13, v0, v4
-	VSHL $23, V12.S4, V12.S4
-	VMOV V6.B16, V14.B16
+	VSHL $23, V11.S4, V11.S4
+	VMOV V6.B16, V13.B16
 	VMOV V7.B16, V31.B16
-	WORD $0x4e2dcddf // fmla v31, v14, v13
-	VMOV V31.B16, V14.B16
+	WORD $0x4e2ccdbf // fmla v31, v13, v12
+	VMOV V31.B16, V13.B16
 	VMOV V8.B16, V31.B16
-	WORD $0x4e2dcddf // fmla v31, v14, v13
-	VMOV V31.B16, V14.B16
+	WORD $0x4e2ccdbf // fmla v31, v13, v12
+	VMOV V31.B16, V13.B16
 	VMOV V9.B16, V31.B16
-	WORD $0x4e2dcddf // fmla v31, v14, v13
-	VMOV V31.B16, V14.B16
+	WORD $0x4e2ccdbf // fmla v31, v13, v12
+	VMOV V31.B16, V13.B16
 	VMOV V10.B16, V31.B16
-	WORD $0x4e2dcddf // fmla v31, v14, v13
-	VMOV V31.B16, V14.B16
-	VMOV V11.B16, V31.B16
-	WORD $0x4e2dcddf // fmla v31, v14, v13
-	VMOV V31.B16, V14.B16
+	WORD $0x4e2ccdbf // fmla v31, v13, v12
+	VMOV V31.B16, V13.B16
 	VMOV V5.B16, V31.B16
-	WORD $0x4e2dcddf // fmla v31, v14, v13
-	VMOV V31.B16, V14.B16
-	WORD $0x6e2cddce // fmul v14, v14, v12
-	WORD $0x4e25d5c0 // fadd v0, v14, v5
+	WORD $0x4e2ccdbf // fmla v31, v13, v12
+	VMOV V31.B16, V13.B16
+	WORD $0x6e2bddad // fmul v13, v13, v11
+	WORD $0x4e25d5a0 // fadd v0, v13, v5
 	WORD $0x6e20fca0 // fdiv v0, v5, v0
 	WORD $0x6e21dc00 // fmul v0, v0, v1
 	WORD $0x6e22dc00 // fmul v0, v0, v2
@@ -3614,35 +3795,32 @@ loop3:
 	BLT done4
 	FMOVS 0(R3), F1
 	FMOVS 0(R4), F2
-	WORD $0x4ea1d5e0 // fsub v0, v15, v1
-	WORD $0x4e20f600 // fmax v0, v16, v0
-	WORD $0x4ea0f620 // fmin v0, v17, v0
-	VMOV V3.B16, V12.B16
+	WORD $0x4ea1d5c0 // fsub v0, v14, v1
+	WORD $0x4e20f5e0 // fmax v0, v15, v0
+	WORD $0x4ea0f600 // fmin v0, v16, v0
+	VMOV V3.B16, V11.B16
+	WORD $0x4e24cc0b // fmla v11, v0, v4
+	WORD $0x4eabd46c // fsub v12, v3, v11
 	WORD $0x4e24cc0c // fmla v12, v0, v4
-	WORD $0x4eacd46d // fsub v13, v3, v12
-	WORD $0x4e24cc0d // fmla v13, v0, v4
-	VSHL $23, V12.S4, V12.S4
-	VMOV V6.B16, V14.B16
+	VSHL $23, V11.S4, V11.S4
+	VMOV V6.B16, V13.B16
 	VMOV V7.B16, V31.B16
-	WORD $0x4e2dcddf // fmla v31, v14, v13
-	VMOV V31.B16, V14.B16
+	WORD $0x4e2ccdbf // fmla v31, v13, v12
+	VMOV V31.B16, V13.B16
 	VMOV V8.B16, V31.B16
-	WORD $0x4e2dcddf // fmla v31, v14, v13
-	VMOV V31.B16, V14.B16
+	WORD $0x4e2ccdbf // fmla v31, v13, v12
+	VMOV V31.B16, V13.B16
 	VMOV V9.B16, V31.B16
-	WORD $0x4e2dcddf // fmla v31, v14, v13
-	VMOV V31.B16, V14.B16
+	WORD $0x4e2ccdbf // fmla v31, v13, v12
+	VMOV V31.B16, V13.B16
 	VMOV V10.B16, V31.B16
-	WORD $0x4e2dcddf // fmla v31, v14, v13
-	VMOV V31.B16, V14.B16
-	VMOV V11.B16, V31.B16
-	WORD $0x4e2dcddf // fmla v31, v14, v13
-	VMOV V31.B16, V14.B16
+	WORD $0x4e2ccdbf // fmla v31, v13, v12
+	VMOV V31.B16, V13.B16
 	VMOV V5.B16, V31.B16
-	WORD $0x4e2dcddf // fmla v31, v14, v13
-	VMOV V31.B16, V14.B16
-	WORD $0x6e2cddce // fmul v14, v14, v12
-	WORD $0x4e25d5c0 // fadd v0, v14, v5
+	WORD $0x4e2ccdbf // fmla v31, v13, v12
+	VMOV V31.B16, V13.B16
+	WORD $0x6e2bddad // fmul v13, v13, v11
+	WORD $0x4e25d5a0 // fadd v0, v13, v5
 	WORD $0x6e20fca0 // fdiv v0, v5, v0
 	WORD $0x6e21dc00 // fmul v0, v0, v1
 	WORD $0x6e22dc00 // fmul v0, v0, v2
@@ -3664,24 +3842,22 @@ TEXT ·swiGLUGradNEON(SB), NOSPLIT, $0-120
 	VDUP R0, V6.S4
 	MOVD $0x3f800000, R0 // 1
 	VDUP R0, V7.S4
-	MOVD $0x39216e51, R0 // 0.00015395253
+	MOVD $0x3aad4281, R0 // 0.0013218672
 	VDUP R0, V8.S4
-	MOVD $0x3aaf83bc, R0 // 0.00133907
+	MOVD $0x3c1e760b, R0 // 0.009671698
 	VDUP R0, V9.S4
-	MOVD $0x3c1d95eb, R0 // 0.009618263
+	MOVD $0x3d635d55, R0 // 0.05550893
 	VDUP R0, V10.S4
-	MOVD $0x3d6357b8, R0 // 0.055503577
+	MOVD $0x3e75fcdb, R0 // 0.24022238
 	VDUP R0, V11.S4
-	MOVD $0x3e75fdef, R0 // 0.24022649
+	MOVD $0x3f317213, R0 // 0.6931469
 	VDUP R0, V12.S4
-	MOVD $0x3f317218, R0 // 0.6931472
-	VDUP R0, V13.S4
 	MOVD $0x00000000, R0 // 0
-	VDUP R0, V17.S4
+	VDUP R0, V16.S4
 	MOVD $0xc2b00000, R0 // -88
-	VDUP R0, V18.S4
+	VDUP R0, V17.S4
 	MOVD $0x42b00000, R0 // 88
-	VDUP R0, V19.S4
+	VDUP R0, V18.S4
 	MOVD dGate_len+8(FP), R1
 	MOVD dGate_base+0(FP), R2
 	MOVD dUp_base+24(FP), R3
@@ -3695,41 +3871,38 @@ loop1:
 	FMOVQ 0(R4), F2
 	FMOVQ 0(R5), F3
 	FMOVQ 0(R6), F4
-	WORD $0x4ea3d634 // fsub v20, v17, v3
-	WORD $0x4e34f654 // fmax v20, v18, v20
-	WORD $0x4eb4f674 // fmin v20, v19, v20
-	VMOV V5.B16, V14.B16
-	WORD $0x4e26ce8e // fmla v14, v20, v6
-	WORD $0x4eaed4af // fsub v15, v5, v14
-	WORD $0x4e26ce8f // fmla v15, v20, v6
-	VSHL $23, V14.S4, V14.S4
-	VMOV V8.B16, V16.B16
+	WORD $0x4ea3d613 // fsub v19, v16, v3
+	WORD $0x4e33f633 // fmax v19, v17, v19
+	WORD $0x4eb3f653 // fmin v19, v18, v19
+	VMOV V5.B16, V13.B16
+	WORD $0x4e26ce6d // fmla v13, v19, v6
+	WORD $0x4eadd4ae // fsub v14, v5, v13
+	WORD $0x4e26ce6e // fmla v14, v19, v6
+	VSHL $23, V13.S4, V13.S4
+	VMOV V8.B16, V15.B16
 	VMOV V9.B16, V31.B16
-	WORD $0x4e2fce1f // fmla v31, v16, v15
-	VMOV V31.B16, V16.B16
+	WORD $0x4e2ecdff // fmla v31, v15, v14
+	VMOV V31.B16, V15.B16
 	VMOV V10.B16, V31.B16
-	WORD $0x4e2fce1f // fmla v31, v16, v15
-	VMOV V31.B16, V16.B16
+	WORD $0x4e2ecdff // fmla v31, v15, v14
+	VMOV V31.B16, V15.B16
 	VMOV V11.B16, V31.B16
-	WORD $0x4e2fce1f // fmla v31, v16, v15
-	VMOV V31.B16, V16.B16
+	WORD $0x4e2ecdff // fmla v31, v15, v14
+	VMOV V31.B16, V15.B16
 	VMOV V12.B16, V31.B16
-	WORD $0x4e2fce1f // fmla v31, v16, v15
-	VMOV V31.B16, V16.B16
-	VMOV V13.B16, V31.B16
-	WORD $0x4e2fce1f // fmla v31, v16, v15
-	VMOV V31.B16, V16.B16
+	WORD $0x4e2ecdff // fmla v31, v15, v14
+	VMOV V31.B16, V15.B16
 	VMOV V7.B16, V31.B16
-	WORD $0x4e2fce1f // fmla v31, v16, v15
-	VMOV V31.B16, V16.B16
-	WORD $0x6e2ede10 // fmul v16, v16, v14
-	WORD $0x4e27d614 // fadd v20, v16, v7
-	WORD $0x6e34fcf4 // fdiv v20, v7, v20
-	WORD $0x6e34dc75 // fmul v21, v3, v20
-	WORD $0x6e35dc41 // fmul v1, v2, v21
-	WORD $0x4eb4d4e0 // fsub v0, v7, v20
-	VMOV V20.B16, V31.B16
-	WORD $0x4e35cc1f // fmla v31, v0, v21
+	WORD $0x4e2ecdff // fmla v31, v15, v14
+	VMOV V31.B16, V15.B16
+	WORD $0x6e2dddef // fmul v15, v15, v13
+	WORD $0x4e27d5f3 // fadd v19, v15, v7
+	WORD $0x6e33fcf3 // fdiv v19, v7, v19
+	WORD $0x6e33dc74 // fmul v20, v3, v19
+	WORD $0x6e34dc41 // fmul v1, v2, v20
+	WORD $0x4eb3d4e0 // fsub v0, v7, v19
+	VMOV V19.B16, V31.B16
+	WORD $0x4e34cc1f // fmla v31, v0, v20
 	VMOV V31.B16, V0.B16
 	WORD $0x6e24dc00 // fmul v0, v0, v4
 	WORD $0x6e22dc00 // fmul v0, v0, v2
@@ -3751,41 +3924,38 @@ loop3:
 	FMOVS 0(R4), F2
 	FMOVS 0(R5), F3
 	FMOVS 0(R6), F4
-	WORD $0x4ea3d634 // fsub v20, v17, v3
-	WORD $0x4e34f654 // fmax v20, v18, v20
-	WORD $0x4eb4f674 // fmin v20, v19, v20
-	VMOV V5.B16, V14.B16
-	WORD $0x4e26ce8e // fmla v14, v20, v6
-	WORD $0x4eaed4af // fsub v15, v5, v14
-	WORD $0x4e26ce8f // fmla v15, v20, v6
-	VSHL $23, V14.S4, V14.S4
-	VMOV V8.B16, V16.B16
+	WORD $0x4ea3d613 // fsub v19, v16, v3
+	WORD $0x4e33f633 // fmax v19, v17, v19
+	WORD $0x4eb3f653 // fmin v19, v18, v19
+	VMOV V5.B16, V13.B16
+	WORD $0x4e26ce6d // fmla v13, v19, v6
+	WORD $0x4eadd4ae // fsub v14, v5, v13
+	WORD $0x4e26ce6e // fmla v14, v19, v6
+	VSHL $23, V13.S4, V13.S4
+	VMOV V8.B16, V15.B16
 	VMOV V9.B16, V31.B16
-	WORD $0x4e2fce1f // fmla v31, v16, v15
-	VMOV V31.B16, V16.B16
+	WORD $0x4e2ecdff // fmla v31, v15, v14
+	VMOV V31.B16, V15.B16
 	VMOV V10.B16, V31.B16
-	WORD $0x4e2fce1f // fmla v31, v16, v15
-	VMOV V31.B16, V16.B16
+	WORD $0x4e2ecdff // fmla v31, v15, v14
+	VMOV V31.B16, V15.B16
 	VMOV V11.B16, V31.B16
-	WORD $0x4e2fce1f // fmla v31, v16, v15
-	VMOV V31.B16, V16.B16
+	WORD $0x4e2ecdff // fmla v31, v15, v14
+	VMOV V31.B16, V15.B16
 	VMOV V12.B16, V31.B16
-	WORD $0x4e2fce1f // fmla v31, v16, v15
-	VMOV V31.B16, V16.B16
-	VMOV V13.B16, V31.B16
-	WORD $0x4e2fce1f // fmla v31, v16, v15
-	VMOV V31.B16, V16.B16
+	WORD $0x4e2ecdff // fmla v31, v15, v14
+	VMOV V31.B16, V15.B16
 	VMOV V7.B16, V31.B16
-	WORD $0x4e2fce1f // fmla v31, v16, v15
-	VMOV V31.B16, V16.B16
-	WORD $0x6e2ede10 // fmul v16, v16, v14
-	WORD $0x4e27d614 // fadd v20, v16, v7
-	WORD $0x6e34fcf4 // fdiv v20, v7, v20
-	WORD $0x6e34dc75 // fmul v21, v3, v20
-	WORD $0x6e35dc41 // fmul v1, v2, v21
-	WORD $0x4eb4d4e0 // fsub v0, v7, v20
-	VMOV V20.B16, V31.B16
-	WORD $0x4e35cc1f // fmla v31, v0, v21
+	WORD $0x4e2ecdff // fmla v31, v15, v14
+	VMOV V31.B16, V15.B16
+	WORD $0x6e2dddef // fmul v15, v15, v13
+	WORD $0x4e27d5f3 // fadd v19, v15, v7
+	WORD $0x6e33fcf3 // fdiv v19, v7, v19
+	WORD $0x6e33dc74 // fmul v20, v3, v19
+	WORD $0x6e34dc41 // fmul v1, v2, v20
+	WORD $0x4eb3d4e0 // fsub v0, v7, v19
+	VMOV V19.B16, V31.B16
+	WORD $0x4e34cc1f // fmla v31, v0, v20
 	VMOV V31.B16, V0.B16
 	WORD $0x6e24dc00 // fmul v0, v0, v4
 	WORD $0x6e22dc00 // fmul v0, v0, v2
@@ -3802,61 +3972,72 @@ loop3:
 done4:
 	RET
 
-// func rotateNEON(a, b, cos, sin []float32)
-TEXT ·rotateNEON(SB), NOSPLIT, $0-96
-	MOVD a_len+8(FP), R1
-	MOVD a_base+0(FP), R2
-	MOVD b_base+24(FP), R3
-	MOVD cos_base+48(FP), R4
-	MOVD sin_base+72(FP), R5
+// func rotateNEON(cos, sin, a, b []float32, stride, count int)
+TEXT ·rotateNEON(SB), NOSPLIT, $0-112
+	MOVD $0, R1
+	MOVD stride+96(FP), R2
+	LSL $2, R2
+	MOVD count+104(FP), R3
 
 loop1:
-	CMP $4, R1
-	BLT done2
-	FMOVQ 0(R2), F0
-	FMOVQ 0(R3), F1
-	FMOVQ 0(R4), F2
-	FMOVQ 0(R5), F3
+	MOVD cos_len+8(FP), R4
+	MOVD cos_base+0(FP), R5
+	MOVD sin_base+24(FP), R6
+	MOVD a_base+48(FP), R7
+	ADD R1, R7
+	MOVD b_base+72(FP), R8
+	ADD R1, R8
+
+loop2:
+	CMP $4, R4
+	BLT done3
+	FMOVQ 0(R5), F2
+	FMOVQ 0(R6), F3
+	FMOVQ 0(R7), F0
+	FMOVQ 0(R8), F1
 	WORD $0x6e23dc04 // fmul v4, v0, v3
 	WORD $0x6e22dc00 // fmul v0, v0, v2
 	WORD $0x4ea3cc20 // fmls v0, v1, v3
 	VMOV V4.B16, V31.B16
 	WORD $0x4e22cc3f // fmla v31, v1, v2
 	VMOV V31.B16, V1.B16
-	FMOVQ F0, 0(R2)
-	ADD $16, R2
-	FMOVQ F1, 0(R3)
-	ADD $16, R3
-	ADD $16, R4
 	ADD $16, R5
-	ADD $-4, R1
-	B loop1
+	ADD $16, R6
+	FMOVQ F0, 0(R7)
+	ADD $16, R7
+	FMOVQ F1, 0(R8)
+	ADD $16, R8
+	ADD $-4, R4
+	B loop2
 
-done2:
+done3:
 
-loop3:
-	CMP $1, R1
-	BLT done4
-	FMOVS 0(R2), F0
-	FMOVS 0(R3), F1
-	FMOVS 0(R4), F2
-	FMOVS 0(R5), F3
+loop4:
+	CMP $1, R4
+	BLT done5
+	FMOVS 0(R5), F2
+	FMOVS 0(R6), F3
+	FMOVS 0(R7), F0
+	FMOVS 0(R8), F1
 	WORD $0x6e23dc04 // fmul v4, v0, v3
 	WORD $0x6e22dc00 // fmul v0, v0, v2
 	WORD $0x4ea3cc20 // fmls v0, v1, v3
 	VMOV V4.B16, V31.B16
 	WORD $0x4e22cc3f // fmla v31, v1, v2
 	VMOV V31.B16, V1.B16
-	FMOVS F0, 0(R2)
-	ADD $4, R2
-	FMOVS F1, 0(R3)
-	ADD $4, R3
-	ADD $4, R4
 	ADD $4, R5
-	ADD $-1, R1
-	B loop3
+	ADD $4, R6
+	FMOVS F0, 0(R7)
+	ADD $4, R7
+	FMOVS F1, 0(R8)
+	ADD $4, R8
+	ADD $-1, R4
+	B loop4
 
-done4:
+done5:
+	ADD R2, R1
+	SUBS $1, R3
+	BNE loop1
 	RET
 
 // func adamWNEON(param, m, v, grad []float32, gradScale, beta1, gain1, beta2, gain2, keep, rate, eps float32)

@@ -24,8 +24,9 @@ var portable = Variant{
 func withTiles[F kernel.Float](lanes int, tiles [][]Tile[F]) *Routines[F] {
 	return &Routines[F]{
 		Lanes: lanes, Tiles: tiles,
-		Affine: affine[F], Softcap: softcap[F], ExpSum: expSum[F], Slope: slope[F], SoftmaxGrad: softmaxGrad[F],
-		Add: add[F], AddScaled: addScaled[F], Scale: scale[F], Multiply: multiply[F], NormGrad: normGrad[F],
+		Affine: affine[F], Softcap: softcap[F], ExpSum: expSum[F], Sum: onlySum[F], Slope: slope[F],
+		SoftmaxGrad: softmaxGrad[F],
+		Add:         add[F], AddScaled: addScaled[F], Scale: scale[F], Multiply: multiply[F], NormGrad: normGrad[F],
 		SwiGLU: swiGLU[F], SwiGLUGrad: swiGLUGrad[F], Rotate: rotate[F], AdamW: adamW[F],
 		Dots: dots[F], Transpose4: transpose4[F],
 	}
@@ -124,6 +125,16 @@ func expSum[F kernel.Float](dst []F, dstStride int, z []F, stride, count int, re
 	}
 }
 
+// onlySum gives the same sum as expSum.
+func onlySum[F kernel.Float](z []F, stride, count int, ref, sum []F) {
+	for lane, r := range ref {
+		sum[lane] = 0
+		for i := range count {
+			sum[lane] += exp(z[i*stride+lane] - r)
+		}
+	}
+}
+
 // slope sets dst = exp(z − ref)·(constant + linear·(z − ref))·(1 − (z·invCap)²),
 // which is 0 where z is −Inf. dst may be z.
 func slope[F kernel.Float](dst []F, dstStride int, z []F, stride, count int, ref, constant, linear, invCap []F) {
@@ -137,12 +148,15 @@ func slope[F kernel.Float](dst []F, dstStride int, z []F, stride, count int, ref
 	}
 }
 
-// softmaxGrad sets d = (d − mean)·p·scale.
-func softmaxGrad[F kernel.Float](d, p []F, stride, count int, mean []F, scale F) {
-	for i := range count {
-		for lane, m := range mean {
-			at := i*stride + lane
-			d[at] = (d[at] - m) * p[at] * scale
+// softmaxGrad sets d = (d − Σ d·p)·p·scale.
+func softmaxGrad[F kernel.Float](d, p []F, stride, count int, scale []F) {
+	for lane, s := range scale {
+		var mean F
+		for at := lane; at < count*stride; at += stride {
+			mean += d[at] * p[at]
+		}
+		for at := lane; at < count*stride; at += stride {
+			d[at] = (d[at] - mean) * p[at] * s
 		}
 	}
 }
@@ -192,10 +206,14 @@ func swiGLUGrad[F kernel.Float](dGate, dUp, dy, gate, up []F) {
 	}
 }
 
-// rotate turns each point (a, b). Exchanging a and b turns it back.
-func rotate[F kernel.Float](a, b, cos, sin []F) {
-	for i := range a {
-		a[i], b[i] = a[i]*cos[i]-b[i]*sin[i], b[i]*cos[i]+a[i]*sin[i]
+// rotate turns the points (a, b) in count > 0 runs that lie stride apart.
+// Exchanging a and b turns them back.
+func rotate[F kernel.Float](cos, sin, a, b []F, stride, count int) {
+	for run := range count {
+		a, b := a[run*stride:], b[run*stride:]
+		for i := range cos {
+			a[i], b[i] = a[i]*cos[i]-b[i]*sin[i], b[i]*cos[i]+a[i]*sin[i]
+		}
 	}
 }
 

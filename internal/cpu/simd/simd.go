@@ -54,13 +54,20 @@ type Routines[F kernel.Float] struct {
 	// Tiles[n] are n+1 vectors wide. They come tallest first, down to one row.
 	Tiles [][]Tile[F]
 
+	// PairTiles, where there are any, serve a b of half a vector's width at twice
+	// the speed. A step takes two neighbours in a row of a, and so counts twice for
+	// the hints, and a vector of b that interleaves their two rows. The upper half
+	// of each row of c gets the addend alone.
+	PairTiles []Tile[F]
+
 	// These walk down count > 0 vectors that lie stride elements apart. Their
 	// other slices but bias hold one element for each lane.
 	Affine      func(z []F, stride, count int, bias []F, biasStride int, scale, peak []F)
 	Softcap     func(z []F, stride, count int, scale, peak []F)
 	ExpSum      func(dst []F, dstStride int, z []F, stride, count int, ref, sum, dot []F)
+	Sum         func(z []F, stride, count int, ref, sum []F)
 	Slope       func(dst []F, dstStride int, z []F, stride, count int, ref, constant, linear, invCap []F)
-	SoftmaxGrad func(d, p []F, stride, count int, mean []F, scale F)
+	SoftmaxGrad func(d, p []F, stride, count int, scale []F)
 
 	// These take slices of any length, which the first one gives.
 	Add        func(dst, a, b []F)
@@ -70,7 +77,7 @@ type Routines[F kernel.Float] struct {
 	NormGrad   func(dx, dWeight, dy, x []F, scale, shrink F)
 	SwiGLU     func(y, gate, up []F)
 	SwiGLUGrad func(dGate, dUp, dy, gate, up []F)
-	Rotate     func(a, b, cos, sin []F)
+	Rotate     func(cos, sin, a, b []F, stride, count int)
 	AdamW      func(param, m, v, grad []F, gradScale, beta1, gain1, beta2, gain2, keep, rate, eps F)
 
 	Dots       func(out, x, rows []F, stride int)

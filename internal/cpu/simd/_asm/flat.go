@@ -7,11 +7,12 @@ type operand struct {
 	name        string
 	v           vec
 	load, store bool
+	skip        gpr // bytes at its start, unless 0
 }
 
-func (g *generator) input(name string) operand  { return operand{name, g.vec(), true, false} }
-func (g *generator) output(name string) operand { return operand{name, g.vec(), false, true} }
-func (g *generator) update(name string) operand { return operand{name, g.vec(), true, true} }
+func (g *generator) input(name string) operand  { return operand{name, g.vec(), true, false, 0} }
+func (g *generator) output(name string) operand { return operand{name, g.vec(), false, true, 0} }
+func (g *generator) update(name string) operand { return operand{name, g.vec(), true, true, 0} }
 
 // along runs body on whole vectors and then on single elements, with the same
 // arithmetic, for the length of the first operand.
@@ -19,7 +20,11 @@ func (g *generator) along(body func(), operands ...operand) {
 	left := g.Param(operands[0].name, true)
 	var pointers []gpr
 	for _, o := range operands {
-		pointers = append(pointers, g.param(o.name))
+		p := g.param(o.name)
+		if o.skip != 0 {
+			g.Advance(p, o.skip)
+		}
+		pointers = append(pointers, p)
 	}
 	pass := func(e extent, n int) {
 		g.consume(left, n, func() {
@@ -76,7 +81,7 @@ func (g *generator) normGrad() {
 
 // sigmoid must be called outside any loop. It returns what emits dst = 1/(1 + e^−x).
 func (g *generator) sigmoid() func(dst, x vec) {
-	e, zero, low, high := g.exponential(), g.constant(0), g.constant(-expLimit), g.constant(expLimit)
+	e, zero, low, high := g.exponential(expTerms), g.constant(0), g.constant(-expLimit), g.constant(expLimit)
 	return func(dst, x vec) {
 		g.Do(sub, dst, zero, x)
 		g.Do(maximum, dst, low, dst)
@@ -111,12 +116,16 @@ func (g *generator) swiGLUGrad() {
 
 func (g *generator) rotate() {
 	a, b, cos, sin, t := g.update("a"), g.update("b"), g.input("cos"), g.input("sin"), g.vec()
-	g.along(func() {
-		g.Do(mul, t, a.v, sin.v)
-		g.Do(mul, a.v, a.v, cos.v)
-		g.Do(mulSub, a.v, b.v, sin.v)
-		g.Do(horner, b.v, cos.v, t)
-	}, a, b, cos, sin)
+	skip := column{g.Integer(0), g.stride("stride")}
+	a.skip, b.skip = skip.p, skip.p
+	g.down(func() {
+		g.along(func() {
+			g.Do(mul, t, a.v, sin.v)
+			g.Do(mul, a.v, a.v, cos.v)
+			g.Do(mulSub, a.v, b.v, sin.v)
+			g.Do(horner, b.v, cos.v, t)
+		}, cos, sin, a, b)
+	}, skip)
 }
 
 func (g *generator) adamW() {

@@ -58,6 +58,7 @@ type machine interface {
 	BroadcastParam(dst vec, name string)
 	Constant(value float32, fresh func() vec) vec
 
+	Integer(n int) gpr
 	Copy(r gpr) gpr
 	Advance(r, by gpr)
 	AdvanceBy(r gpr, n int)
@@ -81,6 +82,15 @@ type machine interface {
 
 	// MulAddScalar adds b[i] times the element in memory to each sums[i].
 	MulAddScalar(sums, b []vec, from addr, tmp vec)
+}
+
+// pairer is a machine that has simd.Routines.PairTiles.
+type pairer interface {
+	// MulAddPair is MulAddScalar for two elements, in the even and the odd lanes.
+	MulAddPair(sums, b []vec, from addr, tmp vec)
+
+	// SumPairs adds neighbouring lanes into the low half of v, and zeroes the rest.
+	SumPairs(v, tmp vec)
 }
 
 // generator adds loops and the bookkeeping of a function to a machine.

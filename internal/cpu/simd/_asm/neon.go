@@ -104,6 +104,12 @@ func (m *neon) Constant(value float32, fresh func() vec) vec {
 	return v
 }
 
+func (m *neon) Integer(n int) gpr {
+	m.gprs++
+	m.emit("MOVD $%d, %v", n, m.gprs)
+	return m.gprs
+}
+
 func (m *neon) Copy(r gpr) gpr {
 	m.gprs++
 	m.emit("MOVD %v, %v", r, m.gprs)

@@ -10,8 +10,9 @@ var routines = []struct {
 	{"Affine", "z []F, stride, count int, bias []F, biasStride int, scale, peak []F", (*generator).affine},
 	{"Softcap", "z []F, stride, count int, scale, peak []F", (*generator).softcap},
 	{"ExpSum", "dst []F, dstStride int, z []F, stride, count int, ref, sum, dot []F", (*generator).expSum},
+	{"Sum", "z []F, stride, count int, ref, sum []F", (*generator).onlySum},
 	{"Slope", "dst []F, dstStride int, z []F, stride, count int, ref, constant, linear, invCap []F", (*generator).slope},
-	{"SoftmaxGrad", "d, p []F, stride, count int, mean []F, scale float32", (*generator).softmaxGrad},
+	{"SoftmaxGrad", "d, p []F, stride, count int, scale []F", (*generator).softmaxGrad},
 	{"Add", "dst, a, b []F", (*generator).add},
 	{"AddScaled", "dst, a []F, scale float32", (*generator).addScaled},
 	{"Scale", "dst []F, scale float32", (*generator).scale},
@@ -19,7 +20,7 @@ var routines = []struct {
 	{"NormGrad", "dx, dWeight, dy, x []F, scale, shrink float32", (*generator).normGrad},
 	{"SwiGLU", "y, gate, up []F", (*generator).swiGLU},
 	{"SwiGLUGrad", "dGate, dUp, dy, gate, up []F", (*generator).swiGLUGrad},
-	{"Rotate", "a, b, cos, sin []F", (*generator).rotate},
+	{"Rotate", "cos, sin, a, b []F, stride, count int", (*generator).rotate},
 	{"AdamW", "param, m, v, grad []F, gradScale, beta1, gain1, beta2, gain2, keep, rate, eps float32", (*generator).adamW},
 	{"Dots", "out, x, rows []F, stride int", (*generator).dots},
 	{"Transpose4", "dst []F, dstStride int, src []F, srcStride, blocks int", (*generator).transpose4},
@@ -36,22 +37,35 @@ func (g *generator) column(name, stride string) column {
 func (g *generator) down(body func(), columns ...column) {
 	g.repeat(g.param("count"), func() {
 		body()
-		for _, c := range columns {
-			g.Advance(c.p, c.stride)
-		}
+		g.step(columns)
 	})
 }
 
-// downWithPeak is down for a body that leaves the new z in y.
-func (g *generator) downWithPeak(y vec, body func(), z column, others ...column) {
-	peak := g.vec()
-	g.Move(peak, g.constant(float32(math.Inf(-1))))
-	g.down(func() {
-		body()
-		g.Store(at(z.p), y, whole)
-		g.Do(maximum, peak, y, peak)
-	}, append(others, z)...)
-	g.Store(at(g.param("peak")), peak, whole)
+func (g *generator) step(columns []column) {
+	for _, c := range columns {
+		g.Advance(c.p, c.stride)
+	}
+}
+
+// downWithPeak is down for a body that leaves the new z in y. Two maxima take
+// turns, since one would have to wait for itself.
+func (g *generator) downWithPeak(y vec, body func(), columns ...column) {
+	peaks, count := g.vecs(2), g.param("count")
+	for _, peak := range peaks {
+		g.Move(peak, g.constant(float32(math.Inf(-1))))
+	}
+	for n := len(peaks); n > 0; n-- {
+		g.consume(count, n, func() {
+			for _, peak := range peaks[:n] {
+				body()
+				g.Store(at(columns[0].p), y, whole)
+				g.Do(maximum, peak, y, peak)
+				g.step(columns)
+			}
+		})
+	}
+	g.Do(maximum, peaks[0], peaks[0], peaks[1])
+	g.Store(at(g.param("peak")), peaks[0], whole)
 }
 
 func (g *generator) affine() {
@@ -67,7 +81,7 @@ func (g *generator) affine() {
 
 func (g *generator) softcap() {
 	const saturated = 40
-	z, e := g.column("z", "stride"), g.exponential()
+	z, e := g.column("z", "stride"), g.exponential(expm1Terms)
 	scale, y, forbidden := g.perLane("scale"), g.vec(), g.vec()
 	low, high, largest, zero, two := g.constant(-saturated), g.constant(saturated), g.constant(math.MaxFloat32), g.constant(0), g.constant(2)
 	g.downWithPeak(y, func() {
@@ -88,23 +102,35 @@ func (g *generator) softcap() {
 }
 
 func (g *generator) expSum() {
-	dst, z, e := g.column("dst", "dstStride"), g.column("z", "stride"), g.exponential()
+	dst, z, e := g.column("dst", "dstStride"), g.column("z", "stride"), g.exponential(expTerms)
 	ref, x, sums, low := g.perLane("ref"), g.vec(), g.zeros(2), g.constant(-expLimit)
 	g.down(func() {
 		g.Load(x, at(z.p), whole)
 		g.Do(sub, x, x, ref)
 		g.Do(maximum, x, low, x)
-		p := e.exp(x)
-		g.Store(at(dst.p), p, whole)
-		g.Do(add, sums[0], sums[0], p)
-		g.Do(mulAdd, sums[1], p, x)
+		e.addExp(sums[0], x)
+		g.Do(mul, e.poly, e.poly, e.power)
+		g.Store(at(dst.p), e.poly, whole)
+		g.Do(mulAdd, sums[1], e.poly, x)
 	}, dst, z)
 	g.Store(at(g.param("sum")), sums[0], whole)
 	g.Store(at(g.param("dot")), sums[1], whole)
 }
 
+func (g *generator) onlySum() {
+	z, e := g.column("z", "stride"), g.exponential(expTerms)
+	ref, x, sum, low := g.perLane("ref"), g.vec(), g.zeros(1)[0], g.constant(-expLimit)
+	g.down(func() {
+		g.Load(x, at(z.p), whole)
+		g.Do(sub, x, x, ref)
+		g.Do(maximum, x, low, x)
+		e.addExp(sum, x)
+	}, z)
+	g.Store(at(g.param("sum")), sum, whole)
+}
+
 func (g *generator) slope() {
-	dst, z, e := g.column("dst", "dstStride"), g.column("z", "stride"), g.exponential()
+	dst, z, e := g.column("dst", "dstStride"), g.column("z", "stride"), g.exponential(expTerms)
 	ref, constant, linear, invCap := g.perLane("ref"), g.perLane("constant"), g.perLane("linear"), g.perLane("invCap")
 	x, t, derivative := g.vec(), g.vec(), g.vec()
 	low, lowest, zero := g.constant(-expLimit), g.constant(-math.MaxFloat32), g.constant(0)
@@ -128,14 +154,20 @@ func (g *generator) slope() {
 }
 
 func (g *generator) softmaxGrad() {
-	d, p := g.column("d", "stride"), g.column("p", "stride")
-	mean, scale, x, y := g.perLane("mean"), g.scalar("scale"), g.vec(), g.vec()
-	g.down(func() {
-		g.Load(x, at(d.p), whole)
-		g.Load(y, at(p.p), whole)
+	mean, scale, x, y := g.zeros(1)[0], g.perLane("scale"), g.vec(), g.vec()
+	pass := func(body func(d gpr)) {
+		d, p := g.column("d", "stride"), g.column("p", "stride")
+		g.down(func() {
+			g.Load(x, at(d.p), whole)
+			g.Load(y, at(p.p), whole)
+			body(d.p)
+		}, d, p)
+	}
+	pass(func(gpr) { g.Do(mulAdd, mean, x, y) })
+	pass(func(d gpr) {
 		g.Do(sub, x, x, mean)
 		g.Do(mul, x, x, y)
 		g.Do(mul, x, x, scale)
-		g.Store(at(d.p), x, whole)
-	}, d, p)
+		g.Store(at(d), x, whole)
+	})
 }

@@ -13,24 +13,35 @@ const (
 	rowsPerBase = 6
 )
 
-// tiles emits every tile that the registers hold, and returns their table as Go source.
+// tiles emits the tiles of every width, and returns their table as Go source.
 func (g *generator) tiles(elementBytes int) string {
-	var table strings.Builder
-	fmt.Fprintf(&table, "[][]Tile[float%d]{\n", 8*elementBytes)
+	table := fmt.Sprintf("[][]Tile[float%d]{\n", 8*elementBytes)
 	for vectors := 1; vectors <= g.tileVectors; vectors++ {
-		table.WriteString("{")
-		for _, rows := range []int{12, 6, 2, 1} {
-			if (rows+1)*vectors+2 <= g.registers {
-				stem := fmt.Sprintf("tile%dx%dF%d", rows, vectors*g.vectorBytes/elementBytes, 8*elementBytes)
-				fmt.Fprintf(&table, "{%d, %s},", rows, g.function(stem, elementBytes, tileParams, func() { g.tile(rows, vectors) }))
-			}
-		}
-		table.WriteString("},\n")
+		table += g.everyHeight("tile", elementBytes, vectors, 1, g.MulAddScalar, func(_, _ vec) {}) + ",\n"
 	}
-	return table.String() + "}"
+	return table + "}"
 }
 
-func (g *generator) tile(rows, vectors int) {
+func (g *generator) pairTiles(p pairer) string {
+	return g.everyHeight("pairTile", 4, 1, 2, p.MulAddPair, p.SumPairs)
+}
+
+// everyHeight emits the tiles of one width that the registers hold.
+func (g *generator) everyHeight(kind string, elementBytes, vectors, fetches int, step tileStep, finish func(sum, tmp vec)) string {
+	var list strings.Builder
+	for _, rows := range []int{12, 6, 2, 1} {
+		if (rows+1)*vectors+2 <= g.registers {
+			stem := fmt.Sprintf("%s%dx%dF%d", kind, rows, vectors*g.vectorBytes/elementBytes, 8*elementBytes)
+			fmt.Fprintf(&list, "{%d, %s},", rows, g.function(stem, elementBytes, tileParams, func() { g.tile(rows, vectors, fetches, step, finish) }))
+		}
+	}
+	return "{" + list.String() + "}"
+}
+
+// tileStep adds one step's products to the sums of one row.
+type tileStep func(sums, b []vec, from addr, tmp vec)
+
+func (g *generator) tile(rows, vectors, fetches int, step tileStep, finish func(sum, tmp vec)) {
 	// The results are often cold, and can arrive during the loop.
 	c, ldc := g.param("c"), g.stride("ldc")
 	for range rows {
@@ -60,16 +71,21 @@ func (g *generator) tile(rows, vectors int) {
 			g.Load(v, addr{base: b, offset: j * g.vectorBytes}, whole)
 		}
 		for i := range rows {
-			g.MulAddScalar(sums[i], row, addr{base: bases[i/rowsPerBase], index: offsets[i%rowsPerBase]}, tmp[i%2])
+			step(sums[i], row, addr{base: bases[i/rowsPerBase], index: offsets[i%rowsPerBase]}, tmp[i%2])
 		}
-		g.Prefetch(at(fetch), false)
-		g.Advance(fetch, fetchStep)
+		for range fetches {
+			g.Prefetch(at(fetch), false)
+			g.Advance(fetch, fetchStep)
+		}
 		g.Advance(b, ldb)
 		for _, base := range bases {
 			g.Advance(base, stepStride)
 		}
 	})
 
+	for _, rowSums := range sums {
+		finish(rowSums[0], tmp[0])
+	}
 	ldc = g.stride("ldc")
 	eachSum := func(name string, do func(sum vec, a addr)) {
 		p := g.param(name)

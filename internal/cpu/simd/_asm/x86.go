@@ -131,6 +131,12 @@ func (m *x86) Constant(value float32, fresh func() vec) vec {
 	return v
 }
 
+func (m *x86) Integer(n int) gpr {
+	id, r := m.newGPR()
+	m.c.MOVQ(op.I32(n), r)
+	return id
+}
+
 func (m *x86) Copy(r gpr) gpr {
 	id, dst := m.newGPR()
 	m.c.MOVQ(m.gprs[r], dst)
@@ -243,4 +249,20 @@ func (m *x86) MulAddScalar(sums, b []vec, from addr, tmp vec) {
 	for i, sum := range sums {
 		m.Do(mulAdd, sum, tmp, b[i])
 	}
+}
+
+// avx512 adds what AVX2 has no use for: its vectors hold few enough rows as they are.
+type avx512 struct{ *x86 }
+
+func newAVX512(t target) machine { return avx512{newX86(t).(*x86)} }
+
+func (m avx512) MulAddPair(sums, b []vec, from addr, tmp vec) {
+	m.c.VBROADCASTSD(m.mem(from), m.vector(tmp))
+	m.Do(mulAdd, sums[0], tmp, b[0])
+}
+
+func (m avx512) SumPairs(v, tmp vec) {
+	m.c.VPSRLQ(op.U8(32), m.vector(v), m.vector(tmp))
+	m.Do(add, v, v, tmp)
+	m.c.VPMOVQD(m.vector(v), part(v, reg.S256))
 }
