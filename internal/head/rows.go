@@ -20,6 +20,7 @@ type scratch struct {
 	top        []kernel.Token
 	kept       []int32
 	ends       []int
+	divisible  bool // ends need not be the only cuts
 	upstream   []Upstream
 	sloped     []int32
 	lists      []*IDs

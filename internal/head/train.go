@@ -119,7 +119,7 @@ func (p *Plan) split(rows []int32, together int) (bool, error) {
 	if err != nil {
 		return false, err
 	}
-	p.ends = p.ends[:0]
+	p.ends, p.divisible = p.ends[:0], together <= 1
 	for start := 0; start < len(rows); {
 		end := start + min(most, len(rows)-start)
 		for together > 1 && start < end && end < len(rows) && int(rows[end])/together == int(rows[end-1])/together {
@@ -139,7 +139,8 @@ func (p *Plan) train(rows []int32, entropy, entropyGrad bool, upstreamOf func(fi
 		return p.ZeroGrads()
 	}
 	return p.heads.Train(&kernel.TrainJob{
-		Batch: p.batch(rows), Grads: p.grads(), Entropy: entropy, LogProbs: entropyGrad, Ends: slices.Clip(p.ends),
+		Batch: p.batch(rows), Grads: p.grads(), Entropy: entropy, LogProbs: entropyGrad,
+		Ends: slices.Clip(p.ends), Divisible: p.divisible,
 		Slopes: func(first int, moments []kernel.Moments, slopes []kernel.Slope) error {
 			if err := p.checkMoments(rows[first:], moments); err != nil {
 				return err

@@ -126,6 +126,10 @@ type TrainJob struct {
 	// is longer than BlockRows.
 	Ends []int
 
+	// Divisible lets the back end call Slopes for a block in several parts, so
+	// that the device can work on one while the host works on another.
+	Divisible bool
+
 	// Slopes is called once for each block, in order and on the caller's
 	// goroutine, to fill slopes for the live rows from first on. It must not
 	// call the back end. Its error ends the job and is returned.
