@@ -32,8 +32,10 @@ type Backend struct {
 	hopper bool // the fused kernel may be used
 	layers layerState
 
-	pendingHeads
+	headState
 }
+
+var _ kernel.Backend = (*Backend)(nil)
 
 // leastCapability is ten times the compute capability that each narrow type needs.
 var leastCapability = map[kernel.DType]int{kernel.Float32: 75, kernel.BFloat16: 80}

@@ -2,7 +2,217 @@
 
 package cuda
 
-import "github.com/logitless/logitless/internal/kernel"
+import (
+	"cmp"
+	"iter"
+	"math"
 
-// Heads is not implemented yet; a nil kernel.Heads stands in for it.
-type pendingHeads struct{ kernel.Heads }
+	"github.com/logitless/logitless/internal/cuda/driver"
+	"github.com/logitless/logitless/internal/kernel"
+)
+
+// headState is host memory that the calls of Heads reuse, under the device's lock.
+type headState struct {
+	moments []kernel.Moments
+	slopes  []kernel.Slope
+}
+
+// head is a Batch during one call. Kernels work on u, a logit divided by its
+// row's gain: see head.cuh.
+type head struct {
+	route
+	batch      *kernel.Batch
+	dev        *driver.Device
+	c          *driver.Call
+	x, w, bias driver.Ptr
+	squash     float64
+
+	capacity int          // rows in a block
+	slab     int          // columns in a row of productsPiece
+	scratch  []driver.Ptr // by piece
+}
+
+// onHead runs f on a batch whose operands have been checked.
+func (b *Backend) onHead(batch *kernel.Batch, pass kernel.Pass, f func(h *head)) error {
+	if _, err := b.Narrow(batch.Wide); err != nil {
+		return err
+	}
+	return b.dev.Do(func(c *driver.Call) {
+		h := &head{route: b.route(batch.HeadShape, pass), batch: batch, dev: b.dev, c: c}
+		h.x, h.w, h.bias = pointer(c, batch.X, h.narrow), pointer(c, batch.W, h.narrow), wide(c, batch.Bias)
+		if batch.Softcap != 0 {
+			h.squash = batch.Scale / batch.Softcap
+		}
+		if c.OK() {
+			f(h)
+		}
+	})
+}
+
+// reserve settles the route, and takes scratch for it. The scratch follows the
+// rows of X and not the live ones, so that a new mask never allocates.
+func (h *head) reserve() bool {
+	budget, err := h.budget(h.batch.Workspace)
+	if err != nil {
+		h.c.Failf("%w", err)
+		return false
+	}
+	h.fused = h.fused && h.w%driver.TensorAlignment == 0
+	h.capacity = min(h.rows(budget), h.batch.X.Len/h.H)
+	sizes := h.sizes(h.capacity)
+	h.slab = h.stride()
+	if h.slabbed() {
+		spare := budget - driver.ScratchSize(sizes...)
+		h.slab = min(h.slab, segment*(1+spare/(4*h.capacity*segment)))
+		sizes[productsPiece] = 4 * h.capacity * h.slab
+	}
+	h.c.Record(h.name(), driver.ScratchSize(sizes...))
+	h.scratch = h.c.Scratch(sizes...)
+	return h.c.OK()
+}
+
+// gain returns z/u for live row i.
+func (h *head) gain(i int) float64 { return cmp.Or(h.Softcap, h.Scale) * h.batch.InvTemp[i] }
+
+// describeRows fills rows for the live rows from first on.
+func (h *head) describeRows(rows []rowInfo, first int) {
+	// Beyond these, float32 would turn 0·gain or −Inf·gain into NaN.
+	const leastGain, mostGain = 1e-30, 1e30
+	for r := range rows {
+		gain := float32(h.gain(first + r))
+		if gain < leastGain || gain > mostGain {
+			gain = min(max(gain, leastGain), mostGain)
+		}
+		target := int32(-1)
+		if h.batch.Targets != nil {
+			target = h.batch.Targets[first+r]
+		}
+		rows[r] = rowInfo{Live: h.batch.Live[first+r], Target: target, Gain: gain}
+	}
+}
+
+// fetchRows describes a block in rowsPiece, and brings that many bytes of
+// mapped settings to settingsPiece in the same launch.
+func (h *head) fetchRows(first, count int, settings driver.Ptr, bytes int) {
+	rows, mapped := driver.Mapped[rowInfo](h.c, count)
+	h.describeRows(rows, first)
+	h.fetch(mapped, bytesOf[rowInfo](count), settings, bytes)
+}
+
+func (h *head) fetch(rows driver.Ptr, rowBytes int, settings driver.Ptr, settingBytes int) {
+	h.launch("score.cu", "fetch", h.dev.Spread((rowBytes+settingBytes)/8),
+		h.scratch[rowsPiece], rows, driver.Int(rowBytes/8), h.scratch[settingsPiece], settings, driver.Int(settingBytes/8))
+}
+
+func (h *head) launch(file, name string, grid driver.Grid, args ...driver.Arg) {
+	h.c.Launch(typed(file, h.narrow).Kernel(name), grid, args...)
+}
+
+// warpEach returns a grid with a warp for each of n items.
+func warpEach(n int) driver.Grid { return driver.Grid{X: ceilDiv(n, 4), Threads: 4 * 32} }
+
+// segments returns a grid with a block for each segment of each row.
+func segments(l logits, rows int) driver.Grid {
+	return driver.Grid{X: ceilDiv(l.End-l.First, segment), Y: rows, Threads: segmentThreads}
+}
+
+// hiddenInPlace returns the address of some live rows if X holds them as a
+// product needs them, and otherwise 0.
+func (h *head) hiddenInPlace(first, count int) driver.Ptr {
+	live := h.batch.Live[first:][:count]
+	for r, row := range live {
+		if row != live[0]+int32(r) {
+			return 0
+		}
+	}
+	if h.fused && h.x%driver.TensorAlignment != 0 {
+		return 0
+	}
+	return h.x.Add(int(live[0]) * h.H * h.narrow.Size())
+}
+
+// gatherHidden copies the described rows of X to dst, and returns it.
+func (h *head) gatherHidden(dst, rows driver.Ptr, count int) driver.Ptr {
+	h.launch("score.cu", "gather_hidden", warpEach(count), dst, h.x, rows, driver.Int(count), driver.Int(h.H))
+	return dst
+}
+
+// loadBlock fills rowsPiece, and returns the block's hidden states.
+func (h *head) loadBlock(first, count int) driver.Ptr {
+	h.fetchRows(first, count, 0, 0)
+	if h.Identity {
+		return 0
+	}
+	if x := h.hiddenInPlace(first, count); x != 0 {
+		return x
+	}
+	return h.gatherHidden(h.scratch[hiddenPiece], h.scratch[rowsPiece], count)
+}
+
+func (h *head) weight() weight {
+	if h.Transposed {
+		return weight{h.w, 1, h.V}
+	}
+	return weight{h.w, h.H, 1}
+}
+
+// byToken views memory that is laid out like W as [tokens,H], from one token on.
+func (h *head) byToken(ptr driver.Ptr, t kernel.DType, token int) driver.Matrix {
+	w := h.weight()
+	return driver.Matrix{Ptr: ptr.Add(token * w.TokenStride * t.Size()), Type: t, Stride: w.TokenStride * w.HiddenStride, Trans: h.Transposed}
+}
+
+// byRow views narrow memory as [rows,H].
+func (h *head) byRow(ptr driver.Ptr) driver.Matrix {
+	return driver.Matrix{Ptr: ptr, Type: h.narrow, Stride: h.H}
+}
+
+func floatMatrix(ptr driver.Ptr, stride int) driver.Matrix {
+	return driver.Matrix{Ptr: ptr, Type: kernel.Float32, Stride: stride}
+}
+
+// logits says where a block's products lie, for one slab of tokens.
+func (h *head) logits(token int) logits {
+	l := logits{
+		Products: h.scratch[productsPiece], Stride: h.slab, First: token, End: min(token+h.slab, h.Vocab),
+		Bias: h.bias, Squash: h.squash, Rows: h.scratch[rowsPiece],
+	}
+	if h.Identity {
+		l.Products, l.Stride, l.ByLive = h.x, h.H, 1
+	}
+	return l
+}
+
+// product has cuBLAS compute l's products.
+func (h *head) product(l logits, x driver.Ptr, count int) {
+	if h.Identity {
+		return
+	}
+	for lo, hi := range evenRuns(l.First, l.End) {
+		h.c.Gemm(driver.Gemm{
+			M: count, N: hi - lo, K: h.H,
+			A: h.byRow(x), B: h.byToken(h.w, h.narrow, lo).T(), C: floatMatrix(l.Products.Add(4*(lo-l.First)), l.Stride),
+		})
+	}
+}
+
+// evenRuns cuts the tokens lo to hi into a multiple of 8 and the few left over.
+// cuBLAS is several times slower on any other size, even with even strides.
+func evenRuns(lo, hi int) iter.Seq2[int, int] {
+	const worthCutting = 256
+	return func(yield func(lo, hi int) bool) {
+		cut := hi
+		if hi-lo > worthCutting {
+			cut -= (hi - lo) % 8
+		}
+		if yield(lo, cut) && cut < hi {
+			yield(cut, hi)
+		}
+	}
+}
+
+// toMoments takes the summary of live row i from u to z.
+func (h *head) toMoments(i int, s summary) kernel.Moments {
+	gain := h.gain(i)
+	return kernel.Moments{Ref: gain * float64(s.Ref), Sum: float64(s.Sum), Dot: math.Ln2 * float64(s.Dot), Target: gain * float64(s.Target)}
+}

@@ -36,6 +36,7 @@ type Device struct {
 	mu     sync.Mutex // guards the rest, and the Addr of every allocation
 	closed bool
 	stream cu.Stream
+	mark   cu.Event
 	blas   blasHandle
 
 	modules   map[kernels.Module]cu.Module
@@ -69,6 +70,8 @@ func Open(ordinal int) (*Device, error) {
 		var err error
 		d.stream, err = cu.MakeStream(cu.NonBlocking)
 		c.check("creating a stream", err)
+		d.mark, err = cu.MakeEvent(cu.DisableTiming)
+		c.check("creating an event", err)
 		c.openBLAS()
 		c.growStaging(initialStaging)
 	})
@@ -170,6 +173,15 @@ func (c *Call) Sync() bool {
 	return c.OK()
 }
 
+// Mark notes how much work is queued, for SyncToMark.
+func (c *Call) Mark() { c.check("recording an event", c.d.mark.Record(c.d.stream)) }
+
+// SyncToMark is Sync for the work that was queued before Mark.
+func (c *Call) SyncToMark() bool {
+	c.check("running kernels", c.d.mark.Synchronize())
+	return c.OK()
+}
+
 // Record notes, for Stats, the path that this call took and the scratch it needed.
 func (c *Call) Record(path string, workspace int) {
 	c.d.stats.Kernel, c.d.stats.Workspace = path, workspace
@@ -188,6 +200,9 @@ func (d *Device) Close() error {
 		c.closeBLAS()
 		for _, module := range d.modules {
 			c.check("unloading kernels", module.Unload())
+		}
+		if d.mark != (cu.Event{}) {
+			c.check("destroying an event", cu.DestroyEvent(&d.mark))
 		}
 		if d.stream != cu.NoStream {
 			c.check("destroying the stream", d.stream.Destroy())

@@ -10,10 +10,12 @@ package driver
 // launch passes count arguments that lie 8 bytes apart. The last may be longer,
 // which cu's own Launch does not allow.
 static CUresult launch(CUfunction f, unsigned x, unsigned y, unsigned z, unsigned threads,
-		unsigned shared, CUstream stream, void *args, int count) {
+		unsigned shared, unsigned cluster, CUstream stream, void *args, int count) {
 	void *each[count + 1];
 	for (int i = 0; i < count; i++) each[i] = (char *)args + 8 * i;
-	return cuLaunchKernel(f, x, y, z, threads, 1, 1, shared, stream, each, 0);
+	CUlaunchAttribute clustered = {.id = CU_LAUNCH_ATTRIBUTE_CLUSTER_DIMENSION, .value.clusterDim = {cluster, 1, 1}};
+	CUlaunchConfig config = {x, y, z, threads, 1, 1, shared, stream, &clustered, cluster > 0};
+	return cuLaunchKernelEx(&config, f, each, 0);
 }
 */
 import "C"
@@ -65,6 +67,7 @@ type Grid struct {
 	X, Y, Z int // blocks; a Y or Z of 0 means 1, and an X of 0 launches nothing
 	Threads int // in a block
 	Shared  int // bytes of dynamic shared memory
+	Cluster int // blocks in a cluster, on Hopper; 0 means no clusters
 }
 
 // Spread returns a grid for a GRID_LOOP over n items.
@@ -132,7 +135,7 @@ func (c *Call) launch(k kernels.Kernel, grid Grid, args unsafe.Pointer, count in
 	if status == C.CUDA_SUCCESS {
 		f.shared = max(f.shared, grid.Shared)
 		status = C.launch(f.handle, C.uint(grid.X), C.uint(max(grid.Y, 1)), C.uint(max(grid.Z, 1)),
-			C.uint(grid.Threads), C.uint(grid.Shared), c.stream(), args, C.int(count))
+			C.uint(grid.Threads), C.uint(grid.Shared), C.uint(grid.Cluster), c.stream(), args, C.int(count))
 	}
 	if status != C.CUDA_SUCCESS {
 		c.check(fmt.Sprintf("launching %s on %+v", k.Name, grid), result(status))

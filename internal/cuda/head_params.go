@@ -1,0 +1,159 @@
+//go:build gpu
+
+package cuda
+
+import (
+	"unsafe"
+
+	"github.com/logitless/logitless/internal/cuda/driver"
+)
+
+// These are the twins of the structs and constants of the head's kernels, which
+// explain them. Fields keep the same order and size.
+
+// From head.cuh and score.cu.
+const (
+	segmentThreads = 256
+	segment        = 4096
+	tileColumns    = 256
+)
+
+type rowInfo struct {
+	Live, Target int32
+	Gain, Guess  float32
+}
+
+type partials struct {
+	Ref, Sum, Dot, Target driver.Ptr
+	Stride                int
+}
+
+// from returns the Partials of the rows from r on.
+func (p partials) from(r int) partials {
+	return partials{p.Ref.Add(4 * r), p.Sum.Add(4 * r), p.Dot.Add(4 * r), p.Target.Add(4 * r), p.Stride}
+}
+
+type logits struct {
+	Products   driver.Ptr
+	Stride     int
+	ByLive     driver.Arg
+	First, End int
+	Bias       driver.Ptr
+	Squash     float64
+	Rows       driver.Ptr
+}
+
+type summarizeParams struct {
+	Logits   logits
+	Partials partials
+}
+
+type summary struct{ Ref, Sum, Dot, Target float32 }
+
+type mergeParams struct {
+	Partials                 partials
+	Parts, Count             int
+	Rows, Summaries, Guesses driver.Ptr
+}
+
+// From hopper.cu.
+const (
+	tileRows     = 128
+	fusedThreads = 384
+	fusedShared  = 4*(tileRows+tileColumns)*64*2 + 8*2*16*64*2 + 64 + 1024 // stages, boxes, barriers, alignment
+)
+
+type fusedParams struct {
+	X, W, Kept           driver.TensorMap
+	Partials             partials
+	Rows, Bias           driver.Ptr
+	Squash               float64
+	Count, Vocab, Hidden int
+	Band                 int
+	_                    [4]int // to a multiple of a TensorMap's alignment
+}
+
+// From train.cu.
+
+type rowSlope struct {
+	Source                int32
+	Ref, TargetU          float32
+	RefLogProb            float32
+	Target, Prob, LogProb float32
+	_                     [3]uint32 // the device's own
+}
+
+type differentiateParams struct {
+	Logits        logits
+	Slopes, Block driver.Ptr
+	Stride        int
+}
+
+// From select.cu.
+const (
+	idBits    = 23
+	keyDigits = 5
+	keyBins   = 2048
+
+	stateBytes = 3*24 + 8
+	partBytes  = 24
+)
+
+const (
+	listSearch = iota
+	topKSearch
+	topPSearch
+)
+
+type choice struct {
+	NoiseKey uint64
+	TopP     float64
+	Pivot    float32
+	Greedy   int32
+}
+
+type selection struct {
+	Ref, Sum, Target, DrawnU float32
+	Drawn, Rank              int32
+	LeastKept                uint64
+}
+
+type selectParams struct {
+	Logits                                                logits
+	Choices, States, Histograms, Parts, Lists, Selections driver.Ptr
+	K                                                     int
+	Draw                                                  driver.Arg
+	FirstID                                               int
+	Rank, Pivots                                          driver.Arg
+	Search, Digit, Count                                  int
+}
+
+// From project.cu.
+
+type weight struct {
+	Data                      driver.Ptr
+	TokenStride, HiddenStride int
+}
+
+type projectParams struct {
+	X           driver.Ptr
+	W           weight
+	Bias        driver.Ptr
+	Squash      float64
+	Hidden      int
+	Rows        driver.Ptr
+	Count       int
+	IDs         driver.Ptr
+	IDStride, K int
+	Z           driver.Ptr
+
+	First, Columns   int
+	Listed, Products driver.Ptr
+	Stride           int
+
+	DX, DW, DBias driver.Ptr
+	Starts, Uses  driver.Ptr
+}
+
+// bytesOf returns the size of n values of type T.
+func bytesOf[T any](n int) int { return n * int(unsafe.Sizeof(*new(T))) }

@@ -1,0 +1,150 @@
+// The backward pass around its two products.
+//
+// The first step makes row i of the block, times Slope.factor, the gradient of x·W_v + bias_v for
+// slopes[i]. Only rows with a gradient are listed. Each stays in its place or, from beyond the
+// last listed place, moves into that of a row without one, so the step can work in place.
+// variant T: float bf16
+#include "head.cuh"
+
+struct Slope {
+    int source;          // the row of the block
+    float ref, targetU;  // its largest u, and its target's
+    float refLogProb;    // ln p at ref
+    float target, prob, logProb;
+
+    // The first step fills these in.
+    float factor;
+    float atTarget;  // the gradient's entry, not rounded
+    int targetID;
+};
+
+// Differentiator gives the gradient of one row's tokens.
+struct Differentiator {
+    Slope s;
+    float gain, squash;
+
+    DEVICE float logProbAt(float u) const { return fmaf(u - s.ref, gain, s.refLogProb); }
+
+    DEVICE float throughSoftmax(float logProb) const {
+        return logProb == -INF ? 0.0f : fastExp2(logProb * LOG2E) * fmaf(s.logProb, logProb, s.prob);
+    }
+
+    DEVICE float derivative(float u) const {
+        if (squash == 0) return gain;
+        return u == -INF ? 0.0f : gain * squash * fmaf(-u, u, 1.0f);
+    }
+
+    DEVICE float at(float u) const { return u == -INF ? 0.0f : throughSoftmax(logProbAt(u)) * derivative(u); }
+
+    // The two terms nearly cancel when the model is sure, so they are added before any rounding to bfloat16.
+    DEVICE float atTarget() const { return fmaf(s.target, derivative(s.targetU), at(s.targetU)); }
+
+    DEVICE void record(Slope& out, float factor, int target) const {
+        out.factor = factor;
+        out.atTarget = atTarget();
+        out.targetID = target;
+    }
+};
+
+struct Differentiate {
+    Logits logits;
+    Slope* slopes;
+    T* block;  // with logits.byLive, DX
+    i64 stride;
+};
+
+// differentiate starts from float32 products, a segment of a listed row to each block of threads.
+KERNEL __launch_bounds__(SEGMENT_THREADS) differentiate(Differentiate p) {
+    Slope s = p.slopes[blockIdx.y];
+    Row row = p.logits.rows[s.source];
+    Differentiator d = {s, row.gain, (float)p.logits.squash};
+    if (blockIdx.x == 0 && threadIdx.x == 0) d.record(p.slopes[blockIdx.y], 1, row.target);
+    float u[PER_THREAD];
+    loadSegment(p.logits, s.source, u);
+    T* out = p.block + (p.logits.byLive ? row.live : blockIdx.y) * p.stride;
+#pragma unroll
+    for (int i = 0; i < PER_THREAD; i++) {
+        int v = tokenAt(p.logits, i);
+        if (v < p.logits.end) out[v] = v == row.target ? d.atTarget() : d.at(u[i]);
+    }
+}
+
+// differentiate_offsets starts from the Hopper kernel's float16 offsets, eight columns to a thread.
+KERNEL differentiate_offsets(bf16* block, i64 stride, Slope* slopes, const Row* rows, const float* tileRefs,
+                             i64 refStride, double squash) {
+    int first = 8 * (blockIdx.x * blockDim.x + threadIdx.x);
+    if (first >= stride) return;
+    Slope s = slopes[blockIdx.y];
+    Row row = rows[s.source];
+    Differentiator d = {s, row.gain, (float)squash};
+    if (first == 0) d.record(slopes[blockIdx.y], 1, row.target);
+    Pack<bf16, 8> values = *(const Pack<bf16, 8>*)(block + s.source * stride + first);
+    float tileRef = tileRefs[first / TILE_COLUMNS * refStride + s.source];
+    float tileLogProb = d.logProbAt(tileRef), toUnits = LN2 / row.gain;
+#pragma unroll
+    for (int j = 0; j < 8; j++) {
+        float offset;
+        asm("cvt.f32.f16 %0, %1;" : "=f"(offset) : "h"(values.at[j].bits));
+        float dz = d.throughSoftmax(fmaf(offset, LN2, tileLogProb)) * d.derivative(fmaf(offset, toUnits, tileRef));
+        values.at[j] = first + j == row.target ? d.atTarget() : offset == -INF ? 0.0f : dz;
+    }
+    *(Pack<bf16, 8>*)(block + blockIdx.y * stride + first) = values;
+}
+
+// factor_exponentials starts from the Hopper kernel's exponentials, which are the gradient already
+// but for a factor and the target's entry. One block of threads a listed row.
+KERNEL factor_exponentials(bf16* block, i64 stride, Slope* slopes, const Row* rows) {
+    Slope s = slopes[blockIdx.x];
+    Row row = rows[s.source];
+    Differentiator d = {s, row.gain, 0};
+    float atTarget = row.target < 0 ? 0.0f : d.atTarget(), factor = d.at(row.guess);
+
+    // Where the softmax adds nothing that float32 could hold beside the target's entry, as in a
+    // shard with no mass, the factor may be too small to divide by.
+    bool targetOnly = fabsf(d.at(s.ref)) <= 1e-10f * fabsf(atTarget) || factor == 0;
+    uint4* out = (uint4*)(block + blockIdx.x * stride);
+    if (targetOnly) {
+        factor = 1;
+        for (int i = threadIdx.x; i < stride / 8; i += blockDim.x) out[i] = {};
+    } else if (s.source != blockIdx.x) {
+        const uint4* in = (const uint4*)(block + s.source * stride);
+#pragma unroll 4
+        for (int i = threadIdx.x; i < stride / 8; i += blockDim.x) out[i] = in[i];
+    }
+    __syncthreads();  // the target's entry goes in last
+    if (threadIdx.x > 0) return;
+    if (row.target >= 0) ((bf16*)out)[row.target] = atTarget / factor;
+    d.record(slopes[blockIdx.x], factor, row.target);
+}
+
+// gather_scaled lines hidden states up with the listed rows, for dW. One warp a row.
+KERNEL gather_scaled(T* dst, const T* x, const Slope* slopes, const Row* rows, i64 count, i64 hidden) {
+    i64 i = warpIndex();
+    if (i < count) warpScaleRow(dst + i * hidden, x + rows[slopes[i].source].live * hidden, hidden, slopes[i].factor);
+}
+
+// scatter_scaled puts the listed rows' gradients into DX. One warp a row.
+KERNEL scatter_scaled(float* dx, const float* src, const Slope* slopes, const Row* rows, i64 count, i64 hidden) {
+    i64 i = warpIndex();
+    if (i < count) warpScaleRow(dx + rows[slopes[i].source].live * hidden, src + i * hidden, hidden, slopes[i].factor);
+}
+
+// add_columns adds the listed rows to dBias. A block of 512 threads takes 64 columns, 8 rows at a time.
+KERNEL __launch_bounds__(512) add_columns(float* dBias, const T* block, i64 stride, i64 byLive, i64 vocab,
+                                          const Slope* slopes, const Row* rows, i64 count) {
+    __shared__ float sums[8][64];
+    int column = threadIdx.x % 64, turn = threadIdx.x / 64, v = blockIdx.x * 64 + column;
+    float sum = 0;
+    if (v < vocab) {
+#pragma unroll 8
+        for (int i = turn; i < count; i += 8) {
+            float entry = slopes[i].factor * block[(byLive ? rows[slopes[i].source].live : i) * stride + v];
+            sum += v == slopes[i].targetID ? slopes[i].atTarget : entry;
+        }
+    }
+    sums[turn][column] = sum;
+    __syncthreads();
+    if (turn > 0 || v >= vocab) return;
+    for (int t = 1; t < 8; t++) sum += sums[t][column];
+    dBias[v] += sum;
+}

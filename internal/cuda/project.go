@@ -1,0 +1,159 @@
+//go:build gpu
+
+package cuda
+
+import (
+	"cmp"
+	"math"
+
+	"github.com/logitless/logitless/internal/cuda/driver"
+	"github.com/logitless/logitless/internal/kernel"
+)
+
+// projector is a call of Project or ProjectGrad.
+type projector struct {
+	*head
+	p   projectParams
+	ids []int32 // the shared list, or the live rows' lists in order
+}
+
+func (b *Backend) onProjection(job *kernel.ProjectJob, f func(*projector)) error {
+	return b.onHead(&job.Batch, kernel.ScorePass, func(h *head) {
+		h.fused = false
+		h.c.Record(h.name(), 0)
+		pr := &projector{head: h, ids: job.IDs, p: projectParams{
+			X: h.x, W: h.weight(), Bias: h.bias, Squash: h.squash, Hidden: h.H, Count: len(job.Live), K: job.K, Z: wide(h.c, job.Z),
+		}}
+		if job.PerRow && job.IDs != nil {
+			pr.p.IDStride, pr.ids = job.K, make([]int32, 0, len(job.Live)*job.K)
+			for _, row := range job.Live {
+				pr.ids = append(pr.ids, job.IDs[int(row)*job.K:][:job.K]...)
+			}
+		}
+		if len(pr.ids) > math.MaxInt32 {
+			h.c.Failf("%d candidates in all are too many: the most is %d", len(pr.ids), math.MaxInt32)
+			return
+		}
+		rows := make([]rowInfo, len(job.Live))
+		h.describeRows(rows, 0)
+		pr.p.Rows, pr.p.IDs = driver.Upload(h.c, rows), driver.Upload(h.c, pr.ids)
+		f(pr)
+	})
+}
+
+func (pr *projector) launch(name string, grid driver.Grid, p projectParams) {
+	driver.LaunchStruct(pr.c, typed("project.cu", pr.narrow).Kernel(name), grid, p)
+}
+
+// Project implements kernel.Heads.
+func (b *Backend) Project(job *kernel.ProjectJob) error {
+	return b.onProjection(job, func(pr *projector) {
+		if len(job.Live)*job.K < job.Z.Len {
+			pr.c.Zero(pr.p.Z, job.Z.Size())
+		}
+		if pr.p.IDStride > 0 || !pr.multiplyShared() {
+			pr.launch("project_each", pr.dev.Spread(32*pr.p.Count*job.K), pr.p)
+		}
+	})
+}
+
+// multiplyShared takes a list that all rows share through cuBLAS, and reports
+// false if the workspace has no room for that.
+func (pr *projector) multiplyShared() bool {
+	const mostColumns = 16384
+	budget, rowBytes := cmp.Or(pr.batch.Workspace, defaultWorkspace), pr.H*pr.narrow.Size()
+	listedBytes, gatheredBytes := rowBytes, rowBytes
+	if pr.ids == nil {
+		listedBytes = 0
+	}
+	inPlace := pr.hiddenInPlace(0, pr.p.Count)
+	if inPlace != 0 {
+		gatheredBytes = 0
+	}
+	columns := min(pr.p.K, mostColumns, max(1, budget/2/(listedBytes+4)))
+	stride := roundUp(columns, 4)
+	sizes := func(rows int) []int { return []int{columns * listedBytes, rows * gatheredBytes, 4 * rows * stride} }
+	rows := largestFitting(pr.batch.X.Len/pr.H, func(rows int) bool { return driver.ScratchSize(sizes(rows)...) <= budget })
+	if rows == 0 {
+		return false
+	}
+	pr.c.Record(pr.name(), driver.ScratchSize(sizes(rows)...))
+	scratch := pr.c.Scratch(sizes(rows)...)
+
+	p := pr.p
+	p.Listed, p.Products, p.Stride = scratch[0], scratch[2], stride
+	for p.First = 0; p.First < p.K; p.First += columns {
+		p.Columns = min(columns, p.K-p.First)
+		w := pr.byToken(pr.w, pr.narrow, p.First)
+		if pr.ids != nil {
+			pr.launch("gather_listed", pr.dev.Spread(p.Columns*pr.H), p)
+			w = pr.byRow(p.Listed)
+		}
+		for r := 0; r < pr.p.Count; r += rows {
+			p.Rows, p.Count = pr.p.Rows.Add(bytesOf[rowInfo](r)), min(rows, pr.p.Count-r)
+			x := inPlace.Add(r * rowBytes)
+			if x == 0 {
+				x = pr.gatherHidden(scratch[1], p.Rows, p.Count)
+			}
+			pr.c.Gemm(driver.Gemm{M: p.Count, N: p.Columns, K: pr.H, A: pr.byRow(x), B: w.T(), C: floatMatrix(p.Products, stride)})
+			pr.launch("finish_products", pr.dev.Spread(p.Count*p.Columns), p)
+		}
+	}
+	return true
+}
+
+// ProjectGrad implements kernel.Heads.
+func (b *Backend) ProjectGrad(job *kernel.ProjectJob, grads kernel.HeadGrads) error {
+	return b.onProjection(job, func(pr *projector) {
+		c, p := pr.c, pr.p
+		p.DX, p.DW, p.DBias = wide(c, grads.DX), wide(c, grads.DW), wide(c, grads.DBias)
+		if p.DX != 0 {
+			pr.launch("add_hidden_grad", driver.Grid{X: p.Count, Threads: min(256, roundUp(pr.H, 32))}, p)
+		}
+		if p.DW == 0 && p.DBias == 0 {
+			return
+		}
+		starts, uses := groupByToken(pr.ids, pr.Vocab)
+		p.Starts, p.Uses = driver.Upload(c, starts), driver.Upload(c, uses)
+
+		// The bias comes after the weights, and a warp takes at least a few terms.
+		end, tokens, terms := pr.H, len(starts)-1, len(uses)
+		if p.DW == 0 {
+			p.First = pr.H
+		}
+		if p.DBias != 0 {
+			end++
+		}
+		if p.IDStride == 0 {
+			terms *= p.Count
+		}
+		warps := min(32, 1+terms/max(1, 8*tokens))
+		pr.launch("add_token_grad", driver.Grid{X: tokens, Y: ceilDiv(end-p.First, 32), Threads: 32 * warps}, p)
+	})
+}
+
+// groupByToken sorts the places of ids by token, without padding. Each distinct
+// token has a run uses[starts[g]:starts[g+1]].
+func groupByToken(ids []int32, vocab int) (starts, uses []int32) {
+	next := make([]int32, vocab)
+	for _, id := range ids {
+		if id >= 0 {
+			next[id]++
+		}
+	}
+	total := int32(0)
+	for id, count := range next {
+		if count > 0 {
+			starts, next[id] = append(starts, total), total
+			total += count
+		}
+	}
+	uses = make([]int32, total)
+	for place, id := range ids {
+		if id >= 0 {
+			uses[next[id]] = int32(place)
+			next[id]++
+		}
+	}
+	return append(starts, total), uses
+}

@@ -1,0 +1,268 @@
+//go:build gpu
+
+package cuda
+
+import (
+	"math"
+	"slices"
+
+	"github.com/logitless/logitless/internal/cuda/driver"
+	"github.com/logitless/logitless/internal/kernel"
+)
+
+// The Hopper kernel stores exponentials against a guess, made before the row's
+// largest logit is known. They, and the factors that undo the guess, are safely
+// within range if it is off by at most safeMiss. If it is not, the block is
+// computed again, as offsets.
+const (
+	safeMiss      = 40
+	guessHeadroom = 20 // above the target's logit
+)
+
+type slopesFunc = func(first int, moments []kernel.Moments, slopes []kernel.Slope) error
+
+// trainer is a call of Train.
+type trainer struct {
+	forward
+	state         *headState
+	job           *kernel.TrainJob
+	dx, dw, dBias driver.Ptr
+	dwWritten     bool
+}
+
+// Train implements kernel.Heads.
+func (b *Backend) Train(job *kernel.TrainJob) error {
+	return b.onHead(&job.Batch, kernel.TrainPass, func(h *head) {
+		c, g := h.c, job.Grads
+		t := &trainer{
+			forward: forward{head: h, entropy: job.Entropy}, state: &b.headState, job: job,
+			dx: wide(c, g.DX), dw: wide(c, g.DW), dBias: wide(c, g.DBias),
+		}
+		if !h.reserve() {
+			return
+		}
+		if t.keep = keepOffsets; h.fused && h.Softcap == 0 && !job.LogProbs {
+			t.keep = keepExponentials
+		}
+		t.clearGrads()
+		first := 0
+		for _, end := range job.Ends {
+			if end-first <= h.capacity {
+				t.block(first, end-first, job.Slopes)
+			} else {
+				t.blockInTwoPasses(first, end-first)
+			}
+			first = end
+		}
+		if !t.dwWritten {
+			c.Zero(t.dw, g.DW.Size())
+		}
+	})
+}
+
+// clearGrads leaves out the part of dW that the first product overwrites.
+func (t *trainer) clearGrads() {
+	g := t.job.Grads
+	t.c.Zero(t.dx, g.DX.Size())
+	t.c.Zero(t.dBias, g.DBias.Size())
+	if t.V > t.Vocab {
+		padding := 4 * t.Vocab * t.weight().TokenStride
+		t.c.Zero(t.dw.Add(padding), g.DW.Size()-padding)
+	}
+}
+
+// blockInTwoPasses takes a block that was sized for the Hopper kernel through the
+// portable route, which has room for only part of it at a time.
+func (t *trainer) blockInTwoPasses(first, count int) {
+	moments, slopes := make([]kernel.Moments, count), make([]kernel.Slope, count)
+	pass := func(f slopesFunc) {
+		for r := 0; r < count; r += t.capacity {
+			t.block(first+r, min(t.capacity, count-r), f)
+		}
+	}
+	pass(func(i int, part []kernel.Moments, _ []kernel.Slope) error {
+		copy(moments[i-first:], part)
+		return nil
+	})
+	t.ask(t.job.Slopes, first, moments, slopes)
+	pass(func(i int, _ []kernel.Moments, part []kernel.Slope) error {
+		copy(part, slopes[i-first:])
+		return nil
+	})
+}
+
+func (t *trainer) ask(f slopesFunc, first int, moments []kernel.Moments, slopes []kernel.Slope) {
+	if t.c.OK() {
+		t.c.Fail(f(first, moments, slopes))
+		t.c.Bind()
+	}
+}
+
+// blockRows is the host's side of one block, by row of the block.
+type blockRows struct {
+	first     int
+	summaries []summary
+	guesses   []float32
+	slopes    []rowSlope
+	zero      []int // the rows without a gradient, rising
+	missed    bool  // some guess was unsafe
+}
+
+func (t *trainer) block(first, count int, slopesOf slopesFunc) {
+	c := t.c
+	if !c.OK() {
+		return
+	}
+	defer c.Recycle()
+	t.hidden = t.loadBlock(first, count)
+	rows := blockRows{first: first}
+	var summaries, guesses, slopes driver.Ptr
+	rows.summaries, summaries = driver.Mapped[summary](c, count)
+	rows.slopes, slopes = driver.Mapped[rowSlope](c, count)
+	if t.keep == keepExponentials {
+		rows.guesses, guesses = driver.Mapped[float32](c, count)
+		w := t.weight()
+		t.launch("score.cu", "guess_refs", warpEach(count), t.scratch[rowsPiece], driver.Int(count), t.hidden, driver.Int(t.H),
+			w.Data, driver.Int(w.TokenStride), driver.Int(w.HiddenStride), t.bias, driver.Float(guessHeadroom))
+	}
+
+	early := t.earlyRows(count)
+	if early > 0 {
+		t.multiply(0, early)
+		t.merge(0, early, summaries, guesses)
+		c.Mark()
+	}
+	t.multiply(early, count-early)
+	t.merge(early, count-early, summaries, guesses)
+	if early > 0 && c.SyncToMark() {
+		t.takeSlopes(&rows, 0, early, slopesOf)
+	}
+	if c.Sync() {
+		t.takeSlopes(&rows, early, count, slopesOf)
+	}
+
+	listed := rows.compact()
+	if listed == 0 || !c.OK() {
+		return
+	}
+	if rows.missed {
+		t.keep = keepOffsets // for later blocks too, which are likely to miss again
+		t.multiply(0, count)
+	}
+	t.fetch(0, 0, slopes, bytesOf[rowSlope](listed))
+	t.backward(t.differentiate(listed), listed)
+}
+
+// earlyRows returns how many rows get their slopes while the device still works
+// on the rest. The host takes about a third of the device's time for a row of a
+// small head, and a small block does not repay the second launch.
+func (t *trainer) earlyRows(count int) int {
+	const pair = 2 * tileRows
+	if !t.fused || !t.job.Divisible || count < 8*pair {
+		return 0
+	}
+	return count * 3 / 4 / pair * pair
+}
+
+// takeSlopes asks for the slopes of the block's rows lo to hi.
+func (t *trainer) takeSlopes(rows *blockRows, lo, hi int, slopesOf slopesFunc) {
+	s := t.state
+	s.moments, s.slopes = slices.Grow(s.moments[:0], hi-lo)[:hi-lo], slices.Grow(s.slopes[:0], hi-lo)[:hi-lo]
+	clear(s.slopes)
+	for r := lo; r < hi; r++ {
+		s.moments[r-lo] = t.toMoments(rows.first+r, rows.summaries[r])
+	}
+	t.ask(slopesOf, rows.first+lo, s.moments, s.slopes)
+	for r := lo; r < hi; r++ {
+		slope, sum, gain := &s.slopes[r-lo], &rows.summaries[r], t.gain(rows.first+r)
+		if slope.IsZero() {
+			rows.zero = append(rows.zero, r)
+			continue
+		}
+		rows.slopes[r] = rowSlope{
+			Source: int32(r), Ref: sum.Ref, TargetU: sum.Target, RefLogProb: float32(gain*float64(sum.Ref) - slope.LogSumExp),
+			Target: float32(slope.Target), Prob: float32(slope.Prob), LogProb: float32(slope.LogProb),
+		}
+		if rows.guesses != nil && !(gain*math.Abs(float64(sum.Ref-rows.guesses[r])) <= safeMiss) {
+			rows.missed = true
+		}
+	}
+}
+
+// compact fills the places of rows without a gradient from the end of the block,
+// and returns how many have one.
+func (b *blockRows) compact() int {
+	count, zero := len(b.slopes), b.zero
+	for ; len(zero) > 0; count-- {
+		if last := len(zero) - 1; zero[last] == count-1 {
+			zero = zero[:last]
+		} else {
+			b.slopes[zero[0]] = b.slopes[count-1]
+			zero = zero[1:]
+		}
+	}
+	return count
+}
+
+// differentiate returns the gradient of the listed rows' products, up to each one's factor.
+func (t *trainer) differentiate(listed int) driver.Matrix {
+	rows, slopes := t.scratch[rowsPiece], t.scratch[settingsPiece]
+	dz := driver.Matrix{Ptr: t.scratch[blockPiece], Type: t.narrow, Stride: t.stride()}
+	switch {
+	case t.Identity:
+		dz.Ptr, dz.Stride = t.dx, t.H
+	case t.narrow == kernel.Float32:
+		dz.Ptr = t.scratch[productsPiece]
+	}
+	switch {
+	case !t.fused:
+		l := t.logits(0)
+		driver.LaunchStruct(t.c, typed("train.cu", t.narrow).Kernel("differentiate"), segments(l, listed),
+			differentiateParams{l, slopes, dz.Ptr, dz.Stride})
+	case t.keep == keepOffsets:
+		t.launch("train.cu", "differentiate_offsets", driver.Grid{X: ceilDiv(dz.Stride, 8*256), Y: listed, Threads: 256},
+			dz.Ptr, driver.Int(dz.Stride), slopes, rows, t.partials().Ref, driver.Int(t.capacity), driver.Float(t.squash))
+	default:
+		t.launch("train.cu", "factor_exponentials", driver.Grid{X: listed, Threads: 512}, dz.Ptr, driver.Int(dz.Stride), slopes, rows)
+	}
+	return dz
+}
+
+// backward takes dz to the gradients of the operands.
+func (t *trainer) backward(dz driver.Matrix, listed int) {
+	rows, slopes, count := t.scratch[rowsPiece], t.scratch[settingsPiece], driver.Int(listed)
+	if t.dBias != 0 {
+		t.launch("train.cu", "add_columns", driver.Grid{X: ceilDiv(t.Vocab, 64), Threads: 512},
+			t.dBias, dz.Ptr, driver.Int(dz.Stride), driver.Bool(t.Identity), driver.Int(t.Vocab), slopes, rows, count)
+	}
+	if t.Identity {
+		return
+	}
+	from := func(token int) driver.Matrix {
+		part := dz
+		part.Ptr = dz.Ptr.Add(token * dz.Type.Size())
+		return part
+	}
+	if t.dx != 0 {
+		dx := t.scratch[dxPiece]
+		for lo, hi := range evenRuns(0, t.Vocab) {
+			t.c.Gemm(driver.Gemm{
+				M: listed, N: t.H, K: hi - lo, A: from(lo), B: t.byToken(t.w, t.narrow, lo), C: floatMatrix(dx, t.H), Beta: addIf(lo > 0),
+			})
+		}
+		t.launch("train.cu", "scatter_scaled", warpEach(listed), t.dx, dx, slopes, rows, count, driver.Int(t.H))
+	}
+	if t.dw != 0 {
+		x := t.scratch[hiddenPiece]
+		t.launch("train.cu", "gather_scaled", warpEach(listed), x, t.x, slopes, rows, count, driver.Int(t.H))
+		for lo, hi := range evenRuns(0, t.Vocab) {
+			t.c.Gemm(driver.Gemm{
+				M: hi - lo, N: t.H, K: listed, A: from(lo).T(), B: t.byRow(x), C: t.byToken(t.dw, kernel.Float32, lo), Beta: addIf(t.dwWritten),
+			})
+		}
+		t.dwWritten = true
+	}
+}
+
+// addIf returns the Beta of a product that adds to its result, or overwrites it.
+func addIf(add bool) float32 { return float32(driver.Bool(add)) }
