@@ -52,6 +52,7 @@ type Feed struct {
 	Inputs *Node // [B,T] ids for the model, one position behind Targets
 
 	layout          Layout
+	values          map[*Node]tensor.Tensor // which share the memory below
 	inputs, targets []int
 	mask            []bool
 	columns         []column
@@ -83,10 +84,12 @@ func NewBatch(g *gorgonia.ExprGraph, layout Layout) (*Feed, error) {
 		return nil, fmt.Errorf("NewBatch: Layout.Dtype is %v, want one of %v", layout.Dtype, graph.Floats)
 	}
 	size, prefix := shape.TotalSize(), fmt.Sprintf("batch%d.", len(g.AllNodes()))
+	f := &Feed{layout: layout, values: map[*Node]tensor.Tensor{}, inputs: make([]int, size), targets: make([]int, size), mask: make([]bool, size)}
 	input := func(name string, value tensor.Tensor) *Node {
-		return gorgonia.NodeFromAny(g, value, gorgonia.WithName(prefix+name))
+		n := gorgonia.NodeFromAny(g, value, gorgonia.WithName(prefix+name))
+		f.values[n] = value
+		return n
 	}
-	f := &Feed{layout: layout, inputs: make([]int, size), targets: make([]int, size), mask: make([]bool, size)}
 	f.Inputs = input("Inputs", tensor.New(tensor.WithShape(shape...), tensor.WithBacking(f.inputs)))
 	f.Targets = input("Targets", tensor.New(tensor.WithShape(shape...), tensor.WithBacking(f.targets)))
 	f.Mask = input("Mask", tensor.New(tensor.WithShape(shape...), tensor.WithBacking(f.mask)))
@@ -131,6 +134,11 @@ func (f *Feed) Set(sequences []Sequence) error {
 	for i, s := range sequences {
 		if err := f.checkSequence(s); err != nil {
 			return fmt.Errorf("Feed.Set: sequence %d: %w", i, err)
+		}
+	}
+	for n, value := range f.values { // in case the caller has bound another
+		if err := gorgonia.Let(n, value); err != nil {
+			return graph.Fail("Feed.Set", err)
 		}
 	}
 	for at := range f.inputs {

@@ -65,18 +65,21 @@ func (n *node) resultType() hm.Type {
 
 // Do runs on a goroutine of the machine's, where a panic would end the process.
 func (n *node) Do(values ...gorgonia.Value) (v gorgonia.Value, err error) {
-	defer func() {
-		if r := recover(); r != nil {
-			err = fmt.Errorf("panic: %v", r)
-		}
-		err = Fail(n.owner.name, err)
-	}()
+	defer func() { err = Fail(n.owner.name, err) }()
+	defer Recover(&err)
 	if n.do != nil {
 		if err := n.do(values); err != nil {
 			return nil, err
 		}
 	}
 	return n.result.value(n.self), nil
+}
+
+// Recover, when deferred, turns a panic into an error.
+func Recover(err *error) {
+	if r := recover(); r != nil {
+		*err = fmt.Errorf("panic: %v", r)
+	}
 }
 
 func (n *node) DiffWRT(children int) []bool {

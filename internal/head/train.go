@@ -141,7 +141,9 @@ func (p *Plan) train(rows []int32, entropy, entropyGrad bool, upstreamOf func(fi
 	return p.heads.Train(&kernel.TrainJob{
 		Batch: p.batch(rows), Grads: p.grads(), Entropy: entropy, LogProbs: entropyGrad,
 		Ends: slices.Clip(p.ends), Divisible: p.divisible,
-		Slopes: func(first int, moments []kernel.Moments, slopes []kernel.Slope) error {
+		Slopes: func(first int, moments []kernel.Moments, slopes []kernel.Slope) (err error) {
+			// A user's objective runs here, perhaps between two collectives.
+			defer graph.Recover(&err)
 			if err := p.checkMoments(rows[first:], moments); err != nil {
 				return err
 			}

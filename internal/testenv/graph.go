@@ -1,6 +1,7 @@
 package testenv
 
 import (
+	"fmt"
 	"math"
 	"math/rand/v2"
 	"testing"
@@ -47,21 +48,26 @@ func (g *Graph) Dense(data []float64, shape ...int) *tensor.Dense {
 	return dense
 }
 
-// Input adds a node that is bound to value.
-func (g *Graph) Input(name string, value tensor.Tensor) *gorgonia.Node {
+// Bound adds a node that is bound to value.
+func (g *Graph) Bound(name string, value tensor.Tensor) *gorgonia.Node {
 	return gorgonia.NodeFromAny(g.ExprGraph, value, gorgonia.WithName(name))
 }
 
 // Floats adds a float input on the host.
 func (g *Graph) Floats(name string, data []float64, shape ...int) *gorgonia.Node {
-	return g.Input(name, g.Dense(data, shape...))
+	return g.Bound(name, g.Dense(data, shape...))
+}
+
+// Scalar adds a float scalar.
+func (g *Graph) Scalar(name string, x float64) *gorgonia.Node {
+	return gorgonia.NodeFromAny(g.ExprGraph, g.Dense([]float64{x}).Get(0), gorgonia.WithName(name))
 }
 
 // Resident adds a float input that lives on the device.
 func (g *Graph) Resident(name string, data []float64, shape ...int) *gorgonia.Node {
 	uploaded, err := g.Device.Upload(g.Dense(data, shape...))
 	require.NoError(g.t, err)
-	return g.Input(name, uploaded)
+	return g.Bound(name, uploaded)
 }
 
 // Ints adds an Int input.
@@ -69,7 +75,7 @@ func (g *Graph) Ints(name string, data []int, shape ...int) *gorgonia.Node {
 	if shape == nil {
 		shape = []int{len(data)}
 	}
-	return g.Input(name, tensor.New(tensor.WithShape(shape...), tensor.WithBacking(data)))
+	return g.Bound(name, tensor.New(tensor.WithShape(shape...), tensor.WithBacking(data)))
 }
 
 // Must unwraps the result of a graph constructor.
@@ -80,7 +86,7 @@ func (g *Graph) Must(n *gorgonia.Node, err error) *gorgonia.Node {
 
 // Dot returns the scalar Σ n·weights.
 func (g *Graph) Dot(n *gorgonia.Node, weights []float64) *gorgonia.Node {
-	w := g.Floats("weights of "+n.Name(), weights, n.Shape()...)
+	w := g.Floats(fmt.Sprint("weights of ", n.ID()), weights, n.Shape()...)
 	return g.Must(gorgonia.Sum(g.Must(gorgonia.HadamardProd(n, w))))
 }
 

@@ -3,6 +3,7 @@
 package testenv
 
 import (
+	"os"
 	"testing"
 
 	"gorgonia.org/gorgonia"
@@ -63,3 +64,6 @@ func (e Env) Tolerance() (logProb, gradient float64) {
 	}
 	return 2e-5, 1e-4
 }
+
+// Long reports whether the tests that take minutes are wanted.
+func Long() bool { return os.Getenv("LOGITLESS_LONG") != "" }
