@@ -4,7 +4,6 @@ import (
 	"cmp"
 	"fmt"
 	"math"
-	"slices"
 
 	"github.com/logitless/logitless/internal/kernel"
 )
@@ -43,7 +42,7 @@ const (
 func (c Config) complete() (Config, error) {
 	c.KVHeads, c.HeadDim = cmp.Or(c.KVHeads, c.Heads), cmp.Or(c.HeadDim, c.Hidden/max(c.Heads, 1))
 	c.NormEps, c.RopeTheta = cmp.Or(c.NormEps, 1e-6), cmp.Or(c.RopeTheta, 10000)
-	c.EndTokens = slices.Clone(c.EndTokens)
+	c.EndTokens = append([]int(nil), c.EndTokens...)
 	for _, size := range []struct {
 		name        string
 		value, most int

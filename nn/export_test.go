@@ -2,6 +2,8 @@ package nn
 
 import (
 	"cmp"
+	"errors"
+	"os"
 
 	"github.com/logitless/logitless/internal/kernel"
 )
@@ -18,4 +20,16 @@ func (m *Model) Fill(f func(name string, i int) float32) error {
 		}
 	}
 	return cmp.Or(m.backend.Copy(m.master, kernel.Host(values)), m.round())
+}
+
+// SaveUpTo is Save, stopped after so many of its files have taken their names.
+func (m *Model) SaveUpTo(files int, dir string, cfg SaveConfig) error {
+	defer func() { rename = os.Rename }()
+	rename = func(from, to string) error {
+		if files--; files < 0 {
+			return errors.New("stopped")
+		}
+		return os.Rename(from, to)
+	}
+	return m.Save(dir, cfg)
 }

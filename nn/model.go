@@ -31,6 +31,7 @@ type Model struct {
 	layout layout
 	name   string // tells its nodes from another model's in one graph
 	frozen bool
+	kept   jsonObject // of the config.json that it came from
 
 	backend kernel.Backend
 	narrow  kernel.DType
@@ -141,7 +142,7 @@ func (m *Model) Frozen() (*Model, error) {
 	if err != nil {
 		return nil, graph.Fail(name, err)
 	}
-	frozen.frozen = true
+	frozen.frozen, frozen.kept = true, m.kept
 	maps.Copy(frozen.Metadata, m.Metadata)
 	return frozen, nil
 }
