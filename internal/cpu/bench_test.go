@@ -127,3 +127,19 @@ func BenchmarkLayers(b *testing.B) {
 		run("AdamW/1048576", func() error { return backend.AdamW(adam) })
 	})
 }
+
+func BenchmarkProject(b *testing.B) {
+	const n, h, v = 1024, 768, 8192
+	benchmarkVariants(b, func(b *testing.B, backend *cpu.Backend) {
+		o := newOperands(kernel.NewHost)
+		batch, grads := o.batch(headShape(kernel.Float32, h, v), n), kernel.HeadGrads{DX: o.floats(n * h), DW: o.floats(v * h)}
+		for _, k := range []int{4, 1024} {
+			job := &kernel.ProjectJob{Batch: batch, K: k, IDs: batch.Targets[:k], Z: o.floats(n * k)}
+			size, work := fmt.Sprintf("/N=%d,H=%d,K=%d", n, h, k), float64(n*h*k)
+			b.Run("forward"+size, func(b *testing.B) { measure(b, backend, work, func() error { return backend.Project(job) }) })
+			b.Run("backward"+size, func(b *testing.B) {
+				measure(b, backend, 2*work, func() error { return backend.ProjectGrad(job, grads) })
+			})
+		}
+	})
+}

@@ -71,19 +71,26 @@ func TestRowIgnoresItsBatch(t *testing.T) {
 }
 
 // The conformance suite's sizes stop short of these paths: pairs of steps for a
-// few rows, products in several stretches, and a block in several groups.
+// few rows, products in several stretches, a block in several groups, and a
+// shared list in several pieces.
 func TestLargeSizesMatchTheOracle(t *testing.T) {
 	run := func(t *testing.T, b kernel.Backend, n, h, v int) (results [][]float64) {
 		o := newOperands(kernel.NewHost)
 		batch := o.batch(headShape(kernel.Float32, h, v), n)
 		score, train := scoreJob(batch), o.trainJob(t, b, batch, func(row int) bool { return row%100 != 1 })
 		product := o.matMulJob(n, v, h, false, true)
-		require.NoError(t, errors.Join(b.Score(score), b.Train(train), b.MatMul(product)))
+		list := &kernel.ProjectJob{Batch: batch, K: 70, IDs: o.batch(batch.HeadShape, 70).Targets, Z: o.floats(n * 70)}
+		grads := kernel.HeadGrads{DX: o.floats(n * h), DW: o.floats(v * h), DBias: o.floats(v)}
+		require.NoError(t, errors.Join(b.Score(score), b.Train(train), b.MatMul(product), b.ProjectGrad(list, grads), b.Project(list)))
 		var logProbs []float64
 		for _, m := range score.Moments {
 			logProbs = append(logProbs, m.LogProb(m.Target))
 		}
-		return [][]float64{logProbs, oracle.Values(train.Grads.DX), oracle.Values(train.Grads.DW), oracle.Values(product.C)}
+		results = append(results, logProbs)
+		for _, buffer := range []kernel.Buffer{train.Grads.DX, train.Grads.DW, product.C, list.Z, grads.DX, grads.DW, grads.DBias} {
+			results = append(results, oracle.Values(buffer))
+		}
+		return results
 	}
 	for _, size := range [][3]int{{8, 1030, 521}, {3, 1031, 521}, {1, 64, 8213}, {1100, 9, 800}} {
 		t.Run(fmt.Sprintf("N=%d,H=%d,V=%d", size[0], size[1], size[2]), func(t *testing.T) {

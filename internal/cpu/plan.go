@@ -17,7 +17,7 @@ const (
 	fetchAhead = 2 * tileRows
 
 	// sweepRows is the most rows that a task takes past a chunk of W.
-	sweepRows = 256
+	sweepRows = 512
 
 	// backwardRows is the most rows of one backward product.
 	backwardRows = 512

@@ -10,7 +10,7 @@ const (
 	// A product goes over k in stretches, so that a panel of b stays in the
 	// second cache: longer ones if b comes packed, shorter if it is packed here.
 	packedSteps = 1024
-	packSteps   = 256
+	packSteps   = 512
 
 	// unpackedRows is the most rows for which packing b costs more than it gains.
 	unpackedRows = 64

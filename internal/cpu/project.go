@@ -6,6 +6,22 @@ import (
 	"github.com/logitless/logitless/internal/kernel"
 )
 
+// A list is worked through in pieces of so many rows and tokens.
+const (
+	listRows   = 8 * tileRows
+	listTokens = 64
+)
+
+// tiled reports whether a list is shared widely enough to repay gathering its operands for the tiles.
+func tiled(job *kernel.ProjectJob) bool { return !job.PerRow && job.K >= 16 && len(job.Live) >= 8 }
+
+func listThreads(job *kernel.ProjectJob) int {
+	if tiled(job) {
+		return threadsFor(cost(len(job.Live), job.K, job.H+8*elementCost))
+	}
+	return threadsFor(cost(len(job.Live), job.K, 4*job.H+64*elementCost))
+}
+
 // Project implements kernel.Heads.
 func (b *Backend) Project(job *kernel.ProjectJob) (err error) {
 	rows := 0
@@ -32,26 +48,72 @@ func (e *engine[F]) project(job *kernel.ProjectJob, rows int) {
 		})
 		return
 	}
-	// Going by the list first reads a shared token's weights once for many rows.
-	e.ranges(len(job.Live), min(job.K*job.H*4, taskCost/16), func(w *worker[F], lo, hi int) {
-		for k := range job.K {
-			var weights []F
-			last := int32(-1)
-			for i := lo; i < hi; i++ {
-				n := int(job.Live[i])
-				out, id := z[n*job.K+k:][:1], listed(job, n)[k]
-				if id < 0 {
-					out[0] = F(math.Inf(-1))
-					continue
+	blocks, pieces := ceilDiv(len(job.Live), listRows), ceilDiv(job.K, listTokens)
+	e.each(blocks*pieces, listThreads(job), func(w *worker[F], task int) {
+		top, left := task/pieces*listRows, task%pieces*listTokens
+		live, tokens := window(job.Live, top, listRows), min(listTokens, job.K-left)
+		var products []F
+		if tiled(job) {
+			products = h.listProducts(w, live, job.IDs[left:][:tokens])
+		} else {
+			products = h.listDots(w, job, live, left, tokens)
+		}
+		for i, n := range live {
+			out := row(z, int(n), job.K)[left:]
+			for k, id := range listed(job, int(n))[left:][:tokens] {
+				if out[k] = F(math.Inf(-1)); id >= 0 {
+					out[k] = F(h.logit(float64(products[i*tokens+k]), int(id), job.InvTemp[top+i]))
 				}
-				if id != last {
-					weights, last = h.token(w, int(id), 0, job.H), id
-				}
-				e.Dots(out, row(h.x.data, n, job.H), weights, 0)
-				out[0] = F(h.logit(float64(out[0]), int(id), job.InvTemp[i]))
 			}
 		}
 	})
+}
+
+// listProducts returns x·W_v for the given rows and tokens.
+func (h *head[F]) listProducts(w *worker[F], live, ids []int32) []F {
+	x, weights := pick(&w.spare, h.x, live, h.H), pick(&w.extra, h.w, ids, h.H)
+	products := w.block.take(len(live) * len(ids))
+	w.multiply(&product[F]{m: len(live), n: len(ids), k: h.H, a: x, b: weights.transposed(), c: products, ldc: len(ids)})
+	return products
+}
+
+// listDots is listProducts for a part of any list, one token at a time.
+func (h *head[F]) listDots(w *worker[F], job *kernel.ProjectJob, live []int32, left, tokens int) []F {
+	products := w.block.take(len(live) * tokens)
+	for k := range tokens {
+		var weights []F
+		last := int32(-1)
+		for i, n := range live {
+			id := listed(job, int(n))[left+k]
+			if id < 0 {
+				continue
+			}
+			if id != last {
+				weights, last = h.token(w, int(id), 0, h.H), id
+			}
+			h.Dots(products[i*tokens+k:][:1], row(h.x.data, int(n), h.H), weights, 0)
+		}
+	}
+	return products
+}
+
+// pick copies the first columns of the listed rows of src, with zeros for padding.
+func pick[F kernel.Float](dst *buffer[F], src matrix[F], rows []int32, cols int) matrix[F] {
+	picked := dst.take(len(rows) * cols)
+	for i, r := range rows {
+		switch to := row(picked, i, cols); {
+		case r < 0:
+			clear(to)
+		case src.colStride == 1:
+			copy(to, src.from(int(r), 0).data)
+		default:
+			from := src.from(int(r), 0).data
+			for j := range to {
+				to[j] = from[j*src.colStride]
+			}
+		}
+	}
+	return rowMajor(picked, cols)
 }
 
 // listed returns the ids of row n of X.
@@ -62,17 +124,12 @@ func listed(job *kernel.ProjectJob, n int) []int32 {
 	return job.IDs
 }
 
-// token returns columns left to right of W_v, which may be a copy in w.block.
+// token returns columns left to right of W_v, which may be a copy in w.extra.
 func (h *head[F]) token(w *worker[F], v, left, right int) []F {
-	weights := h.w.from(v, left).data
-	if !h.Transposed {
-		return weights[:right-left]
+	if h.Transposed {
+		return pick(&w.extra, h.w.from(0, left), []int32{int32(v)}, right-left).data
 	}
-	column := w.block.take(right - left)
-	for i := range column {
-		column[i] = weights[i*h.V]
-	}
-	return column
+	return h.w.from(v, left).data[:right-left]
 }
 
 // logit returns z for token v, given x·W_v.
@@ -85,65 +142,4 @@ func (h *head[F]) logit(y float64, v int, invTemp float64) float64 {
 		y = limit * math.Tanh(y/limit)
 	}
 	return y * invTemp
-}
-
-// ProjectGrad implements kernel.Heads.
-func (b *Backend) ProjectGrad(job *kernel.ProjectJob, grads kernel.HeadGrads) error {
-	b.workspace.Store(0)
-	return guarded("ProjectGrad", func() { b.engine(job.Wide).projectGrad(job, grads) })
-}
-
-// projectGrad shares out the columns of X, because rows collide in dW.
-func (e *engine[F]) projectGrad(job *kernel.ProjectJob, grads kernel.HeadGrads) {
-	h, dz := e.open(&job.Batch), kernel.View[F](job.Z)
-	defer h.close()
-	dx, dw, dbias := kernel.View[F](grads.DX), kernel.View[F](grads.DW), kernel.View[F](grads.DBias)
-	bands := min(threadsFor(8*cost(len(job.Live), job.K, job.H)), ceilDiv(job.H, e.panel))
-	e.each(bands, bands, func(w *worker[F], band int) {
-		left, right := share(job.H, e.panel, bands, band)
-		for k := range job.K {
-			// Consecutive rows with one token sum its gradient in w.spare.
-			var weights, sum []F
-			var biasSum float64
-			last := -1
-			flush := func() {
-				if last >= 0 && dw != nil {
-					h.addToToken(dw, last, left, sum)
-				}
-				if last >= 0 && dbias != nil && band == 0 {
-					dbias[last] += F(biasSum)
-				}
-			}
-			for _, live := range job.Live {
-				n := int(live)
-				id := int(listed(job, n)[k])
-				if id < 0 {
-					continue
-				}
-				if id != last {
-					flush()
-					weights, sum, biasSum, last = h.token(w, id, left, right), w.spare.zeros(right-left), 0, id
-				}
-				d := dz[n*job.K+k]
-				biasSum += float64(d)
-				e.AddScaled(row(dx, n, job.H)[left:right], weights, d)
-				if dw != nil {
-					e.AddScaled(sum, row(h.x.data, n, job.H)[left:right], d)
-				}
-			}
-			flush()
-		}
-	})
-}
-
-// addToToken adds to token v's part of dW, from the given column on.
-func (h *head[F]) addToToken(dw []F, v, left int, sum []F) {
-	if !h.Transposed {
-		dst := dw[v*h.H+left:][:len(sum)]
-		h.Add(dst, dst, sum)
-		return
-	}
-	for i, d := range sum {
-		dw[(left+i)*h.V+v] += d
-	}
 }

@@ -38,12 +38,12 @@ func address[E any](s []E) uintptr { return uintptr(unsafe.Pointer(unsafe.SliceD
 // worker is the scratch of one task: a few tiles' worth, outside the workspace.
 type worker[F kernel.Float] struct {
 	*engine[F]
-	packed, edge        buffer[F] // of multiply
-	block, spare, extra buffer[F]
-	peak, ref, sum, dot [simd.MaxPanel]F
-	uniform, discard    [simd.MaxPanel]F
-	noBias              [1]F
-	ranker              ranking.Ranker[F]
+	packed, edge              buffer[F] // of multiply
+	block, spare, extra, sums buffer[F]
+	peak, ref, sum, dot       [simd.MaxPanel]F
+	uniform, discard          [simd.MaxPanel]F
+	noBias                    [1]F
+	ranker                    ranking.Ranker[F]
 }
 
 // arena is the scratch that the tasks of one call share: the workspace.
