@@ -4,8 +4,9 @@
 // left operand from wherever they lie and reads its right operand as vectors.
 // For a head the left operand is W, which is therefore never copied, and the
 // right one is a packed panel of rows of X. Each row then has a vector lane to
-// itself, so its softmax needs no step across lanes and does not depend on the
-// other rows.
+// itself, so its softmax needs no step across lanes. A row's results do not
+// depend on its batch, except that a few rows against a large W (see pairs) and
+// a long shared list (see tiled) take faster paths, which round differently.
 //
 // Sums are split in ways that depend on the shapes alone. The number of threads
 // only decides who computes which part, so it never changes a bit of a result.

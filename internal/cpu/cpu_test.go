@@ -171,6 +171,31 @@ func TestDefaultWorkspace(t *testing.T) {
 	assert.LessOrEqual(t, rows*batch.Vocab*4, 256<<20)
 }
 
+func TestRefusals(t *testing.T) {
+	b := cpu.New()
+	_, err := b.Alloc(kernel.Float32, 0)
+	assert.ErrorContains(t, err, "0 elements")
+	_, err = b.BlockRows(headShape(kernel.BFloat16, 4, 4), kernel.ScorePass, 0)
+	assert.ErrorContains(t, err, "bfloat16")
+	assert.ErrorContains(t, b.Copy(kernel.NewHost(kernel.Float32, 2), kernel.NewHost(kernel.Float32, 3)), "3 elements to 2")
+	assert.ErrorContains(t, b.Copy(kernel.NewHost(kernel.Float32, 2), kernel.NewHost(kernel.Float64, 2)), "float64 to float32")
+
+	o := newOperands(kernel.NewHost)
+	job := o.trainJob(t, b, o.batch(headShape(kernel.Float32, 4, 29), 100), everyRow)
+	job.Workspace = 1 << 10
+	err = b.Train(job)
+	assert.ErrorIs(t, err, kernel.ErrWorkspace)
+	assert.ErrorContains(t, err, "100 rows")
+}
+
+func TestSquaresBeyondFloat32(t *testing.T) {
+	forEachVariant(t, func(t *testing.T, b *cpu.Backend) {
+		sum, err := b.SumSquares(kernel.Host([]float32{0x1p100, -0x1p100}))
+		require.NoError(t, err)
+		assert.Equal(t, 0x1p201, sum)
+	})
+}
+
 func TestPanicOnAWorkerIsAnError(t *testing.T) {
 	setThreads(t, 4)
 	b, o := cpu.New(), newOperands(kernel.NewHost)

@@ -2,6 +2,7 @@ package simd
 
 import (
 	"math"
+	"runtime"
 
 	"github.com/logitless/logitless/internal/kernel"
 )
@@ -16,7 +17,7 @@ var portable = Variant{
 	Name:      "portable",
 	Float32:   withTiles(portableLanes, portableTiles[float32]()),
 	Float64:   withTiles(portableLanes, portableTiles[float64]()),
-	Spin:      func(rounds int) { spin(rounds, 0.5) },
+	Spin:      func(rounds int) { runtime.KeepAlive(spin(rounds, 0.5)) },
 	SpinFLOPs: 2 * spinChains,
 }
 
