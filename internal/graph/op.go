@@ -153,8 +153,8 @@ func (o *Op) differentiate(children gorgonia.Nodes, output, upstream *gorgonia.N
 }
 
 func (o *Op) runBackward(values []gorgonia.Value) error {
-	if err := o.agree(o.outputs[0].loadGrad(values[0])); err != nil {
-		return fmt.Errorf("upstream gradient: %w", err)
+	if err := o.agree(Fail("upstream gradient", o.outputs[0].loadGrad(values[0]))); err != nil {
+		return err
 	}
 	if err := o.backward(); err != nil {
 		return err

@@ -8,6 +8,7 @@ import (
 	"gorgonia.org/gorgonia"
 
 	"github.com/logitless/logitless/internal/graph"
+	"github.com/logitless/logitless/internal/kernel"
 )
 
 // padding fills up a list of ids that is shorter than others.
@@ -18,8 +19,9 @@ type IDs struct {
 	K int
 
 	plan      *Plan
+	heads     kernel.Heads
 	name      string
-	input     *graph.List[int] // nil lists the whole vocabulary
+	input     *graph.List[int] // nil lists every token
 	perRow    bool
 	exclusive bool // the list is the whole policy: it has the target, and no repeats
 	ids       []int32
@@ -37,15 +39,14 @@ func (p *Plan) ListIDs(name string, n *gorgonia.Node) (*IDs, error) {
 	if len(shape) == 0 || len(shape) > 1 && !slices.Equal(shape[:len(shape)-1], p.Lead) {
 		return nil, fmt.Errorf("%s has shape %v, want (K), or %v followed by K", name, shape, p.Lead)
 	}
-	list := &IDs{K: shape[len(shape)-1], plan: p, name: name, perRow: len(shape) > 1, input: graph.HostInput[int](p.Op, name, n)}
+	list := &IDs{K: shape[len(shape)-1], plan: p, heads: p.heads, name: name, perRow: len(shape) > 1, input: graph.HostInput[int](p.Op, name, n)}
 	p.lists = append(p.lists, list)
 	return list, graph.CheckShape("the result", slices.Concat(p.Lead, []int{list.K}))
 }
 
-// WholeVocabulary lists every token, for Project alone.
-func (p *Plan) WholeVocabulary() (*IDs, error) {
-	return &IDs{K: p.Vocab, plan: p}, graph.CheckShape("the result", slices.Concat(p.Lead, []int{p.Vocab}))
-}
+// LocalTokens lists every token that this process holds of a sharded head, for
+// Logits alone, which is then no collective. K is 0 if it holds none.
+func (p *Plan) LocalTokens() *IDs { return &IDs{K: p.shape.Vocab, plan: p, heads: p.backend} }
 
 // of returns the list of a live row.
 func (l *IDs) of(row int32) []int32 {

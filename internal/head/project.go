@@ -36,7 +36,7 @@ func (l *IDs) job(batch kernel.Batch, host kernel.Buffer) (job *kernel.ProjectJo
 // Project sets z, which is [N,K] on the host, to the logits of the live rows
 // and to 0 elsewhere.
 func (l *IDs) Project(z kernel.Buffer) error {
-	if len(l.plan.Live) == 0 {
+	if len(l.plan.Live) == 0 || l.K == 0 {
 		clear(z.Bytes())
 		return nil
 	}
@@ -54,7 +54,7 @@ func (l *IDs) project(batch kernel.Batch, z kernel.Buffer) error {
 	if err != nil {
 		return err
 	}
-	if err := l.plan.heads.Project(job); err != nil || !l.remote.Present() {
+	if err := l.heads.Project(job); err != nil || !l.remote.Present() {
 		return err
 	}
 	return l.plan.backend.Copy(z, job.Z)
@@ -92,5 +92,5 @@ func (l *IDs) addGrads(batch kernel.Batch, z, dz kernel.Buffer) error {
 	if err != nil {
 		return err
 	}
-	return l.plan.heads.ProjectGrad(job, l.plan.grads())
+	return l.heads.ProjectGrad(job, l.plan.grads())
 }

@@ -1,0 +1,110 @@
+// Package mpi is a [dist.Group] of the processes that mpirun has started.
+//
+// It needs the build tag mpi, cgo and Open MPI (Debian's libopenmpi-dev). Without
+// the tag it still compiles, and [Open] says how to build it. Tensors on a GPU go
+// through the host; package dist/nccl keeps them on the device.
+package mpi
+
+import (
+	"errors"
+	"fmt"
+	"math"
+	"os"
+	"sync"
+
+	"gorgonia.org/tensor"
+
+	"github.com/logitless/logitless/dist"
+	"github.com/logitless/logitless/internal/graph"
+	"github.com/logitless/logitless/internal/kernel"
+)
+
+// Launched reports whether mpirun started this process.
+func Launched() bool { return os.Getenv("OMPI_COMM_WORLD_SIZE") != "" }
+
+// Group is all the ranks of the job.
+type Group struct {
+	mu         sync.Mutex
+	world      *world
+	rank, size int
+	stager     graph.Stager
+	ended      error // why no more collectives can run
+}
+
+var _ dist.Group = (*Group)(nil)
+
+// Open joins the job. MPI allows that once in a process. A rank that exits
+// without Close makes mpirun end all the others.
+func Open() (*Group, error) {
+	world, rank, size, err := openWorld()
+	if err != nil {
+		return nil, fmt.Errorf("mpi: %w", err)
+	}
+	return &Group{world: world, rank: rank, size: size}, nil
+}
+
+// Rank implements [dist.Group].
+func (g *Group) Rank() int { return g.rank }
+
+// Size implements [dist.Group].
+func (g *Group) Size() int { return g.size }
+
+// AllGather implements [dist.Group].
+func (g *Group) AllGather(dst, src []byte) error {
+	var err error
+	if len(dst) != len(src)*g.size || len(src) > math.MaxInt32 {
+		err = fmt.Errorf("%d ranks send %d bytes each (at most 2 GiB) to a buffer of %d", g.size, len(src), len(dst))
+	}
+	g.mu.Lock()
+	defer g.mu.Unlock()
+	return g.collective(allGather, len(src), err, func() error { return g.world.allGather(dst, src) })
+}
+
+// AllToAll implements [dist.Group].
+func (g *Group) AllToAll(dst, src []byte) error {
+	var err error
+	if len(dst) != len(src) || len(src)%g.size != 0 || len(src)/g.size > math.MaxInt32 {
+		err = fmt.Errorf("buffers of %d and %d bytes are not the same %d equal parts of at most 2 GiB", len(src), len(dst), g.size)
+	}
+	g.mu.Lock()
+	defer g.mu.Unlock()
+	return g.collective(allToAll, len(src), err, func() error { return g.world.allToAll(dst, src, len(src)/g.size) })
+}
+
+// Sum implements [dist.Group].
+func (g *Group) Sum(t tensor.Tensor) error {
+	g.mu.Lock()
+	defer g.mu.Unlock()
+	return g.stager.Update(t, func(b kernel.Buffer, err error) error {
+		kind := sumFloat32
+		if b.Type == kernel.Float64 {
+			kind = sumFloat64
+		}
+		return g.collective(kind, b.Len, err, func() error {
+			const most = 1 << 28 // MPI counts in an int
+			for first := 0; first < b.Len; first += most {
+				if err := g.world.sum(b.Slice(first, min(first+most, b.Len))); err != nil {
+					return err
+				}
+			}
+			return nil
+		})
+	})
+}
+
+// Close leaves the job, once every rank does. Ranks that are waiting in a
+// collective instead get an error from it.
+func (g *Group) Close() error {
+	g.mu.Lock()
+	defer g.mu.Unlock()
+	if g.world == nil {
+		return nil
+	}
+	var err error
+	if g.ended == nil {
+		err = g.collective(closing, 0, nil, nil)
+	}
+	err = errors.Join(err, g.world.close())
+	g.world, g.ended = nil, errors.New("mpi: the group is closed")
+	return err
+}

@@ -1,0 +1,80 @@
+//go:build mpi
+
+package mpi_test
+
+import (
+	"fmt"
+	"os"
+	"testing"
+
+	"github.com/stretchr/testify/require"
+	"gorgonia.org/tensor"
+
+	"github.com/logitless/logitless/dist"
+	"github.com/logitless/logitless/dist/mpi"
+	"github.com/logitless/logitless/internal/disttest"
+	"github.com/logitless/logitless/internal/testenv"
+)
+
+// Each test starts mpirun on itself, and is then one of the ranks.
+
+func join(t *testing.T) *mpi.Group {
+	g, err := mpi.Open()
+	require.NoError(t, err)
+	return g
+}
+
+func TestRanks(t *testing.T) {
+	if mpi.Launched() {
+		g := join(t)
+		testenv.Each(t, func(t *testing.T, env testenv.Env) { disttest.Run(t, g, env) })
+		require.NoError(t, g.Close())
+		fmt.Printf("rank %d of %d passed: %t\n", g.Rank(), g.Size(), !t.Failed())
+		return
+	}
+	for _, ranks := range []int{2, 3} {
+		output, err := disttest.MPIRun(t, ranks, t.Name())
+		require.NoError(t, err, output)
+		for rank := range ranks {
+			require.Contains(t, output, fmt.Sprintf("rank %d of %d passed: true", rank, ranks))
+		}
+	}
+}
+
+func TestARankLeavesEarly(t *testing.T) {
+	if !mpi.Launched() {
+		output, err := disttest.MPIRun(t, 3, t.Name())
+		require.NoError(t, err, output)
+		return
+	}
+	g := join(t)
+	_, err := mpi.Open()
+	require.ErrorContains(t, err, "only once")
+	own := tensor.New(tensor.WithBacking([]float32{1, 2}))
+	if g.Rank() == 1 {
+		require.ErrorContains(t, g.Sum(tensor.New(tensor.WithBacking([]int{1, 2}))), "float32 or float64")
+		require.ErrorContains(t, g.Close(), "called Close")
+	} else {
+		require.ErrorContains(t, g.Sum(own), "rank 1 called a collective with bad arguments")
+		require.ErrorContains(t, g.Sum(own), "rank 1 has left the job")
+		require.NoError(t, g.Close())
+	}
+	require.ErrorContains(t, g.Sum(own), "closed")
+}
+
+func TestARankDies(t *testing.T) {
+	if !mpi.Launched() {
+		output, err := disttest.MPIRun(t, 2, t.Name())
+		require.Error(t, err)
+		require.Contains(t, output, "signal 9")
+		return
+	}
+	g := join(t)
+	if g.Rank() == 1 {
+		self, err := os.FindProcess(os.Getpid())
+		require.NoError(t, err)
+		require.NoError(t, self.Kill())
+	}
+	_, err := dist.Sum(g, 1)
+	require.Error(t, err)
+}

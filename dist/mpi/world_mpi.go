@@ -1,0 +1,99 @@
+//go:build mpi
+
+package mpi
+
+/*
+#cgo pkg-config: ompi-c
+#include <mpi.h>
+
+// Open MPI's handles are macros, which cgo cannot see.
+
+static int start(int *rank, int *size) {
+	int provided, status = MPI_Init_thread(NULL, NULL, MPI_THREAD_FUNNELED, &provided);
+	if (status == MPI_SUCCESS) status = MPI_Comm_set_errhandler(MPI_COMM_WORLD, MPI_ERRORS_RETURN);
+	if (status == MPI_SUCCESS) status = MPI_Comm_rank(MPI_COMM_WORLD, rank);
+	if (status == MPI_SUCCESS) status = MPI_Comm_size(MPI_COMM_WORLD, size);
+	return status;
+}
+
+static int all_gather(void *dst, void *src, int bytes) {
+	return MPI_Allgather(src, bytes, MPI_BYTE, dst, bytes, MPI_BYTE, MPI_COMM_WORLD);
+}
+
+static int all_to_all(void *dst, void *src, int bytes) {
+	return MPI_Alltoall(src, bytes, MPI_BYTE, dst, bytes, MPI_BYTE, MPI_COMM_WORLD);
+}
+
+static int sum(void *data, int count, int width) {
+	return MPI_Allreduce(MPI_IN_PLACE, data, count, width == 8 ? MPI_DOUBLE : MPI_FLOAT, MPI_SUM, MPI_COMM_WORLD);
+}
+*/
+import "C"
+
+import (
+	"errors"
+	"runtime"
+	"sync/atomic"
+	"unsafe"
+
+	"github.com/logitless/logitless/internal/kernel"
+)
+
+// world is MPI_COMM_WORLD. MPI takes calls only from the thread that started it,
+// and Gorgonia runs ops on any, so all go through one goroutine with its own.
+type world struct {
+	calls   chan func() C.int
+	results chan error
+}
+
+var opened atomic.Bool
+
+func openWorld() (w *world, rank, size int, err error) {
+	if opened.Swap(true) {
+		return nil, 0, 0, errors.New("a process can join a job only once")
+	}
+	w = &world{calls: make(chan func() C.int), results: make(chan error)}
+	go func() {
+		runtime.LockOSThread()
+		for call := range w.calls {
+			w.results <- describe(call())
+		}
+	}()
+	var cRank, cSize C.int
+	err = w.do(func() C.int { return C.start(&cRank, &cSize) })
+	return w, int(cRank), int(cSize), err
+}
+
+func describe(status C.int) error {
+	if status == C.MPI_SUCCESS {
+		return nil
+	}
+	var text [C.MPI_MAX_ERROR_STRING]C.char
+	var length C.int
+	C.MPI_Error_string(status, &text[0], &length)
+	return errors.New(C.GoStringN(&text[0], length))
+}
+
+func (w *world) do(call func() C.int) error {
+	w.calls <- call
+	return <-w.results
+}
+
+func pointer(b []byte) unsafe.Pointer { return unsafe.Pointer(unsafe.SliceData(b)) }
+
+func (w *world) allGather(dst, src []byte) error {
+	return w.do(func() C.int { return C.all_gather(pointer(dst), pointer(src), C.int(len(src))) })
+}
+
+func (w *world) allToAll(dst, src []byte, part int) error {
+	return w.do(func() C.int { return C.all_to_all(pointer(dst), pointer(src), C.int(part)) })
+}
+
+func (w *world) sum(b kernel.Buffer) error {
+	return w.do(func() C.int { return C.sum(pointer(b.Bytes()), C.int(b.Len), C.int(b.Type.Size())) })
+}
+
+func (w *world) close() error {
+	defer close(w.calls)
+	return w.do(func() C.int { return C.MPI_Finalize() })
+}

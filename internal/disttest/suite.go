@@ -1,0 +1,87 @@
+// Package disttest holds the tests that every dist.Group must pass. Each rank
+// runs the same ones, in the same order.
+package disttest
+
+import (
+	"bytes"
+	"errors"
+	"slices"
+	"testing"
+
+	"github.com/stretchr/testify/require"
+	"gorgonia.org/gorgonia"
+	"gorgonia.org/tensor"
+
+	"github.com/logitless/logitless/dist"
+	"github.com/logitless/logitless/internal/testenv"
+)
+
+// rank is one process of a test.
+type rank struct {
+	dist.Group
+	env testenv.Env
+}
+
+// Run tests a group, and the sharded head and the data-parallel step on it.
+func Run(t *testing.T, g dist.Group, env testenv.Env) {
+	r := rank{g, env}
+	for _, test := range []struct {
+		name string
+		run  func(*testing.T)
+	}{
+		{"Collectives", r.collectives},
+		{"Mismatch", r.mismatch},
+		{"Reference", r.reference},
+		{"Selection", r.selection},
+		{"TiedArgmax", r.tiedArgmax},
+		{"Candidates", r.candidates},
+		{"Logits", r.logits},
+		{"Order", r.order},
+		{"Disagreement", r.disagreement},
+		{"DataParallel", r.dataParallel},
+	} {
+		t.Run(test.name, test.run)
+	}
+}
+
+func (r rank) last() bool { return r.Rank() == r.Size()-1 }
+
+func (r rank) collectives(t *testing.T) {
+	me, size := byte(r.Rank()), r.Size()
+	var gathered, sent, swapped []byte
+	for other := range byte(size) {
+		gathered, sent, swapped = append(gathered, other, 9), append(sent, me, other), append(swapped, other, me)
+	}
+	got := make([]byte, 2*size)
+	require.NoError(t, r.AllGather(got, []byte{me, 9}))
+	require.Equal(t, gathered, got)
+	require.NoError(t, r.AllToAll(got, sent))
+	require.Equal(t, swapped, got)
+	require.NoError(t, r.AllGather(nil, nil))
+
+	g, n := r.env.Graph(t), float64(size)
+	own, want := slices.Repeat([]float64{float64(me), 0.5}, 5000), slices.Repeat([]float64{n * (n - 1) / 2, n / 2}, 5000)
+	for _, node := range []*gorgonia.Node{g.Floats("host", own), g.Resident("device", own)} {
+		require.NoError(t, r.Sum(node.Value().(tensor.Tensor)))
+		require.Equal(t, want, g.Values(node))
+	}
+	sums, err := dist.Sum(r, float64(me), 0.5)
+	require.NoError(t, err)
+	require.Equal(t, want[:2], sums)
+}
+
+func (r rank) mismatch(t *testing.T) {
+	if r.Size() == 1 {
+		return
+	}
+	n, g := 1+r.Rank(), r.env.Graph(t)
+	require.Error(t, r.AllGather(make([]byte, n*r.Size()), bytes.Repeat([]byte{1}, n)))
+	require.Error(t, r.Sum(g.Resident("x", make([]float64, n)).Value().(tensor.Tensor)))
+
+	var own error
+	if r.last() {
+		own = errors.New("the disk is full")
+	}
+	require.ErrorContains(t, dist.Agree(r, own), "the disk is full")
+	require.NoError(t, dist.Agree(r, nil), "the group is still usable")
+}
