@@ -1,0 +1,142 @@
+package main
+
+import (
+	"context"
+	"errors"
+	"flag"
+	"fmt"
+	"io"
+	"maps"
+	"math"
+	"slices"
+	"strconv"
+	"strings"
+
+	"github.com/logitless/logitless/ops"
+	"github.com/logitless/logitless/ops/cuda"
+)
+
+var errUsage = errors.New("bad usage")
+
+// invocation is one run of a command: its flags, its streams and its device.
+type invocation struct {
+	ctx            context.Context
+	args           []string
+	stdout, stderr io.Writer
+
+	flags *flag.FlagSet
+	then  []func() error // what parse does once the flags are set
+
+	device ops.Device
+	team   team
+}
+
+// parse sets the flags, and returns the least to most other arguments, which may
+// come between them. help is what -h prints above the flags.
+func (in *invocation) parse(help string, least, most int) (rest []string, err error) {
+	in.flags.SetOutput(io.Discard)
+	for err = in.flags.Parse(in.args); err == nil && in.flags.NArg() > 0; err = in.flags.Parse(in.flags.Args()[1:]) {
+		rest = append(rest, in.flags.Arg(0))
+	}
+	switch {
+	case errors.Is(err, flag.ErrHelp):
+		in.printf("%s\n\nFlags:\n", help)
+		in.flags.SetOutput(in.stdout)
+		in.flags.PrintDefaults()
+		return nil, err
+	case err != nil:
+		return nil, in.usage("%v", err)
+	case len(rest) < least:
+		return nil, in.usage("a file is missing")
+	case len(rest) > most:
+		return nil, in.usage("argument %q is one too many", rest[most])
+	}
+	for _, do := range in.then {
+		if err := do(); err != nil {
+			return nil, err
+		}
+	}
+	return rest, nil
+}
+
+func (in *invocation) usage(format string, args ...any) error {
+	return fmt.Errorf("%w: %s; see %s -h", errUsage, fmt.Sprintf(format, args...), in.flags.Name())
+}
+
+// printf writes a result, and logf a remark. Neither is worth stopping a run for.
+func (in *invocation) printf(format string, args ...any) {
+	_, _ = fmt.Fprintf(in.stdout, format, args...)
+}
+func (in *invocation) logf(format string, args ...any) {
+	_, _ = fmt.Fprintf(in.stderr, format, args...)
+}
+
+// check refuses a flag for which ok, called after parsing, is false.
+func (in *invocation) check(name, want string, ok func() bool) {
+	in.then = append(in.then, func() error {
+		if ok() {
+			return nil
+		}
+		return in.usage("-%s is %q, want %s", name, in.flags.Lookup(name).Value, want)
+	})
+}
+
+// count declares a flag for a whole number, whose default is *p.
+func (in *invocation) count(p *int, name string, least, most int, usage string) {
+	in.flags.IntVar(p, name, *p, usage)
+	in.check(name, fmt.Sprintf("%d to %d", least, most), func() bool { return least <= *p && *p <= most })
+}
+
+// amount declares a flag for a number that is not negative, whose default is *p.
+func (in *invocation) amount(p *float64, name, usage string) {
+	in.flags.Float64Var(p, name, *p, usage)
+	in.check(name, "a finite number of at least 0", func() bool { return 0 <= *p && *p < math.MaxFloat32 })
+}
+
+// choose declares a flag that sets *p to one of the options.
+func choose[T any](in *invocation, p *T, name, preset string, options map[string]T, usage string) {
+	key := in.flags.String(name, preset, usage+": "+names(options))
+	in.check(name, "one of "+names(options), func() (ok bool) {
+		*p, ok = options[*key]
+		return ok
+	})
+}
+
+func names[T any](options map[string]T) string {
+	return strings.TrimPrefix(strings.Join(slices.Sorted(maps.Keys(options)), ", "), ", ")
+}
+
+// given reports whether a flag is on the command line.
+func (in *invocation) given(name string) (given bool) {
+	in.flags.Visit(func(f *flag.Flag) { given = given || f.Name == name })
+	return given
+}
+
+// require refuses a command line that leaves a folder's flag empty.
+func (in *invocation) require(name string) {
+	in.check(name, "a folder", func() bool { return in.flags.Lookup(name).Value.String() != "" })
+}
+
+// deviceFlags makes parse open in.device.
+func (in *invocation) deviceFlags() {
+	var cfg cuda.Config
+	name := in.flags.String("device", "cpu", "where to compute: cpu, cuda or cuda:N; a GPU needs a build with -tags gpu")
+	choose(in, &cfg.Precision, "precision", "bfloat16",
+		map[string]cuda.Precision{"bfloat16": cuda.BFloat16, "float32": cuda.Float32}, "of a GPU's products")
+	in.then = append(in.then, func() (err error) {
+		kind, ordinal, numbered := strings.Cut(*name, ":")
+		if numbered {
+			cfg.Ordinal, err = strconv.Atoi(ordinal)
+		}
+		switch {
+		case *name == "cpu" && in.given("precision") && cfg.Precision != cuda.Float32:
+			return in.usage("the CPU computes in float32 only")
+		case *name == "cpu":
+			return nil
+		case kind != "cuda" || err != nil:
+			return in.usage("-device is %q, want cpu, cuda or cuda:N", *name)
+		}
+		in.device, err = cuda.Open(cfg)
+		return err
+	})
+}

@@ -1,0 +1,63 @@
+// Toygpt trains a small GPT: on text, on answers, and by reinforcement learning
+// with GRPO or CISPO. Without arguments it runs a built-in task from start to end.
+//
+// It is meant to be copied. The reinforcement-learning loop is in rl.go, and the
+// rewards are in rewards.go. docs/toygpt.md is its manual.
+package main
+
+import (
+	"context"
+	"errors"
+	"flag"
+	"fmt"
+	"io"
+	"os"
+	"strings"
+)
+
+func main() {
+	err := run(context.Background(), os.Args[1:], os.Stdout, os.Stderr)
+	if err == nil {
+		return
+	}
+	fmt.Fprintln(os.Stderr, "toygpt:", err)
+	switch {
+	case errors.Is(err, errInterrupted):
+		os.Exit(130)
+	case errors.Is(err, errUsage):
+		os.Exit(2)
+	}
+	os.Exit(1)
+}
+
+var commands = map[string]func(*invocation) error{
+	"":         demoCommand,
+	"pretrain": pretrainCommand,
+	"sft":      sftCommand,
+	"rl":       rlCommand,
+	"sample":   sampleCommand,
+	"score":    scoreCommand,
+	"plot":     plotCommand,
+}
+
+// run is the whole program. Results go to stdout and progress to stderr. Once ctx
+// is done, training stops as it does on Ctrl-C.
+func run(ctx context.Context, args []string, stdout, stderr io.Writer) error {
+	name := ""
+	if len(args) > 0 && !strings.HasPrefix(args[0], "-") {
+		name, args = args[0], args[1:]
+	}
+	command := commands[name]
+	if command == nil {
+		return fmt.Errorf("%w: there is no command %q, only %s", errUsage, name, names(commands))
+	}
+	in := &invocation{
+		ctx: ctx, args: args, stdout: stdout, stderr: stderr, team: alone,
+		flags: flag.NewFlagSet(strings.TrimSpace("toygpt "+name), flag.ContinueOnError),
+	}
+	err := command(in)
+	if errors.Is(err, flag.ErrHelp) {
+		return nil
+	}
+	return errors.Join(err, in.device.Close())
+}

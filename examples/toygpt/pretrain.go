@@ -1,0 +1,98 @@
+package main
+
+import (
+	"fmt"
+	"math/rand/v2"
+
+	"github.com/logitless/logitless/grpo"
+	"github.com/logitless/logitless/nn"
+)
+
+const pretrainHelp = `Usage: toygpt pretrain -out FOLDER [flags] FILE
+
+Trains a model to predict the next token of the text in FILE, on windows as long
+as its context. The last tenth of the text is held out, for the validation loss.`
+
+func pretrainCommand(in *invocation) error {
+	var source modelSource
+	s, batch := newSchedule(1000, 2e-3), 16
+	source.declare(in)
+	in.count(&batch, "batch", 1, 1<<16, "windows in a step")
+	s.declare(in)
+	in.require("out")
+	files, err := in.parse(pretrainHelp, 1, 1)
+	if err != nil {
+		return err
+	}
+	text, err := readText(files[0])
+	if err != nil {
+		return err
+	}
+	start, tokens, err := source.open(in.device, s.seed)
+	if err != nil {
+		return err
+	}
+	ids, err := tokens.encode(text)
+	if err != nil {
+		return err
+	}
+	if len(ids) < 20 {
+		return fmt.Errorf("%s has %d tokens, but training and validation need at least 20", files[0], len(ids))
+	}
+	train, heldOut := ids[:len(ids)*9/10], ids[len(ids)*9/10:]
+	positions := min(start.Config().Context, len(train)-1)
+	in.logf("%s has %d tokens\n", files[0], len(ids))
+
+	validate, err := newValidation(start, heldOut, batch, positions)
+	if err != nil {
+		return err
+	}
+	before, err := validate()
+	if err != nil {
+		return err
+	}
+	var after float64
+	err = in.train("pretrain", s, start, digestOf(ids), func(t *training) (err error) {
+		if t.model != start {
+			if validate, err = newValidation(t.model, heldOut, batch, positions); err != nil {
+				return err
+			}
+		}
+		err = supervise(t, lessons{
+			batch: batch, positions: positions,
+			draw: func(r *rand.Rand) grpo.Sequence { return whole(train[r.IntN(len(train)-positions):][:positions+1]) },
+			evaluate: func(metrics record) (err error) {
+				metrics["eval_loss"], err = validate()
+				return err
+			},
+		})
+		if err == nil {
+			after, err = validate()
+		}
+		return err
+	})
+	if err == nil {
+		in.printf("validation loss: %.3f -> %.3f\n", before, after)
+	}
+	return err
+}
+
+// newValidation returns a function that gives the model's mean loss on up to 64
+// windows, spread evenly over ids.
+func newValidation(model *nn.Model, ids []int, batch, positions int) (func() (float64, error), error) {
+	positions = min(positions, len(ids)-1)
+	windows := make([]grpo.Sequence, min((len(ids)-1)/positions, 64))
+	for i := range windows {
+		windows[i] = whole(ids[(len(ids)-1)/len(windows)*i:][:positions+1])
+	}
+	s, err := newScorer(model, min(batch, len(windows)), positions, 1)
+	return func() (loss float64, err error) {
+		logProbs, err := s.score(windows)
+		for _, window := range logProbs {
+			for _, logProb := range window {
+				loss -= logProb / float64(len(windows)*positions)
+			}
+		}
+		return loss, err
+	}, err
+}

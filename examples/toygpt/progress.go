@@ -1,0 +1,76 @@
+package main
+
+import (
+	"fmt"
+	"io"
+	"os"
+	"time"
+
+	"github.com/schollz/progressbar/v3"
+	"golang.org/x/term"
+)
+
+// progress shows a bar on a terminal, and a line now and then elsewhere.
+type progress struct {
+	w            io.Writer
+	bar          *progressbar.ProgressBar // nil for lines
+	label        string
+	first, steps int
+
+	start, printed time.Time
+	tokens         int
+}
+
+func newProgress(w io.Writer, label string, first, steps int) *progress {
+	p := &progress{w: w, label: label, first: first, steps: steps, start: time.Now()}
+	if file, ok := w.(*os.File); ok && term.IsTerminal(int(file.Fd())) {
+		p.bar = progressbar.NewOptions(steps, progressbar.OptionSetWriter(w), progressbar.OptionSetWidth(10),
+			progressbar.OptionSetPredictTime(false), progressbar.OptionSetElapsedTime(false), progressbar.OptionSetDescription(label))
+	}
+	return p
+}
+
+func (p *progress) update(step, tokens int, metrics record) {
+	p.tokens += tokens
+	interval := 5 * time.Second
+	if p.bar != nil {
+		interval = 100 * time.Millisecond
+	}
+	evaluation := describe(metrics, "eval_loss", "eval_reward", "eval_greedy")
+	if evaluation == "" && step < p.steps && time.Since(p.printed) < interval {
+		return
+	}
+	p.printed = time.Now()
+	elapsed := max(p.printed.Sub(p.start), time.Microsecond)
+	left := elapsed / time.Duration(step-p.first) * time.Duration(p.steps-step)
+	line := fmt.Sprintf("%s %d/%d%s  %.0f tokens/s  %v left", p.label, step, p.steps,
+		describe(metrics, "reward", "loss"), float64(p.tokens)/elapsed.Seconds(), left.Round(time.Second))
+
+	// A display that fails is no reason to stop training.
+	if p.bar == nil {
+		_, _ = fmt.Fprintln(p.w, line+evaluation)
+		return
+	}
+	if evaluation != "" {
+		_ = p.bar.Clear()
+		_, _ = fmt.Fprintf(p.w, "%s %d/%d%s\n", p.label, step, p.steps, evaluation)
+	}
+	p.bar.Describe(line)
+	_ = p.bar.Set(step)
+}
+
+func describe(metrics record, names ...string) (text string) {
+	for _, name := range names {
+		if value, ok := metrics[name]; ok {
+			text += fmt.Sprintf("  %s %.3f", name, value)
+		}
+	}
+	return text
+}
+
+// close ends the bar's line.
+func (p *progress) close() {
+	if p.bar != nil {
+		_, _ = fmt.Fprintln(p.w)
+	}
+}
