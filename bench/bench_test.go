@@ -97,19 +97,35 @@ func TestModelLearnsItsBatch(t *testing.T) {
 }
 
 func TestRaceGoesOnAfterAFailure(t *testing.T) {
-	var order string
+	var turns string
 	enter := func(name string, err error, seconds ...float64) entrant {
 		return func() (*contender, error) {
 			return &contender{turn: func() ([]float64, error) {
-				order += name
+				turns += name
 				return seconds, err
 			}}, nil
 		}
 	}
 	broken := func() (*contender, error) { return nil, io.ErrClosedPipe }
 	outcomes := race(3, enter("a", nil, 1, 9, 2), broken, nil, enter("b", io.EOF), enter("c", nil, 4), enter("d", nil, 5))
-	assert.Equal(t, "abcd"+"adc"+"acd", order)
+	assert.Equal(t, "abdc"+"cad"+"cda", turns)
 	assert.Equal(t, []*outcome{{seconds: 2}, {err: io.ErrClosedPipe}, nil, {err: io.EOF}, {seconds: 4}, {seconds: 5}}, outcomes)
+}
+
+func TestEachContenderFollowsEveryOtherEquallyOften(t *testing.T) {
+	for n := 2; n <= 6; n++ {
+		follows := map[[2]int]int{}
+		for round := range 2 * n {
+			places := order(n, round)
+			for i := 1; i < n; i++ {
+				follows[[2]int(places[i-1:])]++
+			}
+		}
+		assert.Len(t, follows, n*(n-1))
+		for pair, count := range follows {
+			assert.Equal(t, 2, count, "%v of %d", pair, n)
+		}
+	}
 }
 
 func TestCommandPrintsEveryTable(t *testing.T) {

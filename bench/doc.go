@@ -11,10 +11,12 @@
 // through ops.Run and then Device.Sync. Within a row, ours, the floor and the
 // peers take turns, and each time is the median of all the calls in those turns.
 // Each peer is a Python process with as many threads as ours. All compiling ends
-// before the first timing starts.
+// before the first timing starts. Our times include bringing the results per row
+// to the host; PyTorch's stay on the device.
 //
 // A product is 2·N·H·V operations. The floor is the stated number of them: bare
-// cuBLAS calls on a GPU, and the peak rate of multiply-adds on a CPU.
+// cuBLAS calls on a GPU, and the peak rate of multiply-adds on a CPU, where a
+// few rows are bound by reading the weight instead.
 //
 // Workspace is peak memory beyond inputs, results and gradients.
 //

@@ -75,7 +75,7 @@ func parse(args []string, log io.Writer) (*settings, error) {
 	models := flags.String("models", "", "whole models, each as LAYERSxHxHEADSxFEEDFORWARDxVxBxT (default those of the device)")
 	rows := flags.String("rows", "", "a `regexp` that selects rows by name")
 	threads := flags.String("threads", "", "thread counts for the threads table, such as 1,2,4,8,16")
-	flags.IntVar(&cfg.rounds, "rounds", 7, "turns of each contender in a row")
+	flags.IntVar(&cfg.rounds, "rounds", 8, "turns of each contender in a row")
 	flags.DurationVar(&cfg.compileLimit, "compile-limit", 5*time.Minute, "how long to wait for torch.compile on CUDA; 0 leaves it out")
 	if err := flags.Parse(args); err != nil {
 		return nil, err

@@ -66,16 +66,13 @@ func race(rounds int, entrants ...entrant) []*outcome {
 	}
 	times := make([][]float64, len(entrants))
 	for round := range rounds {
-		for _, i := range running {
+		for _, place := range order(len(running), round) {
+			i := running[place]
 			if c := contenders[i]; outcomes[i].err == nil && (c.mostTurns == 0 || round < c.mostTurns) {
 				var seconds []float64
 				seconds, outcomes[i].err = c.turn()
 				times[i] = append(times[i], seconds...)
 			}
-		}
-		// A chip's clock depends on what it has just run, so nobody keeps one predecessor.
-		if len(running) > 1 {
-			slices.Reverse(running[1:])
 		}
 	}
 	for _, i := range running {
@@ -91,6 +88,24 @@ func race(rounds int, entrants ...entrant) []*outcome {
 		}
 	}
 	return outcomes
+}
+
+// order returns the turns of n contenders in one round. A chip's clock depends on
+// what it has just run, so the rounds form a Williams square, in which each contender
+// follows every other equally often.
+func order(n, round int) []int {
+	places := make([]int, n)
+	for i := range places {
+		step := (i + 1) / 2 // 0, 1, −1, 2, −2 and so on
+		if i%2 == 0 {
+			step = n - step
+		}
+		places[i] = (round + step) % n
+	}
+	if n%2 == 1 && round%2 == 1 {
+		slices.Reverse(places)
+	}
+	return places
 }
 
 func median(values []float64) float64 {
