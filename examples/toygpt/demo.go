@@ -12,9 +12,9 @@ const demoHelp = `Usage: toygpt [flags]
        toygpt COMMAND [flags] [FILE]
 
 Without a command, toygpt runs a built-in task: to reverse five digits. A new
-model is taught answers until it gets about one in five right, and reinforcement
-learning does the rest. The last line gives the reward, before and after that, on
-prompts that neither stage has seen.
+model is taught answers until 15% of its samples are right, and reinforcement
+learning does the rest. The last line gives the reward of samples, before and
+after that, on prompts that neither stage has seen.
 
 Commands, each with its own -h:
   pretrain  train on a text file

@@ -3,6 +3,7 @@ package main
 import (
 	"fmt"
 	"math/rand/v2"
+	"slices"
 
 	"github.com/logitless/logitless/grpo"
 	"github.com/logitless/logitless/nn"
@@ -43,31 +44,22 @@ func pretrainCommand(in *invocation) error {
 	positions := min(start.Config().Context, len(train)-1)
 	in.logf("%s has %d tokens\n", files[0], len(ids))
 
-	validate, err := newValidation(start, heldOut, batch, positions)
-	if err != nil {
-		return err
-	}
-	before, err := validate()
+	before, err := validationLoss(start, heldOut, batch, positions)
 	if err != nil {
 		return err
 	}
 	var after float64
-	err = in.train("pretrain", s, start, digestOf(ids), func(t *training) (err error) {
-		if t.model != start {
-			if validate, err = newValidation(t.model, heldOut, batch, positions); err != nil {
-				return err
-			}
-		}
-		err = supervise(t, lessons{
+	err = in.train("pretrain", s, start, digestOf(ids), func(t *training) error {
+		err := supervise(t, lessons{
 			batch: batch, positions: positions,
 			draw: func(r *rand.Rand) grpo.Sequence { return whole(train[r.IntN(len(train)-positions):][:positions+1]) },
 			evaluate: func(metrics record) (err error) {
-				metrics["eval_loss"], err = validate()
+				metrics["eval_loss"], err = validationLoss(t.model, heldOut, batch, positions)
 				return err
 			},
 		})
 		if err == nil {
-			after, err = validate()
+			after, err = validationLoss(t.model, heldOut, batch, positions)
 		}
 		return err
 	})
@@ -77,22 +69,20 @@ func pretrainCommand(in *invocation) error {
 	return err
 }
 
-// newValidation returns a function that gives the model's mean loss on up to 64
-// windows, spread evenly over ids.
-func newValidation(model *nn.Model, ids []int, batch, positions int) (func() (float64, error), error) {
+// validationLoss returns the model's mean loss on up to 64 windows, spread evenly over ids.
+func validationLoss(model *nn.Model, ids []int, batch, positions int) (loss float64, err error) {
 	positions = min(positions, len(ids)-1)
 	windows := make([]grpo.Sequence, min((len(ids)-1)/positions, 64))
 	for i := range windows {
 		windows[i] = whole(ids[(len(ids)-1)/len(windows)*i:][:positions+1])
 	}
 	s, err := newScorer(model, min(batch, len(windows)), positions, 1)
-	return func() (loss float64, err error) {
-		logProbs, err := s.score(windows)
-		for _, window := range logProbs {
-			for _, logProb := range window {
-				loss -= logProb / float64(len(windows)*positions)
-			}
-		}
-		return loss, err
-	}, err
+	if err != nil {
+		return 0, err
+	}
+	logProbs, err := s.score(windows)
+	for _, logProb := range slices.Concat(logProbs...) {
+		loss -= logProb / float64(len(windows)*positions)
+	}
+	return loss, err
 }

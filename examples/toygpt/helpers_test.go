@@ -1,0 +1,92 @@
+package main
+
+import (
+	"bytes"
+	"fmt"
+	"os"
+	"path/filepath"
+	"slices"
+	"strings"
+	"testing"
+
+	"github.com/stretchr/testify/require"
+)
+
+// small are the flags of a model that trains in moments.
+const small = "-layers 1 -hidden 32 -heads 2 -context 16 "
+
+// try runs a command line, whose arguments follow line's own.
+func try(t *testing.T, line string, args ...string) (stdout, stderr string, err error) {
+	var out, log bytes.Buffer
+	err = run(t.Context(), slices.Concat(strings.Fields(line), args), &out, &log)
+	return out.String(), log.String(), err
+}
+
+func toygpt(t *testing.T, line string, args ...string) string {
+	stdout, stderr, err := try(t, line, args...)
+	require.NoError(t, err, stderr)
+	return stdout
+}
+
+func write(t *testing.T, name, text string) {
+	require.NoError(t, os.WriteFile(name, []byte(text), 0o600))
+}
+
+func read(t *testing.T, name string) string {
+	data, err := os.ReadFile(name)
+	require.NoError(t, err)
+	return string(data)
+}
+
+// sums is a task file in which the answers are strings.
+func sums() string {
+	var lines strings.Builder
+	for i := range 16 {
+		fmt.Fprintf(&lines, `{"prompt": "%d+%d=", "answer": "%d"}`+"\n", i%4*5, i/4, i%4*5+i/4)
+	}
+	return lines.String()
+}
+
+// workspace moves to an empty folder with the files text.txt and sums.jsonl.
+func workspace(t *testing.T) {
+	t.Chdir(t.TempDir())
+	write(t, "text.txt", strings.Repeat("one two three four\n", 40))
+	write(t, "sums.jsonl", sums())
+}
+
+// taught is workspace, with a model in the folder sft that gets some sums right.
+func taught(t *testing.T) {
+	workspace(t)
+	toygpt(t, "sft -out sft -steps 120 -batch 16 -rate 5e-3 "+small+"sums.jsonl")
+}
+
+// lastChange returns the two figures in the last line of stdout.
+func lastChange(t *testing.T, label, stdout string) (before, after float64) {
+	lines := strings.Split(strings.TrimSuffix(stdout, "\n"), "\n")
+	_, err := fmt.Sscanf(lines[len(lines)-1], label+": %f -> %f", &before, &after)
+	require.NoError(t, err, stdout)
+	return before, after
+}
+
+func metricsOf(t *testing.T, dir string) (records []record) {
+	require.NoError(t, readLines(filepath.Join(dir, metricsName), func(r record) error {
+		records = append(records, r)
+		return nil
+	}))
+	return records
+}
+
+func requireSameRun(t *testing.T, a, b string) {
+	require.Equal(t, metricsOf(t, a), metricsOf(t, b))
+	require.True(t, read(t, a+"/model.safetensors") == read(t, b+"/model.safetensors"), "the checkpoints differ")
+}
+
+// requireSameSteps is for runs that add up in another order.
+func requireSameSteps(t *testing.T, a, b string) {
+	want, got := metricsOf(t, a), metricsOf(t, b)
+	require.Len(t, got, len(want))
+	for i := range want {
+		require.Positive(t, want[i]["gradient_norm"])
+		require.InDeltaMapValues(t, want[i], got[i], 1e-3)
+	}
+}
