@@ -78,7 +78,7 @@ func (g *goroutineRank) Sum(t tensor.Tensor) error {
 		}
 		clear(b.Bytes())
 		for i := range all.Len {
-			graph.Set(b, i%b.Len, graph.At(b, i%b.Len)+graph.At(all, i))
+			b.Set(i%b.Len, b.At(i%b.Len)+all.At(i))
 		}
 		return nil
 	})

@@ -137,9 +137,9 @@ func (s *sharded) Project(job *kernel.ProjectJob) (err error) {
 		for k, id := range job.IDs[list:][:job.K] {
 			switch {
 			case id < 0:
-				graph.Set(s.host, first+k, math.Inf(-1))
+				s.host.Set(first+k, math.Inf(-1))
 			case local.IDs[list+k] < 0:
-				graph.Set(s.host, first+k, 0)
+				s.host.Set(first+k, 0)
 			}
 		}
 	}

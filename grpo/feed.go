@@ -161,7 +161,7 @@ func (f *Feed) Set(sequences []Sequence) error {
 		}
 		for _, c := range f.columns {
 			for t, x := range c.of(s) {
-				graph.Set(c.data, first+t, x)
+				c.data.Set(first+t, x)
 			}
 		}
 		f.spans = append(f.spans, [2]int{first, end})

@@ -87,10 +87,10 @@ func (r *Result) fuse(plan *head.Plan) error {
 	if cfg.Ratio == PerSequence {
 		objective.Together = r.policy.positions
 	}
-	objective.Evaluate = func(rows []int32, moments []kernel.Moments, upstream []head.Upstream) error {
+	objective.Evaluate = func(rows []int32, scored []head.Scored, upstream []head.Upstream) error {
 		r.tokens = r.tokens[:0]
-		for i, m := range moments {
-			r.tokens = append(r.tokens, token{row: rows[i], logProb: m.LogProb(m.Target), entropy: m.Entropy()})
+		for i, s := range scored {
+			r.tokens = append(r.tokens, token{row: rows[i], logProb: s.LogProb, entropy: s.Entropy})
 		}
 		err := r.evaluate()
 		for i, t := range r.tokens {
@@ -127,7 +127,7 @@ func LossFromLogProbs(logProbs *Node, batch Batch, cfg Config) (*Result, error) 
 			case mask.Data != nil && math.IsNaN(mask.Data[row]):
 				return r.policy.fail(row, "the mask is %v", mask.Data[row])
 			case mask.Data == nil || mask.Data[row] != 0:
-				live, r.tokens = append(live, row), append(r.tokens, token{row: row, logProb: graph.At(in.Buffer, int(row))})
+				live, r.tokens = append(live, row), append(r.tokens, token{row: row, logProb: in.Buffer.At(int(row))})
 			}
 		}
 		if err := r.policy.begin(live); err != nil {
@@ -138,7 +138,7 @@ func LossFromLogProbs(logProbs *Node, batch Batch, cfg Config) (*Result, error) 
 	return r.build(op, forward, func() error {
 		clear(in.Grad.Bytes())
 		for _, t := range r.tokens {
-			graph.Set(in.Grad, int(t.row), t.dLogProb*graph.At(r.loss.Grad, 0))
+			in.Grad.Set(int(t.row), t.dLogProb*r.loss.Grad.At(0))
 		}
 		return nil
 	})
@@ -155,7 +155,7 @@ func (r *Result) evaluate() error {
 // build completes the op, whose forward function calls r.evaluate on every live row.
 func (r *Result) build(op *graph.Op, forward, backward func() error) (*Result, error) {
 	err := op.Build(func() error {
-		r.logProbs.Fill(0)
+		r.logProbs.Clear()
 		if err := forward(); err != nil {
 			return err
 		}

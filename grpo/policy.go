@@ -4,6 +4,7 @@ import (
 	"errors"
 	"fmt"
 	"math"
+	"slices"
 
 	"gorgonia.org/tensor"
 
@@ -24,9 +25,10 @@ type policy struct {
 
 	advantages, old, ref, weights, normalizer *graph.List[float64]
 
-	lengths []int   // live rows in each sequence
-	z       float64 // the normaliser
-	metrics Metrics // of the run in progress
+	sequenceOf []int32   // by row, which spares a division for each token
+	lengths    []int     // live rows in each sequence
+	shares     []float64 // the factor of each sequence's tokens in the loss
+	metrics    Metrics   // of the run in progress
 }
 
 // token is one live row on its way through policy.evaluate.
@@ -46,7 +48,6 @@ func newPolicy(op *graph.Op, shape tensor.Shape, b Batch, cfg Config, hasEntropy
 		ref:        graph.HostInput[float64](op, "Batch.RefLogProbs", b.RefLogProbs),
 		weights:    graph.HostInput[float64](op, "Batch.Weights", b.Weights),
 		normalizer: graph.HostInput[float64](op, "Batch.Normalizer", b.Normalizer),
-		lengths:    make([]int, shape[0]),
 	}
 	return p, p.configure(cfg)
 }
@@ -65,7 +66,7 @@ func (p *policy) configure(cfg Config) error {
 	return nil
 }
 
-func (p *policy) sequence(row int32) int { return int(row) / p.positions }
+func (p *policy) sequence(row int32) int32 { return p.sequenceOf[row] }
 
 // at reads an input that is given for each token or for each sequence.
 func (p *policy) at(list *graph.List[float64], row int32) float64 {
@@ -81,6 +82,12 @@ func (p *policy) fail(row int32, format string, value float64) error {
 
 // begin checks the inputs of the live rows, and counts them.
 func (p *policy) begin(live []int32) error {
+	if p.lengths == nil {
+		p.lengths, p.shares = make([]int, p.shape[0]), make([]float64, p.shape[0])
+		for row := range p.shape.TotalSize() {
+			p.sequenceOf = append(p.sequenceOf, int32(row/p.positions))
+		}
+	}
 	for _, in := range []struct {
 		list   *graph.List[float64]
 		read   bool
@@ -91,7 +98,11 @@ func (p *policy) begin(live []int32) error {
 		{p.ref, p.cfg.Beta > 0, "the reference log-probability is %v"},
 		{p.weights, p.weights.Data != nil, "the weight is %v"},
 	} {
-		for i := 0; in.read && i < len(live); i++ {
+		// Most batches are finite even where they are masked, and that is quick to see.
+		if !in.read || !slices.ContainsFunc(in.list.Data, func(x float64) bool { return !finite(x) }) {
+			continue
+		}
+		for i := range live {
 			if x := p.at(in.list, live[i]); !finite(x) {
 				return p.fail(live[i], in.format, x)
 			}
@@ -101,26 +112,18 @@ func (p *policy) begin(live []int32) error {
 	for _, row := range live {
 		p.lengths[p.sequence(row)]++
 	}
-	if p.z = p.cfg.Normalizer(len(p.lengths), len(live)); p.normalizer.Data != nil {
-		p.z = p.normalizer.Data[0]
+	z := p.cfg.Normalizer(len(p.lengths), len(live))
+	if p.normalizer.Data != nil {
+		z = p.normalizer.Data[0]
 	}
-	if p.z <= 0 || !finite(p.z) {
-		return fmt.Errorf("Batch.Normalizer is %v, want a positive, finite value", p.z)
+	if z <= 0 || !finite(z) {
+		return fmt.Errorf("Batch.Normalizer is %v, want a positive, finite value", z)
+	}
+	for i, length := range p.lengths {
+		p.shares[i] = 1 / (z * float64([...]int{TokenMean: 1, SequenceMean: length, FixedLength: p.cfg.MaxLength}[p.cfg.Aggregation]))
 	}
 	p.metrics = Metrics{Tokens: len(live)}
 	return nil
-}
-
-// share returns the factor of each of a sequence's tokens in the loss.
-func (p *policy) share(sequence int) float64 {
-	switch p.cfg.Aggregation {
-	case SequenceMean:
-		return 1 / (p.z * float64(p.lengths[sequence]))
-	case FixedLength:
-		return 1 / (p.z * float64(p.cfg.MaxLength))
-	default:
-		return 1 / p.z
-	}
 }
 
 // evaluate adds tokens to the loss and sets their derivatives. Under PerSequence
@@ -151,8 +154,11 @@ func (p *policy) evaluateSharingRatio(tokens []token) error {
 		}
 		sumLogRatio += t.logRatio
 	}
-	count := float64(len(tokens))
-	ratio, share, m := math.Exp(sumLogRatio/count), p.share(p.sequence(tokens[0].row)), &p.metrics
+	each := 1.0
+	if len(tokens) > 1 {
+		each /= float64(len(tokens))
+	}
+	ratio, share, m := math.Exp(sumLogRatio*each), p.shares[p.sequence(tokens[0].row)], &p.metrics
 	var dLogRatio float64
 	for i := range tokens {
 		t := &tokens[i]
@@ -181,7 +187,7 @@ func (p *policy) evaluateSharingRatio(tokens []token) error {
 		}
 	}
 	for i := range tokens {
-		tokens[i].dLogProb += dLogRatio / count
+		tokens[i].dLogProb += dLogRatio * each
 	}
 	return nil
 }
@@ -190,7 +196,7 @@ func (p *policy) evaluateSharingRatio(tokens []token) error {
 // spare for the next call. They seldom have a gradient, and the kernels skip
 // such rows most cheaply when they are together.
 func (p *policy) idleLast(live, spare []int32) []int32 {
-	if p.cfg.Beta > 0 || p.cfg.EntropyBonus != 0 {
+	if p.cfg.Beta > 0 || p.cfg.EntropyBonus != 0 || !slices.Contains(p.advantages.Data, 0) {
 		return spare
 	}
 	busy, idle := live[:0], spare[:0]

@@ -48,19 +48,19 @@ func CandidateLogProbs(h Head, hidden, ids *Node, opts ...Option) (*Node, error)
 	out, k := p.Output(list.K), list.K
 	var logits kernel.Buffer
 	forward := func() error {
-		moments, err := p.Score(false)
+		scored, err := p.Score(false)
 		if err == nil {
 			logits, err = list.Logits()
 		}
 		if err != nil {
 			return err
 		}
-		out.Fill(0)
-		for i, m := range moments {
-			logSumExp, first := m.LogSumExp(), int(p.Live[i])*k
+		out.Clear()
+		for i, s := range scored {
+			logSumExp, first := s.LogSumExp, int(p.Live[i])*k
 			for at := first; at < first+k; at++ {
 				// The two passes round differently, which must not give a probability above 1.
-				out.Set(at, min(graph.At(logits, at)-logSumExp, 0))
+				out.Set(at, min(logits.At(at)-logSumExp, 0))
 			}
 		}
 		return nil
@@ -68,8 +68,8 @@ func CandidateLogProbs(h Head, hidden, ids *Node, opts ...Option) (*Node, error)
 	backward := func() error {
 		err := p.Backward(func(_ int, row int32) (u head.Upstream) {
 			for at := int(row) * k; at < (int(row)+1)*k; at++ {
-				if !math.IsInf(graph.At(logits, at), -1) {
-					u.LogSumExp -= graph.At(out.Grad, at)
+				if !math.IsInf(logits.At(at), -1) {
+					u.LogSumExp -= out.Grad.At(at)
 				}
 			}
 			return u

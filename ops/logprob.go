@@ -46,19 +46,19 @@ func logProb(p *head.Plan, err error) (*Node, error) {
 		func() error { return scoreTargets(p, out) },
 		func() error {
 			return p.Backward(func(_ int, row int32) head.Upstream {
-				return head.Upstream{LogProb: graph.At(out.Grad, int(row))}
+				return head.Upstream{LogProb: out.Grad.At(int(row))}
 			})
 		}))
 }
 
 func scoreTargets(p *head.Plan, out *graph.Output) error {
-	moments, err := p.Score(false)
+	scored, err := p.Score(false)
 	if err != nil {
 		return err
 	}
-	out.Fill(0)
-	for i, m := range moments {
-		out.Set(int(p.Live[i]), m.LogProb(m.Target))
+	out.Clear()
+	for i, s := range scored {
+		out.Set(int(p.Live[i]), s.LogProb)
 	}
 	return nil
 }
@@ -83,7 +83,7 @@ func LinearLogProbNoGrad(h Head, hidden, targets *Node, opts ...Option) (*Node, 
 		if err != nil {
 			return err
 		}
-		out.Fill(0)
+		out.Clear()
 		for i, s := range job.Selections {
 			out.Set(int(p.Live[i]), s.LogProb(s.Target))
 		}
@@ -104,9 +104,9 @@ func CrossEntropy(h Head, hidden, targets *Node, opts ...Option) (*Node, error) 
 	forward := func() error {
 		var sum float64
 		share := 1 / float64(max(len(p.Live), 1))
-		err := p.Fuse(head.Objective{Evaluate: func(_ []int32, moments []kernel.Moments, upstream []head.Upstream) error {
-			for i, m := range moments {
-				sum -= m.LogProb(m.Target)
+		err := p.Fuse(head.Objective{Evaluate: func(_ []int32, scored []head.Scored, upstream []head.Upstream) error {
+			for i, s := range scored {
+				sum -= s.LogProb
 				upstream[i] = head.Upstream{LogProb: -share}
 			}
 			return nil

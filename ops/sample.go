@@ -33,8 +33,8 @@ func Sample(h Head, hidden, seeds *Node, opts ...Option) (Sampled, error) {
 		if err != nil {
 			return err
 		}
-		ids.Fill(0)
-		logProb.Fill(0)
+		ids.Clear()
+		logProb.Clear()
 		for i, s := range job.Selections {
 			ids.Ints[p.Live[i]] = int(s.Drawn.ID)
 			if !job.Draws[i].Greedy {

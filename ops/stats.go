@@ -30,20 +30,20 @@ func LinearStats(h Head, hidden, targets *Node, opts ...Option) (Stats, error) {
 	n := p.Rows()
 	packed := p.HostOutput(p.Dtype, tensor.Shape{3 * n})
 	forward := func() error {
-		moments, err := p.Score(true)
-		packed.Fill(0)
-		for i, m := range moments {
+		scored, err := p.Score(true)
+		packed.Clear()
+		for i, s := range scored {
 			row := int(p.Live[i])
-			packed.Set(row, m.LogProb(m.Target))
-			packed.Set(n+row, m.Entropy())
-			packed.Set(2*n+row, m.LogSumExp())
+			packed.Set(row, s.LogProb)
+			packed.Set(n+row, s.Entropy)
+			packed.Set(2*n+row, s.LogSumExp)
 		}
 		return err
 	}
 	backward := func() error {
 		return p.Backward(func(_ int, row int32) head.Upstream {
 			g, at := packed.Grad, int(row)
-			return head.Upstream{LogProb: graph.At(g, at), Entropy: graph.At(g, n+at), LogSumExp: graph.At(g, 2*n+at)}
+			return head.Upstream{LogProb: g.At(at), Entropy: g.At(n + at), LogSumExp: g.At(2*n + at)}
 		})
 	}
 	if err := p.Build(forward, backward); err != nil {

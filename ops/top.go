@@ -78,7 +78,7 @@ func (t topOp) forward() error {
 	}
 	for _, out := range []*graph.Output{t.logProb, t.rank, t.ids, t.logProbs} {
 		if out != nil {
-			out.Fill(0)
+			out.Clear()
 		}
 	}
 	for i, s := range job.Selections {

@@ -41,41 +41,12 @@ func (o *Op) DeviceOutput(t kernel.DType, shape tensor.Shape) *Output {
 }
 
 // Set sets element i of a float HostOutput.
-func (out *Output) Set(i int, x float64) { Set(out.Buffer, i, x) }
+func (out *Output) Set(i int, x float64) { out.Buffer.Set(i, x) }
 
-// Fill sets every element of a HostOutput.
-func (out *Output) Fill(x float64) {
-	switch {
-	case out.Ints != nil:
-		fill(out.Ints, int(x))
-	case out.Buffer.Type == kernel.Float64:
-		fill(kernel.View[float64](out.Buffer), x)
-	default:
-		fill(kernel.View[float32](out.Buffer), float32(x))
-	}
-}
-
-func fill[T Number](s []T, x T) {
-	for i := range s {
-		s[i] = x
-	}
-}
-
-// Set sets element i of a wide host buffer.
-func Set(b kernel.Buffer, i int, x float64) {
-	if b.Type == kernel.Float64 {
-		kernel.View[float64](b)[i] = x
-		return
-	}
-	kernel.View[float32](b)[i] = float32(x)
-}
-
-// At returns element i of a wide host buffer.
-func At(b kernel.Buffer, i int) float64 {
-	if b.Type == kernel.Float64 {
-		return kernel.View[float64](b)[i]
-	}
-	return float64(kernel.View[float32](b)[i])
+// Clear sets every element of a HostOutput to 0.
+func (out *Output) Clear() {
+	clear(out.Ints)
+	clear(out.Buffer.Bytes())
 }
 
 func (out *Output) prepare() (err error) {

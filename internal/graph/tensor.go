@@ -92,7 +92,9 @@ func newTensor(backend kernel.Backend, b kernel.Buffer, shape tensor.Shape) *Ten
 // way to report that.
 func (t *Tensor) download(dst []float32) []float32 {
 	if t.backend.Copy(kernel.Host(dst), t.buffer) != nil {
-		fill(dst, float32(math.NaN()))
+		for i := range dst {
+			dst[i] = float32(math.NaN())
+		}
 	}
 	return dst
 }

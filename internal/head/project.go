@@ -3,7 +3,6 @@ package head
 import (
 	"math"
 
-	"github.com/logitless/logitless/internal/graph"
 	"github.com/logitless/logitless/internal/kernel"
 )
 
@@ -73,16 +72,16 @@ func (l *IDs) addGrads(batch kernel.Batch, z, dz kernel.Buffer) error {
 	dy := l.hostBuffer(&l.dy)
 	for i, row := range batch.Live {
 		for at := int(row) * l.K; at < (int(row)+1)*l.K; at++ {
-			logit, slope := graph.At(z, at), batch.Scale*batch.InvTemp[i]
+			logit, slope := z.At(at), batch.Scale*batch.InvTemp[i]
 			if math.IsInf(logit, -1) {
-				graph.Set(dy, at, 0)
+				dy.Set(at, 0)
 				continue
 			}
 			if batch.Softcap > 0 {
 				tanh := logit / (batch.Softcap * batch.InvTemp[i])
 				slope *= 1 - tanh*tanh
 			}
-			graph.Set(dy, at, slope*graph.At(dz, at))
+			dy.Set(at, slope*dz.At(at))
 		}
 	}
 	job, err := l.job(batch, dy)

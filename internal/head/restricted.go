@@ -3,7 +3,6 @@ package head
 import (
 	"math"
 
-	"github.com/logitless/logitless/internal/graph"
 	"github.com/logitless/logitless/internal/kernel"
 	"github.com/logitless/logitless/internal/ranking"
 )
@@ -35,7 +34,7 @@ func (r *restricted) eachRow(batch kernel.Batch, visit func(i int, z []float64, 
 		r.rowZ, r.rowIDs = r.rowZ[:0], r.rowIDs[:0]
 		for k, id := range r.ids.of(row) {
 			if id != padding {
-				r.rowZ, r.rowIDs = append(r.rowZ, graph.At(all, int(row)*r.ids.K+k)), append(r.rowIDs, id)
+				r.rowZ, r.rowIDs = append(r.rowZ, all.At(int(row)*r.ids.K+k)), append(r.rowIDs, id)
 			}
 		}
 		visit(i, r.rowZ, r.rowIDs)
@@ -81,12 +80,12 @@ func (r *restricted) Train(job *kernel.TrainJob) error {
 		s := slopes[i]
 		for k, id := range r.ids.of(row) {
 			at := int(row)*r.ids.K + k
-			logProb := graph.At(z, at) - s.LogSumExp
+			logProb := z.At(at) - s.LogSumExp
 			d := math.Exp(logProb) * (s.Prob + s.LogProb*logProb) // NaN at -Inf, which addGrads does not read
 			if job.Targets != nil && job.Targets[i] == id {
 				d += s.Target
 			}
-			graph.Set(dz, at, d)
+			dz.Set(at, d)
 		}
 	}
 	if err := r.ids.plan.ZeroGrads(); err != nil {

@@ -15,6 +15,7 @@ type scratch struct {
 	topPs      []float64
 	targetIDs  []int32
 	moments    []kernel.Moments
+	scored     []Scored
 	selections []kernel.Selection
 	draws      []kernel.Draw
 	top        []kernel.Token
@@ -32,24 +33,24 @@ func resize[T any](s *[]T, n int) []T {
 	return *s
 }
 
-// findLive sets Live and checks what the live rows hold.
+// findLive sets Live and checks what the live rows hold. A GPU idles meanwhile,
+// so each loop here does one thing.
 func (p *Plan) findLive() error {
 	o := &p.spec.Options
 	mask, targets := p.mask.Data, p.targets.Data
-	ignoring := o.Has(IgnoreIndex)
-	p.Live = slices.Grow(p.Live[:0], p.rows)
-	for row := range p.rows {
-		if mask != nil && mask[row] == 0 || ignoring && targets[row] == o.IgnoreIndex {
-			continue
-		}
-		p.Live = append(p.Live, int32(row))
+	live := resize(&p.Live, p.rows)
+	for row := range live {
+		live[row] = int32(row)
 	}
-	if mask != nil || targets != nil || o.Has(RowTemperature|RowTopP) {
-		for _, row := range p.Live {
-			if err := p.checkRow(row); err != nil {
-				return p.At(row, err)
-			}
-		}
+	if mask != nil {
+		live = slices.DeleteFunc(live, func(row int32) bool { return mask[row] == 0 })
+	}
+	if o.Has(IgnoreIndex) {
+		live = slices.DeleteFunc(live, func(row int32) bool { return targets[row] == o.IgnoreIndex })
+	}
+	p.Live = live
+	if row, err := p.checkRows(); err != nil {
+		return p.At(row, err)
 	}
 	for _, list := range p.lists {
 		if err := list.read(); err != nil {
@@ -62,22 +63,36 @@ func (p *Plan) findLive() error {
 	return p.Check()
 }
 
-func (p *Plan) checkRow(row int32) error {
-	if mask := p.mask.Data; mask != nil && math.IsNaN(mask[row]) {
-		return errors.New("the mask is NaN")
+func (p *Plan) checkRows() (int32, error) {
+	// each lists the live rows if an input is present.
+	each := func(present bool) []int32 {
+		if present {
+			return p.Live
+		}
+		return nil
 	}
-	if targets := p.targets.Data; targets != nil && (targets[row] < 0 || targets[row] >= p.Vocab) {
-		return fmt.Errorf("target id %d is outside the vocabulary of %d", targets[row], p.Vocab)
-	}
-	if t := p.temperature.Data; t != nil {
-		if err := checkTemperature(t[row], p.spec.Greedy); err != nil {
-			return err
+	mask, targets, temperature, topP := p.mask.Data, p.targets.Data, p.temperature.Data, p.topP.Data
+	for _, row := range each(mask != nil) {
+		if math.IsNaN(mask[row]) {
+			return row, errors.New("the mask is NaN")
 		}
 	}
-	if topP := p.topP.Data; topP != nil {
-		return checkTopP(topP[row])
+	for _, row := range each(targets != nil) {
+		if uint(targets[row]) >= uint(p.Vocab) {
+			return row, fmt.Errorf("target id %d is outside the vocabulary of %d", targets[row], p.Vocab)
+		}
 	}
-	return nil
+	for _, row := range each(temperature != nil) {
+		if err := checkTemperature(temperature[row], p.spec.Greedy); err != nil {
+			return row, err
+		}
+	}
+	for _, row := range each(topP != nil) {
+		if err := checkTopP(topP[row]); err != nil {
+			return row, err
+		}
+	}
+	return 0, nil
 }
 
 // Temperature returns the temperature of a live row.
@@ -90,32 +105,45 @@ func (p *Plan) Temperature(row int32) float64 {
 
 // batch describes the given rows to a kernel. It is valid until the next call.
 func (p *Plan) batch(rows []int32) kernel.Batch {
+	if p.invTemps == nil {
+		p.invTemps = slices.Repeat([]float64{inverse(p.spec.Options.Temperature)}, p.rows)
+	}
 	b := kernel.Batch{
 		HeadShape: p.shape, W: p.w.Buffer, Bias: p.bias.Buffer, X: p.x.Buffer,
-		Live: rows, InvTemp: resize(&p.invTemps, len(rows)), Workspace: p.spec.Options.Workspace,
+		Live: rows, InvTemp: p.invTemps[:len(rows)], Workspace: p.spec.Options.Workspace,
 	}
-	last, inverse := 1.0, 1.0
-	for i, row := range rows {
-		if t := p.Temperature(row); t != last {
-			if last, inverse = t, 1/t; t == 0 {
-				inverse = 1 // any will do for an argmax
-			}
+	if p.temperature.Data != nil {
+		for i, row := range rows {
+			b.InvTemp[i] = inverse(p.temperature.Data[row])
 		}
-		b.InvTemp[i] = inverse
 	}
-	if p.targets.Data != nil {
+	if targets := p.targets.Data; targets != nil {
 		b.Targets = resize(&p.targetIDs, len(rows))
 		for i, row := range rows {
-			b.Targets[i] = int32(p.targets.Data[row])
+			b.Targets[i] = int32(targets[row])
 		}
 	}
 	return b
 }
 
+func inverse(temperature float64) float64 {
+	if temperature == 0 {
+		return 1 // any will do for an argmax
+	}
+	return 1 / temperature
+}
+
 var errAllForbidden = errors.New("every token is forbidden: all logits are -Inf")
 
-// Score returns the Moments of the live rows.
-func (p *Plan) Score(entropy bool) ([]kernel.Moments, error) {
+// Scored is what a pass tells of one row.
+type Scored struct {
+	LogProb   float64 // of the target; −Inf without one
+	LogSumExp float64
+	Entropy   float64 // if it was asked for
+}
+
+// Score returns the results of the live rows.
+func (p *Plan) Score(entropy bool) ([]Scored, error) {
 	if len(p.Live) == 0 {
 		return nil, nil
 	}
@@ -123,14 +151,19 @@ func (p *Plan) Score(entropy bool) ([]kernel.Moments, error) {
 	if err := p.heads.Score(&job); err != nil {
 		return nil, err
 	}
-	return job.Moments, p.checkMoments(p.Live, job.Moments)
+	return p.finish(p.Live, job.Moments)
 }
 
-func (p *Plan) checkMoments(rows []int32, moments []kernel.Moments) error {
+// finish takes the one logarithm that each row needs.
+func (p *Plan) finish(rows []int32, moments []kernel.Moments) ([]Scored, error) {
+	scored := resize(&p.scored, len(moments))
 	for i := range moments {
-		if moments[i].Sum == 0 {
-			return p.At(rows[i], errAllForbidden)
+		m := &moments[i]
+		if m.Sum == 0 {
+			return nil, p.At(rows[i], errAllForbidden)
 		}
+		logSum := math.Log(m.Sum)
+		scored[i] = Scored{LogProb: m.Target - m.Ref - logSum, LogSumExp: m.Ref + logSum, Entropy: logSum - m.Dot/m.Sum}
 	}
-	return nil
+	return scored, nil
 }

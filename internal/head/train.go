@@ -13,13 +13,13 @@ type Upstream struct {
 	LogProb, Entropy, LogSumExp float64
 }
 
-func (u Upstream) slope(m kernel.Moments) kernel.Slope {
-	s := kernel.Slope{LogSumExp: m.LogSumExp(), Target: u.LogProb, Prob: u.LogSumExp - u.LogProb}
-	if math.IsInf(m.Target, -1) {
+func (u Upstream) slope(m Scored) kernel.Slope {
+	s := kernel.Slope{LogSumExp: m.LogSumExp, Target: u.LogProb, Prob: u.LogSumExp - u.LogProb}
+	if math.IsInf(m.LogProb, -1) {
 		s.Target = 0 // a forbidden token has no gradient
 	}
 	if u.Entropy != 0 {
-		s.Prob -= u.Entropy * m.Entropy()
+		s.Prob -= u.Entropy * m.Entropy
 		s.LogProb = -u.Entropy
 	}
 	return s
@@ -35,7 +35,7 @@ type Objective struct {
 	Together int
 
 	// Evaluate sees each live row once, and fills upstream.
-	Evaluate func(rows []int32, moments []kernel.Moments, upstream []Upstream) error
+	Evaluate func(rows []int32, scored []Scored, upstream []Upstream) error
 }
 
 // Fuse evaluates a cost and, in a graph that takes gradients, computes them in
@@ -47,19 +47,19 @@ func (p *Plan) Fuse(o Objective) error {
 			return err
 		}
 		if whole {
-			return p.train(p.Live, o.Entropy, o.EntropyGrad, func(first int, moments []kernel.Moments) ([]Upstream, error) {
-				upstream := resize(&p.upstream, len(moments))
-				return upstream, o.Evaluate(p.Live[first:][:len(moments)], moments, upstream)
+			return p.train(p.Live, o.Entropy, o.EntropyGrad, func(first int, scored []Scored) ([]Upstream, error) {
+				upstream := resize(&p.upstream, len(scored))
+				return upstream, o.Evaluate(p.Live[first:][:len(scored)], scored, upstream)
 			})
 		}
 	}
 	// No gradient is wanted, or a sequence outgrows the workspace and costs a fourth product.
-	moments, err := p.Score(o.Entropy)
+	scored, err := p.Score(o.Entropy)
 	if err != nil {
 		return err
 	}
-	upstream := resize(&p.upstream, len(moments))
-	if err := o.Evaluate(p.Live, moments, upstream); err != nil || !p.Training() {
+	upstream := resize(&p.upstream, len(scored))
+	if err := o.Evaluate(p.Live, scored, upstream); err != nil || !p.Training() {
 		return err
 	}
 	return p.Backward(func(i int, _ int32) Upstream { return upstream[i] })
@@ -67,7 +67,7 @@ func (p *Plan) Fuse(o Objective) error {
 
 // Rescale applies the upstream gradient of a fused cost.
 func (p *Plan) Rescale(cost *graph.Output) error {
-	factor := graph.At(cost.Grad, 0)
+	factor := cost.Grad.At(0)
 	if factor == 1 {
 		return nil
 	}
@@ -107,7 +107,7 @@ func (p *Plan) Backward(of func(i int, row int32) Upstream) error {
 	if _, err := p.split(rows, 1); err != nil {
 		return err
 	}
-	return p.train(rows, entropy, entropy, func(first int, _ []kernel.Moments) ([]Upstream, error) {
+	return p.train(rows, entropy, entropy, func(first int, _ []Scored) ([]Upstream, error) {
 		return upstream[first:], nil
 	})
 }
@@ -134,7 +134,7 @@ func (p *Plan) split(rows []int32, together int) (bool, error) {
 }
 
 // train runs the blocks in p.ends.
-func (p *Plan) train(rows []int32, entropy, entropyGrad bool, upstreamOf func(first int, moments []kernel.Moments) ([]Upstream, error)) error {
+func (p *Plan) train(rows []int32, entropy, entropyGrad bool, upstreamOf func(first int, scored []Scored) ([]Upstream, error)) error {
 	if len(rows) == 0 {
 		return p.ZeroGrads()
 	}
@@ -144,14 +144,15 @@ func (p *Plan) train(rows []int32, entropy, entropyGrad bool, upstreamOf func(fi
 		Slopes: func(first int, moments []kernel.Moments, slopes []kernel.Slope) (err error) {
 			// A user's objective runs here, perhaps between two collectives.
 			defer graph.Recover(&err)
-			if err := p.checkMoments(rows[first:], moments); err != nil {
-				return err
-			}
-			upstream, err := upstreamOf(first, moments)
+			scored, err := p.finish(rows[first:], moments)
 			if err != nil {
 				return err
 			}
-			for i, m := range moments {
+			upstream, err := upstreamOf(first, scored)
+			if err != nil {
+				return err
+			}
+			for i, m := range scored {
 				slopes[i] = upstream[i].slope(m)
 			}
 			return nil

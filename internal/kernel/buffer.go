@@ -130,3 +130,20 @@ func (b Buffer) Slice(lo, hi int) Buffer {
 	}
 	return b
 }
+
+// At returns element i of a wide host Buffer.
+func (b *Buffer) At(i int) float64 {
+	if b.Type == Float64 {
+		return unsafe.Slice((*float64)(b.host), b.Len)[i]
+	}
+	return float64(unsafe.Slice((*float32)(b.host), b.Len)[i])
+}
+
+// Set sets element i of a wide host Buffer.
+func (b *Buffer) Set(i int, x float64) {
+	if b.Type == Float64 {
+		unsafe.Slice((*float64)(b.host), b.Len)[i] = x
+	} else {
+		unsafe.Slice((*float32)(b.host), b.Len)[i] = float32(x)
+	}
+}
