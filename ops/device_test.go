@@ -26,7 +26,7 @@ func onEachRemote(t *testing.T, test func(*testing.T, *testenv.Graph)) {
 func TestTensorsOfTwoDevices(t *testing.T) {
 	onEachRemote(t, func(t *testing.T, g *testenv.Graph) {
 		for _, other := range []ops.Device{{}, testenv.Pretend().Device} {
-			g = g.Env.Graph(t)
+			g = g.Graph(t)
 			in := fixedProblem().build(g)
 			g.Must(ops.LinearLogProb(in.head, in.hidden, in.targets, ops.WithDevice(other)))
 			require.ErrorContains(t, g.Try(), "hidden: it lives on device "+g.Device.String())
@@ -45,7 +45,7 @@ func TestStockOpsRefuseDeviceTensors(t *testing.T) {
 				return in.hidden.Deriv()
 			},
 		} {
-			g = g.Env.Graph(t)
+			g = g.Graph(t)
 			g.Must(gorgonia.Tanh(source(fixedProblem().build(g))))
 			require.ErrorContains(t, g.Try(), "takes no stock op")
 		}

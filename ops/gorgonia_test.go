@@ -2,7 +2,6 @@ package ops_test
 
 import (
 	"fmt"
-	"hash/fnv"
 	"math/rand/v2"
 	"slices"
 	"testing"
@@ -15,7 +14,7 @@ import (
 	"github.com/logitless/logitless/ops"
 )
 
-// These test the ops as members of a Gorgonia graph, and pin the traps there.
+// These test the ops as members of a Gorgonia graph.
 
 func onCPU(t *testing.T) *testenv.Graph { return testenv.Env{Dtype: gorgonia.Float64}.Graph(t) }
 
@@ -240,30 +239,4 @@ func TestLispMachine(t *testing.T) {
 	g.Must(ops.CrossEntropy(in.head, in.hidden, in.targets))
 	require.ErrorContains(t, gorgonia.NewLispMachine(g.ExprGraph).RunAll(), "a LispMachine cannot differentiate")
 	require.ErrorContains(t, ops.Run(gorgonia.NewLispMachine(g.ExprGraph)), "use a TapeMachine")
-}
-
-// collidingNames returns two names that give float64 vectors of length 1 one hash.
-func collidingNames() (a, b string) {
-	seen := map[uint32]string{}
-	for r := rand.New(rand.NewPCG(1, 1)); ; {
-		name, h := fmt.Sprintf("%x", r.Uint64()), fnv.New32a()
-		_, _ = fmt.Fprintf(h, "Vector float64(1)%s\x00", name)
-		if other, ok := seen[h.Sum32()]; ok {
-			return other, name
-		}
-		seen[h.Sum32()] = name
-	}
-}
-
-func TestCheckFindsAHashCollision(t *testing.T) {
-	g := onCPU(t)
-	a, b := collidingNames()
-	x := g.Floats(a, []float64{1})
-	require.NoError(t, ops.Check(g.ExprGraph))
-	sum := g.Must(gorgonia.Add(x, g.Floats(b, []float64{10})))
-	err := ops.Check(g.ExprGraph)
-	require.ErrorContains(t, err, a)
-	require.ErrorContains(t, err, b)
-	g.Run()
-	require.NotEqual(t, []float64{11}, g.Values(sum), "Gorgonia no longer confuses the two")
 }

@@ -26,7 +26,8 @@ func Values[T Number](n *Node) ([]T, error) {
 	return values, graph.Fail("Values", err)
 }
 
-// Check reports two different nodes with the same 32-bit hash, of which Gorgonia
-// would silently run only one. The odds are about 1% at 10,000 nodes. Call it
-// once the graph is complete, after [gorgonia.Grad].
+// Check reports what would make Gorgonia silently compute a wrong result: two
+// different nodes with the same 32-bit hash, of which it runs only one (the odds
+// are about 1% at 10,000 nodes), or an input of one of our ops that a stock op
+// overwrites through a Reshape. Call it once, after [gorgonia.Grad].
 func Check(g *gorgonia.ExprGraph) error { return graph.Fail("Check", graph.Check(g)) }

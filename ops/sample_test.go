@@ -41,7 +41,7 @@ func requireFit(t *testing.T, weights, counts []float64) {
 			continue
 		}
 		expected := draws * w / mass
-		statistic, cells = statistic+math.Pow(counts[i]-expected, 2)/expected, cells+1
+		statistic, cells = statistic+(counts[i]-expected)*(counts[i]-expected)/expected, cells+1
 	}
 	require.Less(t, statistic, distuv.ChiSquared{K: cells - 1}.Quantile(0.999), "counts %v", counts)
 }
@@ -119,7 +119,7 @@ func TestDrawDoesNotDependOnTheBatch(t *testing.T) {
 }
 
 func TestTopPIsExactOnANearlyFlatDistribution(t *testing.T) {
-	onEach(t, func(t *testing.T, g *testenv.Graph) {
+	onEach(t, func(_ *testing.T, g *testenv.Graph) {
 		// Token 3·i mod V is the i-th most likely, in runs of 10 that tie.
 		const v, kept = 20000, 18000
 		z, order := make([]float64, v), make([]int, v)

@@ -200,7 +200,7 @@ func (r rank) order(t *testing.T) {
 		x := w.Floats("x on the host", w.Values(w.hidden), rows, width)
 		deep := x
 		for range 4 {
-			deep = w.Must(gorgonia.Neg(deep))
+			deep = w.Must(gorgonia.Mul(deep, w.Scalar("one", 1)))
 		}
 		inputs := gorgonia.Nodes{x, deep}
 		if r.Rank()%2 == 1 {

@@ -75,7 +75,7 @@ func (n *node) Do(values ...gorgonia.Value) (v gorgonia.Value, err error) {
 	return n.result.value(n.self), nil
 }
 
-// Recover, when deferred, turns a panic into an error.
+// Recover turns a panic into an error, when deferred.
 func Recover(err *error) {
 	if r := recover(); r != nil {
 		*err = fmt.Errorf("panic: %v", r)

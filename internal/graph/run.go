@@ -93,5 +93,10 @@ func Children(n *gorgonia.Node) (children gorgonia.Nodes) {
 
 // Stock ops are unexported, so they are known by how they print.
 
-func isAdd(n *gorgonia.Node) bool  { return n.Op() != nil && strings.HasPrefix(n.Op().String(), "+ ") }
-func isRead(n *gorgonia.Node) bool { return n.Type() == nil }
+func printsAs(n *gorgonia.Node, prefix string) bool {
+	return n.Op() != nil && strings.HasPrefix(n.Op().String(), prefix)
+}
+
+func isAdd(n *gorgonia.Node) bool     { return printsAs(n, "+ ") }
+func isReshape(n *gorgonia.Node) bool { return printsAs(n, "Reshape") }
+func isRead(n *gorgonia.Node) bool    { return n.Type() == nil }
