@@ -3,6 +3,7 @@ package grpo
 import (
 	"errors"
 	"math"
+	"slices"
 
 	"github.com/logitless/logitless/internal/device"
 	"github.com/logitless/logitless/internal/graph"
@@ -88,13 +89,14 @@ func (r *Result) fuse(plan *head.Plan) error {
 		objective.Together = r.policy.positions
 	}
 	objective.Evaluate = func(rows []int32, scored []head.Scored, upstream []head.Upstream) error {
-		r.tokens = r.tokens[:0]
+		r.tokens = slices.Grow(r.tokens[:0], len(scored))[:len(scored)]
 		for i, s := range scored {
-			r.tokens = append(r.tokens, token{row: rows[i], logProb: s.LogProb, entropy: s.Entropy})
+			t := &r.tokens[i]
+			t.row, t.logProb, t.entropy = rows[i], s.LogProb, s.Entropy
 		}
 		err := r.evaluate()
-		for i, t := range r.tokens {
-			upstream[i] = head.Upstream{LogProb: t.dLogProb, Entropy: t.dEntropy}
+		for i := range r.tokens {
+			upstream[i] = head.Upstream{LogProb: r.tokens[i].dLogProb, Entropy: r.tokens[i].dEntropy}
 		}
 		return err
 	}
@@ -146,8 +148,8 @@ func LossFromLogProbs(logProbs *Node, batch Batch, cfg Config) (*Result, error) 
 
 // evaluate puts r.tokens through the policy.
 func (r *Result) evaluate() error {
-	for _, t := range r.tokens {
-		r.logProbs.Set(int(t.row), t.logProb)
+	for i := range r.tokens {
+		r.logProbs.Set(int(r.tokens[i].row), r.tokens[i].logProb)
 	}
 	return r.policy.evaluate(r.tokens)
 }

@@ -37,7 +37,7 @@ type token struct {
 	logProb, entropy float64
 
 	dLogProb, dEntropy float64 // results
-	logRatio           float64
+	logRatio, ratio    float64
 }
 
 func newPolicy(op *graph.Op, shape tensor.Shape, b Batch, cfg Config, hasEntropy bool) (*policy, error) {
@@ -129,6 +129,17 @@ func (p *policy) begin(live []int32) error {
 // evaluate adds tokens to the loss and sets their derivatives. Under PerSequence
 // they are whole sequences.
 func (p *policy) evaluate(tokens []token) error {
+	// In a loop of their own the exponentials overlap.
+	for i := range tokens {
+		t := &tokens[i]
+		if !finite(t.logProb) {
+			return p.fail(t.row, "the target's log-probability is %v", t.logProb)
+		}
+		if t.logRatio = 0; p.old.Data != nil {
+			t.logRatio = max(-mostLogRatio, min(t.logProb-p.old.Data[t.row], mostLogRatio))
+		}
+		t.ratio = math.Exp(t.logRatio)
+	}
 	for len(tokens) > 0 {
 		n := 1
 		if p.cfg.Ratio == PerSequence {
@@ -143,36 +154,31 @@ func (p *policy) evaluate(tokens []token) error {
 }
 
 func (p *policy) evaluateSharingRatio(tokens []token) error {
-	var sumLogRatio float64
-	for i := range tokens {
-		t := &tokens[i]
-		if !finite(t.logProb) {
-			return p.fail(t.row, "the target's log-probability is %v", t.logProb)
-		}
-		if t.logRatio = 0; p.old.Data != nil {
-			t.logRatio = max(-mostLogRatio, min(t.logProb-p.old.Data[t.row], mostLogRatio))
-		}
-		sumLogRatio += t.logRatio
-	}
-	each := 1.0
+	ratio, each := tokens[0].ratio, 1.0
 	if len(tokens) > 1 {
+		var sum float64
+		for i := range tokens {
+			sum += tokens[i].logRatio
+		}
 		each /= float64(len(tokens))
+		ratio = math.Exp(sum * each)
 	}
-	ratio, share, m := math.Exp(sumLogRatio*each), p.shares[p.sequence(tokens[0].row)], &p.metrics
+	share, m := p.shares[p.sequence(tokens[0].row)], &p.metrics
 	var dLogRatio float64
 	for i := range tokens {
 		t := &tokens[i]
 		in := Token{LogProb: t.logProb, Ratio: ratio, Advantage: p.at(p.advantages, t.row)}
-		term, weight := p.cfg.Objective.Term(in), 1.0
+		term := p.cfg.Objective.Term(in)
 		if !finite(term.Loss + term.DLogRatio + term.DLogProb) {
 			return fmt.Errorf("at position %v: the objective gave %+v for %+v", graph.Position(p.shape, int(t.row)), term, in)
 		}
+		weight := 1.0
 		if p.weights.Data != nil {
 			weight = p.at(p.weights, t.row)
 		}
 		var k, dk float64
 		if p.cfg.Beta > 0 {
-			k, dk = p.cfg.KL.estimate(min(p.ref.Data[t.row]-t.logProb, mostLogRatio), math.Exp(t.logRatio))
+			k, dk = p.cfg.KL.estimate(min(p.ref.Data[t.row]-t.logProb, mostLogRatio), t.ratio)
 		}
 		t.dLogProb, t.dEntropy = share*(weight*term.DLogProb+p.cfg.Beta*dk), -share*p.cfg.EntropyBonus
 		dLogRatio += share * weight * term.DLogRatio

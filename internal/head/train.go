@@ -13,16 +13,16 @@ type Upstream struct {
 	LogProb, Entropy, LogSumExp float64
 }
 
-func (u Upstream) slope(m Scored) kernel.Slope {
-	s := kernel.Slope{LogSumExp: m.LogSumExp, Target: u.LogProb, Prob: u.LogSumExp - u.LogProb}
-	if math.IsInf(m.LogProb, -1) {
+// setSlope writes field by field: copying a whole Slope stalls on the stores that built it.
+func (u Upstream) setSlope(s *kernel.Slope, row Scored) {
+	s.LogSumExp, s.Target, s.Prob, s.LogProb = row.LogSumExp, u.LogProb, u.LogSumExp-u.LogProb, 0
+	if math.IsInf(row.LogProb, -1) {
 		s.Target = 0 // a forbidden token has no gradient
 	}
 	if u.Entropy != 0 {
-		s.Prob -= u.Entropy * m.Entropy
+		s.Prob -= u.Entropy * row.Entropy
 		s.LogProb = -u.Entropy
 	}
-	return s
 }
 
 // Objective is a scalar cost that is a sum over rows, or over sequences.
@@ -152,8 +152,8 @@ func (p *Plan) train(rows []int32, entropy, entropyGrad bool, upstreamOf func(fi
 			if err != nil {
 				return err
 			}
-			for i, m := range scored {
-				slopes[i] = upstream[i].slope(m)
+			for i, row := range scored {
+				upstream[i].setSlope(&slopes[i], row)
 			}
 			return nil
 		},
