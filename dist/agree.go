@@ -11,27 +11,12 @@ import (
 
 var errNoGroup = errors.New("the group is nil")
 
-// sharedError is one that every rank has, so it needs no more agreeing on.
-type sharedError struct{ error }
-
-func (e sharedError) Unwrap() error { return e.error }
-
-func shared(err error) error {
-	if err == nil {
-		return nil
-	}
-	return sharedError{err}
-}
-
 // Agree returns an error on every rank if any rank passes one: its own, or else
 // that of the first rank with one. Use it after a step that can fail on one rank
 // alone, such as writing a file.
 func Agree(g Group, err error) error {
 	if g == nil {
 		return errNoGroup
-	}
-	if _, known := errors.AsType[sharedError](err); known {
-		return err
 	}
 	var failed byte
 	var message string
@@ -40,7 +25,7 @@ func Agree(g Group, err error) error {
 	}
 	all := make([]byte, g.Size())
 	if err := g.AllGather(all, []byte{failed}); err != nil {
-		return shared(err)
+		return err
 	}
 	first := slices.Index(all, 1)
 	if first < 0 {
@@ -49,11 +34,11 @@ func Agree(g Group, err error) error {
 	messages, gatherErr := gatherText(g, message)
 	switch {
 	case err != nil:
-		return shared(err)
+		return err
 	case gatherErr != nil:
 		return gatherErr
 	}
-	return shared(fmt.Errorf("rank %d failed: %s", first, messages[first]))
+	return fmt.Errorf("rank %d failed: %s", first, messages[first])
 }
 
 // gatherText returns the start of every rank's text.
@@ -62,7 +47,7 @@ func gatherText(g Group, text string) (texts []string, err error) {
 	own, all := make([]byte, most), make([]byte, most*g.Size())
 	copy(own, text)
 	if err := g.AllGather(all, own); err != nil {
-		return nil, shared(err)
+		return nil, err
 	}
 	for part := range slices.Chunk(all, most) {
 		texts = append(texts, string(bytes.TrimRight(part, "\x00")))
@@ -78,7 +63,7 @@ func gather(g Group, values []float64, err error) ([][]float64, error) {
 	}
 	all := make([]float64, len(values)*g.Size())
 	if err := g.AllGather(kernel.Host(all).Bytes(), kernel.Host(values).Bytes()); err != nil {
-		return nil, shared(err)
+		return nil, err
 	}
 	return slices.Collect(slices.Chunk(all, max(len(values), 1))), nil
 }

@@ -61,10 +61,10 @@ func (m member) Heads(local kernel.Backend) kernel.Heads {
 	return &sharded{Shard: m.shard, local: local}
 }
 
-func (m member) Agree(description string, digest uint64, err error) error {
+func (m member) Agree(description string, digest uint32, err error) error {
 	s, h := m.shard, fnv.New32a()
 	_, _ = h.Write([]byte(description)) // never fails
-	all, err := gather(s.Group, []float64{float64(h.Sum32()), float64(digest >> 11), float64(s.First), float64(s.Tokens)}, err)
+	all, err := gather(s.Group, []float64{float64(h.Sum32()), float64(digest), float64(s.First), float64(s.Tokens)}, err)
 	if err != nil {
 		return err
 	}
@@ -76,16 +76,16 @@ func (m member) Agree(description string, digest uint64, err error) error {
 			if err != nil {
 				return err
 			}
-			return shared(fmt.Errorf("rank 0 runs %s, but rank %d runs %s", texts[0], rank, texts[rank]))
+			return fmt.Errorf("rank 0 runs %s, but rank %d runs %s", texts[0], rank, texts[rank])
 		case got[1] != all[0][1]:
-			return shared(fmt.Errorf("ranks 0 and %d differ in their mask, targets, temperature, seeds or candidates", rank))
+			return fmt.Errorf("ranks 0 and %d differ in an input for each row (targets, mask, advantages, seeds and the like), or in its gradient", rank)
 		case got[2] != next:
-			return shared(fmt.Errorf("the shard of rank %d starts at token %.0f, but those before it hold %.0f", rank, got[2], next))
+			return fmt.Errorf("the shard of rank %d starts at token %.0f, but those before it hold %.0f", rank, got[2], next)
 		}
 		next += got[3]
 	}
 	if int(next) != s.Vocab {
-		return shared(fmt.Errorf("the shards hold %.0f tokens of a vocabulary of %d", next, s.Vocab))
+		return fmt.Errorf("the shards hold %.0f tokens of a vocabulary of %d", next, s.Vocab)
 	}
 	return nil
 }

@@ -76,17 +76,22 @@ func (s *sharded) Score(job *kernel.ScoreJob) (err error) {
 func (s *sharded) Train(job *kernel.TrainJob) error {
 	local := *job
 	local.Targets, local.Divisible = s.localIDs(job.Targets), false
+	var ended error // a failed exchange, of which every rank knows already
 	local.Slopes = func(first int, moments []kernel.Moments, slopes []kernel.Slope) error {
-		merged, err := s.merge(moments, nil)
-		if err != nil {
-			return err
+		var merged []kernel.Moments
+		if merged, ended = s.merge(moments, nil); ended != nil {
+			return ended
 		}
 		return job.Slopes(first, merged, slopes)
 	}
+	train := s.local.Train
 	if s.Tokens == 0 {
-		return s.sum(job.Grads.DX, s.trainPadding(&local))
+		train = s.trainPadding
 	}
-	return s.sum(job.Grads.DX, s.local.Train(&local))
+	if err := train(&local); ended == nil {
+		return s.sum(job.Grads.DX, err)
+	}
+	return ended
 }
 
 // trainPadding takes part in the exchanges for a shard without tokens.

@@ -6,16 +6,21 @@ import (
 	"slices"
 )
 
-// AdvantageOption chooses how [Advantages] scales a reward's distance from the
-// mean of its group. Deviations are sample deviations, with the divisor n − 1.
-type AdvantageOption int
+// AdvantageOption is a setting of [Advantages]. So far each is a [Scaling].
+type AdvantageOption interface{ scaling() Scaling }
+
+// Scaling chooses how [Advantages] scales a reward's distance from the mean of
+// its group. Deviations are sample deviations, with the divisor n − 1.
+type Scaling int
+
+func (s Scaling) scaling() Scaling { return s }
 
 // The scalings.
 const (
-	GroupDeviation AdvantageOption = iota // divided by the group's deviation + 1e-4; the default
-	BatchDeviation                        // divided by the deviation of all rewards + 1e-4
-	Unscaled                              // as it is, as in Dr. GRPO
-	LeaveOneOut                           // times n/(n − 1): the distance from the mean of the others
+	GroupDeviation Scaling = iota // divided by the group's deviation + 1e-4; the default
+	BatchDeviation                // divided by the deviation of all rewards + 1e-4
+	Unscaled                      // as it is, as in Dr. GRPO
+	LeaveOneOut                   // times n/(n − 1): the distance from the mean of the others
 )
 
 // deviationFloor keeps a nearly constant group from being blown up.
@@ -28,16 +33,17 @@ const deviationFloor = 1e-4
 // A NaN reward means unscored: it is left out of the statistics and gets 0.
 func Advantages(rewards []float64, groupSize int, opts ...AdvantageOption) ([]float64, error) {
 	scaling := GroupDeviation
-	if len(opts) > 0 {
-		scaling = opts[0]
+	if len(opts) > 0 && opts[0] != nil {
+		scaling = opts[0].scaling()
 	}
-	switch infinite := slices.IndexFunc(rewards, func(r float64) bool { return math.IsInf(r, 0) }); {
-	case len(opts) > 1 || scaling < GroupDeviation || scaling > LeaveOneOut:
+	const most = 1e150 // so that no difference or quotient overflows
+	switch huge := slices.IndexFunc(rewards, func(r float64) bool { return math.Abs(r) > most }); {
+	case len(opts) > 1 || slices.Contains(opts, nil) || scaling < GroupDeviation || scaling > LeaveOneOut:
 		return nil, fmt.Errorf("Advantages: the options are %v, want at most one scaling", opts)
 	case groupSize < 1 || len(rewards)%groupSize != 0:
 		return nil, fmt.Errorf("Advantages: %d rewards do not fill groups of %d", len(rewards), groupSize)
-	case infinite >= 0:
-		return nil, fmt.Errorf("Advantages: reward %d is %v", infinite, rewards[infinite])
+	case huge >= 0:
+		return nil, fmt.Errorf("Advantages: reward %d is %v, beyond the limit of ±%v", huge, rewards[huge], most)
 	}
 	batch := summarize(rewards)
 	advantages := make([]float64, 0, len(rewards))

@@ -8,7 +8,6 @@ import (
 	"gorgonia.org/tensor"
 
 	"github.com/logitless/logitless/internal/graph"
-	"github.com/logitless/logitless/internal/head"
 )
 
 // Node is a node of a Gorgonia graph.
@@ -27,7 +26,7 @@ type Batch struct {
 }
 
 // check tests the nodes against shape, which is [B,T] or [B].
-func (b Batch) check(shape tensor.Shape, others ...head.Named) error {
+func (b Batch) check(shape tensor.Shape) error {
 	if len(shape) != 1 && len(shape) != 2 {
 		return fmt.Errorf("the batch has shape %v, want (B, T) or (B)", shape)
 	}
@@ -40,13 +39,5 @@ func (b Batch) check(shape tensor.Shape, others ...head.Named) error {
 		graph.CheckOptional("Batch.RefLogProbs", b.RefLogProbs, graph.Floats, shape),
 		graph.CheckOptional("Batch.Weights", b.Weights, graph.Floats, shape[:1], shape),
 		graph.CheckOptional("Batch.Normalizer", b.Normalizer, numbers, tensor.ScalarShape()),
-		head.Distinct(append(others,
-			head.Named{Name: "Batch.Targets", Node: b.Targets},
-			head.Named{Name: "Batch.Mask", Node: b.Mask},
-			head.Named{Name: "Batch.Advantages", Node: b.Advantages},
-			head.Named{Name: "Batch.OldLogProbs", Node: b.OldLogProbs},
-			head.Named{Name: "Batch.RefLogProbs", Node: b.RefLogProbs},
-			head.Named{Name: "Batch.Weights", Node: b.Weights},
-		)...),
 	)
 }

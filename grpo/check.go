@@ -19,6 +19,9 @@ func CheckObjective(o Objective) error {
 	if o == nil {
 		return errors.New("CheckObjective: the objective is nil")
 	}
+	if err := validate(o); err != nil {
+		return fmt.Errorf("CheckObjective: %w", err)
+	}
 	loss := func(t, _ Token) float64 { return o.Term(t).Loss }
 	if stopping, ok := o.(interface{ LossAt(t, frozen Token) float64 }); ok {
 		loss = stopping.LossAt
@@ -39,8 +42,9 @@ func CheckObjective(o Objective) error {
 
 func checkToken(t Token, term Term, loss func(t, frozen Token) float64) error {
 	const h = 1e-6
-	near := func(a, b float64) bool { return math.Abs(a-b) <= 1e-4*(1+math.Abs(a)) }
 	here := loss(t, t)
+	// The last term is the rounding of a difference of two losses, divided by h.
+	near := func(a, b float64) bool { return math.Abs(a-b) <= 1e-4*math.Abs(a)+1e-8*math.Abs(here) }
 	if !near(here, term.Loss) {
 		return fmt.Errorf("the loss must be finite and the same as any LossAt, but they are %v and %v", term.Loss, here)
 	}

@@ -4,6 +4,8 @@ import (
 	"errors"
 	"fmt"
 	"math"
+
+	"github.com/logitless/logitless/internal/graph"
 )
 
 // Ratio says what the importance ratio is taken over.
@@ -95,6 +97,14 @@ func (c Config) Normalizer(sequences, tokens int) float64 {
 	return float64(max(sequences, 1))
 }
 
+// describe lets processes compare their losses. An objective cannot be printed
+// (it may hold pointers), so it is known by what it does.
+func (c Config) describe() string {
+	return fmt.Sprintf("ratio %d, aggregation %d, length %d, beta %v, KL %d, entropy bonus %v, objective %T with losses %v and %v",
+		c.Ratio, c.Aggregation, c.MaxLength, c.Beta, c.KL, c.EntropyBonus, c.Objective,
+		c.Objective.Term(Token{LogProb: -1, Ratio: 100, Advantage: 1}).Loss, c.Objective.Term(Token{LogProb: -1, Ratio: 0.01, Advantage: -1}).Loss)
+}
+
 func (c Config) validate() error {
 	switch {
 	case c.Objective == nil:
@@ -114,7 +124,12 @@ func (c Config) validate() error {
 	case !finite(c.EntropyBonus):
 		return fmt.Errorf("Config.EntropyBonus is %v, want a finite value", c.EntropyBonus)
 	}
-	if o, ok := c.Objective.(interface{ Validate() error }); ok {
+	return validate(c.Objective)
+}
+
+func validate(o Objective) (err error) {
+	defer graph.Recover(&err)
+	if o, ok := o.(interface{ Validate() error }); ok {
 		return o.Validate()
 	}
 	return nil

@@ -27,6 +27,7 @@ func TestConstructionErrors(t *testing.T) {
 	for want, spoil := range map[string]func(piece, *grpo.Batch, *grpo.Config){
 		"Objective is nil":                 func(_ piece, _ *grpo.Batch, c *grpo.Config) { c.Objective = nil },
 		"without Batch.RefLogProbs":        func(_ piece, b *grpo.Batch, c *grpo.Config) { b.RefLogProbs, c.Beta = nil, 0.1 },
+		"using nil *Clipped pointer":       func(_ piece, _ *grpo.Batch, c *grpo.Config) { c.Objective = (*grpo.Clipped)(nil) },
 		"Beta is -1":                       func(_ piece, _ *grpo.Batch, c *grpo.Config) { c.Beta = -1 },
 		"EntropyBonus is NaN":              func(_ piece, _ *grpo.Batch, c *grpo.Config) { c.EntropyBonus = math.NaN() },
 		"FixedLength needs":                func(_ piece, _ *grpo.Batch, c *grpo.Config) { *c = grpo.DrGRPO(0) },
@@ -73,6 +74,8 @@ func TestRunErrors(t *testing.T) {
 		"[0 1]: the old log-probability is -Inf":   func(s *step) { s.sequences[0].OldLogProbs[0] = math.Inf(-1) },
 		"the reference log-probability is NaN":     func(s *step) { s.sequences[0].RefLogProbs[0], s.cfg.Beta = math.NaN(), 1 },
 		"[0 1]: the weight is NaN":                 func(s *step) { s.sequences[0].Weights[0] = math.NaN() },
+		"[0 1]: the weight is -1":                  func(s *step) { s.sequences[0].Weights[0] = -1 },
+		"which would overflow":                     func(s *step) { s.sequences[0].Advantage, s.sequences[0].OldLogProbs[0] = -1e30, -25 },
 		"[0 1]: the target's log-probability is N": func(s *step) { s.x[width] = math.NaN() },
 		"[0 1]: target id 300 is outside":          func(s *step) { s.sequences[0].Completion[0] = vocab },
 		"the objective gave": func(s *step) {
@@ -109,9 +112,10 @@ func TestCheckObjective(t *testing.T) {
 		require.NoError(t, grpo.CheckObjective(o), "%+v", o)
 	}
 	for want, o := range map[string]objectiveFunc{
-		"DLogRatio is": func(t grpo.Token) grpo.Term { return grpo.Term{Loss: -t.Advantage * t.Ratio, DLogRatio: -t.Advantage} },
-		"DLogProb is":  func(t grpo.Token) grpo.Term { return grpo.Term{Loss: -t.Advantage * t.LogProb, DLogProb: t.Advantage} },
-		"be finite":    func(t grpo.Token) grpo.Term { return grpo.Term{Loss: math.Log(t.LogProb)} },
+		"DLogRatio is":      func(t grpo.Token) grpo.Term { return grpo.Term{Loss: -t.Advantage * t.Ratio, DLogRatio: -t.Advantage} },
+		"DLogProb is":       func(t grpo.Token) grpo.Term { return grpo.Term{Loss: -t.Advantage * t.LogProb, DLogProb: t.Advantage} },
+		"DLogProb is 1e-09": func(t grpo.Token) grpo.Term { return grpo.Term{Loss: -1e-9 * t.LogProb, DLogProb: 1e-9} },
+		"be finite":         func(t grpo.Token) grpo.Term { return grpo.Term{Loss: math.Log(t.LogProb)} },
 		"add the method LossAt": func(t grpo.Token) grpo.Term {
 			return grpo.Term{Loss: -t.Ratio * t.LogProb, DLogProb: -t.Ratio}
 		},

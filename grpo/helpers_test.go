@@ -16,7 +16,7 @@ func TestAdvantages(t *testing.T) {
 	for _, c := range []struct {
 		rewards, want []float64
 		size          int
-		scaling       grpo.AdvantageOption
+		scaling       grpo.Scaling
 	}{
 		{[]float64{1, 0, 0, 0}, []float64{1.49970006, -0.49990002, -0.49990002, -0.49990002}, 4, grpo.GroupDeviation},
 		{[]float64{1, nan, 0}, []float64{0.7070067953, 0, -0.7070067953}, 3, grpo.GroupDeviation},
@@ -39,6 +39,7 @@ func TestAdvantages(t *testing.T) {
 	require.ErrorContains(t, failed(grpo.Advantages([]float64{1, 2, 3}, 2)), "3 rewards do not fill groups of 2")
 	require.ErrorContains(t, failed(grpo.Advantages(nil, 0)), "groups of 0")
 	require.ErrorContains(t, failed(grpo.Advantages([]float64{1, math.Inf(1)}, 2)), "reward 1 is +Inf")
+	require.ErrorContains(t, failed(grpo.Advantages([]float64{1.7e308, -1.7e308}, 2)), "reward 0 is 1.7e+308")
 	require.ErrorContains(t, failed(grpo.Advantages(nil, 1, grpo.Unscaled, grpo.LeaveOneOut)), "at most one")
 }
 

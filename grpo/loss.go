@@ -2,6 +2,7 @@ package grpo
 
 import (
 	"errors"
+	"fmt"
 	"math"
 	"slices"
 
@@ -61,6 +62,7 @@ func Loss(h ops.Head, hidden *Node, batch Batch, cfg Config, opts ...ops.Option)
 	if r.policy, err = newPolicy(plan.Op, plan.Lead, batch, cfg, true); err != nil {
 		return nil, graph.Fail(name, err)
 	}
+	plan.Settings = func() string { return r.policy.cfg.describe() }
 	var spare []int32
 	plan.Check = func() error {
 		err := r.policy.begin(plan.Live)
@@ -109,7 +111,7 @@ func LossFromLogProbs(logProbs *Node, batch Batch, cfg Config) (*Result, error) 
 	const name = "LossFromLogProbs"
 	err := graph.CheckNode("logProbs", logProbs, graph.Floats)
 	if err == nil {
-		err = batch.check(logProbs.Shape(), head.Named{Name: "logProbs", Node: logProbs})
+		err = batch.check(logProbs.Shape())
 	}
 	if err != nil {
 		return nil, graph.Fail(name, err)
@@ -160,6 +162,9 @@ func (r *Result) build(op *graph.Op, forward, backward func() error) (*Result, e
 		r.logProbs.Clear()
 		if err := forward(); err != nil {
 			return err
+		}
+		if loss := r.policy.metrics.Loss; !(math.Abs(loss) <= mostLoss) {
+			return fmt.Errorf("the loss is %v, beyond the limit of %v", loss, mostLoss)
 		}
 		r.metrics = r.policy.metrics
 		r.loss.Set(0, r.metrics.Loss)

@@ -14,6 +14,9 @@ import (
 // mostLogRatio keeps the exponentials of the ratio and the KL term finite.
 const mostLogRatio = 20
 
+// mostLoss bounds the loss and its derivatives, well short of overflowing a float32 gradient.
+const mostLoss = 1e30
+
 // policy is the mathematics of a loss: from log-probabilities to its value, its
 // derivatives and its metrics. Rows are positions in the flattened batch.
 type policy struct {
@@ -174,7 +177,9 @@ func (p *policy) evaluateSharingRatio(tokens []token) error {
 		}
 		weight := 1.0
 		if p.weights.Data != nil {
-			weight = p.at(p.weights, t.row)
+			if weight = p.at(p.weights, t.row); weight < 0 {
+				return p.fail(t.row, "the weight is %v", weight)
+			}
 		}
 		var k, dk float64
 		if p.cfg.Beta > 0 {
@@ -193,7 +198,10 @@ func (p *policy) evaluateSharingRatio(tokens []token) error {
 		}
 	}
 	for i := range tokens {
-		tokens[i].dLogProb += dLogRatio * each
+		t := &tokens[i]
+		if t.dLogProb += dLogRatio * each; !(math.Abs(t.dLogProb) <= mostLoss) {
+			return p.fail(t.row, "the loss has the derivative %v, which would overflow", t.dLogProb)
+		}
 	}
 	return nil
 }

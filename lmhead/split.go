@@ -105,5 +105,12 @@ func rootsWithout(logits *ops.Node, outputs []*ops.Node) ([]*ops.Node, error) {
 			roots = append(roots, n.Deriv())
 		}
 	}
+	// The further results of an op that runs anyway, such as a loss's LogProbs, cost nothing.
+	kept := logits.Graph().ExactSubgraphRoots(roots...).AllNodes()
+	for _, n := range logits.Graph().AllNodes() {
+		if graph.IsPick(n) && kept.Contains(graph.Children(n)[0]) {
+			roots = append(roots, n)
+		}
+	}
 	return roots, nil
 }

@@ -193,6 +193,17 @@ func TestPruneKeepsReadsAndTrains(t *testing.T) {
 	assert.Nil(t, oldLoss)
 }
 
+func TestPruneKeepsEveryResultOfAnOp(t *testing.T) {
+	g := hostGraph(t)
+	logits := g.product(g.body(N, H))
+	hidden, head, err := lmhead.Split(logits)
+	require.NoError(t, err)
+	top, err := ops.TopLogProbs(head, hidden, nil, 2)
+	require.NoError(t, err)
+	require.NoError(t, ops.Run(gorgonia.NewTapeMachine(g.prune(logits, top.IDs))))
+	assert.Len(t, g.Values(top.LogProbs), N*2)
+}
+
 func TestSplitRefuses(t *testing.T) {
 	adapter := func(g *testGraph, x *ops.Node) *ops.Node {
 		return g.mul(g.mul(x, g.random("down", H, 2)), g.random("up", 2, V))

@@ -240,3 +240,15 @@ func TestLispMachine(t *testing.T) {
 	require.ErrorContains(t, gorgonia.NewLispMachine(g.ExprGraph).RunAll(), "a LispMachine cannot differentiate")
 	require.ErrorContains(t, ops.Run(gorgonia.NewLispMachine(g.ExprGraph)), "use a TapeMachine")
 }
+
+// A stock op works in place once no later node needs its operand.
+func TestComputedInputsLastUntilTheBackwardPass(t *testing.T) {
+	g, p := onCPU(t), onlyLogProb(fixedProblem())
+	in := p.build(g)
+	p.temperature = []float64{0.5, 1, 2, 0.25, 4, 1}
+	temperature := g.Must(gorgonia.Mul(g.Floats("temperature", p.temperature), g.Scalar("one", 1)))
+	logProb := g.Must(ops.LinearLogProb(in.head, in.hidden, in.targets, ops.WithRowTemperature(temperature)))
+	in.differentiate(g, g.Dot(g.Must(gorgonia.Add(temperature, logProb)), p.gLogProb))
+	g.Run()
+	in.wantGradients(g, p.solve())
+}

@@ -14,7 +14,8 @@ func WithTemperature(t float64) Option {
 	return func(o *head.Options) { o.Given, o.Temperature = o.Given|head.Temperature, t }
 }
 
-// WithRowTemperature is [WithTemperature] with a float node [...].
+// WithRowTemperature is [WithTemperature] with a float node [...]. It gets no
+// gradient through the op; to learn a temperature, scale the hidden states.
 func WithRowTemperature(t *Node) Option {
 	return func(o *head.Options) { o.Given, o.RowTemperature = o.Given|head.RowTemperature, t }
 }

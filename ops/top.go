@@ -44,6 +44,7 @@ func TopLogProbs(h Head, hidden, targets *Node, k int, opts ...Option) (Top, err
 	if err != nil {
 		return Top{}, graph.Fail(spec.Name, err)
 	}
+	p.Settings = func() string { return fmt.Sprint("k ", k) }
 	t := topOp{plan: p, k: k}
 	if targets != nil {
 		t.logProb, t.rank = p.Output(), p.IntOutput()

@@ -138,3 +138,9 @@ func TestStockOpsThatAreWrong(t *testing.T) {
 	require.InDelta(t, 1.505, g.Values(logSumExp)[0], 1e-3, "and not 3.408")
 	require.InDelta(t, -4, g.Values(x.Deriv())[0], 1e-6, "and not -0.0625")
 }
+
+func TestSlicesMerge(t *testing.T) {
+	g := onCPU(t)
+	x := g.Floats("x", make([]float64, 512*2), 512, 2)
+	require.Same(t, g.Must(gorgonia.Slice(x, gorgonia.S(0, 256))), g.Must(gorgonia.Slice(x, gorgonia.S(256, 512))))
+}

@@ -10,6 +10,7 @@ import (
 	"gorgonia.org/gorgonia"
 
 	"github.com/logitless/logitless/dist"
+	"github.com/logitless/logitless/grpo"
 	"github.com/logitless/logitless/internal/testenv"
 	"github.com/logitless/logitless/ops"
 )
@@ -229,7 +230,7 @@ func (r rank) disagreement(t *testing.T) {
 		spoil func(w *twins, targets *[]int)
 	}{
 		{"target id 500 is outside", func(_ *twins, targets *[]int) { (*targets)[2] = 500 }},
-		{"differ in their mask, targets", func(_ *twins, targets *[]int) { (*targets)[2] = 50 }},
+		{"differ in an input for each row", func(_ *twins, targets *[]int) { (*targets)[2] = 50 }},
 		{"hidden (1, 8)", func(w *twins, targets *[]int) {
 			w.hidden, *targets = w.Resident("short", make([]float64, width), 1, width), (*targets)[:1]
 		}},
@@ -243,4 +244,22 @@ func (r rank) disagreement(t *testing.T) {
 		w.Grad(w.Must(ops.CrossEntropy(w.part, w.hidden, w.Ints("targets", targets), w.Options(dist.WithShard(w.shard))...)), w.hidden)
 		require.ErrorContains(t, w.Try(), c.want)
 	}
+
+	// The last rank alone has no gradient, and so no rows for a backward pass.
+	w, upstream := r.randomTwins(t, r.evenSplit(t)), make([]float64, rows)
+	if !r.last() {
+		upstream[0] = 1
+	}
+	opts, targets := w.Options(dist.WithShard(w.shard)), w.Ints("targets", slices.Repeat([]int{41}, rows))
+	w.Grad(w.Dot(w.Must(ops.LinearLogProb(w.part, w.hidden, targets, opts...)), upstream), w.hidden)
+	require.ErrorContains(t, w.Try(), "or in its gradient")
+
+	w, cfg := r.randomTwins(t, r.evenSplit(t)), grpo.Default()
+	if r.last() {
+		cfg = grpo.DAPO()
+	}
+	batch := grpo.Batch{Targets: w.Ints("targets", slices.Repeat([]int{41}, rows)), Advantages: w.Floats("advantages", make([]float64, rows))}
+	_, err := grpo.Loss(w.part, w.hidden, batch, cfg, opts...)
+	require.NoError(t, err)
+	require.ErrorContains(t, w.Try(), "rank 0 runs Loss")
 }

@@ -82,6 +82,6 @@ func (r rank) mismatch(t *testing.T) {
 	if r.last() {
 		own = errors.New("the disk is full")
 	}
-	require.ErrorContains(t, dist.Agree(r, own), "the disk is full")
+	require.ErrorContains(t, dist.Agree(r, dist.Agree(dist.Alone(), own)), "the disk is full")
 	require.NoError(t, dist.Agree(r, nil), "the group is still usable")
 }

@@ -3,6 +3,7 @@ package graph
 import (
 	"cmp"
 	"fmt"
+	"unsafe"
 
 	"gorgonia.org/gorgonia"
 
@@ -15,6 +16,7 @@ type input struct {
 	node           *gorgonia.Node
 	differentiable bool
 	load           func(gorgonia.Value) error
+	bytes          func() []byte // of a List
 }
 
 // List is an input that the op reads on the host: ids, masks and other numbers
@@ -31,7 +33,10 @@ func HostInput[T Number](o *Op, name string, n *gorgonia.Node) *List[T] {
 	}
 	var scratch []T
 	size, dtype := Size(n), n.Dtype()
-	o.inputs = append(o.inputs, &input{name: name, node: n, load: func(v gorgonia.Value) (err error) {
+	bytes := func() []byte {
+		return unsafe.Slice((*byte)(unsafe.Pointer(&list.Data[0])), size*int(unsafe.Sizeof(list.Data[0])))
+	}
+	o.inputs = append(o.inputs, &input{name: name, node: n, bytes: bytes, load: func(v gorgonia.Value) (err error) {
 		if err = checkValue(v, dtype, size); err == nil {
 			list.Data, err = elements(v, &scratch)
 		}

@@ -12,12 +12,14 @@
 //	return y.Node, err
 //
 // An op owns its outputs and gradients and refills them on each run, so a
-// steady step allocates nothing.
+// steady step allocates no buffer.
 package graph
 
 import (
 	"errors"
 	"fmt"
+	"hash/crc32"
+	"io"
 	"slices"
 
 	"gorgonia.org/gorgonia"
@@ -35,8 +37,9 @@ type Op struct {
 	Validate func() error
 
 	// Agree, if set, is told before each pass whether this process is ready for
-	// it, and its result replaces that error. Ranks use it to fail together.
-	Agree func(error) error
+	// it, and its result replaces that error. Ranks use it to fail together. The
+	// digest covers the host inputs, or a host output's upstream gradient.
+	Agree func(digest uint32, err error) error
 
 	name     string
 	backend  kernel.Backend
@@ -67,6 +70,9 @@ func (o *Op) Build(forward, backward func() error) error {
 	var g *gorgonia.ExprGraph
 	for i, in := range o.inputs {
 		children[i], wrt[i] = in.node, in.differentiable && backward != nil
+		if j := slices.Index(children, in.node); j < i {
+			return Fail(o.name, fmt.Errorf("%s and %s are the same node: Gorgonia merges inputs of one shape unless their names differ", o.inputs[j].name, in.name))
+		}
 		switch other := in.node.Graph(); {
 		case g == nil:
 			g = other
@@ -88,13 +94,19 @@ func (o *Op) Build(forward, backward func() error) error {
 	return nil
 }
 
+// IsPick reports whether n only hands on a further output of its one operand.
+func IsPick(n *gorgonia.Node) bool {
+	ours, ok := n.Op().(*node)
+	return ok && ours.do == nil && ours.result.follows == nil
+}
+
 // pick returns a node for a result that parent has already computed.
 func (o *Op) pick(name string, parent *gorgonia.Node, r *result) *gorgonia.Node {
 	return (&node{owner: o, name: name, result: r}).add(parent.Graph(), parent)
 }
 
 func (o *Op) runForward(values []gorgonia.Value) error {
-	if err := o.agree(o.prepareForward(values)); err != nil {
+	if err := o.agree(o.prepareForward(values), o.hostInputs); err != nil {
 		return err
 	}
 	return o.forward()
@@ -102,7 +114,11 @@ func (o *Op) runForward(values []gorgonia.Value) error {
 
 func (o *Op) prepareForward(values []gorgonia.Value) error {
 	for i, in := range o.inputs {
-		if err := in.load(values[i]); err != nil {
+		err := checkBound(in.node, values[i])
+		if err == nil {
+			err = in.load(values[i])
+		}
+		if err != nil {
 			return fmt.Errorf("%s: %w", in.name, err)
 		}
 	}
@@ -124,20 +140,38 @@ func (o *Op) prepareForward(values []gorgonia.Value) error {
 	return o.Validate()
 }
 
-func (o *Op) agree(err error) error {
+func (o *Op) agree(err error, compared func(io.Writer)) error {
 	if o.Agree == nil {
 		return err
 	}
-	return o.Agree(err)
+	digest := crc32.NewIEEE()
+	if err == nil {
+		compared(digest)
+	}
+	return o.Agree(digest.Sum32(), err)
+}
+
+func (o *Op) hostInputs(digest io.Writer) {
+	for _, in := range o.inputs {
+		if in.bytes != nil {
+			_, _ = digest.Write(in.bytes()) // a hash never fails
+		}
+	}
+}
+
+func (o *Op) hostUpstream(digest io.Writer) {
+	if out := o.outputs[0]; !out.remote {
+		_, _ = digest.Write(out.Grad.Bytes())
+	}
 }
 
 // differentiate adds one node for the backward pass and one to pick each gradient.
 func (o *Op) differentiate(children gorgonia.Nodes, output, upstream *gorgonia.Node) gorgonia.Nodes {
 	o.training = true
-	// The operands are children again, or a stock op could overwrite one too early.
+	// The inputs are children again, or a stock op could overwrite one too early.
 	needs := gorgonia.Nodes{upstream, output}
-	for _, operand := range o.operands {
-		needs = append(needs, operand.node)
+	for _, in := range o.inputs {
+		needs = append(needs, in.node)
 	}
 	done := &result{dtype: gorgonia.Float32, host: kernel.NewHost(kernel.Float32, 1)}
 	pass := (&node{owner: o, name: o.name + ".backward", ordered: o.Ordered, result: done, do: o.runBackward}).
@@ -153,7 +187,7 @@ func (o *Op) differentiate(children gorgonia.Nodes, output, upstream *gorgonia.N
 }
 
 func (o *Op) runBackward(values []gorgonia.Value) error {
-	if err := o.agree(Fail("upstream gradient", o.outputs[0].loadGrad(values[0]))); err != nil {
+	if err := o.agree(Fail("upstream gradient", o.outputs[0].loadGrad(values[0])), o.hostUpstream); err != nil {
 		return err
 	}
 	if err := o.backward(); err != nil {

@@ -4,6 +4,7 @@ import (
 	"errors"
 	"fmt"
 	"slices"
+	"unsafe"
 
 	"gorgonia.org/gorgonia"
 	"gorgonia.org/tensor"
@@ -31,12 +32,42 @@ func Values[T Number](n *gorgonia.Node) ([]T, error) {
 	if isInteger := T(1)/2 == 0; isInteger && IsFloat(v.Dtype()) {
 		return nil, fmt.Errorf("%s is %v, which %T cannot hold", n.Name(), v.Dtype(), T(0))
 	}
+	if err := checkRange[T](v); err != nil {
+		return nil, fmt.Errorf("%s: %w", n.Name(), err)
+	}
 	var scratch []T
 	data, err := elements(v, &scratch)
 	if scratch == nil {
 		data = slices.Clone(data)
 	}
 	return data, err
+}
+
+// checkRange refuses integers that an integer type T would wrap around.
+func checkRange[T Number](v gorgonia.Value) error {
+	if T(1)/2 != 0 || unsafe.Sizeof(T(0)) == 8 {
+		return nil
+	}
+	values, err := elements(v, new([]int64))
+	for _, x := range values {
+		if int64(T(x)) != x {
+			return fmt.Errorf("%T cannot hold %d", T(0), x)
+		}
+	}
+	return err
+}
+
+// checkBound catches a tensor that was transposed or reshaped after it was bound
+// to n. Stock ops are loose about the shapes of what they compute.
+func checkBound(n *gorgonia.Node, v gorgonia.Value) error {
+	if v == nil || !n.IsVar() {
+		return nil
+	}
+	isOne := func(d int) bool { return d == 1 }
+	if !slices.Equal(slices.DeleteFunc(n.Shape(), isOne), slices.DeleteFunc(v.Shape().Clone(), isOne)) {
+		return fmt.Errorf("its value is %v of shape %v, but the node has shape %v", v.Dtype(), v.Shape(), n.Shape())
+	}
+	return nil
 }
 
 func checkValue(v gorgonia.Value, dtype Dtype, size int) error {

@@ -3,7 +3,6 @@ package head
 import (
 	"errors"
 	"fmt"
-	"math"
 	"math/bits"
 
 	"gorgonia.org/gorgonia"
@@ -87,15 +86,20 @@ func checkTopP(p float64) error {
 	return fmt.Errorf("top-p is %v, want a value in (0, 1]", p)
 }
 
-// checkTemperature also refuses one whose inverse overflows float32.
+// Kernels multiply the scale, the softcap and the temperature together in float32,
+// which these bounds keep from overflowing or vanishing.
+const factors = "a value from 1e-12 to 1e12"
+
+func isFactor(x float64) bool { return x >= 1e-12 && x <= 1e12 }
+
 func checkTemperature(t float64, greedyAllowed bool) error {
 	switch {
 	case t == 0 && greedyAllowed:
 		return nil
 	case t == 0:
 		return errors.New("temperature is 0, which only Sample takes (as argmax)")
-	case t >= 1/math.MaxFloat32 && t <= math.MaxFloat32:
+	case isFactor(t):
 		return nil
 	}
-	return fmt.Errorf("temperature is %v, want a positive, finite value", t)
+	return fmt.Errorf("temperature is %v, want %s", t, factors)
 }

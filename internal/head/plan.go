@@ -53,6 +53,9 @@ type Plan struct {
 	// Check, if set, is the op's own test of its inputs. Live is ready for it.
 	Check func() error
 
+	// Settings, if set, describes what else the ranks of a sharded op must share.
+	Settings func() string
+
 	spec    Spec
 	backend kernel.Backend
 	heads   kernel.Heads // the back end, behind any shard and candidate list
@@ -139,10 +142,10 @@ func (h Params) Shape(hidden *gorgonia.Node) (s kernel.HeadShape, err error) {
 		return s, fmt.Errorf("hidden has shape %v, but Head.Weight has shape %v, which is %s with Transposed %t", x, w, layout, h.Transposed)
 	case s.Vocab < 0 || s.Vocab > s.V:
 		return s, fmt.Errorf("the weight has room for %d tokens, but Head.Vocab is %d", s.V, h.Vocab)
-	case !(s.Scale > 0 && s.Scale <= math.MaxFloat32):
-		return s, fmt.Errorf("a positive, finite scale is wanted (or 0 for 1), but Head.Scale is %v", h.Scale)
-	case !(s.Softcap >= 0 && s.Softcap <= math.MaxFloat32):
-		return s, fmt.Errorf("a positive, finite softcap is wanted (or 0 for none), but Head.Softcap is %v", h.Softcap)
+	case !isFactor(s.Scale):
+		return s, fmt.Errorf("%s is wanted, or 0 for 1, but Head.Scale is %v", factors, h.Scale)
+	case s.Softcap != 0 && !isFactor(s.Softcap):
+		return s, fmt.Errorf("%s is wanted, or 0 for none, but Head.Softcap is %v", factors, h.Softcap)
 	}
 	return s, graph.CheckOptional("Head.Bias", h.Bias, same, tensor.Shape{s.V}, tensor.Shape{1, s.V})
 }
@@ -167,26 +170,7 @@ func (p *Plan) checkRowInputs() error {
 		given(RowTemperature, "the row temperature", o.RowTemperature, graph.Floats),
 		given(RowTopP, "the row top-p", o.RowTopP, graph.Floats),
 		checkTemperature(o.Temperature, p.spec.Greedy),
-		Distinct(Named{"targets", p.spec.Targets}, Named{"the mask", o.Mask},
-			Named{"the row temperature", o.RowTemperature}, Named{"the row top-p", o.RowTopP}),
 	)
-}
-
-// Named is a node with the name that errors give it.
-type Named struct {
-	Name string
-	Node *gorgonia.Node
-}
-
-// Distinct refuses one node in two roles, which is how unnamed inputs end up.
-func Distinct(nodes ...Named) error {
-	for i, a := range nodes {
-		same := func(b Named) bool { return a.Node == b.Node }
-		if j := slices.IndexFunc(nodes[:i], same); a.Node != nil && j >= 0 {
-			return fmt.Errorf("%s and %s are the same node: Gorgonia merges inputs of one shape unless their names differ", nodes[j].Name, a.Name)
-		}
-	}
-	return nil
 }
 
 func (p *Plan) checkWorkspace() error {

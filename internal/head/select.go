@@ -1,7 +1,6 @@
 package head
 
 import (
-	"cmp"
 	"errors"
 	"math"
 
@@ -19,8 +18,7 @@ type Query struct {
 
 // DrawWith declares one seed for each row, and makes Select draw.
 func (p *Plan) DrawWith(n *gorgonia.Node) error {
-	err := cmp.Or(graph.CheckNode("seeds", n, graph.Integers, p.Lead), Distinct(Named{"seeds", n}, Named{"the mask", p.spec.Options.Mask}))
-	if err != nil {
+	if err := graph.CheckNode("seeds", n, graph.Integers, p.Lead); err != nil {
 		return err
 	}
 	p.seeds = graph.HostInput[int64](p.Op, "seeds", n)

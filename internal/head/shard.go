@@ -1,10 +1,8 @@
 package head
 
 import (
-	"encoding/binary"
 	"errors"
 	"fmt"
-	"hash/fnv"
 
 	"github.com/logitless/logitless/internal/kernel"
 )
@@ -21,7 +19,7 @@ type Shard interface {
 
 	// Agree returns an error on every rank if any has one, or if their
 	// descriptions of the op or the digests of its inputs differ.
-	Agree(description string, digest uint64, err error) error
+	Agree(description string, digest uint32, err error) error
 }
 
 func (p *Plan) shard() (err error) {
@@ -40,35 +38,16 @@ func (p *Plan) shard() (err error) {
 		return errors.New("options WithTopP and WithRowTopP need whole rows of logits on a sharded head: add WithTopK, or gather the logits")
 	}
 	p.shape.Vocab, p.heads, p.Ordered = here, o.Shard.Heads(p.backend), true
-	p.Agree = func(err error) error {
-		description := fmt.Sprintf("%s with hidden %v of %v, vocabulary %d, scale %v, softcap %v, top-k %d, top-p %v, gradient %t",
-			p.spec.Name, p.spec.Hidden.Shape(), p.Dtype, p.Vocab, p.shape.Scale, p.shape.Softcap, o.TopK, o.TopP, p.Training())
-		if err != nil {
-			return o.Shard.Agree(description, 0, err)
-		}
-		return o.Shard.Agree(description, p.digest(), nil)
-	}
+	p.Agree = func(digest uint32, err error) error { return o.Shard.Agree(p.describe(), digest, err) }
 	return nil
 }
 
-// digest hashes the ids and settings that all ranks must share.
-func (p *Plan) digest() uint64 {
-	h, b := fnv.New64a(), p.batch(p.Live)
-	// A hash's Write never fails.
-	_ = binary.Write(h, binary.LittleEndian, b.Live)
-	_ = binary.Write(h, binary.LittleEndian, b.Targets)
-	_ = binary.Write(h, binary.LittleEndian, b.InvTemp)
-	if p.seeds != nil {
-		for _, row := range p.Live {
-			_ = binary.Write(h, binary.LittleEndian, p.seeds.Data[row])
-		}
+func (p *Plan) describe() string {
+	o := &p.spec.Options
+	text := fmt.Sprintf("%s with hidden %v of %v, vocabulary %d, scale %v, softcap %v, temperature %v, top-k %d, top-p %v, ignore index %d, gradient %t",
+		p.spec.Name, p.spec.Hidden.Shape(), p.Dtype, p.Vocab, p.shape.Scale, p.shape.Softcap, o.Temperature, o.TopK, o.TopP, o.IgnoreIndex, p.Training())
+	if p.Settings != nil {
+		text += ", " + p.Settings()
 	}
-	for _, list := range p.lists {
-		for _, row := range p.Live {
-			if _ = binary.Write(h, binary.LittleEndian, list.of(row)); !list.perRow {
-				break
-			}
-		}
-	}
-	return h.Sum64()
+	return text
 }
