@@ -4,6 +4,7 @@ import (
 	"errors"
 	"math"
 	"runtime"
+	"runtime/debug"
 	"slices"
 	"strings"
 	"testing"
@@ -157,6 +158,9 @@ func memoryStats() (stats runtime.MemStats) {
 }
 
 func TestSteadyStepAllocatesNoTensor(t *testing.T) {
+	if build, ok := debug.ReadBuildInfo(); ok && slices.Contains(build.Settings, debug.BuildSetting{Key: "-race", Value: "true"}) {
+		t.Skip("under the race detector, a sync.Pool drops what it holds")
+	}
 	cfg := nn.Config{Vocab: 2048, Hidden: 64, FeedForward: 64, Layers: 1, Heads: 2, Context: 16, TiedHead: true}
 	env := testenv.Best(t)
 	m, texts := lively(t, cfg, env.Device), randomTexts(1, 2, 17, cfg.Vocab)
