@@ -74,19 +74,21 @@ var panels = []struct{ metric, title string }{
 }
 
 // drawPanel returns nil if no run has the metric.
-func drawPanel(metric, title string, runs []history) (*plot.Plot, error) {
+func drawPanel(metric, title string, runs []history, legend bool) (*plot.Plot, error) {
 	p, empty := plot.New(), true
-	p.Title.Text, p.X.Label.Text, p.Legend.Top = title, "step", metric != "reward" && metric != "kl"
+	p.Title.Text, p.X.Label.Text = title, "step"
+	p.Legend.Top = metric != "reward" // a reward rises, and the rest fall
 	for i, h := range runs {
 		line, lineErr := plotter.NewLine(h.curve(metric))
 		dots, dotsErr := plotter.NewScatter(h.curve("eval_" + metric))
 		if err := errors.Join(lineErr, dotsErr); err != nil {
 			return nil, err
 		}
-		line.Color, dots.Color, dots.Shape = plotutil.DarkColors[2*i%len(plotutil.DarkColors)], plotutil.DarkColors[2*i%len(plotutil.DarkColors)], draw.CircleGlyph{}
+		color := plotutil.DarkColors[2*i%len(plotutil.DarkColors)] // every other one, so that red is not beside green
+		line.Color, dots.Color, dots.Shape = color, color, draw.CircleGlyph{}
 		if line.Len() > 0 {
 			p.Add(line)
-			if empty = false; h.name != "" {
+			if empty = false; legend && h.name != "" {
 				p.Legend.Add(h.name, line)
 			}
 		}
@@ -105,7 +107,7 @@ func drawCurves(path string, runs []history) error {
 	var plots []*plot.Plot
 	hasKL := slices.ContainsFunc(runs, func(h history) bool { return len(h.curve("kl")) > 0 })
 	for _, panel := range panels {
-		p, err := drawPanel(panel.metric, panel.title, runs)
+		p, err := drawPanel(panel.metric, panel.title, runs, len(plots) == 0)
 		if err != nil {
 			return err
 		}
