@@ -13,6 +13,8 @@ import (
 	"io"
 	"os"
 	"strings"
+
+	"github.com/logitless/logitless/dist/mpi"
 )
 
 func main() {
@@ -55,7 +57,12 @@ func run(ctx context.Context, args []string, stdout, stderr io.Writer) error {
 		ctx: ctx, args: args, stdout: stdout, stderr: stderr, team: alone,
 		flags: flag.NewFlagSet(strings.TrimSpace("toygpt "+name), flag.ContinueOnError),
 	}
-	err := command(in)
+	var err error
+	if mpi.Launched() {
+		err = in.asRank(name, command)
+	} else {
+		err = command(in)
+	}
 	if errors.Is(err, flag.ErrHelp) {
 		return nil
 	}

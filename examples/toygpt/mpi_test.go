@@ -1,0 +1,46 @@
+//go:build mpi
+
+package main
+
+import (
+	"os"
+	"strings"
+	"testing"
+
+	"github.com/stretchr/testify/require"
+
+	"github.com/logitless/logitless/dist/mpi"
+	"github.com/logitless/logitless/internal/disttest"
+)
+
+// Each test starts mpirun on itself, in the folder that it has prepared.
+
+func rank() string { return os.Getenv("OMPI_COMM_WORLD_RANK") }
+
+func TestRanksComputeWhatOneProcessDoes(t *testing.T) {
+	const line = "rl -model sft -steps 3 -prompts 7 -beta 0.1 -eval sums.jsonl sums.jsonl -out "
+	if mpi.Launched() {
+		write(t, "stdout"+rank(), toygpt(t, line+"rank"+rank()))
+		return
+	}
+	taught(t)
+	want := toygpt(t, line+"alone")
+	output, err := disttest.MPIRun(t, 2, t.Name())
+	require.NoError(t, err, output)
+	requireSameSteps(t, "alone", "rank0")
+	require.Equal(t, want, read(t, "stdout0"))
+	require.Empty(t, read(t, "stdout1"))
+	require.NoDirExists(t, "rank1")
+}
+
+func TestOneRankWithABadFileEndsTheJob(t *testing.T) {
+	if mpi.Launched() {
+		_, _, err := try(t, "rl -model sft -steps 3 -out out sums"+strings.Trim(rank(), "0")+".jsonl")
+		require.ErrorContains(t, err, map[string]string{"0": "rank 1 has left the job", "1": "sums1.jsonl"}[rank()])
+		return
+	}
+	taught(t)
+	output, err := disttest.MPIRun(t, 2, t.Name())
+	require.NoError(t, err, output)
+	require.NoFileExists(t, "out/model.safetensors")
+}
