@@ -56,21 +56,37 @@ type mergeParams struct {
 	Rows, Summaries, Guesses driver.Ptr
 }
 
-// From hopper.cu.
+// From hopper_tiles.cuh, hopper_head.cu and hopper_dw.cu. Blank fields pad a
+// struct to a multiple of a TensorMap's alignment.
 const (
-	tileRows     = 128
-	fusedThreads = 384
-	fusedShared  = 4*(tileRows+tileColumns)*64*2 + 8*2*16*64*2 + 64 + 1024 // stages, boxes, barriers, alignment
+	tileRows      = 128
+	hopperThreads = 384
+	hopperShared  = 4*(tileRows+tileColumns)*64*2 + 8*4096 + 256 + 1024 // stages, results, barriers, alignment
 )
+
+type sweep struct {
+	Down, Across, Band int
+	BandOfColumns      driver.Arg
+}
 
 type fusedParams struct {
 	X, W, Kept           driver.TensorMap
+	Sweep                sweep
 	Partials             partials
 	Rows, Bias           driver.Ptr
 	Squash               float64
 	Count, Vocab, Hidden int
-	Band                 int
-	_                    [4]int // to a multiple of a TensorMap's alignment
+	Choices, Picks       driver.Ptr
+	FirstID              int
+	_                    [6]int
+}
+
+type accumulateParams struct {
+	A, B, C                      driver.TensorMap
+	Sweep                        sweep
+	Rows, Columns, Stride, Depth int
+	Addend                       driver.Ptr
+	_                            [7]int
 }
 
 // From train.cu.
@@ -89,14 +105,14 @@ type differentiateParams struct {
 	Stride        int
 }
 
-// From select.cu.
+// From draw.cuh and select.cu.
 const (
 	idBits    = 23
 	keyDigits = 5
 	keyBins   = 2048
 
 	stateBytes = 3*24 + 8
-	partBytes  = 24
+	pickBytes  = 16
 )
 
 const (
@@ -120,7 +136,8 @@ type selection struct {
 
 type selectParams struct {
 	Logits                                                logits
-	Choices, States, Histograms, Parts, Lists, Selections driver.Ptr
+	Partials                                              partials
+	Picks, Choices, States, Histograms, Lists, Selections driver.Ptr
 	K                                                     int
 	Draw                                                  driver.Arg
 	FirstID                                               int

@@ -25,7 +25,8 @@ const (
 const (
 	rowsPiece     = iota
 	hiddenPiece   // the block's rows of X
-	partialsPiece // moments, or Select's results, by part of the vocabulary
+	partialsPiece // moments by part of the vocabulary
+	picksPiece    // and Select's results
 	productsPiece // float32
 	blockPiece    // narrow: what the Hopper kernel keeps, and then the gradient of the logits
 	dxPiece
@@ -50,7 +51,7 @@ func (b *Backend) route(shape kernel.HeadShape, pass kernel.Pass) route {
 		r.narrow = kernel.Float32
 		return r
 	}
-	r.fused = b.hopper && pass != kernel.SelectPass && shape.H%step == 0 && (!shape.Transposed || shape.V%step == 0)
+	r.fused = b.hopper && shape.H%step == 0 && (!shape.Transposed || shape.V%step == 0)
 	return r
 }
 
@@ -90,11 +91,8 @@ func (r route) sizes(rows int) []int {
 		sizes[settingsPiece] = bytesOf[rowSlope](rows)
 	case kernel.SelectPass:
 		sizes[settingsPiece] = bytesOf[choice](rows)
-		sizes[partialsPiece] = rows * r.parts() * partBytes
-		sizes[searchPiece] = rows * stateBytes
-		if r.parts() > 1 {
-			sizes[searchPiece] += rows * keyBins * 8
-		}
+		sizes[picksPiece] = rows * r.parts() * pickBytes
+		sizes[searchPiece] = rows * r.searchBytes()
 	}
 	if r.Identity {
 		return sizes
@@ -106,12 +104,26 @@ func (r route) sizes(rows int) []int {
 		sizes[productsPiece] = 4 * rows * r.stride()
 	}
 	if r.pass == kernel.TrainPass {
+		if r.fused {
+			sizes[hiddenPiece] = 2 * rows * r.slottedWidth()
+		}
 		sizes[dxPiece] = 4 * rows * r.H
 		if r.narrow == kernel.BFloat16 { // a float32 gradient replaces the products
 			sizes[blockPiece] = 2 * rows * r.stride()
 		}
 	}
 	return sizes
+}
+
+// searchBytes returns the size of a row's State and histogram.
+func (r route) searchBytes() int {
+	switch {
+	case r.fused:
+		return 0
+	case r.parts() == 1:
+		return stateBytes
+	}
+	return stateBytes + 8*keyBins
 }
 
 func (r route) bytes(rows int) int { return driver.ScratchSize(r.sizes(rows)...) }

@@ -6,6 +6,7 @@ import (
 	"cmp"
 	"iter"
 	"math"
+	"slices"
 
 	"github.com/logitless/logitless/internal/cuda/driver"
 	"github.com/logitless/logitless/internal/kernel"
@@ -15,6 +16,14 @@ import (
 type headState struct {
 	moments []kernel.Moments
 	slopes  []kernel.Slope
+	ids     []int32
+	groups  tokenGroups
+}
+
+// resize gives *s the length n, with any content.
+func resize[T any](s *[]T, n int) []T {
+	*s = slices.Grow((*s)[:0], n)[:n]
+	return *s
 }
 
 // head is a Batch during one call. Kernels work on u, a logit divided by its
@@ -26,6 +35,7 @@ type head struct {
 	c          *driver.Call
 	x, w, bias driver.Ptr
 	squash     float64
+	unit       float64 // the gain at temperature 1
 
 	capacity int          // rows in a block
 	slab     int          // columns in a row of productsPiece
@@ -38,7 +48,7 @@ func (b *Backend) onHead(batch *kernel.Batch, pass kernel.Pass, f func(h *head))
 		return err
 	}
 	return b.dev.Do(func(c *driver.Call) {
-		h := &head{route: b.route(batch.HeadShape, pass), batch: batch, dev: b.dev, c: c}
+		h := &head{route: b.route(batch.HeadShape, pass), batch: batch, dev: b.dev, c: c, unit: cmp.Or(batch.Softcap, batch.Scale)}
 		h.x, h.w, h.bias = pointer(c, batch.X, h.narrow), pointer(c, batch.W, h.narrow), wide(c, batch.Bias)
 		if batch.Softcap != 0 {
 			h.squash = batch.Scale / batch.Softcap
@@ -72,22 +82,24 @@ func (h *head) reserve() bool {
 }
 
 // gain returns z/u for live row i.
-func (h *head) gain(i int) float64 { return cmp.Or(h.Softcap, h.Scale) * h.batch.InvTemp[i] }
+func (h *head) gain(i int) float64 { return h.unit * h.batch.InvTemp[i] }
 
 // describeRows fills rows for the live rows from first on.
 func (h *head) describeRows(rows []rowInfo, first int) {
 	// Beyond these, float32 would turn 0·gain or −Inf·gain into NaN.
 	const leastGain, mostGain = 1e-30, 1e30
+	unit, live, invTemp := h.unit, h.batch.Live[first:][:len(rows)], h.batch.InvTemp[first:][:len(rows)]
 	for r := range rows {
-		gain := float32(h.gain(first + r))
+		gain := unit * invTemp[r]
 		if gain < leastGain || gain > mostGain {
 			gain = min(max(gain, leastGain), mostGain)
 		}
-		target := int32(-1)
-		if h.batch.Targets != nil {
-			target = h.batch.Targets[first+r]
+		rows[r] = rowInfo{Live: live[r], Target: -1, Gain: float32(gain)}
+	}
+	if h.batch.Targets != nil {
+		for r, target := range h.batch.Targets[first:][:len(rows)] {
+			rows[r].Target = target
 		}
-		rows[r] = rowInfo{Live: h.batch.Live[first+r], Target: target, Gain: gain}
 	}
 }
 
@@ -137,9 +149,8 @@ func (h *head) gatherHidden(dst, rows driver.Ptr, count int) driver.Ptr {
 	return dst
 }
 
-// loadBlock fills rowsPiece, and returns the block's hidden states.
-func (h *head) loadBlock(first, count int) driver.Ptr {
-	h.fetchRows(first, count, 0, 0)
+// hiddenOf returns the hidden states of the block that rowsPiece describes.
+func (h *head) hiddenOf(first, count int) driver.Ptr {
 	if h.Identity {
 		return 0
 	}
@@ -211,8 +222,22 @@ func evenRuns(lo, hi int) iter.Seq2[int, int] {
 	}
 }
 
-// toMoments takes the summary of live row i from u to z.
-func (h *head) toMoments(i int, s summary) kernel.Moments {
-	gain := h.gain(i)
+func (h *head) partials(entropy bool) partials {
+	base, array := h.scratch[partialsPiece], 4*h.capacity*h.parts()
+	p := partials{Ref: base, Sum: base.Add(array), Target: base.Add(3 * array), Stride: h.capacity}
+	if entropy {
+		p.Dot = base.Add(2 * array)
+	}
+	return p
+}
+
+// toMoments takes the summaries of the live rows from first on from u to z.
+func (h *head) toMoments(moments []kernel.Moments, first int, summaries []summary) {
+	for r, invTemp := range h.batch.InvTemp[first:][:len(summaries)] {
+		moments[r] = summaries[r].moments(h.unit * invTemp)
+	}
+}
+
+func (s summary) moments(gain float64) kernel.Moments {
 	return kernel.Moments{Ref: gain * float64(s.Ref), Sum: float64(s.Sum), Dot: math.Ln2 * float64(s.Dot), Target: gain * float64(s.Target)}
 }

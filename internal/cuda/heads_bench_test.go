@@ -109,6 +109,7 @@ func BenchmarkProject(b *testing.B) {
 		shared, perRow := p.project(16), p.project(16)
 		perRow.PerRow, perRow.IDs = true, spreadIDs(n*16, v)
 		z := kernel.NewHost(kernel.Float32, shared.Z.Len)
+		against(b, gpu, "download", floor, func() error { return gpu.Copy(z, shared.Z) })
 		for i, job := range []*kernel.ProjectJob{shared, perRow} {
 			name := []string{"shared", "per_row"}[i]
 			against(b, gpu, name+"/forward", floor, func() error { return errors.Join(gpu.Project(job), gpu.Copy(z, job.Z)) })

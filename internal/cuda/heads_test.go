@@ -180,6 +180,9 @@ func TestManyTiles(t *testing.T) {
 		"softcap":      func(p *problem) { p.batch.Softcap = 5 },
 		"small_blocks": func(p *problem) { p.batch.Workspace = 12 << 20 },
 		"masked":       func(p *problem) { *p = *p.with(func(row int) bool { return row%11 != 0 }) },
+		"unsafe_guess": func(p *problem) { // every other target is 100 below the largest logits
+			p.batch.Bias = upload(p.tb, p.b, kernel.Float32, slices.Repeat([]float32{0, 100}, p.batch.V/2))
+		},
 		"bias": func(p *problem) {
 			p.batch.Bias, p.grads.DBias = p.random(kernel.Float32, p.batch.V, 1), p.random(kernel.Float32, p.batch.V, 1)
 		},
@@ -215,6 +218,55 @@ func TestManyTiles(t *testing.T) {
 			}
 		})
 	}
+}
+
+// TestEveryHeadKernel is small enough for compute-sanitizer (see docs/cuda.md), yet
+// has several blocks, segments and tiles to a multiprocessor. The passes check one another.
+func TestEveryHeadKernel(t *testing.T) {
+	forEachPath(t, func(t *testing.T, b *Backend, path string) {
+		whole := newProblem(t, b, 600, 72, 9003)
+		whole.batch.Bias, whole.grads.DBias = whole.random(kernel.Float32, 9003, 1), whole.random(kernel.Float32, 9003, 1)
+		whole.batch.Workspace = 12 << 20
+		for _, p := range []*problem{whole, whole.with(func(row int) bool { return row%100 == 0 })} {
+			sample := p.sample(1)
+			require.NoError(t, b.Select(sample))
+			assert.Equal(t, path, b.Stats().Kernel)
+			var sampled []float32
+			for i, s := range sample.Selections {
+				p.batch.Targets[i], sampled = s.Drawn.ID, append(sampled, float32(s.LogProb(s.Drawn.Z)))
+			}
+			score := p.score(true)
+			require.NoError(t, b.Score(score))
+			for i, m := range score.Moments {
+				require.InDelta(t, sampled[i], m.LogProb(m.Target), 2e-5, "row %d", i)
+			}
+
+			var dw [2][]float32
+			for i := range dw {
+				train, logProbs := p.train(func(i int, _ float64) float64 { return float64(i % 3) })
+				train.LogProbs = i == 1
+				require.NoError(t, b.Train(train))
+				assertWithin(t, "logprob", sampled, logProbs, 2e-5)
+				dw[i] = download(t, b, p.grads.DW)
+			}
+			assertWithin(t, "DW by the other route", dw[0], dw[1], 1e-2*largest(dw[0]))
+		}
+
+		p := whole.with(func(row int) bool { return row%100 == 1 })
+		top := p.list(3)
+		top.TopK, top.TopP = 50, slices.Repeat([]float64{0.9}, len(p.batch.Live))
+		require.NoError(t, b.Select(top))
+		for _, perRow := range []bool{false, true} {
+			job := p.project(1)
+			job.PerRow, job.IDs = perRow, slices.Repeat([]int32{top.Top[0].ID}, 600)
+			if !perRow {
+				job.IDs = job.IDs[:1]
+			}
+			require.NoError(t, b.Project(job))
+			assert.InDelta(t, top.Top[0].Z, download(t, b, job.Z)[1], 2e-5)
+			require.NoError(t, b.ProjectGrad(job, p.grads))
+		}
+	})
 }
 
 // One block holds more than 2³¹ logits. All are 0 but one, in the last row.

@@ -25,20 +25,27 @@ func (b *Backend) onProjection(job *kernel.ProjectJob, f func(*projector)) error
 			X: h.x, W: h.weight(), Bias: h.bias, Squash: h.squash, Hidden: h.H, Count: len(job.Live), K: job.K, Z: wide(h.c, job.Z),
 		}}
 		if job.PerRow && job.IDs != nil {
-			pr.p.IDStride, pr.ids = job.K, make([]int32, 0, len(job.Live)*job.K)
+			pr.p.IDStride, pr.ids = job.K, b.ids[:0]
 			for _, row := range job.Live {
 				pr.ids = append(pr.ids, job.IDs[int(row)*job.K:][:job.K]...)
 			}
+			b.ids = pr.ids
 		}
 		if len(pr.ids) > math.MaxInt32 {
 			h.c.Failf("%d candidates in all are too many: the most is %d", len(pr.ids), math.MaxInt32)
 			return
 		}
-		rows := make([]rowInfo, len(job.Live))
-		h.describeRows(rows, 0)
-		pr.p.Rows, pr.p.IDs = driver.Upload(h.c, rows), driver.Upload(h.c, pr.ids)
+		pr.p.IDs = driver.Upload(h.c, pr.ids)
 		f(pr)
 	})
+}
+
+// uploadRows does its work once, and as late as it can, so that a product hides it.
+func (pr *projector) uploadRows() driver.Ptr {
+	if pr.p.Rows == 0 {
+		pr.p.Rows = driver.UploadFilled(pr.c, pr.p.Count, func(rows []rowInfo) { pr.describeRows(rows, 0) })
+	}
+	return pr.p.Rows
 }
 
 func (pr *projector) launch(name string, grid driver.Grid, p projectParams) {
@@ -52,6 +59,7 @@ func (b *Backend) Project(job *kernel.ProjectJob) error {
 			pr.c.Zero(pr.p.Z, job.Z.Size())
 		}
 		if pr.p.IDStride > 0 || !pr.multiplyShared() {
+			pr.uploadRows()
 			pr.launch("project_each", pr.dev.Spread(32*pr.p.Count*job.K), pr.p)
 		}
 	})
@@ -90,12 +98,13 @@ func (pr *projector) multiplyShared() bool {
 			w = pr.byRow(p.Listed)
 		}
 		for r := 0; r < pr.p.Count; r += rows {
-			p.Rows, p.Count = pr.p.Rows.Add(bytesOf[rowInfo](r)), min(rows, pr.p.Count-r)
+			p.Count = min(rows, pr.p.Count-r)
 			x := inPlace.Add(r * rowBytes)
 			if x == 0 {
-				x = pr.gatherHidden(scratch[1], p.Rows, p.Count)
+				x = pr.gatherHidden(scratch[1], pr.uploadRows().Add(bytesOf[rowInfo](r)), p.Count)
 			}
 			pr.c.Gemm(driver.Gemm{M: p.Count, N: p.Columns, K: pr.H, A: pr.byRow(x), B: w.T(), C: floatMatrix(p.Products, stride)})
+			p.Rows = pr.uploadRows().Add(bytesOf[rowInfo](r))
 			pr.launch("finish_products", pr.dev.Spread(p.Count*p.Columns), p)
 		}
 	}
@@ -105,6 +114,7 @@ func (pr *projector) multiplyShared() bool {
 // ProjectGrad implements kernel.Heads.
 func (b *Backend) ProjectGrad(job *kernel.ProjectJob, grads kernel.HeadGrads) error {
 	return b.onProjection(job, func(pr *projector) {
+		pr.uploadRows()
 		c, p := pr.c, pr.p
 		p.DX, p.DW, p.DBias = wide(c, grads.DX), wide(c, grads.DW), wide(c, grads.DBias)
 		if p.DX != 0 {
@@ -113,7 +123,7 @@ func (b *Backend) ProjectGrad(job *kernel.ProjectJob, grads kernel.HeadGrads) er
 		if p.DW == 0 && p.DBias == 0 {
 			return
 		}
-		starts, uses := groupByToken(pr.ids, pr.Vocab)
+		starts, uses := b.groups.sort(pr.ids, pr.Vocab)
 		p.Starts, p.Uses = driver.Upload(c, starts), driver.Upload(c, uses)
 
 		// The bias comes after the weights, and a warp takes at least a few terms.
@@ -128,32 +138,35 @@ func (b *Backend) ProjectGrad(job *kernel.ProjectJob, grads kernel.HeadGrads) er
 			terms *= p.Count
 		}
 		warps := min(32, 1+terms/max(1, 8*tokens))
-		pr.launch("add_token_grad", driver.Grid{X: tokens, Y: ceilDiv(end-p.First, 32), Threads: 32 * warps}, p)
+		pr.launch("add_token_grad", driver.Grid{X: tokens, Y: ceilDiv(end-p.First, 256), Threads: 32 * warps, Shared: 4 * 256 * warps}, p)
 	})
 }
 
-// groupByToken sorts the places of ids by token, without padding. Each distinct
-// token has a run uses[starts[g]:starts[g+1]].
-func groupByToken(ids []int32, vocab int) (starts, uses []int32) {
-	next := make([]int32, vocab)
+// tokenGroups is the memory that sort reuses.
+type tokenGroups struct{ next, starts, uses []int32 }
+
+// sort orders the places of ids by token, without padding. Each distinct token
+// has a run uses[starts[g]:starts[g+1]].
+func (g *tokenGroups) sort(ids []int32, vocab int) (starts, uses []int32) {
+	clear(resize(&g.next, vocab))
 	for _, id := range ids {
 		if id >= 0 {
-			next[id]++
+			g.next[id]++
 		}
 	}
-	total := int32(0)
-	for id, count := range next {
+	g.starts = append(g.starts[:0], 0)
+	for id, count := range g.next {
 		if count > 0 {
-			starts, next[id] = append(starts, total), total
-			total += count
+			g.next[id] = g.starts[len(g.starts)-1]
+			g.starts = append(g.starts, g.next[id]+count)
 		}
 	}
-	uses = make([]int32, total)
+	resize(&g.uses, int(g.starts[len(g.starts)-1]))
 	for place, id := range ids {
 		if id >= 0 {
-			uses[next[id]] = int32(place)
-			next[id]++
+			g.uses[g.next[id]] = int32(place)
+			g.next[id]++
 		}
 	}
-	return append(starts, total), uses
+	return g.starts, g.uses
 }

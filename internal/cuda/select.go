@@ -13,6 +13,9 @@ import (
 
 var selectModule = kernels.Module{File: "select.cu"}
 
+// For this few rows, cuBLAS can read W faster than the Hopper kernel, and the logits cost next to nothing.
+const fewRows = 4
+
 // selector is a call of Select.
 type selector struct {
 	*head
@@ -22,50 +25,67 @@ type selector struct {
 // Select implements kernel.Heads.
 func (b *Backend) Select(job *kernel.SelectJob) error {
 	return b.onHead(&job.Batch, kernel.SelectPass, func(h *head) {
+		s := selector{h, job}
 		if h.Vocab > 1<<idBits {
 			h.c.Failf("cannot sample from or sort a vocabulary of %d: the most is %d", h.Vocab, 1<<idBits)
 		}
+		// Anything but a plain draw needs a second look at the logits.
+		h.fused = h.fused && job.Draws != nil && job.K == 0 && !job.Rank && !s.cutsTopK() && !s.cutsTopP()
+		h.fused = h.fused && job.X.Len > fewRows*h.H
 		if !h.reserve() {
 			return
 		}
 		// Lists go straight to the host, a bounded amount at a time.
 		rows := min(h.capacity, max(1, driver.StagingChunk/(8*max(1, job.K))))
 		for first := 0; first < len(job.Live) && h.c.OK(); first += rows {
-			selector{h, job}.block(first, min(rows, len(job.Live)-first))
+			s.block(first, min(rows, len(job.Live)-first))
 			h.c.Recycle()
 		}
 	})
 }
 
+func (s selector) cutsTopK() bool { return s.job.TopK > 0 && s.job.TopK < s.Vocab }
+func (s selector) cutsTopP() bool { return s.job.TopP != nil && slices.Min(s.job.TopP) < 1 }
+
 func (s selector) block(first, count int) {
 	job, c := s.job, s.c
 	p := selectParams{
-		Logits: s.logits(0), Choices: s.scratch[settingsPiece], Parts: s.scratch[partialsPiece], K: job.K,
+		Logits: s.logits(0), Partials: s.partials(false), Picks: s.scratch[picksPiece], Choices: s.scratch[settingsPiece], K: job.K,
 		Draw: driver.Bool(job.Draws != nil), FirstID: job.FirstID, Rank: driver.Bool(job.Rank), Pivots: driver.Bool(job.Pivots != nil),
 	}
-	// Where it can, the product starts first, and hides the host's work on the rest.
-	if x := s.hiddenInPlace(first, count); x != 0 {
-		s.product(p.Logits, x, count)
-		s.fetchChoices(first, count)
-	} else {
-		s.fetchChoices(first, count)
-		s.product(p.Logits, s.gatherHidden(s.scratch[hiddenPiece], p.Logits.Rows, count), count)
-	}
-	s.search(&p, first, count)
-
 	var selections []selection
 	var lists []uint64
 	selections, p.Selections = driver.Mapped[selection](c, count)
 	lists, p.Lists = driver.Mapped[uint64](c, count*job.K)
+	if s.fused {
+		s.fetchChoices(first, count)
+		fused := forward{head: s.head, hidden: s.hiddenOf(first, count)}.fusedParams(0, count)
+		fused.Choices, fused.Picks, fused.FirstID = p.Choices, p.Picks, p.FirstID
+		s.launchFused("DRAW", fused)
+	} else {
+		s.multiply(p.Logits, first, count)
+		s.search(&p, count)
+		driver.LaunchStruct(c, selectModule.Kernel("choose"), segments(p.Logits, count), p)
+	}
 	p.Count = s.parts()
-	driver.LaunchStruct(c, selectModule.Kernel("choose"), segments(p.Logits, count), p)
-	driver.LaunchStruct(c, selectModule.Kernel("finish"), driver.Grid{X: count, Threads: 32}, p)
+	driver.LaunchStruct(c, selectModule.Kernel("finish"), driver.Grid{X: count, Threads: min(roundUp(p.Count, 32), 512)}, p)
 	if !c.Sync() {
 		return
 	}
 	for r, result := range selections {
 		s.report(first+r, result, lists[r*job.K:][:job.K])
 	}
+}
+
+// multiply starts the product first where it can, which hides the host's work on the rest.
+func (s selector) multiply(l logits, first, count int) {
+	if x := s.hiddenInPlace(first, count); x != 0 {
+		s.product(l, x, count)
+		s.fetchChoices(first, count)
+		return
+	}
+	s.fetchChoices(first, count)
+	s.product(l, s.hiddenOf(first, count), count)
 }
 
 func (s selector) fetchChoices(first, count int) {
@@ -97,10 +117,9 @@ func leastReaching(z, gain float64) float32 {
 }
 
 // search finds the least keys that the list and the filters keep.
-func (s selector) search(p *selectParams, first, count int) {
+func (s selector) search(p *selectParams, count int) {
 	job, grid := s.job, segments(p.Logits, count)
-	topK := job.TopK > 0 && job.TopK < s.Vocab
-	topP := job.TopP != nil && slices.Min(job.TopP[first:][:count]) < 1
+	topK, topP := s.cutsTopK(), s.cutsTopP()
 	if job.K == 0 && !topK && !topP {
 		return
 	}
@@ -108,7 +127,7 @@ func (s selector) search(p *selectParams, first, count int) {
 	if s.parts() > 1 {
 		p.Histograms = p.States.Add(count * stateBytes)
 	}
-	s.c.Zero(p.States, s.sizes(count)[searchPiece])
+	s.c.Zero(p.States, count*s.searchBytes())
 
 	find := func(search, keep int) {
 		p.Search, p.Count = search, keep
@@ -132,7 +151,7 @@ func (s selector) search(p *selectParams, first, count int) {
 func (s selector) report(i int, result selection, keys []uint64) {
 	job, gain := s.job, s.gain(i)
 	job.Selections[i] = kernel.Selection{
-		Moments: s.toMoments(i, summary{Ref: result.Ref, Sum: result.Sum, Target: result.Target}),
+		Moments: summary{Ref: result.Ref, Sum: result.Sum, Target: result.Target}.moments(gain),
 		Rank:    int(result.Rank),
 	}
 	if job.Draws != nil {
@@ -152,7 +171,7 @@ func (s selector) report(i int, result selection, keys []uint64) {
 	}
 }
 
-// splitKey undoes select.cu's keyOf.
+// splitKey undoes draw.cuh's keyOf.
 func splitKey(key uint64) (id int32, u float32) {
 	const sign = 1 << 31
 	bits := uint32(key>>idBits) ^ sign

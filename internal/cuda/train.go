@@ -114,7 +114,8 @@ func (t *trainer) block(first, count int, slopesOf slopesFunc) {
 		return
 	}
 	defer c.Recycle()
-	t.hidden = t.loadBlock(first, count)
+	t.fetchRows(first, count, 0, 0)
+	t.hidden = t.hiddenOf(first, count)
 	rows := blockRows{first: first}
 	var summaries, guesses, slopes driver.Ptr
 	rows.summaries, summaries = driver.Mapped[summary](c, count)
@@ -126,19 +127,20 @@ func (t *trainer) block(first, count int, slopesOf slopesFunc) {
 			w.Data, driver.Int(w.TokenStride), driver.Int(w.HiddenStride), t.bias, driver.Float(guessHeadroom))
 	}
 
-	early := t.earlyRows(count)
-	if early > 0 {
-		t.multiply(0, early)
-		t.merge(0, early, summaries, guesses)
-		c.Mark()
+	// The device stays one part ahead of the host, whose work on the slopes is then hidden but for the last part's.
+	cuts := t.cutsOf(count)
+	launch := func(part int) {
+		t.multiply(cuts[part], cuts[part+1]-cuts[part])
+		t.merge(cuts[part], cuts[part+1]-cuts[part], summaries, guesses)
 	}
-	t.multiply(early, count-early)
-	t.merge(early, count-early, summaries, guesses)
-	if early > 0 && c.SyncToMark() {
-		t.takeSlopes(&rows, 0, early, slopesOf)
-	}
-	if c.Sync() {
-		t.takeSlopes(&rows, early, count, slopesOf)
+	launch(0)
+	for part := range len(cuts) - 1 {
+		if c.Mark(); part+2 < len(cuts) {
+			launch(part + 1)
+		}
+		if c.SyncToMark() {
+			t.takeSlopes(&rows, cuts[part], cuts[part+1], slopesOf)
+		}
 	}
 
 	listed := rows.compact()
@@ -153,25 +155,31 @@ func (t *trainer) block(first, count int, slopesOf slopesFunc) {
 	t.backward(t.differentiate(listed), listed)
 }
 
-// earlyRows returns how many rows get their slopes while the device still works
-// on the rest. The host takes about a third of the device's time for a row of a
-// small head, and a small block does not repay the second launch.
-func (t *trainer) earlyRows(count int) int {
-	const pair = 2 * tileRows
-	if !t.fused || !t.job.Divisible || count < 8*pair {
-		return 0
+// cutsOf returns where the parts of a block begin and end. Each part takes the
+// device about as long as the one before it takes the host.
+func (t *trainer) cutsOf(count int) []int {
+	const (
+		pair        = 2 * tileRows
+		leastCut    = 8 * pair // a smaller block does not repay another launch
+		hostRowCost = 28e6     // the H·V at which a row takes the device as long as a policy loss takes the host
+	)
+	cuts := []int{count}
+	if t.fused && t.job.Divisible && count >= leastCut {
+		growth := max(1.5, float64(t.H*t.Vocab)/hostRowCost)
+		for size := float64(max(2*pair, count/8)); float64(cuts[len(cuts)-1]) > 1.5*size; size *= growth {
+			cuts = append(cuts, (cuts[len(cuts)-1]-int(size))/pair*pair)
+		}
 	}
-	return count * 3 / 4 / pair * pair
+	cuts = append(cuts, 0)
+	slices.Reverse(cuts)
+	return cuts
 }
 
 // takeSlopes asks for the slopes of the block's rows lo to hi.
 func (t *trainer) takeSlopes(rows *blockRows, lo, hi int, slopesOf slopesFunc) {
 	s := t.state
-	s.moments, s.slopes = slices.Grow(s.moments[:0], hi-lo)[:hi-lo], slices.Grow(s.slopes[:0], hi-lo)[:hi-lo]
-	clear(s.slopes)
-	for r := lo; r < hi; r++ {
-		s.moments[r-lo] = t.toMoments(rows.first+r, rows.summaries[r])
-	}
+	t.toMoments(resize(&s.moments, hi-lo), rows.first+lo, rows.summaries[lo:hi])
+	clear(resize(&s.slopes, hi-lo))
 	t.ask(slopesOf, rows.first+lo, s.moments, s.slopes)
 	for r := lo; r < hi; r++ {
 		slope, sum, gain := &s.slopes[r-lo], &rows.summaries[r], t.gain(rows.first+r)
@@ -221,7 +229,7 @@ func (t *trainer) differentiate(listed int) driver.Matrix {
 			differentiateParams{l, slopes, dz.Ptr, dz.Stride})
 	case t.keep == keepOffsets:
 		t.launch("train.cu", "differentiate_offsets", driver.Grid{X: ceilDiv(dz.Stride, 8*256), Y: listed, Threads: 256},
-			dz.Ptr, driver.Int(dz.Stride), slopes, rows, t.partials().Ref, driver.Int(t.capacity), driver.Float(t.squash))
+			dz.Ptr, driver.Int(dz.Stride), slopes, rows, t.partials(false).Ref, driver.Int(t.capacity), driver.Float(t.squash))
 	default:
 		t.launch("train.cu", "factor_exponentials", driver.Grid{X: listed, Threads: 512}, dz.Ptr, driver.Int(dz.Stride), slopes, rows)
 	}
@@ -238,30 +246,52 @@ func (t *trainer) backward(dz driver.Matrix, listed int) {
 	if t.Identity {
 		return
 	}
-	from := func(token int) driver.Matrix {
-		part := dz
-		part.Ptr = dz.Ptr.Add(token * dz.Type.Size())
-		return part
+	t.multiplyDX(dz, listed)
+	switch {
+	case t.dw == 0:
+	case t.fused && t.dw%driver.TensorAlignment == 0:
+		t.accumulateDW(dz, listed)
+	default:
+		t.multiplyDW(dz, listed)
 	}
-	if t.dx != 0 {
-		dx := t.scratch[dxPiece]
-		for lo, hi := range evenRuns(0, t.Vocab) {
-			t.c.Gemm(driver.Gemm{
-				M: listed, N: t.H, K: hi - lo, A: from(lo), B: t.byToken(t.w, t.narrow, lo), C: floatMatrix(dx, t.H), Beta: addIf(lo > 0),
-			})
-		}
-		t.launch("train.cu", "scatter_scaled", warpEach(listed), t.dx, dx, slopes, rows, count, driver.Int(t.H))
+	t.dwWritten = true
+}
+
+func (t *trainer) multiplyDX(dz driver.Matrix, listed int) {
+	if t.dx == 0 {
+		return
 	}
-	if t.dw != 0 {
-		x := t.scratch[hiddenPiece]
-		t.launch("train.cu", "gather_scaled", warpEach(listed), x, t.x, slopes, rows, count, driver.Int(t.H))
-		for lo, hi := range evenRuns(0, t.Vocab) {
-			t.c.Gemm(driver.Gemm{
-				M: hi - lo, N: t.H, K: listed, A: from(lo).T(), B: t.byRow(x), C: t.byToken(t.dw, kernel.Float32, lo), Beta: addIf(t.dwWritten),
-			})
-		}
-		t.dwWritten = true
+	dx := t.scratch[dxPiece]
+	for lo, hi := range evenRuns(0, t.Vocab) {
+		t.c.Gemm(driver.Gemm{
+			M: listed, N: t.H, K: hi - lo, A: fromColumn(dz, lo), B: t.byToken(t.w, t.narrow, lo), C: floatMatrix(dx, t.H), Beta: addIf(lo > 0),
+		})
 	}
+	t.launch("train.cu", "scatter_scaled", warpEach(listed), t.dx, dx, t.scratch[settingsPiece], t.scratch[rowsPiece], driver.Int(listed), driver.Int(t.H))
+}
+
+func (t *trainer) multiplyDW(dz driver.Matrix, listed int) {
+	x := t.gatherScaled(listed, t.H, t.H)
+	for lo, hi := range evenRuns(0, t.Vocab) {
+		t.c.Gemm(driver.Gemm{
+			M: hi - lo, N: t.H, K: listed, A: fromColumn(dz, lo).T(), B: x, C: t.byToken(t.dw, kernel.Float32, lo), Beta: addIf(t.dwWritten),
+		})
+	}
+}
+
+// gatherScaled returns the listed rows' hidden states times their factors, with
+// each run of width elements in a slot of its own.
+func (t *trainer) gatherScaled(listed, width, slot int) driver.Matrix {
+	runs := ceilDiv(t.H, width)
+	x := driver.Matrix{Ptr: t.scratch[hiddenPiece], Type: t.narrow, Stride: runs * slot}
+	t.launch("train.cu", "gather_scaled", warpEach(listed*runs), x.Ptr, t.x, t.scratch[settingsPiece], t.scratch[rowsPiece],
+		driver.Int(listed), driver.Int(t.H), driver.Int(width), driver.Int(slot))
+	return x
+}
+
+func fromColumn(m driver.Matrix, column int) driver.Matrix {
+	m.Ptr = m.Ptr.Add(column * m.Type.Size())
+	return m
 }
 
 // addIf returns the Beta of a product that adds to its result, or overwrites it.

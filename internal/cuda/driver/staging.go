@@ -105,8 +105,13 @@ func Mapped[T any](c *Call, n int) ([]T, Ptr) {
 // Upload queues a copy of values to the device, and returns its address there,
 // or 0 if there are none. It does not wait, and is finished with values.
 func Upload[T any](c *Call, values []T) Ptr {
-	host, mapped, twin := stage[T](c, len(values))
-	copy(host, values)
-	c.Copy(twin, mapped, len(values)*int(unsafe.Sizeof(*new(T))))
+	return UploadFilled(c, len(values), func(host []T) { copy(host, values) })
+}
+
+// UploadFilled is Upload for n values that fill writes in place.
+func UploadFilled[T any](c *Call, n int, fill func(host []T)) Ptr {
+	host, mapped, twin := stage[T](c, n)
+	fill(host)
+	c.Copy(twin, mapped, n*int(unsafe.Sizeof(*new(T))))
 	return twin
 }

@@ -69,32 +69,48 @@ KERNEL add_hidden_grad(Project p) {
     }
 }
 
-// add_token_grad gives block (g, y) the g-th distinct token and 32 elements of its weights, from
-// p.first + 32·y on. The bias counts as one more weight, whose input is 1. The warps share the
+// add_token_grad gives block (g, y) the g-th distinct token and 256 elements of its weights, from
+// p.first + 256·y on. The bias counts as one more weight, whose input is 1. The warps share the
 // token's uses in a fixed way, so the sum needs no atomics.
-KERNEL add_token_grad(Project p) {
-    __shared__ float sums[32][32];
-    int lane = threadIdx.x % 32, warp = threadIdx.x / 32, warps = blockDim.x / 32;
-    int start = p.starts[blockIdx.x], end = p.starts[blockIdx.x + 1];
-    i64 h = p.first + blockIdx.y * 32 + lane;
-    auto term = [&](i64 r, i64 column) {
+KERNEL __launch_bounds__(1024) add_token_grad(Project p) {
+    constexpr int EACH = 8;
+    extern __shared__ float ofThread[];  // [EACH, blockDim.x]
+    int lane = threadIdx.x % 32, warp = threadIdx.x / 32, warps = blockDim.x / 32, k = p.k, hidden = p.hidden;
+    int start = p.starts[blockIdx.x], end = p.starts[blockIdx.x + 1], first = p.first + blockIdx.y * 32 * EACH + lane;
+    float sums[EACH] = {};
+    auto add = [&](int r, int column) {
         i64 live = p.rows[r].live;
-        return p.z[live * p.k + column] * (h < p.hidden ? (float)p.x[live * p.hidden + h] : 1.0f);
+        float dz = p.z[live * k + column];
+#pragma unroll
+        for (int j = 0; j < EACH; j++) {
+            int h = first + 32 * j;
+            sums[j] = fmaf(dz, h < hidden ? (float)p.x[live * hidden + h] : 1.0f, sums[j]);
+        }
     };
-    float sum = 0;
     if (p.idStride) {
-        for (int i = start + warp; i < end; i += warps) sum += term(p.uses[i] / (int)p.k, p.uses[i] % (int)p.k);
+        for (int i = start + warp; i < end; i += warps) add(p.uses[i] / k, p.uses[i] % k);
     } else {
         for (int i = start; i < end; i++) {
-#pragma unroll 4
-            for (int r = warp; r < p.count; r += warps) sum += term(r, p.uses[i]);
+#pragma unroll 2
+            for (int r = warp; r < p.count; r += warps) add(r, p.uses[i]);
         }
     }
-    sums[warp][lane] = sum;
+#pragma unroll
+    for (int j = 0; j < EACH; j++) ofThread[j * blockDim.x + threadIdx.x] = sums[j];
     __syncthreads();
     if (warp > 0) return;
-    for (int w = 1; w < warps; w++) sum += sums[w][lane];
+
     int v = p.ids[p.uses[start]];
-    if (h < p.hidden && p.dw) p.dw[p.w.index(v, h)] += sum;
-    if (h == p.hidden && p.dBias) p.dBias[v] += sum;
+    float* outs[EACH];
+#pragma unroll
+    for (int j = 0; j < EACH; j++) {
+        int h = first + 32 * j;
+        outs[j] = h < hidden && p.dw ? p.dw + p.w.index(v, h) : h == hidden && p.dBias ? p.dBias + v : nullptr;
+        if (outs[j]) sums[j] += *outs[j];
+    }
+#pragma unroll
+    for (int j = 0; j < EACH; j++) {
+        for (int w = 1; w < warps; w++) sums[j] += ofThread[j * blockDim.x + 32 * w + lane];
+        if (outs[j]) *outs[j] = sums[j];
+    }
 }

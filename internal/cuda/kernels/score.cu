@@ -70,15 +70,22 @@ struct Merge {
 
 // merge_parts gives each lane a row and each of its 32 warps every 32nd part.
 KERNEL __launch_bounds__(1024) merge_parts(Merge p) {
+    constexpr int AT_ONCE = 10;  // loads in flight: the kernel waits for little else
     __shared__ Moments ofWarp[32][32];
     int lane = threadIdx.x % 32, warp = threadIdx.x / 32;
     int r = min(blockIdx.x * 32 + lane, (int)p.count - 1);
     Row row = p.rows[r];
     Moments m = {-INF, 0, 0};
-#pragma unroll 4
-    for (int part = warp; part < p.parts; part += 32) {
-        i64 at = part * p.partials.stride + r;
-        m = merge(m, {p.partials.ref[at], p.partials.sum[at], p.partials.dot ? p.partials.dot[at] : 0}, row.gain * LOG2E);
+    for (int first = warp; first < p.parts; first += 32 * AT_ONCE) {
+        Moments loaded[AT_ONCE];
+#pragma unroll
+        for (int i = 0; i < AT_ONCE; i++) {
+            i64 part = first + 32 * i, at = part * p.partials.stride + r;
+            loaded[i] = {-INF, 0, 0};
+            if (part < p.parts) loaded[i] = {p.partials.ref[at], p.partials.sum[at], p.partials.dot ? p.partials.dot[at] : 0};
+        }
+#pragma unroll
+        for (int i = 0; i < AT_ONCE; i++) m = merge(m, loaded[i], row.gain * LOG2E);
     }
     ofWarp[warp][lane] = m;
     __syncthreads();

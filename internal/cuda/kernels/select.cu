@@ -4,32 +4,13 @@
 // Every token has a key, and a larger key sorts first, so a filter comes down to the least key
 // that it keeps. That key is found one digit at a time from histograms of counts or of masses.
 // Masses are whole numbers, so the order in which atomics add them does not matter.
-#include "head.cuh"
+#include "draw.cuh"
 
-constexpr int ID_BITS = 23, DIGIT_BITS = 11, DIGITS = 5, BINS = 1 << DIGIT_BITS;
+constexpr int DIGIT_BITS = 11, DIGITS = 5, BINS = 1 << DIGIT_BITS;
 static_assert(32 + ID_BITS == DIGITS * DIGIT_BITS, "the digits make up a key");
-constexpr u32 ID_MASK = (1 << ID_BITS) - 1;
 
 // The largest token's mass is 2^(2·HALF_MASS_BITS). A segment's sum of either half fits 32 bits.
 constexpr int HALF_MASS_BITS = 19;
-
-DEVICE u32 ordered(float x) {
-    u32 bits = __float_as_uint(x);
-    return bits >> 31 ? ~bits : bits | 0x80000000u;
-}
-
-DEVICE float unordered(u32 bits) { return __uint_as_float(bits >> 31 ? bits & 0x7fffffffu : ~bits); }
-DEVICE u64 keyOf(float u, int v) { return (u64)ordered(u) << ID_BITS | (ID_MASK - v); }
-DEVICE float valueOf(u64 key) { return unordered(key >> ID_BITS); }
-DEVICE int tokenOf(u64 key) { return ID_MASK - (key & ID_MASK); }
-
-// Choice holds a row's settings.
-struct Choice {
-    u64 noiseKey;
-    double topP;
-    float pivot;
-    int greedy;
-};
 
 // Search looks for the last token that has at most limit of weight before it.
 struct Search {
@@ -46,12 +27,6 @@ struct State {
     u32 largest, listed;
 };
 
-struct Part {
-    u64 winner;  // the key of the draw's best odds
-    float ref, sum;
-    i64 rank;
-};
-
 struct alignas(16) Selection {
     float ref, sum, target, drawnU;
     int drawn, rank;
@@ -60,10 +35,11 @@ struct alignas(16) Selection {
 
 struct Select {
     Logits logits;
+    Partials partials;
+    Pick* picks;  // laid out like the Partials
     const Choice* choices;
     State* states;    // null without filters or a list
     u64* histograms;  // [row, BINS], zero between launches; null if a row is one segment
-    Part* parts;
     u64* lists;  // [row, k] keys, in any order
     Selection* selections;
     i64 k, draw, firstID, rank, pivots;
@@ -182,46 +158,10 @@ DEVICE float targetU(const Logits& l, int r) {
     return v < 0 ? -INF : toU(productsOf(l, r)[v], l.bias, v, l.squash);
 }
 
-// noiseBits is kernel.NoiseBits, given key + id·GOLDEN.
-constexpr u64 GOLDEN = 0x9e3779b97f4a7c15;
-DEVICE u32 noiseBits(u64 x) {
-    x = (x ^ x >> 30) * 0xbf58476d1ce4e5b9;
-    u32 upper = (x ^ x >> 27) * 0x94d049bb133111eb >> 32;
-    return upper ^ upper >> 31;
-}
-
-// waitingTime is exp(−kernel.Gumbel(bits)), so the largest z + Gumbel has the best odds exp(z)/waitingTime.
-// It is never less than bits/2³².
-DEVICE float waitingTime(u32 bits) {
-    return bits >> 31 ? -logf((~bits + 0.5f) * 0x1p-32f) : -log1pf((bits + 0.5f) * -0x1p-32f);
-}
-
-// drawInWarp returns the key of the warp's best odds. A token is looked at closely only if it could beat the best so far.
-DEVICE u64 drawInWarp(const Logits& l, const float (&e)[PER_THREAD], u64 noiseKey) {
-    u64 x = noiseKey + tokenAt(l, 0) * GOLDEN;
-    u32 bits[PER_THREAD];
-    int likeliest = 0;
-    float likeliestE = 0, likeliestBits = 1;
-#pragma unroll
-    for (int i = 0; i < PER_THREAD; i++) {
-        bits[i] = noiseBits(x + i * (SEGMENT_THREADS * GOLDEN));
-        float b = bits[i];
-        if (e[i] * likeliestBits > likeliestE * b) likeliest = i, likeliestE = e[i], likeliestBits = b;
-    }
-    float odds = likeliestE / waitingTime(noiseBits(x + likeliest * (SEGMENT_THREADS * GOLDEN)));
-    u64 best = warpReduce(keyOf(odds, tokenAt(l, likeliest) & ID_MASK), Larger());
-    float bar = valueOf(best) * 0x1.fffp-33f;
-#pragma unroll
-    for (int i = 0; i < PER_THREAD; i++) {
-        if (i != likeliest && e[i] > bar * bits[i]) best = max(best, keyOf(e[i] / waitingTime(bits[i]), tokenAt(l, i)));
-    }
-    return best;
-}
-
 // choose lists, ranks, sums and draws within a segment.
 KERNEL __launch_bounds__(SEGMENT_THREADS) choose(Select p) {
     const Logits& l = p.logits;
-    int r = blockIdx.y, rank = 0;
+    int r = blockIdx.y, rank = 0, target = l.rows[r].target;
     Choice choice = p.choices[r];
     float u[PER_THREAD], gain2 = l.rows[r].gain * LOG2E;
     loadSegment(l, r, u);
@@ -241,52 +181,46 @@ KERNEL __launch_bounds__(SEGMENT_THREADS) choose(Select p) {
             if (key < least && u[i] == u[i]) u[i] = -INF;  // no filter hides a NaN
         }
     }
-    float ref = largestOf(u), e[PER_THREAD], sum = 0;
+    float ref = largestOf(u), sum = 0;
+    Race race(choice, p.firstID, tokenAt(l, 0), ref);
 #pragma unroll
-    for (int i = 0; i < PER_THREAD; i++) sum += e[i] = fastExp2((u[i] - shiftFor(ref)) * gain2);
-    sum = blockReduce(sum, Plus());
-
-    u64 winner = 0;
-    if (p.draw) {
-        if (choice.greedy) {
-#pragma unroll
-            for (int i = PER_THREAD - 1; i >= 0; i--) {
-                if (u[i] == ref) winner = keyOf(1.0f, tokenAt(l, i) & ID_MASK);
-            }
-        } else {
-            winner = drawInWarp(l, e, choice.noiseKey + p.firstID * GOLDEN);
-        }
-        winner = blockReduce(winner, Larger());
+    for (int i = 0; i < PER_THREAD; i++) {
+        float e = fastExp2((u[i] - shiftFor(ref)) * gain2);
+        sum += e;
+        if (p.draw) race.enter(i * SEGMENT_THREADS, u[i], e);
+        if (tokenAt(l, i) == target) p.partials.target[r] = u[i];
     }
-    if (threadIdx.x == 0) p.parts[(i64)r * gridDim.x + blockIdx.x] = {winner, ref, sum, rank};
+    sum = blockReduce(sum, Plus());
+    Pick pick = race.pick(rank);
+    if (keyOf(pick) != blockReduce(keyOf(pick), Larger())) return;
+    i64 at = blockIdx.x * p.partials.stride + r;
+    p.partials.ref[at] = ref;
+    p.partials.sum[at] = sum;
+    p.picks[at] = pick;
 }
 
-// finish joins the p.count parts of row blockIdx.x, in one warp.
+// finish joins the p.count parts of row blockIdx.x.
 KERNEL finish(Select p) {
-    const Logits& l = p.logits;
     int r = blockIdx.x, rank = 0;
-    Row row = l.rows[r];
-    const Part* parts = p.parts + r * p.count;
+    Row row = p.logits.rows[r];
     bool greedy = p.choices[r].greedy;
-    float ref = -INF, sum = 0, target = targetU(l, r);
-    for (int i = threadIdx.x; i < p.count; i += 32) ref = fmaxf(ref, parts[i].ref);
-    ref = warpReduce(ref, Larger());
-    u64 winner = 0;
-    for (int i = threadIdx.x; i < p.count; i += 32) {
-        Part part = parts[i];
-        float weight = fastExp2((part.ref - shiftFor(ref)) * (row.gain * LOG2E));
-        sum = fmaf(weight, part.sum, sum);
-        rank += part.rank;
-        winner = max(winner, keyOf(greedy ? part.ref : weight * valueOf(part.winner), tokenOf(part.winner)));
-    }
-    sum = warpReduce(sum, Plus());
-    rank = warpReduce(rank, Plus());
-    winner = warpReduce(winner, Larger());
-    if (threadIdx.x > 0) return;
+    float ref = -INF, sum = 0;
+    for (int i = threadIdx.x; i < p.count; i += blockDim.x) ref = fmaxf(ref, p.partials.ref[i * p.partials.stride + r]);
+    ref = blockReduce(ref, Larger());
 
-    u64 least = leastKept(p, r);
-    if (row.target >= 0 && keyOf(target, row.target) < least) target = -INF;
-    int drawn = min(tokenOf(winner), (int)l.end - 1);  // a row of NaNs has no true winner
-    float drawnU = p.draw ? toU(productsOf(l, r)[drawn], l.bias, drawn, l.squash) : 0;
-    p.selections[r] = {ref, sum, target, drawnU, drawn, rank, least};
+    // Until it has a part, a thread holds odds that cannot win and a token of its own.
+    Pick best = {-1, 0, (int)threadIdx.x, 0};
+    for (int i = threadIdx.x; i < p.count; i += blockDim.x) {
+        i64 at = i * p.partials.stride + r;
+        Pick pick = p.picks[at];
+        float partRef = p.partials.ref[at], weight = fastExp2((partRef - shiftFor(ref)) * (row.gain * LOG2E));
+        sum = fmaf(weight, p.partials.sum[at], sum);
+        rank += pick.rank;
+        pick.odds = greedy ? partRef == ref : weight * pick.odds;
+        if (keyOf(pick) > keyOf(best)) best = pick;
+    }
+    sum = blockReduce(sum, Plus());
+    rank = blockReduce(rank, Plus());
+    if (keyOf(best) != blockReduce(keyOf(best), Larger())) return;
+    p.selections[r] = {ref, sum, row.target < 0 ? -INF : p.partials.target[r], best.u, best.token, rank, leastKept(p, r)};
 }

@@ -117,10 +117,13 @@ KERNEL factor_exponentials(bf16* block, i64 stride, Slope* slopes, const Row* ro
     d.record(slopes[blockIdx.x], factor, row.target);
 }
 
-// gather_scaled lines hidden states up with the listed rows, for dW. One warp a row.
-KERNEL gather_scaled(T* dst, const T* x, const Slope* slopes, const Row* rows, i64 count, i64 hidden) {
-    i64 i = warpIndex();
-    if (i < count) warpScaleRow(dst + i * hidden, x + rows[slopes[i].source].live * hidden, hidden, slopes[i].factor);
+// gather_scaled lines hidden states up with the listed rows, for dW. Each run of width elements
+// starts a slot of dst. One warp a run.
+KERNEL gather_scaled(T* dst, const T* x, const Slope* slopes, const Row* rows, i64 count, i64 hidden, i64 width, i64 slot) {
+    int runs = (hidden + width - 1) / width;
+    i64 i = warpIndex() / runs, first = warpIndex() % runs * width;
+    if (i >= count) return;
+    warpScaleRow(dst + warpIndex() * slot, x + rows[slopes[i].source].live * hidden + first, min(width, hidden - first), slopes[i].factor);
 }
 
 // scatter_scaled puts the listed rows' gradients into DX. One warp a row.

@@ -1,0 +1,114 @@
+//go:build gpu
+
+package cuda
+
+import (
+	"fmt"
+
+	"github.com/logitless/logitless/internal/cuda/driver"
+	"github.com/logitless/logitless/internal/cuda/kernels"
+	"github.com/logitless/logitless/internal/kernel"
+)
+
+// keep says what the Hopper kernel stores of each logit.
+type keep uint8
+
+const (
+	keepNothing keep = iota
+	keepExponentials
+	keepOffsets
+)
+
+// bandBytes is how much of one operand stays in the L2 cache while the other streams past it.
+const bandBytes = 16 << 20
+
+// tiling deals the tiles of a product out to the multiprocessors.
+func (h *head) tiling(rows, across, depth int, bandOfColumns bool) (sweep, driver.Grid) {
+	// The blocks of a pair share their loads, which is worth an idle tile only among many.
+	down, cluster := ceilDiv(rows, tileRows), 1
+	if down%2 == 0 || down > 16 {
+		cluster = 2
+	}
+	s := sweep{Down: ceilDiv(down, cluster), Across: across, BandOfColumns: driver.Bool(bandOfColumns)}
+	staying, span := s.Down, cluster*tileRows
+	if bandOfColumns {
+		staying, span = across, tileColumns
+	}
+	s.Band = ceilDiv(staying, ceilDiv(staying*span*depth*2, bandBytes))
+	clusters := min(h.dev.Multiprocessors/cluster, s.Down*across)
+	return s, driver.Grid{X: clusters * cluster, Threads: hopperThreads, Shared: hopperShared, Cluster: cluster}
+}
+
+// work names the variant of hopper_head.cu.
+func (f forward) work() string {
+	switch {
+	case f.keep == keepOffsets:
+		return "OFFSETS|ENTROPY"
+	case f.keep == keepExponentials && f.entropy:
+		return "EXPONENTIALS|ENTROPY"
+	case f.keep == keepExponentials:
+		return "EXPONENTIALS"
+	case f.entropy:
+		return "ENTROPY"
+	}
+	return "0"
+}
+
+// fusedParams describes count rows from row r of the block on.
+func (f forward) fusedParams(r, count int) fusedParams {
+	c, w := f.c, f.byToken(f.w, f.narrow, 0)
+	p := fusedParams{
+		X:        c.TensorMap(f.byRow(f.hidden.Add(2*r*f.H)), count, f.H, tileRows),
+		Partials: f.partials(true).from(r), Rows: f.scratch[rowsPiece].Add(bytesOf[rowInfo](r)),
+		Bias: f.bias, Squash: f.squash, Count: count, Vocab: f.Vocab, Hidden: f.H,
+	}
+	if f.Transposed {
+		p.W = c.TensorMap(w, f.H, f.Vocab, 64)
+	} else {
+		p.W = c.TensorMap(w, f.Vocab, f.H, 128)
+	}
+	if f.keep != keepNothing {
+		kept := driver.Matrix{Ptr: f.scratch[blockPiece].Add(2 * r * f.stride()), Type: f.narrow, Stride: f.stride()}
+		p.Kept = c.TensorMap(kept, count, f.stride(), 8)
+	}
+	return p
+}
+
+func (h *head) launchFused(work string, p fusedParams) {
+	var grid driver.Grid
+	p.Sweep, grid = h.tiling(p.Count, h.parts(), h.H, false)
+	module := kernels.Module{File: "hopper_head.cu", Defines: fmt.Sprintf("WORK=%s CAPPED=%t TRANSPOSED=%t", work, h.squash != 0, h.Transposed)}
+	driver.LaunchStruct(h.c, module.Kernel("fused"), grid, p)
+}
+
+// dwWidth returns the narrowest tile that covers a row of dW in no more tiles than the widest.
+func (r route) dwWidth() int {
+	if r.Transposed {
+		return tileColumns
+	}
+	return max(192, roundUp(ceilDiv(r.H, ceilDiv(r.H, tileColumns)), 32))
+}
+
+// slottedWidth returns the length of a row of hidden states once each tile's share has a slot.
+func (r route) slottedWidth() int { return roundUp(r.H, tileColumns) }
+
+// accumulateDW adds the listed rows' part to dW.
+func (t *trainer) accumulateDW(dz driver.Matrix, listed int) {
+	c, width := t.c, t.dwWidth()
+	x, dw := t.gatherScaled(listed, width, tileColumns), t.byToken(t.dw, kernel.Float32, 0)
+	p := accumulateParams{
+		A: c.TensorMap(dz, listed, t.Vocab, 64), B: c.TensorMap(x, listed, x.Stride, 64),
+		Rows: t.Vocab, Columns: t.H, Stride: dw.Stride, Depth: listed,
+	}
+	if t.Transposed {
+		p.A, p.B, p.Rows, p.Columns = p.B, p.A, p.Columns, p.Rows
+	}
+	p.C = c.TensorMap(dw, p.Rows, p.Columns, 16)
+	if t.dwWritten {
+		p.Addend = t.dw
+	}
+	var grid driver.Grid
+	p.Sweep, grid = t.tiling(p.Rows, ceilDiv(p.Columns, width), listed, !t.Transposed)
+	module := kernels.Module{File: "hopper_dw.cu", Defines: fmt.Sprint("WIDTH=", width)}
+	driver.LaunchStruct(c, module.Kernel("accumulate"), grid, p)
+}
