@@ -141,7 +141,7 @@ func (p *policy) evaluate(tokens []token) error {
 		if t.logRatio = 0; p.old.Data != nil {
 			t.logRatio = max(-mostLogRatio, min(t.logProb-p.old.Data[t.row], mostLogRatio))
 		}
-		t.ratio = math.Exp(t.logRatio)
+		t.ratio = exp(t.logRatio)
 	}
 	for len(tokens) > 0 {
 		n := 1
@@ -204,6 +204,17 @@ func (p *policy) evaluateSharingRatio(tokens []token) error {
 		}
 	}
 	return nil
+}
+
+// exp is math.Exp, to the last bit or so, but quicker for the small arguments that most ratios have.
+func exp(x float64) float64 {
+	if math.Abs(x) > 1.0/8 {
+		return math.Exp(x)
+	}
+	x2 := x * x
+	x4 := x2 * x2
+	low := x2*(1.0/2+x*(1.0/6)) + x4*((1.0/24+x*(1.0/120))+x2*(1.0/720+x*(1.0/5040)))
+	return 1 + (x + (low + x4*x4*(1.0/40320+x*(1.0/362880)+x2*(1.0/3628800))))
 }
 
 // idleLast moves the rows without an advantage to the end of live, and returns

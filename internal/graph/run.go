@@ -17,13 +17,7 @@ func Run(vm gorgonia.VM) error {
 	if _, isLisp := madeBy(gorgonia.NewLispMachine, vm); isLisp {
 		return errors.New("a LispMachine skips the forward pass once it is reset: use a TapeMachine")
 	}
-	if tape, ok := madeBy(gorgonia.NewTapeMachine, vm); ok {
-		if err := checkPlacement(tape.Prog().Graph()); err != nil {
-			return err
-		}
-	}
-	vm.Reset()
-	err := vm.RunAll()
+	err := execute(vm)
 	var located interface{ Err() error }
 	if errors.As(err, &located) {
 		err = located.Err()
@@ -32,6 +26,19 @@ func Run(vm gorgonia.VM) error {
 		return ours
 	}
 	return err
+}
+
+func execute(vm gorgonia.VM) error {
+	vm.Reset()
+	if tape, ok := madeBy(gorgonia.NewTapeMachine, vm); ok {
+		if err := checkPlacement(tape.Prog().Graph()); err != nil {
+			return err
+		}
+		if ran, err := runInline(vm, tape.LocMap(), tape.Run); ran {
+			return err
+		}
+	}
+	return vm.RunAll()
 }
 
 // madeBy asserts that vm has the unexported type that a constructor returns.

@@ -162,7 +162,7 @@ func (p *Plan) finish(rows []int32, moments []kernel.Moments) ([]Scored, error) 
 		if m.Sum == 0 {
 			return nil, p.At(rows[i], errAllForbidden)
 		}
-		logSum := math.Log(m.Sum)
+		logSum := kernel.Log(m.Sum)
 		scored[i] = Scored{LogProb: m.Target - m.Ref - logSum, LogSumExp: m.Ref + logSum, Entropy: logSum - m.Dot/m.Sum}
 	}
 	return scored, nil
