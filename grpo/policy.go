@@ -3,6 +3,7 @@ package grpo
 import (
 	"errors"
 	"fmt"
+	"iter"
 	"math"
 	"slices"
 
@@ -40,7 +41,9 @@ type token struct {
 	logProb, entropy float64
 
 	dLogProb, dEntropy float64 // results
-	logRatio, ratio    float64
+	logRatio           float64 // the token's own
+	ratio, dLogRatio   float64 // the objective's
+	term               Term
 }
 
 func newPolicy(op *graph.Op, shape tensor.Shape, b Batch, cfg Config, hasEntropy bool) (*policy, error) {
@@ -130,80 +133,122 @@ func (p *policy) begin(live []int32) error {
 }
 
 // evaluate adds tokens to the loss and sets their derivatives. Under PerSequence
-// they are whole sequences.
+// they are whole sequences. A GPU may be waiting, so each step is a loop of its
+// own, in which the processor can overlap the tokens.
 func (p *policy) evaluate(tokens []token) error {
-	// In a loop of their own the exponentials overlap.
+	if err := p.setRatios(tokens); err != nil {
+		return err
+	}
+	if err := p.addObjective(tokens); err != nil {
+		return err
+	}
+	p.addRegularizers(tokens)
+	for sequence := range p.sharingARatio(tokens) {
+		var sum float64
+		for i := range sequence {
+			sum += sequence[i].dLogRatio
+		}
+		for i := range sequence {
+			sequence[i].dLogRatio = sum / float64(len(sequence))
+		}
+	}
+	for i := range tokens {
+		t := &tokens[i]
+		if t.dLogProb += t.dLogRatio; !(math.Abs(t.dLogProb) <= mostLoss) {
+			return p.fail(t.row, "the loss has the derivative %v, which would overflow", t.dLogProb)
+		}
+	}
+	return nil
+}
+
+// sharingARatio yields each sequence under PerSequence, and nothing otherwise.
+func (p *policy) sharingARatio(tokens []token) iter.Seq[[]token] {
+	return func(yield func([]token) bool) {
+		for p.cfg.Ratio == PerSequence && len(tokens) > 0 {
+			n := p.lengths[p.sequence(tokens[0].row)]
+			if !yield(tokens[:n]) {
+				return
+			}
+			tokens = tokens[n:]
+		}
+	}
+}
+
+func (p *policy) setRatios(tokens []token) error {
+	old := p.old.Data
 	for i := range tokens {
 		t := &tokens[i]
 		if !finite(t.logProb) {
 			return p.fail(t.row, "the target's log-probability is %v", t.logProb)
 		}
-		if t.logRatio = 0; p.old.Data != nil {
-			t.logRatio = max(-mostLogRatio, min(t.logProb-p.old.Data[t.row], mostLogRatio))
+		var d float64
+		if old != nil {
+			if d = t.logProb - old[t.row]; math.Abs(d) > mostLogRatio {
+				d = math.Copysign(mostLogRatio, d)
+			}
 		}
-		t.ratio = exp(t.logRatio)
+		t.logRatio, t.ratio = d, exp(d)
 	}
-	for len(tokens) > 0 {
-		n := 1
-		if p.cfg.Ratio == PerSequence {
-			n = p.lengths[p.sequence(tokens[0].row)]
+	for sequence := range p.sharingARatio(tokens) {
+		var sum float64
+		for i := range sequence {
+			sum += sequence[i].logRatio
 		}
-		if err := p.evaluateSharingRatio(tokens[:n]); err != nil {
-			return err
+		ratio := math.Exp(sum / float64(len(sequence)))
+		for i := range sequence {
+			sequence[i].ratio = ratio
 		}
-		tokens = tokens[n:]
 	}
 	return nil
 }
 
-func (p *policy) evaluateSharingRatio(tokens []token) error {
-	ratio, each := tokens[0].ratio, 1.0
-	if len(tokens) > 1 {
-		var sum float64
-		for i := range tokens {
-			sum += tokens[i].logRatio
-		}
-		each /= float64(len(tokens))
-		ratio = math.Exp(sum * each)
-	}
-	share, m := p.shares[p.sequence(tokens[0].row)], &p.metrics
-	var dLogRatio float64
+func (p *policy) addObjective(tokens []token) error {
+	m := &p.metrics
 	for i := range tokens {
 		t := &tokens[i]
-		in := Token{LogProb: t.logProb, Ratio: ratio, Advantage: p.at(p.advantages, t.row)}
-		term := p.cfg.Objective.Term(in)
-		if !finite(term.Loss + term.DLogRatio + term.DLogProb) {
-			return fmt.Errorf("at position %v: the objective gave %+v for %+v", graph.Position(p.shape, int(t.row)), term, in)
+		t.term = p.cfg.Objective.Term(Token{LogProb: t.logProb, Ratio: t.ratio, Advantage: p.at(p.advantages, t.row)})
+	}
+	for i := range tokens {
+		t := &tokens[i]
+		if !finite(t.term.Loss + t.term.DLogRatio + t.term.DLogProb) {
+			return fmt.Errorf("at position %v: the objective gave %+v for %+v", graph.Position(p.shape, int(t.row)),
+				t.term, Token{LogProb: t.logProb, Ratio: t.ratio, Advantage: p.at(p.advantages, t.row)})
 		}
-		weight := 1.0
+		factor := p.shares[p.sequence(t.row)]
 		if p.weights.Data != nil {
-			if weight = p.at(p.weights, t.row); weight < 0 {
+			weight := p.at(p.weights, t.row)
+			if factor *= weight; weight < 0 {
 				return p.fail(t.row, "the weight is %v", weight)
 			}
 		}
-		var k, dk float64
-		if p.cfg.Beta > 0 {
-			k, dk = p.cfg.KL.estimate(min(p.ref.Data[t.row]-t.logProb, mostLogRatio), t.ratio)
-		}
-		t.dLogProb, t.dEntropy = share*(weight*term.DLogProb+p.cfg.Beta*dk), -share*p.cfg.EntropyBonus
-		dLogRatio += share * weight * term.DLogRatio
-
-		m.Loss += share * (weight*term.Loss + p.cfg.Beta*k - p.cfg.EntropyBonus*t.entropy)
-		m.SumKL, m.SumEntropy, m.SumDrift = m.SumKL+k, m.SumEntropy+t.entropy, m.SumDrift-t.logRatio
-		if term.ClippedLow {
+		t.dLogProb, t.dLogRatio, t.dEntropy = factor*t.term.DLogProb, factor*t.term.DLogRatio, 0
+		m.Loss, m.SumEntropy, m.SumDrift = m.Loss+factor*t.term.Loss, m.SumEntropy+t.entropy, m.SumDrift-t.logRatio
+		if t.term.ClippedLow {
 			m.ClippedLow++
 		}
-		if term.ClippedHigh {
+		if t.term.ClippedHigh {
 			m.ClippedHigh++
 		}
 	}
+	return nil
+}
+
+// addRegularizers adds the KL term and the entropy bonus.
+func (p *policy) addRegularizers(tokens []token) {
+	m, beta, bonus := &p.metrics, p.cfg.Beta, p.cfg.EntropyBonus
+	if beta == 0 && bonus == 0 {
+		return
+	}
 	for i := range tokens {
 		t := &tokens[i]
-		if t.dLogProb += dLogRatio * each; !(math.Abs(t.dLogProb) <= mostLoss) {
-			return p.fail(t.row, "the loss has the derivative %v, which would overflow", t.dLogProb)
+		var k, dk float64
+		if beta > 0 {
+			k, dk = p.cfg.KL.estimate(min(p.ref.Data[t.row]-t.logProb, mostLogRatio), exp(t.logRatio))
 		}
+		share := p.shares[p.sequence(t.row)]
+		t.dLogProb, t.dEntropy = t.dLogProb+share*beta*dk, -share*bonus
+		m.Loss, m.SumKL = m.Loss+share*(beta*k-bonus*t.entropy), m.SumKL+k
 	}
-	return nil
 }
 
 // exp is math.Exp, to the last bit or so, but quicker for the small arguments that most ratios have.
