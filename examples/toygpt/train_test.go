@@ -188,8 +188,10 @@ func TestFailuresOverwriteNothing(t *testing.T) {
 	require.Equal(t, metrics, read(t, "sft/"+metricsName))
 
 	for _, command := range []string{"sft", "rl"} {
-		_, _, err := try(t, command+" -model sft -out diverged -rate 1e30 -decay 1 sums.jsonl")
+		_, _, err := try(t, command+" -model sft -out diverged -rate 1e30 -decay 1e30 sums.jsonl")
 		require.ErrorContains(t, err, "NaN")
+		_, _, err = try(t, command+" -model sft -out diverged -rate 1e30 sums.jsonl")
+		require.ErrorContains(t, err, "collapsed")
 		require.NoFileExists(t, "diverged/model.safetensors")
 	}
 

@@ -197,10 +197,8 @@ func (t *training) due(every int) bool { return (t.step+1)%every == 0 || t.step+
 
 // endStep records a step that has trained on so many tokens, and saves if it is time to.
 func (t *training) endStep(metrics record, tokens int) error {
-	for name, value := range metrics {
-		if math.IsNaN(value) || math.IsInf(value, 0) {
-			return fmt.Errorf("%s is %v: %s", name, value, divergedAdvice)
-		}
+	if err := diverged(metrics, t.model.Config().Vocab); err != nil {
+		return fmt.Errorf("%w: %s", err, divergedAdvice)
 	}
 	stops := []float64{oneIf(t.interrupted.Err() != nil)}
 	if err := t.team.sum(stops); err != nil {
@@ -229,6 +227,21 @@ func (t *training) endStep(metrics record, tokens int) error {
 }
 
 const divergedAdvice = "nothing of this step was saved; try a lower -rate"
+
+// diverged says how the metrics of a step show that the model is ruined, if they do.
+func diverged(metrics record, vocab int) error {
+	for name, value := range metrics {
+		if math.IsNaN(value) || math.IsInf(value, 0) {
+			return fmt.Errorf("%s is %v", name, value)
+		}
+	}
+	// Activations whose squares overflow give no NaN: RMSNorm turns them into zeros.
+	uniform := func(name string) bool { return math.Abs(metrics[name]-math.Log(float64(vocab))) < 1e-4 }
+	if metrics["gradient_norm"] == 0 && (uniform("loss") || uniform("entropy")) {
+		return errors.New("the model has collapsed, with every token equally likely and no gradient")
+	}
+	return nil
+}
 
 // update steps the optimiser, unless the loss or its gradient is not finite.
 func (t *training) update(loss float64) (norm float64, err error) {
