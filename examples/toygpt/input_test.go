@@ -60,6 +60,7 @@ func TestBadLinesAreNamed(t *testing.T) {
 		{rl, `{"prompt": "what is 1 plus 1?", "answer": 2}`, "the prompt has 17 tokens, which leaves no room in the model's context of 16"},
 		{rl + " sums.jsonl -eval", `{"question": "1+1="}`, `"prompt" is missing`},
 		{score, `{"tokens": [1]}`, `it has neither "ids" nor "text"`},
+		{score, `{"ids": "1,2"}`, `"ids" is "1,2", want a list`},
 		{score, `{"ids": []}`, "it has no tokens"},
 		{score, `{"ids": [1, 257]}`, "id 257 at position 1 is outside the vocabulary of 257"},
 		{score, `{"ids": [1, 2.5]}`, `id "2.5" at position 1 is not a whole number`},
@@ -94,6 +95,7 @@ func TestBadCommandLinesAreExplained(t *testing.T) {
 		"sft -out run empty.txt":                 "empty.txt is empty",
 		"sft -out run -model m -layers 2 x":      "whose checkpoint decides it",
 		"rl -out run -model m -reference r x":    "want none while -beta is 0",
+		"plot -out sums.jsonl run":               "want a name that ends in .png",
 		"sample -model nowhere":                  "config.json",
 	} {
 		_, _, err := try(t, line)

@@ -51,7 +51,7 @@ func run(ctx context.Context, args []string, stdout, stderr io.Writer) error {
 	}
 	command := commands[name]
 	if command == nil {
-		return fmt.Errorf("%w: there is no command %q, only %s", errUsage, name, names(commands))
+		return fmt.Errorf("%w: there is no command %q, only %s; see toygpt -h", errUsage, name, names(commands))
 	}
 	in := &invocation{
 		ctx: ctx, args: args, stdout: stdout, stderr: stderr, team: alone,

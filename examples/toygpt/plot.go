@@ -7,6 +7,7 @@ import (
 	"os"
 	"path/filepath"
 	"slices"
+	"strings"
 
 	"gonum.org/v1/plot"
 	"gonum.org/v1/plot/plotter"
@@ -25,6 +26,7 @@ and gives it its name in the legend.`
 
 func plotCommand(in *invocation) error {
 	out := in.flags.String("out", curvesName, "the PNG `file` to write")
+	in.check("out", "a name that ends in .png", func() bool { return strings.EqualFold(filepath.Ext(*out), ".png") })
 	folders, err := in.parse(plotHelp, 1, math.MaxInt)
 	if err != nil {
 		return err

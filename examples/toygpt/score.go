@@ -62,8 +62,7 @@ func scoreCommand(in *invocation) error {
 }
 
 type textLine struct {
-	IDs  []field
-	Text field
+	IDs, Text field
 }
 
 func (line textLine) tokens(model *nn.Model) ([]int, error) {
@@ -86,9 +85,13 @@ func (line textLine) tokens(model *nn.Model) ([]int, error) {
 }
 
 func (line textLine) encode(model *nn.Model) (ids []int, err error) {
-	if line.IDs != nil {
-		texts := make([]string, len(line.IDs))
-		for i, id := range line.IDs {
+	var list []field
+	if line.IDs != nil && json.Unmarshal(line.IDs, &list) != nil {
+		return nil, fmt.Errorf(`"ids" is %.40s, want a list such as [1, 403]`, line.IDs)
+	}
+	if list != nil {
+		texts := make([]string, len(list))
+		for i, id := range list {
 			if texts[i], err = textOf(fmt.Sprintf("ids[%d]", i), id); err != nil {
 				return nil, err
 			}
