@@ -18,7 +18,6 @@ type exam struct {
 
 // mean returns the mean reward of one completion of each task. Every call uses the same seeds.
 func (e exam) mean(model *nn.Model, team team, temperature float64) (float64, error) {
-	const batch = 256
 	_, answer, _ := longest(e.tasks)
 	generator, err := nn.NewGenerator(model, nn.GeneratorConfig{
 		MaxTokens: cmp.Or(e.maxTokens, answer), Stop: []int{e.tokenizer.end}, Temperature: temperature,
@@ -28,7 +27,7 @@ func (e exam) mean(model *nn.Model, team team, temperature float64) (float64, er
 	}
 	from, to := team.share(len(e.tasks))
 	var scores []float64
-	for tasks := range slices.Chunk(e.tasks[from:to], batch) {
+	for tasks := range slices.Chunk(e.tasks[from:to], generatedTogether) {
 		requests := make([]nn.Request, len(tasks))
 		for i, t := range tasks {
 			requests[i] = nn.Request{Prompt: t.promptIDs, Seeds: []int64{int64(from + len(scores) + i)}}

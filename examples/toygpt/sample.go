@@ -15,6 +15,9 @@ const sampleHelp = `Usage: toygpt sample -model FOLDER [flags] [PROMPT]
 Prints PROMPT and a continuation of it. Without one it starts from a newline.
 With -ids it needs no tokenizer, and prints one {"ids": [...]} for each sample.`
 
+// generatedTogether bounds the completions of one call, and with them the key-value cache.
+const generatedTogether = 256
+
 func sampleCommand(in *invocation) error {
 	cfg, count := nn.GeneratorConfig{MaxTokens: 200, Temperature: 1}, 1
 	dir := in.flags.String("model", "", "checkpoint `folder`")
@@ -50,23 +53,32 @@ func sampleCommand(in *invocation) error {
 	if err != nil {
 		return err
 	}
-	for i := range count {
-		request.Seeds = append(request.Seeds, random(*seed, i, "sample").Int64())
+	seeds := make([]int64, count)
+	for i := range seeds {
+		seeds[i] = random(*seed, i, "sample").Int64()
 	}
 	cfg.Stop = model.Config().EndTokens
 	generator, err := nn.NewGenerator(model, cfg)
 	if err != nil {
 		return err
 	}
-	completions, err := generator.Generate([]nn.Request{request})
-	for i := 0; i < len(completions) && err == nil; i++ {
-		if all := slices.Concat(request.Prompt, completions[i].Tokens); *ids != "" {
-			err = json.NewEncoder(in.stdout).Encode(map[string][]int{"ids": all})
-		} else {
-			_, err = fmt.Fprintln(in.stdout, tokens.decode(all))
+	for request.Seeds = range slices.Chunk(seeds, generatedTogether) {
+		completions, err := generator.Generate([]nn.Request{request})
+		if err != nil {
+			return err
+		}
+		for _, c := range completions {
+			if all := slices.Concat(request.Prompt, c.Tokens); *ids != "" {
+				err = json.NewEncoder(in.stdout).Encode(map[string][]int{"ids": all})
+			} else {
+				_, err = fmt.Fprintln(in.stdout, tokens.decode(all))
+			}
+			if err != nil {
+				return err
+			}
 		}
 	}
-	return err
+	return nil
 }
 
 func parseIDs(texts []string) ([]int, error) {

@@ -43,7 +43,7 @@ func TestPretrainedModelContinuesItsText(t *testing.T) {
 	require.Len(t, metricsOf(t, "run"), 120)
 
 	require.Equal(t, "one two three\n", toygpt(t, "sample -model run -temperature 0 -max-tokens 8", "one t"))
-	require.Equal(t, strings.Repeat(`{"ids":[102,111,117,114]}`+"\n", 2), toygpt(t, "sample -model run -ids 102,111 -top-k 1 -max-tokens 2 -count 2"))
+	require.Equal(t, strings.Repeat(`{"ids":[102,111,117,114]}`+"\n", 300), toygpt(t, "sample -model run -ids 102,111 -top-k 1 -max-tokens 2 -count 300"))
 }
 
 func TestGPT2TokensAreRecordedInTheCheckpoint(t *testing.T) {
