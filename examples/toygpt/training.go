@@ -3,64 +3,19 @@ package main
 import (
 	"cmp"
 	"context"
-	"crypto/sha256"
-	"encoding/binary"
 	"errors"
-	"flag"
 	"fmt"
-	"maps"
 	"math"
-	"math/rand/v2"
 	"os"
 	"os/signal"
 	"path/filepath"
-	"slices"
 	"strconv"
-	"strings"
 	"syscall"
 
 	"github.com/logitless/logitless/nn"
 )
 
 var errInterrupted = errors.New("interrupted")
-
-// schedule holds what every kind of training is told.
-type schedule struct {
-	steps, warmup int
-	adamW         nn.AdamWConfig
-	seed          int64
-
-	out                  string
-	resume, saveBFloat16 bool
-	saveEvery, evalEvery int
-}
-
-func newSchedule(steps int, rate float64) schedule {
-	return schedule{steps: steps, warmup: 20, adamW: nn.DefaultAdamW(rate), seed: 1, saveEvery: 200, evalEvery: 100}
-}
-
-func (s *schedule) declare(in *invocation) {
-	const many = 1 << 30
-	in.count(&s.steps, "steps", 1, many, "steps in the whole run")
-	in.count(&s.warmup, "warmup", 0, many, "steps over which the rate rises; it then falls along a cosine, to a tenth")
-	in.amount(&s.adamW.Rate, "rate", "highest learning rate")
-	in.amount(&s.adamW.Decay, "decay", "weight decay")
-	in.amount(&s.adamW.MaxNorm, "clip", "bound on the gradient's norm; 0 means none")
-	in.flags.Int64Var(&s.seed, "seed", s.seed, "decides new weights, batches and samples")
-	in.flags.StringVar(&s.out, "out", "", "`folder` for the checkpoint, "+metricsName+" and "+curvesName)
-	in.flags.BoolVar(&s.resume, "resume", false, "go on from the checkpoint in -out; repeat the other flags")
-	in.flags.BoolVar(&s.saveBFloat16, "save-bfloat16", false, "round the saved weights to bfloat16")
-	in.count(&s.saveEvery, "save-every", 1, many, "steps between checkpoints; the last step and Ctrl-C save too")
-	in.count(&s.evalEvery, "eval-every", 1, many, "steps between evaluations")
-	in.check("resume", "-out beside it", func() bool { return !s.resume || s.out != "" })
-	in.deviceFlags()
-}
-
-// random returns the random numbers for one purpose in one step. They follow from
-// the seed and the step, which are thus all the random state that a checkpoint needs.
-func random(seed int64, step int, purpose string) *rand.Rand {
-	return rand.New(rand.NewChaCha8(sha256.Sum256(fmt.Appendf(nil, "%d %d %s", seed, step, purpose))))
-}
 
 // training is a run under way. It does what surrounds the steps: the rate,
 // progress, metrics, checkpoints and Ctrl-C.
@@ -76,12 +31,6 @@ type training struct {
 	log         metricsLog
 	progress    *progress
 }
-
-// Keys of a checkpoint's metadata.
-const (
-	stepKey       = "step"
-	settingPrefix = "setting "
-)
 
 // train starts or resumes a run from the model start, and hands it to loop.
 // data is the digest of what it trains on.
@@ -114,73 +63,6 @@ func (in *invocation) train(label string, s schedule, start *nn.Model, data stri
 		err = fmt.Errorf("step %d: %w", t.step+1, err)
 	}
 	return errors.Join(err, t.log.close())
-}
-
-// settings are what a resumed run must share with the run that it continues.
-func (in *invocation) settings(data string) map[string]string {
-	free := []string{"out", "resume", "steps", "save-every", "save-bfloat16", "eval", "eval-every", "micro-batch", "device", "precision"}
-	settings := map[string]string{"the command": in.flags.Name(), "the digest of the training data": data}
-	in.flags.VisitAll(func(f *flag.Flag) {
-		if !slices.Contains(free, f.Name) {
-			settings["-"+f.Name] = f.Value.String()
-		}
-	})
-	return settings
-}
-
-func digestOf(sequences ...[]int) string {
-	hash := sha256.New()
-	var data []byte
-	for _, ids := range sequences {
-		data = binary.AppendVarint(data[:0], int64(len(ids)))
-		for _, id := range ids {
-			data = binary.AppendVarint(data, int64(id))
-		}
-		hash.Write(data)
-	}
-	return fmt.Sprintf("%.8x", hash.Sum(nil))
-}
-
-func digestOfTasks(tasks []task) string {
-	var sequences [][]int
-	for _, t := range tasks {
-		sequences = append(sequences, t.promptIDs, t.answerIDs)
-	}
-	return digestOf(sequences...)
-}
-
-func (t *training) begin(settings map[string]string) (err error) {
-	for _, name := range []string{"model.safetensors", "config.json"} {
-		if _, err := os.Stat(filepath.Join(t.out, name)); t.out != "" && err == nil {
-			return fmt.Errorf("%s already holds %s: add -resume to go on from it, or name another folder", t.out, name)
-		}
-	}
-	maps.DeleteFunc(t.model.Metadata, func(key, _ string) bool { return strings.HasPrefix(key, settingPrefix) })
-	for name, value := range settings {
-		t.model.Metadata[settingPrefix+name] = value
-	}
-	t.optimizer, err = nn.NewAdamW(t.model, t.adamW)
-	return err
-}
-
-func (t *training) reopen(settings map[string]string) (err error) {
-	if t.model, t.optimizer, err = nn.Resume(t.out, t.device, t.adamW); err != nil {
-		return err
-	}
-	// In this order the command comes first, and explains the other differences.
-	for _, name := range slices.Backward(slices.Sorted(maps.Keys(settings))) {
-		if was, recorded := t.model.Metadata[settingPrefix+name]; recorded && was != settings[name] {
-			return fmt.Errorf("cannot resume %s: %s was %q, and is now %q", t.out, name, was, settings[name])
-		}
-	}
-	switch t.step, err = strconv.Atoi(t.model.Metadata[stepKey]); {
-	case err != nil || t.step < 0:
-		return fmt.Errorf("cannot resume %s: it records its step as %q", t.out, t.model.Metadata[stepKey])
-	case t.step > t.steps:
-		return fmt.Errorf("cannot resume %s: it is at step %d, beyond -steps %d", t.out, t.step, t.steps)
-	}
-	t.logf("resuming %s after step %d\n", t.out, t.step)
-	return nil
 }
 
 // rate returns that of the step under way.
