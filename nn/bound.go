@@ -7,6 +7,7 @@ import (
 
 	"github.com/logitless/logitless/internal/graph"
 	"github.com/logitless/logitless/lmhead"
+	"github.com/logitless/logitless/ops"
 )
 
 // Bound is a [Model] in one graph, as an [lmhead.Model]. It serves code that is
@@ -29,7 +30,7 @@ func (m *Model) Bind(g *gorgonia.ExprGraph) *Bound {
 
 // Forward puts ids through the decoder and the head. Unless the head has been
 // replaced, the result is the logits [B,T,V].
-func (b *Bound) Forward(ids *Node) (*Node, error) {
+func (b *Bound) Forward(ids *ops.Node) (*ops.Node, error) {
 	hidden, err := b.model.Hidden(ids)
 	if err != nil {
 		return nil, err

@@ -272,7 +272,7 @@ func (g *Generator) reserveSampler(rows int) error {
 		return err
 	}
 	s, expr := &sampler{hidden: hidden, seeds: make([]int64, rows), mask: make([]int, rows)}, gorgonia.NewGraph()
-	input := func(name string, t tensor.Tensor) *Node {
+	input := func(name string, t tensor.Tensor) *ops.Node {
 		return gorgonia.NewTensor(expr, t.Dtype(), t.Dims(), gorgonia.WithName(name), gorgonia.WithShape(t.Shape()...), gorgonia.WithValue(t))
 	}
 	opts := []ops.Option{

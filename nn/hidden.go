@@ -10,6 +10,7 @@ import (
 
 	"github.com/logitless/logitless/internal/graph"
 	"github.com/logitless/logitless/internal/kernel"
+	"github.com/logitless/logitless/ops"
 )
 
 // Hidden returns the hidden states [B,T,H] that the head takes, for ids [B,T]; or
@@ -17,7 +18,7 @@ import (
 // any id of the vocabulary. The result lives on the model's device.
 //
 // A graph that takes no gradient keeps the activations of one layer only.
-func (m *Model) Hidden(ids *Node) (*Node, error) {
+func (m *Model) Hidden(ids *ops.Node) (*ops.Node, error) {
 	const name = "Model.Hidden"
 	if err := cmp.Or(m.check(), graph.CheckNode("ids", ids, graph.Integers)); err != nil {
 		return nil, graph.Fail(name, err)
@@ -42,7 +43,7 @@ func (m *Model) Hidden(ids *Node) (*Node, error) {
 	return d.out.Node, nil
 }
 
-func (m *Model) checkSequences(ids *Node) error {
+func (m *Model) checkSequences(ids *ops.Node) error {
 	c, shape := &m.cfg, ids.Shape()
 	switch {
 	case ids.Graph() == nil:

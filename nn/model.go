@@ -18,9 +18,6 @@ import (
 	"github.com/logitless/logitless/ops"
 )
 
-// Node is a node of a Gorgonia graph.
-type Node = gorgonia.Node
-
 // Model is a Llama decoder: an embedding, layers of rotary grouped-query attention
 // and SwiGLU behind RMSNorms, and a head without a bias. Get one from [New] or [Load].
 type Model struct {
@@ -148,7 +145,7 @@ func (m *Model) Frozen() (*Model, error) {
 }
 
 // find returns a block's node in g, or nil.
-func (m *Model) find(g *gorgonia.ExprGraph, block span) *Node {
+func (m *Model) find(g *gorgonia.ExprGraph, block span) *ops.Node {
 	name := m.name + "." + block.name
 	for _, n := range g.AllNodes() {
 		if n.IsVar() && n.Name() == name {
@@ -160,7 +157,7 @@ func (m *Model) find(g *gorgonia.ExprGraph, block span) *Node {
 
 // node returns a block's node in g, and adds it if need be. Each graph gets a
 // tensor of its own over the shared memory, since a machine writes to its headers.
-func (m *Model) node(g *gorgonia.ExprGraph, block span) *Node {
+func (m *Model) node(g *gorgonia.ExprGraph, block span) *ops.Node {
 	if n := m.find(g, block); n != nil {
 		return n
 	}
