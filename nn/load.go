@@ -132,10 +132,10 @@ func (o *AdamW) restore(name string, data []byte) error {
 	if o.steps, err = strconv.Atoi(file.metadata[stepsKey]); err != nil || o.steps < 0 || o.steps > math.MaxInt/2 {
 		return fmt.Errorf("its count of steps is %.20q", file.metadata[stepsKey])
 	}
-	m := o.model
-	groups, prefixes := []group{{meanPrefix, o.mean}, {squarePrefix, o.square}}, []string{meanPrefix, squarePrefix}
-	if file.tensors[masterPrefix+embeddingName] != nil {
-		groups, prefixes = append(groups, group{masterPrefix, m.master}), append(prefixes, masterPrefix)
+	m, groups := o.model, o.state(file.tensors[masterPrefix+embeddingName] != nil)
+	var prefixes []string
+	for _, g := range groups {
+		prefixes = append(prefixes, g.prefix)
 	}
 	if err := file.match(&m.layout, prefixes...); err != nil {
 		return err

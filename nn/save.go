@@ -128,12 +128,18 @@ func (f configFile) write(w io.Writer) error {
 	return err
 }
 
-func (o *AdamW) write(w io.Writer, withMaster bool) error {
+// state lists what the optimiser's file holds.
+func (o *AdamW) state(withMaster bool) []group {
 	groups := []group{{meanPrefix, o.mean}, {squarePrefix, o.square}}
 	if withMaster {
 		groups = append(groups, group{masterPrefix, o.model.master})
 	}
-	return o.model.writeTensors(w, safetensors.F32, map[string]string{versionKey: formatVersion, stepsKey: strconv.Itoa(o.steps)}, groups...)
+	return groups
+}
+
+func (o *AdamW) write(w io.Writer, withMaster bool) error {
+	metadata := map[string]string{versionKey: formatVersion, stepsKey: strconv.Itoa(o.steps)}
+	return o.model.writeTensors(w, safetensors.F32, metadata, o.state(withMaster)...)
 }
 
 // saving is a set of files that are written in full before any takes its name.
