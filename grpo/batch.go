@@ -4,25 +4,22 @@ import (
 	"cmp"
 	"fmt"
 
-	"gorgonia.org/gorgonia"
 	"gorgonia.org/tensor"
 
 	"github.com/logitless/logitless/internal/graph"
+	"github.com/logitless/logitless/ops"
 )
 
-// Node is a node of a Gorgonia graph.
-type Node = gorgonia.Node
-
-// Batch holds the inputs of a loss, none of which gets a gradient. [NewBatch]
+// Batch holds the inputs of a loss, none of which gets a gradient. [NewFeed]
 // makes one. Nodes of shape [B] throughout mean T = 1. Nothing is read where the
 // mask is zero.
 type Batch struct {
-	Targets, Mask *Node // [B,T]; a nil Mask keeps every position
-	Advantages    *Node // [B] or [B,T]
-	OldLogProbs   *Node // [B,T]; nil means on-policy
-	RefLogProbs   *Node // [B,T]; needed when Beta > 0
-	Weights       *Node // [B,T] or [B]; optional sampler correction, see SamplerWeights
-	Normalizer    *Node // scalar; optional divisor of the whole step, see Config.Normalizer
+	Targets, Mask *ops.Node // [B,T]; a nil Mask keeps every position
+	Advantages    *ops.Node // [B] or [B,T]
+	OldLogProbs   *ops.Node // [B,T]; nil means on-policy
+	RefLogProbs   *ops.Node // [B,T]; needed when Beta > 0
+	Weights       *ops.Node // [B,T] or [B]; optional sampler correction, see SamplerWeights
+	Normalizer    *ops.Node // scalar; optional divisor of the whole step, see Config.Normalizer
 }
 
 // check tests the nodes against shape, which is [B,T] or [B].

@@ -35,7 +35,7 @@ func ExampleObjective() {
 	check(grpo.CheckObjective(cfg.Objective))
 
 	g := gorgonia.NewGraph()
-	batch, err := grpo.NewBatch(g, grpo.Layout{Sequences: 2, Positions: 2, OldLogProbs: true})
+	batch, err := grpo.NewFeed(g, grpo.Layout{Sequences: 2, Positions: 2, OldLogProbs: true})
 	check(err)
 	// A model would compute the hidden states from batch.Inputs.
 	hidden := gorgonia.NewTensor(g, tensor.Float32, 3, gorgonia.WithShape(2, 2, 8), gorgonia.WithName("hidden"), gorgonia.WithInit(gorgonia.Ones()))

@@ -11,6 +11,7 @@ import (
 	"github.com/logitless/logitless/internal/device"
 	"github.com/logitless/logitless/internal/graph"
 	"github.com/logitless/logitless/internal/kernel"
+	"github.com/logitless/logitless/ops"
 )
 
 // Sequence is one prompt with one sampled completion.
@@ -35,7 +36,7 @@ func CountTokens(sequences []Sequence) (tokens int) {
 	return tokens
 }
 
-// Layout describes the nodes that [NewBatch] makes.
+// Layout describes the nodes that [NewFeed] makes.
 type Layout struct {
 	Sequences int          // B
 	Positions int          // T: the longest prompt and completion together, less 1
@@ -49,10 +50,10 @@ type Layout struct {
 // Feed is a Batch that is filled from ragged sequences.
 type Feed struct {
 	Batch
-	Inputs *Node // [B,T] ids for the model, one position behind Targets
+	Inputs *ops.Node // [B,T] ids for the model, one position behind Targets
 
 	layout          Layout
-	values          map[*Node]tensor.Tensor // which share the memory below
+	values          map[*ops.Node]tensor.Tensor // which share the memory below
 	inputs, targets []int
 	mask            []bool
 	columns         []column
@@ -66,26 +67,26 @@ type column struct {
 	data kernel.Buffer
 }
 
-// NewBatch adds the inputs of a loss to g, each under a name of its own. Until
+// NewFeed adds the inputs of a loss to g, each under a name of its own. Until
 // [Feed.Set] is called, every position is masked.
-func NewBatch(g *gorgonia.ExprGraph, layout Layout) (*Feed, error) {
+func NewFeed(g *gorgonia.ExprGraph, layout Layout) (*Feed, error) {
 	layout.Dtype = cmp.Or(layout.Dtype, gorgonia.Float32)
 	shape := tensor.Shape{layout.Sequences, layout.Positions}
 	// Far above any real batch, and low enough that a wrong size cannot exhaust memory.
 	const mostTokens = 1 << 26
 	switch err := graph.CheckShape("the layout", shape); {
 	case g == nil:
-		return nil, errors.New("NewBatch: the graph is nil")
+		return nil, errors.New("NewFeed: the graph is nil")
 	case err != nil:
-		return nil, graph.Fail("NewBatch", err)
+		return nil, graph.Fail("NewFeed", err)
 	case shape.TotalSize() > mostTokens:
-		return nil, fmt.Errorf("NewBatch: the layout has shape %v, beyond the limit of %d positions in all", shape, mostTokens)
+		return nil, fmt.Errorf("NewFeed: the layout has shape %v, beyond the limit of %d positions in all", shape, mostTokens)
 	case !graph.IsFloat(layout.Dtype):
-		return nil, fmt.Errorf("NewBatch: Layout.Dtype is %v, want one of %v", layout.Dtype, graph.Floats)
+		return nil, fmt.Errorf("NewFeed: Layout.Dtype is %v, want one of %v", layout.Dtype, graph.Floats)
 	}
 	size, prefix := shape.TotalSize(), fmt.Sprintf("batch%d.", len(g.AllNodes()))
-	f := &Feed{layout: layout, values: map[*Node]tensor.Tensor{}, inputs: make([]int, size), targets: make([]int, size), mask: make([]bool, size)}
-	input := func(name string, value tensor.Tensor) *Node {
+	f := &Feed{layout: layout, values: map[*ops.Node]tensor.Tensor{}, inputs: make([]int, size), targets: make([]int, size), mask: make([]bool, size)}
+	input := func(name string, value tensor.Tensor) *ops.Node {
 		n := gorgonia.NodeFromAny(g, value, gorgonia.WithName(prefix+name))
 		f.values[n] = value
 		return n
@@ -93,7 +94,7 @@ func NewBatch(g *gorgonia.ExprGraph, layout Layout) (*Feed, error) {
 	f.Inputs = input("Inputs", tensor.New(tensor.WithShape(shape...), tensor.WithBacking(f.inputs)))
 	f.Targets = input("Targets", tensor.New(tensor.WithShape(shape...), tensor.WithBacking(f.targets)))
 	f.Mask = input("Mask", tensor.New(tensor.WithShape(shape...), tensor.WithBacking(f.mask)))
-	floats := func(wanted bool, name string, of func(Sequence) []float64) *Node {
+	floats := func(wanted bool, name string, of func(Sequence) []float64) *ops.Node {
 		if !wanted {
 			return nil
 		}
@@ -194,7 +195,7 @@ func (f *Feed) SetNormalizer(z float64) error {
 
 // Completions copies out of a node [B,T] the entries of each completion that was
 // last Set. It turns a no-grad pass into Sequence.OldLogProbs or RefLogProbs.
-func (f *Feed) Completions(n *Node) ([][]float64, error) {
+func (f *Feed) Completions(n *ops.Node) ([][]float64, error) {
 	const name = "Feed.Completions"
 	if err := graph.CheckNode("the node", n, graph.Floats, tensor.Shape{f.layout.Sequences, f.layout.Positions}); err != nil {
 		return nil, graph.Fail(name, err)

@@ -83,9 +83,9 @@ func TestCompletionMaskWhenPaddingIsTheStopToken(t *testing.T) {
 
 func TestFeed(t *testing.T) {
 	g := testenv.Env{Dtype: gorgonia.Float32}.Graph(t)
-	feed, err := grpo.NewBatch(g.ExprGraph, grpo.Layout{Sequences: 4, Positions: 4, Pad: 9, OldLogProbs: true})
+	feed, err := grpo.NewFeed(g.ExprGraph, grpo.Layout{Sequences: 4, Positions: 4, Pad: 9, OldLogProbs: true})
 	require.NoError(t, err)
-	other, err := grpo.NewBatch(g.ExprGraph, grpo.Layout{Sequences: 4, Positions: 4})
+	other, err := grpo.NewFeed(g.ExprGraph, grpo.Layout{Sequences: 4, Positions: 4})
 	require.NoError(t, err)
 	require.NotSame(t, feed.Inputs, other.Inputs)
 	require.Nil(t, other.OldLogProbs)
@@ -112,8 +112,8 @@ func TestFeed(t *testing.T) {
 	require.Equal(t, [][]float64{{-1, -2, -3}, {-5}, {}}, old)
 
 	require.ErrorContains(t, feed.SetNormalizer(1), "has no Normalizer")
-	_, err = grpo.NewBatch(g.ExprGraph, grpo.Layout{})
+	_, err = grpo.NewFeed(g.ExprGraph, grpo.Layout{})
 	require.ErrorContains(t, err, "empty")
-	_, err = grpo.NewBatch(g.ExprGraph, grpo.Layout{Sequences: 1 << 16, Positions: 1 << 16})
+	_, err = grpo.NewFeed(g.ExprGraph, grpo.Layout{Sequences: 1 << 16, Positions: 1 << 16})
 	require.ErrorContains(t, err, "beyond the limit")
 }

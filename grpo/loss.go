@@ -15,8 +15,8 @@ import (
 
 // Result is a loss in a graph.
 type Result struct {
-	Loss     *Node // a scalar
-	LogProbs *Node // [B,T], of the targets, 0 where masked; it has no gradient
+	Loss     *ops.Node // a scalar
+	LogProbs *ops.Node // [B,T], of the targets, 0 where masked; it has no gradient
 
 	policy         *policy
 	loss, logProbs *graph.Output
@@ -42,7 +42,7 @@ func (r *Result) SetConfig(cfg Config) error {
 //
 // It takes the options of [ops.LinearLogProb], but for WithMask: the mask is the
 // batch's. A NaN or infinite input on an unmasked token is an error of the run.
-func Loss(h ops.Head, hidden *Node, batch Batch, cfg Config, opts ...ops.Option) (*Result, error) {
+func Loss(h ops.Head, hidden *ops.Node, batch Batch, cfg Config, opts ...ops.Option) (*Result, error) {
 	const name = "Loss"
 	options, err := head.Collect(opts, head.Common&^head.Mask|head.IgnoreIndex|head.Candidates)
 	if err == nil {
@@ -74,7 +74,7 @@ func Loss(h ops.Head, hidden *Node, batch Batch, cfg Config, opts ...ops.Option)
 	return r.build(plan.Op, func() error { return r.fuse(plan) }, func() error { return plan.Rescale(r.loss) })
 }
 
-func checkFusedBatch(hidden *Node, batch Batch) error {
+func checkFusedBatch(hidden *ops.Node, batch Batch) error {
 	if err := graph.CheckNode("hidden", hidden, graph.Floats); err != nil {
 		return err
 	}
@@ -107,7 +107,7 @@ func (r *Result) fuse(plan *head.Plan) error {
 
 // LossFromLogProbs is [Loss] for log-probabilities [B,T] from any source. It
 // needs no Batch.Targets, and has no entropy: neither a bonus nor a metric.
-func LossFromLogProbs(logProbs *Node, batch Batch, cfg Config) (*Result, error) {
+func LossFromLogProbs(logProbs *ops.Node, batch Batch, cfg Config) (*Result, error) {
 	const name = "LossFromLogProbs"
 	err := graph.CheckNode("logProbs", logProbs, graph.Floats)
 	if err == nil {

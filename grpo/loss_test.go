@@ -79,7 +79,7 @@ func faults() []fault {
 }
 
 func (f fault) batch(g *testenv.Graph) grpo.Batch {
-	optional := func(name string, data []float64) *grpo.Node {
+	optional := func(name string, data []float64) *ops.Node {
 		if data == nil {
 			return nil
 		}

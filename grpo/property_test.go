@@ -64,13 +64,13 @@ type outcome struct {
 type piece struct {
 	*testenv.Graph
 	head   ops.Head
-	hidden *grpo.Node
+	hidden *ops.Node
 	feed   *grpo.Feed
 }
 
 func (s step) piece(t *testing.T, env testenv.Env, from, to int, normalised bool) piece {
 	g := env.Graph(t)
-	feed, err := grpo.NewBatch(g.ExprGraph, grpo.Layout{
+	feed, err := grpo.NewFeed(g.ExprGraph, grpo.Layout{
 		Sequences: to - from, Positions: positions, Dtype: env.Dtype, OldLogProbs: true, RefLogProbs: true, Weights: true, Normalizer: normalised,
 	})
 	require.NoError(t, err)
@@ -87,7 +87,7 @@ func (p piece) loss(t *testing.T, cfg grpo.Config, opts ...ops.Option) *grpo.Res
 	return result
 }
 
-func (p piece) outcome(result *grpo.Result, cost *grpo.Node) outcome {
+func (p piece) outcome(result *grpo.Result, cost *ops.Node) outcome {
 	p.Grad(cost, p.hidden, p.head.Weight)
 	p.Run()
 	return p.read(result)

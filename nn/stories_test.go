@@ -76,7 +76,7 @@ func TestStoriesIsSteeredToSayDog(t *testing.T) {
 			var pieces []string
 			g := testenv.Best(t).Graph(t)
 			m := stories(t, g.Device, "pieces.json", &pieces)
-			feed, err := grpo.NewBatch(g.ExprGraph, grpo.Layout{Sequences: groups * groupSize, Positions: length, OldLogProbs: true})
+			feed, err := grpo.NewFeed(g.ExprGraph, grpo.Layout{Sequences: groups * groupSize, Positions: length, OldLogProbs: true})
 			require.NoError(t, err)
 			result, err := loss(m.Head(g.ExprGraph), g.Must(m.Hidden(feed.Inputs)), feed.Batch, g.Options()...)
 			require.NoError(t, err)

@@ -21,7 +21,7 @@ type network struct {
 
 func newNetwork(model *nn.Model, layout grpo.Layout) (n *network, err error) {
 	n = &network{graph: gorgonia.NewGraph()}
-	if n.feed, err = grpo.NewBatch(n.graph, layout); err != nil {
+	if n.feed, err = grpo.NewFeed(n.graph, layout); err != nil {
 		return nil, err
 	}
 	n.head = model.Head(n.graph)

@@ -33,7 +33,7 @@ func (r rank) dataParallel(t *testing.T) {
 	for _, cfg := range []grpo.Config{grpo.Default(), grpo.GSPO(), grpo.DrGRPO(positions)} {
 		step := func(group dist.Group, sequences []grpo.Sequence) (values, gradient []float64) {
 			g := r.env.Graph(t)
-			feed, err := grpo.NewBatch(g.ExprGraph, grpo.Layout{Sequences: len(sequences), Positions: positions, Dtype: g.Dtype, OldLogProbs: true, Normalizer: true})
+			feed, err := grpo.NewFeed(g.ExprGraph, grpo.Layout{Sequences: len(sequences), Positions: positions, Dtype: g.Dtype, OldLogProbs: true, Normalizer: true})
 			require.NoError(t, err)
 			require.NoError(t, feed.Set(sequences))
 			z, err := dist.Normalizer(group, cfg, len(sequences), grpo.CountTokens(sequences))
