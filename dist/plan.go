@@ -24,9 +24,8 @@ func NewPlan(g Group, requests, tokensPerRequest int) (Plan, error) {
 	if g == nil {
 		return Plan{}, graph.Fail("NewPlan", errNoGroup)
 	}
-	const mostRows = 1 << 26 // as for ops.Rows
-	if requests < 1 || tokensPerRequest < 1 || requests > mostRows/tokensPerRequest {
-		return Plan{}, fmt.Errorf("NewPlan: %d requests of %d tokens, want 1 to %d rows in all", requests, tokensPerRequest, mostRows)
+	if requests < 1 || tokensPerRequest < 1 || requests > graph.MaxBatch/tokensPerRequest {
+		return Plan{}, fmt.Errorf("NewPlan: %d requests of %d tokens, want 1 to %d rows in all", requests, tokensPerRequest, graph.MaxBatch)
 	}
 	return Plan{rank: g.Rank(), ranks: g.Size(), requests: requests, tokens: tokensPerRequest}, nil
 }

@@ -27,7 +27,6 @@ func (b Batch) check(shape tensor.Shape) error {
 	if len(shape) != 1 && len(shape) != 2 {
 		return fmt.Errorf("the batch has shape %v, want (B, T) or (B)", shape)
 	}
-	numbers := graph.Masks[:len(graph.Floats)+len(graph.Integers)]
 	return cmp.Or(
 		graph.CheckOptional("Batch.Targets", b.Targets, graph.Integers, shape),
 		graph.CheckOptional("Batch.Mask", b.Mask, graph.Masks, shape),
@@ -35,6 +34,6 @@ func (b Batch) check(shape tensor.Shape) error {
 		graph.CheckOptional("Batch.OldLogProbs", b.OldLogProbs, graph.Floats, shape),
 		graph.CheckOptional("Batch.RefLogProbs", b.RefLogProbs, graph.Floats, shape),
 		graph.CheckOptional("Batch.Weights", b.Weights, graph.Floats, shape[:1], shape),
-		graph.CheckOptional("Batch.Normalizer", b.Normalizer, numbers, tensor.ScalarShape()),
+		graph.CheckOptional("Batch.Normalizer", b.Normalizer, graph.Numbers, tensor.ScalarShape()),
 	)
 }

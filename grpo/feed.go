@@ -72,15 +72,13 @@ type column struct {
 func NewFeed(g *gorgonia.ExprGraph, layout Layout) (*Feed, error) {
 	layout.Dtype = cmp.Or(layout.Dtype, gorgonia.Float32)
 	shape := tensor.Shape{layout.Sequences, layout.Positions}
-	// Far above any real batch, and low enough that a wrong size cannot exhaust memory.
-	const mostTokens = 1 << 26
 	switch err := graph.CheckShape("the layout", shape); {
 	case g == nil:
 		return nil, errors.New("NewFeed: the graph is nil")
 	case err != nil:
 		return nil, graph.Fail("NewFeed", err)
-	case shape.TotalSize() > mostTokens:
-		return nil, fmt.Errorf("NewFeed: the layout has shape %v, beyond the limit of %d positions in all", shape, mostTokens)
+	case shape.TotalSize() > graph.MaxBatch:
+		return nil, fmt.Errorf("NewFeed: the layout has shape %v, beyond the limit of %d positions in all", shape, graph.MaxBatch)
 	case !graph.IsFloat(layout.Dtype):
 		return nil, fmt.Errorf("NewFeed: Layout.Dtype is %v, want one of %v", layout.Dtype, graph.Floats)
 	}

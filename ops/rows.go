@@ -57,10 +57,8 @@ func chooseWithin(lengths []int, name string, cuts []int, capacity int, span fun
 
 // chooseRows takes a span of rows from each request.
 func chooseRows(lengths []int, capacity int, span func(request int) (from, to int, err error)) (Rows, error) {
-	// Far above any batch, and low enough that a wrong capacity cannot exhaust memory.
-	const most = 1 << 26
-	if capacity < 1 || capacity > most {
-		return Rows{}, fmt.Errorf("capacity is %d, want 1 to %d", capacity, most)
+	if capacity < 1 || capacity > graph.MaxBatch {
+		return Rows{}, fmt.Errorf("capacity is %d, want 1 to %d", capacity, graph.MaxBatch)
 	}
 	rows := Rows{Indices: make([]int, 0, capacity), Mask: make([]bool, capacity), Offsets: []int{0}}
 	first := 0

@@ -19,11 +19,17 @@ const (
 	MaxElements = 1 << 36   // 256 GiB of float32
 )
 
+// MaxBatch bounds the rows of a batch that a helper allocates before any graph
+// runs. It is far above any real one, and low enough that a wrong size cannot
+// exhaust memory.
+const MaxBatch = 1 << 26
+
 // The dtypes that each kind of input may have.
 var (
 	Floats   = []Dtype{gorgonia.Float32, gorgonia.Float64}
 	Integers = []Dtype{gorgonia.Int, gorgonia.Int32, gorgonia.Int64}
-	Masks    = slices.Concat(Floats, Integers, []Dtype{gorgonia.Bool})
+	Numbers  = slices.Concat(Floats, Integers)
+	Masks    = slices.Concat(Numbers, []Dtype{gorgonia.Bool})
 )
 
 // IsFloat reports whether dtype is among Floats.

@@ -11,8 +11,8 @@ var logTable = func() (table [256]struct{ inverse, log float64 }) {
 	return table
 }()
 
-// Log is math.Log to within 1e-15·max(1, |ln x|), without a division and in a
-// third of the time. The host takes one for each row while a GPU waits.
+// Log is math.Log to within 1e-15·max(1, |ln x|), but quicker, since it has no
+// division. The host takes one for each row while a GPU waits.
 func Log(x float64) float64 {
 	bits := math.Float64bits(x)
 	exponent := bits >> 52
