@@ -1,0 +1,220 @@
+package hub_test
+
+import (
+	"context"
+	"io"
+	"io/fs"
+	"net/http"
+	"os"
+	"path/filepath"
+	"strings"
+	"sync"
+	"testing"
+	"testing/fstest"
+
+	"github.com/stretchr/testify/assert"
+	"github.com/stretchr/testify/require"
+
+	"github.com/logitless/logitless/hub"
+	"github.com/logitless/logitless/internal/hubtest"
+)
+
+var weights = strings.Repeat("weights ", 20_000)
+
+func folder(files ...string) fs.FS {
+	folder := fstest.MapFS{}
+	for i := 0; i < len(files); i += 2 {
+		folder[files[i]] = &fstest.MapFile{Data: []byte(files[i+1])}
+	}
+	return folder
+}
+
+func start(t *testing.T) *hubtest.Hub {
+	index := func(second string) string {
+		return `{"weight_map": {"a": "1.safetensors", "b": "` + second + `", "c": "1.safetensors"}}`
+	}
+	return hubtest.Start(t, map[string]fs.FS{
+		"org/whole":   folder("config.json", "{}", "model.safetensors", weights, "tokenizer.json", "tokens", "pytorch_model.bin", "x"),
+		"shards":      folder("config.json", "{}", "model.safetensors.index.json", index("2.safetensors"), "1.safetensors", "1", "2.safetensors", "2"),
+		"org/holed":   folder("config.json", "{}", "model.safetensors.index.json", index("2.safetensors"), "1.safetensors", "1"),
+		"org/astray":  folder("config.json", "{}", "model.safetensors.index.json", index("../2.safetensors")),
+		"org/pickled": folder("config.json", "{}", "pytorch_model.bin", "x"),
+		"org/adapter": folder("adapter_config.json", `{"base_model_name_or_path": "org/whole"}`, "adapter_model.safetensors", "lora"),
+		"org/orphan":  folder("adapter_config.json", `{"base_model_name_or_path": "org/gone"}`, "adapter_model.safetensors", "lora"),
+	})
+}
+
+func requireWeights(t *testing.T, name string) {
+	dir, err := hub.Model(t.Context(), name, nil)
+	require.NoError(t, err)
+	data, err := os.ReadFile(filepath.Join(dir, "model.safetensors"))
+	require.NoError(t, err)
+	require.True(t, weights == string(data), "the weights differ")
+}
+
+func TestOnlyTheFilesNeededAreDownloadedAndOnlyOnce(t *testing.T) {
+	server := start(t)
+	dir, err := hub.Tokenizer(t.Context(), "org/whole", nil)
+	require.NoError(t, err)
+	require.Equal(t, filepath.Join(os.Getenv("HF_HOME"), "hub", "models--org--whole", "snapshots", hubtest.Commit), dir)
+	require.Equal(t, []string{"config.json", "tokenizer.json"}, server.Downloads())
+
+	var seen []int64
+	_, err = hub.Model(t.Context(), "org/whole", func(file string, done, total int64) {
+		assert.Equal(t, "model.safetensors", file)
+		assert.EqualValues(t, len(weights), total)
+		seen = append(seen, done)
+	})
+	require.NoError(t, err)
+	require.IsIncreasing(t, seen)
+	require.Equal(t, []int64{0, int64(len(weights))}, []int64{seen[0], seen[len(seen)-1]})
+	require.Equal(t, []string{"model.safetensors"}, server.Downloads())
+
+	_, err = hub.Model(t.Context(), "shards@main", nil)
+	require.NoError(t, err)
+	require.Equal(t, []string{"1.safetensors", "2.safetensors", "config.json", "model.safetensors.index.json"}, server.Downloads())
+
+	server.Intercept = func(_ http.ResponseWriter, r *http.Request, _ bool) bool {
+		t.Error("a cached model asked for", r.URL)
+		return false
+	}
+	requireWeights(t, "org/whole")
+	requireWeights(t, "org/whole@"+hubtest.Commit)
+}
+
+func TestAdapterBringsItsBase(t *testing.T) {
+	server := start(t)
+	dir, err := hub.Tokenizer(t.Context(), "org/adapter", nil)
+	require.NoError(t, err)
+	require.FileExists(t, filepath.Join(dir, "tokenizer.json"))
+	require.Equal(t, []string{"adapter_config.json", "config.json", "tokenizer.json"}, server.Downloads())
+	dir, err = hub.Model(t.Context(), "org/adapter", nil)
+	require.NoError(t, err)
+	require.FileExists(t, filepath.Join(dir, "adapter_model.safetensors"))
+	require.Equal(t, []string{"adapter_model.safetensors", "model.safetensors"}, server.Downloads())
+}
+
+func TestCachedModelNeedsNoHub(t *testing.T) {
+	server := start(t)
+	t.Setenv("HF_HUB_CACHE", t.TempDir())
+	requireWeights(t, "org/whole")
+	// Other programs do not record every file that a model lacks.
+	require.NoError(t, os.RemoveAll(filepath.Join(os.Getenv("HF_HUB_CACHE"), "models--org--whole", ".no_exist")))
+
+	t.Setenv("HF_HUB_OFFLINE", "1")
+	requireWeights(t, "org/whole")
+	_, err := hub.Model(t.Context(), "shards", nil)
+	require.ErrorContains(t, err, "config.json: it is not in the cache, and HF_HUB_OFFLINE is set")
+
+	t.Setenv("HF_HUB_OFFLINE", "0")
+	server.Intercept = func(http.ResponseWriter, *http.Request, bool) bool { panic(http.ErrAbortHandler) }
+	requireWeights(t, "org/whole")
+	_, err = hub.Model(t.Context(), "shards", nil)
+	require.ErrorContains(t, err, "the hub does not answer")
+}
+
+func TestNamesThatCannotBeHadAreExplained(t *testing.T) {
+	start(t)
+	t.Chdir(t.TempDir())
+	require.NoError(t, os.Mkdir("runs", 0o700))
+	for name, want := range map[string]string{
+		"org/hwole":        "the name is misspelt",
+		"org/whole@v2":     "no such branch",
+		"org/holed":        "no such file: 2.safetensors",
+		"org/astray":       `the shard "../2.safetensors"`,
+		"org/pickled":      "pickles",
+		"org/orphan":       "the base model that adapter_config.json names",
+		"runs/typo":        "runs is a folder here",
+		"./org/whole":      "stat ./org/whole",
+		"org/whole@../../": "stat org/whole@",
+	} {
+		_, err := hub.Model(t.Context(), name, nil)
+		assert.ErrorContains(t, err, want)
+		assert.ErrorIs(t, err, fs.ErrNotExist)
+	}
+}
+
+func TestTokenOpensAGatedModelAndGoesToTheHubAlone(t *testing.T) {
+	start(t).Intercept = func(w http.ResponseWriter, r *http.Request, atStorage bool) bool {
+		authorization := r.Header.Get("Authorization")
+		if atStorage {
+			assert.Empty(t, authorization)
+		} else if authorization != "Bearer open" {
+			hubtest.Refuse(w, http.StatusUnauthorized, "GatedRepo")
+			return true
+		}
+		return false
+	}
+	_, err := hub.Model(t.Context(), "org/whole", nil)
+	require.ErrorContains(t, err, "the model is gated")
+
+	require.NoError(t, os.WriteFile(filepath.Join(os.Getenv("HF_HOME"), "token"), []byte("open\n"), 0o600))
+	requireWeights(t, "org/whole")
+	t.Setenv("HF_TOKEN", "expired")
+	_, err = hub.Model(t.Context(), "shards", nil)
+	require.ErrorContains(t, err, "the model is gated")
+}
+
+func TestFailedDownloadLeavesTheCacheWhole(t *testing.T) {
+	half := func(w http.ResponseWriter) {
+		_, _ = io.WriteString(w, weights[:len(weights)/2])
+		w.(http.Flusher).Flush()
+	}
+	for want, answer := range map[string]func(w http.ResponseWriter, r *http.Request, cancel func()){
+		"cut off after":          func(w http.ResponseWriter, _ *http.Request, _ func()) { half(w); panic(http.ErrAbortHandler) },
+		"80000 bytes for 160000": func(w http.ResponseWriter, _ *http.Request, _ func()) { half(w) },
+		"its SHA-256 is": func(w http.ResponseWriter, _ *http.Request, _ func()) {
+			_, _ = io.WriteString(w, strings.ToUpper(weights))
+		},
+		"refused with 503":           func(w http.ResponseWriter, _ *http.Request, _ func()) { w.WriteHeader(503) },
+		"the server has been silent": func(w http.ResponseWriter, r *http.Request, _ func()) { half(w); <-r.Context().Done() },
+		"context canceled":           func(w http.ResponseWriter, r *http.Request, cancel func()) { half(w); cancel(); <-r.Context().Done() },
+	} {
+		t.Run(want, func(t *testing.T) {
+			ctx, cancel := context.WithCancel(t.Context())
+			defer cancel()
+			var once sync.Once
+			start(t).Intercept = func(w http.ResponseWriter, r *http.Request, atStorage bool) (answered bool) {
+				if atStorage {
+					once.Do(func() { answered = true; answer(w, r, cancel) })
+				}
+				return answered
+			}
+			if strings.Contains(want, "silent") {
+				t.Setenv("HF_HUB_DOWNLOAD_TIMEOUT", "1")
+			}
+			_, err := hub.Model(ctx, "org/whole", nil)
+			require.ErrorContains(t, err, "model.safetensors: ")
+			require.ErrorContains(t, err, want)
+			for _, pattern := range []string{"blobs/*", "snapshots/*/*"} {
+				files, _ := filepath.Glob(filepath.Join(os.Getenv("HF_HOME"), "hub", "models--org--whole", pattern))
+				require.Len(t, files, 1, "only config.json has arrived")
+			}
+			t.Setenv("HF_HUB_DOWNLOAD_TIMEOUT", "")
+			requireWeights(t, "org/whole")
+		})
+	}
+}
+
+func TestServerThatIsNoHubIsRefused(t *testing.T) {
+	start(t).Intercept = func(w http.ResponseWriter, _ *http.Request, _ bool) bool {
+		_, _ = io.WriteString(w, "<html>Sign in to this network</html>")
+		return true
+	}
+	_, err := hub.Model(t.Context(), "org/whole", nil)
+	require.ErrorContains(t, err, "does not answer as a hub does")
+}
+
+func TestCallersThatStartTogetherShareOneDownload(t *testing.T) {
+	server := start(t)
+	var callers sync.WaitGroup
+	for range 4 {
+		callers.Go(func() {
+			_, err := hub.Model(t.Context(), "org/whole", nil)
+			assert.NoError(t, err)
+		})
+	}
+	callers.Wait()
+	requireWeights(t, "org/whole")
+	require.Equal(t, []string{"config.json", "model.safetensors", "tokenizer.json"}, server.Downloads())
+}

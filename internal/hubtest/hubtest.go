@@ -1,0 +1,102 @@
+// Package hubtest serves models on loopback as the Hugging Face hub does.
+package hubtest
+
+import (
+	"crypto/sha256"
+	"fmt"
+	"io"
+	"io/fs"
+	"net/http"
+	"net/http/httptest"
+	"path"
+	"slices"
+	"strconv"
+	"strings"
+	"sync"
+	"testing"
+)
+
+// Commit is the one commit of every model, and the head of its branch main.
+const Commit = "0123456789abcdef0123456789abcdef01234567"
+
+// Hub is a hub with a second server, its storage, to which it redirects for weights.
+type Hub struct {
+	// Intercept, if set, sees each request first, and reports whether it has answered.
+	Intercept func(w http.ResponseWriter, r *http.Request, atStorage bool) bool
+
+	server, storage *httptest.Server
+	models          map[string]fs.FS
+	mu              sync.Mutex
+	downloads       []string
+}
+
+// Start serves models by their names, and points the process at them with an empty cache.
+func Start(t *testing.T, models map[string]fs.FS) *Hub {
+	h := &Hub{models: models}
+	h.server = httptest.NewServer(http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) { h.serve(w, r, false) }))
+	h.storage = httptest.NewServer(http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) { h.serve(w, r, true) }))
+	t.Cleanup(h.Close)
+	t.Setenv("HF_ENDPOINT", h.server.URL)
+	t.Setenv("HF_HOME", t.TempDir())
+	for _, variable := range []string{"HF_HUB_CACHE", "HF_HUB_OFFLINE", "HF_TOKEN", "HF_TOKEN_PATH"} {
+		t.Setenv(variable, "")
+	}
+	return h
+}
+
+// Close stops both servers.
+func (h *Hub) Close() {
+	h.server.Close()
+	h.storage.Close()
+}
+
+// Downloads returns the names of the files sent since the last call, sorted.
+func (h *Hub) Downloads() []string {
+	h.mu.Lock()
+	defer h.mu.Unlock()
+	names := slices.Sorted(slices.Values(h.downloads))
+	h.downloads = nil
+	return names
+}
+
+func (h *Hub) serve(w http.ResponseWriter, r *http.Request, atStorage bool) {
+	if h.Intercept != nil && h.Intercept(w, r, atStorage) {
+		return
+	}
+	id, rest, _ := strings.Cut(r.URL.Path[1:], "/resolve/")
+	revision, name := path.Split(rest)
+	switch {
+	case h.models[id] == nil:
+		Refuse(w, http.StatusUnauthorized, "RepoNotFound")
+		return
+	case revision != "main/" && revision != Commit+"/":
+		Refuse(w, http.StatusNotFound, "RevisionNotFound")
+		return
+	}
+	w.Header().Set("X-Repo-Commit", Commit)
+	data, err := fs.ReadFile(h.models[id], name)
+	etag := fmt.Sprintf("%x", sha256.Sum256(data))
+	switch {
+	case err != nil:
+		Refuse(w, http.StatusNotFound, "EntryNotFound")
+	case path.Ext(name) == ".safetensors" && !atStorage:
+		w.Header().Set("X-Linked-Etag", strconv.Quote(etag))
+		w.Header().Set("X-Linked-Size", strconv.Itoa(len(data)))
+		http.Redirect(w, r, h.storage.URL+r.URL.Path, http.StatusFound)
+	default:
+		w.Header().Set("Etag", strconv.Quote(etag[:40]))
+		w.Header().Set("Content-Length", strconv.Itoa(len(data)))
+		if r.Method == http.MethodGet {
+			h.mu.Lock()
+			h.downloads = append(h.downloads, name)
+			h.mu.Unlock()
+			_, _ = io.WriteString(w, string(data))
+		}
+	}
+}
+
+// Refuse answers with one of the hub's error codes.
+func Refuse(w http.ResponseWriter, status int, code string) {
+	w.Header().Set("X-Error-Code", code)
+	w.WriteHeader(status)
+}
