@@ -38,3 +38,23 @@ func TestClippedTokensKeepTheirGradient(t *testing.T) {
 	_, err = cispo.LossFromLogProbs(logProbs, batch, cispo.Config{MinWeight: 0.2, MaxWeight: 0.28})
 	require.ErrorContains(t, err, "the bounds are absolute")
 }
+
+func TestMaskBelowDropsOnlyTokensThatWerePushedDown(t *testing.T) {
+	g := testenv.Env{Dtype: gorgonia.Float64}.Graph(t)
+	logProbs := g.Floats("logProbs", []float64{-3, -3, -3, -3})
+	batch := grpo.Batch{
+		Advantages:  g.Floats("advantages", []float64{-1, 1, -1, -1}),
+		OldLogProbs: g.Floats("old", []float64{-3 + math.Ln2, -3 + math.Ln2, -3, -3 - math.Ln2}),
+	}
+	cfg := cispo.Config{MaxWeight: 5, MaskBelow: 0.8}
+	require.NoError(t, grpo.CheckObjective(cfg.GRPO().Objective))
+	result, err := cispo.LossFromLogProbs(logProbs, batch, cfg)
+	require.NoError(t, err)
+	g.Grad(result.Loss, logProbs)
+	g.Run()
+	g.GradNear([]float64{0, -0.125, 0.25, 0.5}, logProbs)
+	require.Equal(t, 1, result.Metrics().ClippedLow)
+
+	_, err = cispo.LossFromLogProbs(logProbs, batch, cispo.Config{MaxWeight: 5, MaskBelow: 1.2})
+	require.ErrorContains(t, err, "MaskBelow is 1.2")
+}

@@ -6,7 +6,8 @@
 //
 //	Σ c·mask·(weight·P + Beta·K − EntropyBonus·entropy)
 //
-// over a batch [B,T]. P is the [Objective]'s term, K is the [KL] estimate and c
-// is set by the [Aggregation]. The ratio is exp(ℓ − ℓ_old), with the exponent
-// held to ±20. docs/objectives.md has every formula.
+// over a padded batch [B,T] or a packed one [N]. P is the [Objective]'s term, K is
+// the [KL] estimate and c is set by the [Aggregation]. The ratio is exp(ℓ − ℓ_old),
+// with the exponent held to ±20. docs/objectives.md has every formula, and package
+// rl is a whole trainer on this loss.
 package grpo

@@ -14,29 +14,7 @@ import (
 	"github.com/logitless/logitless/ops"
 )
 
-// Sequence is one prompt with one sampled completion.
-type Sequence struct {
-	Prompt     []int // not empty
-	Completion []int // through its stop token, if it has one
-	Advantage  float64
-
-	// These have one entry for each token of the completion. Those that the
-	// Layout lacks are not read.
-	Advantages  []float64 // optional, in place of Advantage
-	OldLogProbs []float64
-	RefLogProbs []float64
-	Weights     []float64
-}
-
-// CountTokens returns the number of completion tokens, for [Config.Normalizer].
-func CountTokens(sequences []Sequence) (tokens int) {
-	for _, s := range sequences {
-		tokens += len(s.Completion)
-	}
-	return tokens
-}
-
-// Layout describes the nodes that [NewFeed] makes.
+// Layout describes the nodes that [NewFeed] makes. They are padded, [B,T], unless Rows is set.
 type Layout struct {
 	Sequences int          // B
 	Positions int          // T: the longest prompt and completion together, less 1
@@ -45,22 +23,56 @@ type Layout struct {
 
 	// Which of the Batch's optional nodes to make.
 	OldLogProbs, RefLogProbs, Weights, Normalizer bool
+
+	// Rows, given in place of Sequences and Positions, makes the nodes packed: [N]
+	// with N = Rows. Sequences then lie end to end, and neighbours with equal
+	// prompts share one copy. See [CountRows] and [Pack].
+	Rows int
+}
+
+func (l Layout) packed() bool { return l.Rows != 0 }
+
+func (l Layout) shape() tensor.Shape {
+	if l.packed() {
+		return tensor.Shape{l.Rows}
+	}
+	return tensor.Shape{l.Sequences, l.Positions}
+}
+
+func (l Layout) check() error {
+	switch err := graph.CheckShape("the layout", l.shape()); {
+	case err != nil:
+		return err
+	case l.packed() && (l.Sequences != 0 || l.Positions != 0):
+		return fmt.Errorf("the layout is packed into %d Rows, so it cannot have %d Sequences and %d Positions", l.Rows, l.Sequences, l.Positions)
+	case l.shape().TotalSize() > graph.MaxBatch:
+		return fmt.Errorf("the layout has shape %v, beyond the limit of %d positions in all", l.shape(), graph.MaxBatch)
+	case !graph.IsFloat(l.Dtype):
+		return fmt.Errorf("Layout.Dtype is %v, want one of %v", l.Dtype, graph.Floats)
+	}
+	return nil
 }
 
 // Feed is a Batch that is filled from ragged sequences.
 type Feed struct {
 	Batch
-	Inputs *ops.Node // [B,T] ids for the model, one position behind Targets
+	Inputs *ops.Node // ids for the model, one position behind Targets
 
-	layout          Layout
-	values          map[*ops.Node]tensor.Tensor // which share the memory below
-	inputs, targets []int
-	mask            []bool
-	columns         []column
-	spans           [][2]int // of each completion, in the flattened batch
+	// Segments, in a packed layout, is the table that nn.Model.HiddenPacked takes
+	// beside Inputs. Each of its rows is the length of a run of Inputs, and the index
+	// of the earlier run that is its prompt, or −1. Unused rows have the length 0.
+	Segments *ops.Node
+
+	layout                Layout
+	values                map[*ops.Node]tensor.Tensor // which share the memory below
+	inputs, targets       []int
+	sequenceIDs, segments []int
+	mask                  []bool
+	columns               []column
+	spans                 [][2]int // of each completion, in the flattened batch
 }
 
-// column is a float node [B,T] and the field of a Sequence that fills it.
+// column is a float node and the field of a Sequence that fills it.
 type column struct {
 	name string
 	of   func(Sequence) []float64
@@ -70,18 +82,14 @@ type column struct {
 // NewFeed adds the inputs of a loss to g, each under a name of its own. Until
 // [Feed.Set] is called, every position is masked.
 func NewFeed(g *gorgonia.ExprGraph, layout Layout) (*Feed, error) {
-	layout.Dtype = cmp.Or(layout.Dtype, gorgonia.Float32)
-	shape := tensor.Shape{layout.Sequences, layout.Positions}
-	switch err := graph.CheckShape("the layout", shape); {
-	case g == nil:
+	if g == nil {
 		return nil, errors.New("NewFeed: the graph is nil")
-	case err != nil:
-		return nil, graph.Fail("NewFeed", err)
-	case shape.TotalSize() > graph.MaxBatch:
-		return nil, fmt.Errorf("NewFeed: the layout has shape %v, beyond the limit of %d positions in all", shape, graph.MaxBatch)
-	case !graph.IsFloat(layout.Dtype):
-		return nil, fmt.Errorf("NewFeed: Layout.Dtype is %v, want one of %v", layout.Dtype, graph.Floats)
 	}
+	layout.Dtype = cmp.Or(layout.Dtype, gorgonia.Float32)
+	if err := layout.check(); err != nil {
+		return nil, graph.Fail("NewFeed", err)
+	}
+	shape := layout.shape()
 	size, prefix := shape.TotalSize(), fmt.Sprintf("batch%d.", len(g.AllNodes()))
 	f := &Feed{layout: layout, values: map[*ops.Node]tensor.Tensor{}, inputs: make([]int, size), targets: make([]int, size), mask: make([]bool, size)}
 	input := func(name string, value tensor.Tensor) *ops.Node {
@@ -89,9 +97,9 @@ func NewFeed(g *gorgonia.ExprGraph, layout Layout) (*Feed, error) {
 		f.values[n] = value
 		return n
 	}
-	f.Inputs = input("Inputs", tensor.New(tensor.WithShape(shape...), tensor.WithBacking(f.inputs)))
-	f.Targets = input("Targets", tensor.New(tensor.WithShape(shape...), tensor.WithBacking(f.targets)))
-	f.Mask = input("Mask", tensor.New(tensor.WithShape(shape...), tensor.WithBacking(f.mask)))
+	ints := func(name string, data []int, shape ...int) *ops.Node {
+		return input(name, tensor.New(tensor.WithShape(shape...), tensor.WithBacking(data)))
+	}
 	floats := func(wanted bool, name string, of func(Sequence) []float64) *ops.Node {
 		if !wanted {
 			return nil
@@ -100,87 +108,22 @@ func NewFeed(g *gorgonia.ExprGraph, layout Layout) (*Feed, error) {
 		f.columns = append(f.columns, column{name, of, data})
 		return input(name, graph.Wrap(device.Handle{}.Backend(), data, shape))
 	}
+	f.Inputs, f.Targets = ints("Inputs", f.inputs, shape...), ints("Targets", f.targets, shape...)
+	f.Mask = input("Mask", tensor.New(tensor.WithShape(shape...), tensor.WithBacking(f.mask)))
 	f.Advantages = floats(true, "Advantages", Sequence.advantages)
 	f.OldLogProbs = floats(layout.OldLogProbs, "OldLogProbs", func(s Sequence) []float64 { return s.OldLogProbs })
 	f.RefLogProbs = floats(layout.RefLogProbs, "RefLogProbs", func(s Sequence) []float64 { return s.RefLogProbs })
 	f.Weights = floats(layout.Weights, "Weights", func(s Sequence) []float64 { return s.Weights })
+	if layout.packed() {
+		// A segment has at least one row, so the table cannot overflow.
+		f.sequenceIDs, f.segments = make([]int, size), make([]int, 2*size)
+		f.SequenceIDs, f.Segments = ints("SequenceIDs", f.sequenceIDs, size), ints("Segments", f.segments, size, 2)
+	}
 	if layout.Normalizer {
 		// It starts at 0, which a loss refuses, so that forgetting SetNormalizer is an error.
 		f.Normalizer = gorgonia.NewScalar(g, gorgonia.Float64, gorgonia.WithName(prefix+"Normalizer"), gorgonia.WithValue(0.0))
 	}
 	return f, f.Set(nil)
-}
-
-func (s Sequence) advantages() []float64 {
-	if s.Advantages != nil {
-		return s.Advantages
-	}
-	advantages := make([]float64, len(s.Completion))
-	for t := range advantages {
-		advantages[t] = s.Advantage
-	}
-	return advantages
-}
-
-// Set pads, shifts and masks sequences into the nodes. On an error it changes nothing.
-//
-// There may be fewer than B. The empty rows that are left still count in the B of
-// SequenceMean and FixedLength, unless the batch has a Normalizer.
-func (f *Feed) Set(sequences []Sequence) error {
-	if len(sequences) > f.layout.Sequences {
-		return fmt.Errorf("Feed.Set: %d sequences, but the batch has room for %d", len(sequences), f.layout.Sequences)
-	}
-	for i, s := range sequences {
-		if err := f.checkSequence(s); err != nil {
-			return fmt.Errorf("Feed.Set: sequence %d: %w", i, err)
-		}
-	}
-	for n, value := range f.values { // in case the caller has bound another
-		if err := gorgonia.Let(n, value); err != nil {
-			return graph.Fail("Feed.Set", err)
-		}
-	}
-	for at := range f.inputs {
-		f.inputs[at], f.targets[at], f.mask[at] = f.layout.Pad, f.layout.Pad, false
-	}
-	for _, c := range f.columns {
-		clear(c.data.Bytes())
-	}
-	f.spans = f.spans[:0]
-	for i, s := range sequences {
-		row := i * f.layout.Positions
-		first := row + len(s.Prompt) - 1
-		end := first + len(s.Completion)
-		copy(f.inputs[row:end], s.Prompt)
-		copy(f.inputs[min(first+1, end):end], s.Completion)
-		copy(f.targets[row:], s.Prompt[1:])
-		copy(f.targets[first:], s.Completion)
-		for at := first; at < end; at++ {
-			f.mask[at] = true
-		}
-		for _, c := range f.columns {
-			for t, x := range c.of(s) {
-				c.data.Set(first+t, x)
-			}
-		}
-		f.spans = append(f.spans, [2]int{first, end})
-	}
-	return nil
-}
-
-func (f *Feed) checkSequence(s Sequence) error {
-	if len(s.Prompt) == 0 {
-		return errors.New("the prompt is empty, so nothing predicts the first token")
-	}
-	if len(s.Prompt)+len(s.Completion)-1 > f.layout.Positions {
-		return fmt.Errorf("a prompt of %d tokens and a completion of %d need more than the batch's %d positions", len(s.Prompt), len(s.Completion), f.layout.Positions)
-	}
-	for _, c := range f.columns {
-		if n := len(c.of(s)); n != len(s.Completion) {
-			return fmt.Errorf("%s has %d entries for a completion of %d tokens", c.name, n, len(s.Completion))
-		}
-	}
-	return nil
 }
 
 // SetNormalizer sets the divisor of the whole step; see [Config.Normalizer].
@@ -191,11 +134,11 @@ func (f *Feed) SetNormalizer(z float64) error {
 	return gorgonia.Let(f.Normalizer, z)
 }
 
-// Completions copies out of a node [B,T] the entries of each completion that was
-// last Set. It turns a no-grad pass into Sequence.OldLogProbs or RefLogProbs.
+// Completions copies out of a node of the batch's shape the entries of each completion
+// that was last Set. It turns a no-grad pass into Sequence.OldLogProbs or RefLogProbs.
 func (f *Feed) Completions(n *ops.Node) ([][]float64, error) {
 	const name = "Feed.Completions"
-	if err := graph.CheckNode("the node", n, graph.Floats, tensor.Shape{f.layout.Sequences, f.layout.Positions}); err != nil {
+	if err := graph.CheckNode("the node", n, graph.Floats, f.layout.shape()); err != nil {
 		return nil, graph.Fail(name, err)
 	}
 	values, err := graph.Values[float64](n)

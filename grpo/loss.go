@@ -36,7 +36,7 @@ func (r *Result) SetConfig(cfg Config) error {
 	return graph.Fail("SetConfig", r.policy.configure(cfg))
 }
 
-// Loss returns the policy loss of hidden [B,T,H], without building the logits.
+// Loss returns the policy loss of hidden [B,T,H] or [N,H], without the logits.
 // In a graph that takes its gradient, the whole step is three matrix products;
 // under PerSequence it is four if a sequence does not fit the workspace.
 //
@@ -88,7 +88,7 @@ func (r *Result) fuse(plan *head.Plan) error {
 	cfg := &r.policy.cfg
 	objective := head.Objective{Entropy: true, EntropyGrad: cfg.EntropyBonus != 0}
 	if cfg.Ratio == PerSequence {
-		objective.Together = r.policy.positions
+		objective.SequenceOf = r.policy.sequences.of
 	}
 	objective.Evaluate = func(rows []int32, scored []head.Scored, upstream []head.Upstream) error {
 		r.tokens = slices.Grow(r.tokens[:0], len(scored))[:len(scored)]

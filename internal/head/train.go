@@ -30,9 +30,9 @@ type Objective struct {
 	Entropy     bool // Evaluate reads the entropy
 	EntropyGrad bool // and may give it a gradient
 
-	// Together, if above 1, is the length of the sequences that Evaluate must
-	// get whole. Live keeps the rows of each next to one another.
-	Together int
+	// SequenceOf, if set, gives each row's sequence, and Evaluate gets sequences
+	// whole. Live keeps the rows of each next to one another.
+	SequenceOf []int32
 
 	// Evaluate sees each live row once, and fills upstream.
 	Evaluate func(rows []int32, scored []Scored, upstream []Upstream) error
@@ -42,7 +42,7 @@ type Objective struct {
 // the same pass for an upstream gradient of 1. Rescale is its backward function.
 func (p *Plan) Fuse(o Objective) error {
 	if p.Training() {
-		whole, err := p.split(p.Live, o.Together)
+		whole, err := p.split(p.Live, o.SequenceOf)
 		if err != nil {
 			return err
 		}
@@ -104,7 +104,7 @@ func (p *Plan) Backward(of func(i int, row int32) Upstream) error {
 		}
 	}
 	p.sloped, p.upstream = rows, upstream
-	if _, err := p.split(rows, 1); err != nil {
+	if _, err := p.split(rows, nil); err != nil {
 		return err
 	}
 	return p.train(rows, entropy, entropy, func(first int, _ []Scored) ([]Upstream, error) {
@@ -113,16 +113,16 @@ func (p *Plan) Backward(of func(i int, row int32) Upstream) error {
 }
 
 // split sets p.ends to blocks of rows that fit the workspace and end between
-// sequences of the given length. It reports whether there are such blocks.
-func (p *Plan) split(rows []int32, together int) (bool, error) {
+// sequences, if those are given. It reports whether there are such blocks.
+func (p *Plan) split(rows []int32, sequenceOf []int32) (bool, error) {
 	most, err := p.heads.BlockRows(p.shape, kernel.TrainPass, p.spec.Options.Workspace)
 	if err != nil {
 		return false, err
 	}
-	p.ends, p.divisible = p.ends[:0], together <= 1
+	p.ends, p.divisible = p.ends[:0], sequenceOf == nil
 	for start := 0; start < len(rows); {
 		end := start + min(most, len(rows)-start)
-		for together > 1 && start < end && end < len(rows) && int(rows[end])/together == int(rows[end-1])/together {
+		for !p.divisible && start < end && end < len(rows) && sequenceOf[rows[end]] == sequenceOf[rows[end-1]] {
 			end--
 		}
 		if end == start {
