@@ -20,7 +20,9 @@ const (
 )
 
 // TokenizerFiles describe a tokenizer and its chat template. A folder may lack any.
-var TokenizerFiles = []string{TokenizerFile, "tokenizer_config.json", "special_tokens_map.json", "chat_template.jinja"}
+var TokenizerFiles = []string{
+	TokenizerFile, "tokenizer_config.json", "special_tokens_map.json", "added_tokens.json", "chat_template.jinja", "chat_template.json",
+}
 
 // Has reports whether dir has an entry of that name, even a broken link.
 func Has(dir, name string) bool {

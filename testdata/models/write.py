@@ -1,0 +1,185 @@
+"""Has transformers and PEFT write the tiny checkpoints here, with their results.
+
+Run it from this folder: python write.py
+"""
+
+import copy
+import json
+import shutil
+from pathlib import Path
+from typing import Any
+
+import peft
+import torch
+import transformers
+from safetensors.torch import load_file, save_file
+
+VOCAB = 29
+LLAMA = {
+    "vocab_size": VOCAB,
+    "hidden_size": 16,
+    "intermediate_size": 20,
+    "num_hidden_layers": 2,
+    "num_attention_heads": 2,
+    "num_key_value_heads": 1,
+    "max_position_embeddings": 64,
+    "rope_theta": 100.0,
+}
+LLAMA3_SCALING = {
+    "rope_type": "llama3",
+    "factor": 8.0,
+    "low_freq_factor": 1.0,
+    "high_freq_factor": 4.0,
+    # Of the four frequencies, this keeps one, blends one and divides two.
+    "original_max_position_embeddings": 32,
+}
+GPT2 = {
+    "vocab_size": VOCAB,
+    "n_embd": 12,
+    "n_layer": 2,
+    "n_head": 3,
+    "n_positions": 64,
+    "bos_token_id": 2,
+    "eos_token_id": 2,
+}
+
+
+def randomize(model: Any) -> None:
+    """Makes every trainable weight matter, with values that every dtype holds."""
+    for name, weight in model.named_parameters():
+        if weight.requires_grad:
+            is_gain = name.endswith("weight") and ("norm" in name or ".ln_" in name)
+            values = 0.25 * torch.randn(weight.shape) + float(is_gain)
+            weight.data.copy_(values.half().bfloat16())
+
+
+def run(model: Any, dtype: torch.dtype, texts: torch.Tensor) -> dict[str, torch.Tensor]:
+    """Returns each next token's log-probability, and their negated mean's gradients."""
+    model = copy.deepcopy(model).to(dtype).eval()
+    logits = model(texts[:, :-1]).logits.double()
+    logprobs = logits.log_softmax(-1).gather(-1, texts[:, 1:, None])[..., 0]
+    (-logprobs.mean()).backward()
+    results = {"logprobs": logprobs.detach().float()}
+    for name, weight in model.named_parameters():
+        if weight.requires_grad:
+            name = name.removeprefix("base_model.model.").replace(".default", "")
+            name = name.replace(".modules_to_save", "")
+            results["gradient." + name] = weight.grad.float()
+    return results
+
+
+def write_results(folder: Path, model: Any) -> None:
+    texts = torch.randint(VOCAB, (3, 25))
+    texts[0, 3] = 0  # the pad token of llama2
+    exact = run(model, torch.float64, texts)
+    rounded = run(model, torch.bfloat16, texts)
+    errors = {name: (rounded[name] - want).abs().max() for name, want in exact.items()}
+    worst = [errors.pop("logprobs")]
+    worst.append(max(error / exact[name].abs().max() for name, error in errors.items()))
+    extras = {"texts": texts.float(), "bfloat16_errors": torch.stack(worst)}
+    save_file(exact | extras, folder / "results.safetensors")
+
+
+def fresh(name: str) -> Path:
+    shutil.rmtree(name, ignore_errors=True)
+    torch.manual_seed(sum(name.encode()))
+    return Path(name)
+
+
+def edit(path: Path, remove: tuple[str, ...] = (), **keys: Any) -> None:
+    content = json.loads(path.read_text()) | keys
+    content = {key: value for key, value in content.items() if key not in remove}
+    path.write_text(json.dumps(content, indent=2, sort_keys=True) + "\n")
+
+
+def write_model(
+    name: str, kind: str, dtype: torch.dtype, shard: str = "1GB", **keys: Any
+) -> Path:
+    folder = fresh(name)
+    defaults = GPT2 if kind == "gpt2" else LLAMA
+    config = transformers.AutoConfig.for_model(kind, **(defaults | keys))
+    model = transformers.AutoModelForCausalLM.from_config(config)
+    randomize(model)
+    write_to = copy.deepcopy(model).to(dtype)
+    write_to.save_pretrained(folder, max_shard_size=shard)
+    write_results(folder, model)
+    return folder
+
+
+def spell_as_version_4(folder: Path) -> None:
+    config = json.loads((folder / "config.json").read_text())
+    rope = config["rope_parameters"]
+    theta, kind = rope.pop("rope_theta"), rope.pop("rope_type")
+    edit(
+        folder / "config.json",
+        remove=("rope_parameters", "dtype", "head_dim"),
+        rope_theta=theta,
+        rope_scaling=None if kind == "default" else rope | {"type": kind},
+        torch_dtype=config["dtype"],
+    )
+
+
+def name_as_first_published(folder: Path) -> None:
+    """Drops GPT-2's prefix, and adds the buffers that its attention once saved."""
+    path = folder / "model.safetensors"
+    tensors = {k.removeprefix("transformer."): v for k, v in load_file(path).items()}
+    for i in range(2):
+        tensors[f"h.{i}.attn.bias"] = torch.ones(1, 1, 64, 64).tril().bool()
+        tensors[f"h.{i}.attn.masked_bias"] = torch.tensor(-1e4)
+    save_file(tensors, path, {"format": "pt"})
+
+
+def write_adapter(name: str, base: str, **keys: Any) -> None:
+    folder = fresh(name)
+    model = transformers.AutoModelForCausalLM.from_pretrained(base, dtype=torch.float32)
+    config = peft.LoraConfig(task_type="CAUSAL_LM", r=3, lora_alpha=2, **keys)
+    model = peft.get_peft_model(model, config)
+    randomize(model)
+    model.save_pretrained(folder, save_embedding_layers=False)
+    (folder / "README.md").unlink()
+    path = folder / "adapter_config.json"
+    targets = json.loads(path.read_text())["target_modules"]
+    edit(
+        path,
+        base_model_name_or_path="../testdata/models/" + base,  # from a package's folder
+        target_modules=targets if isinstance(targets, str) else sorted(targets),
+    )
+    write_results(folder, model)
+
+
+def main() -> None:
+    f32, f16, bf16 = torch.float32, torch.float16, torch.bfloat16
+    spell_as_version_4(
+        write_model("llama2", "llama", f16, num_key_value_heads=2, pad_token_id=0)
+    )
+    llama3 = write_model("llama3", "llama", bf16, "4KB", rope_scaling=LLAMA3_SCALING)
+    edit(llama3 / "generation_config.json", eos_token_id=[2, 9])
+    linear = {"rope_type": "linear", "factor": 3.0}
+    biases = {"attention_bias": True, "mlp_bias": True}
+    spell_as_version_4(
+        write_model("llama-linear", "llama", f32, "1GB", rope_scaling=linear, **biases)
+    )
+    smol = {"tie_word_embeddings": True, "rope_interleaved": False}
+    spell_as_version_4(write_model("smollm2", "llama", bf16, "1GB", **smol))
+    write_model("mistral", "mistral", bf16, sliding_window=None, head_dim=6)
+    write_model("qwen2", "qwen2", bf16, num_attention_heads=4, num_key_value_heads=2)
+    write_model("qwen3", "qwen3", bf16, head_dim=16, tie_word_embeddings=True)
+    write_model("gpt2", "gpt2", f32)
+    name_as_first_published(
+        write_model("gpt2-bare", "gpt2", f16, n_inner=20, activation_function="gelu")
+    )
+
+    write_adapter("qwen2-lora", "qwen2", target_modules=["q_proj", "v_proj"])
+    write_adapter("gpt2-lora", "gpt2", target_modules="all-linear", fan_in_fan_out=True)
+    write_adapter(
+        "llama3-lora",
+        "llama3",
+        target_modules=r".*\.1\.mlp\.(up|down)_proj",
+        modules_to_save=["lm_head"],
+        use_rslora=True,
+        lora_dropout=0.05,
+    )
+
+
+if __name__ == "__main__":
+    main()
