@@ -82,9 +82,9 @@ func TestUserObjectiveHasItsDerivative(t *testing.T) {
 func TestRolloutShares(t *testing.T) {
 	for _, s := range slices.Concat(defaultShapes["cuda"], defaultShapes["cpu"][:2]) {
 		b := rolloutBatch(s)
-		sloped := slices.DeleteFunc(slices.Clone(b.advantages), func(a float32) bool { return a == 0 })
+		withGrad := slices.DeleteFunc(slices.Clone(b.advantages), func(a float32) bool { return a == 0 })
 		assert.InDelta(t, 0.42, float64(b.live())/float64(s.N), 0.01, "%v", s)
-		assert.InDelta(t, 0.26, float64(len(sloped))/float64(s.N), 0.01, "%v", s)
+		assert.InDelta(t, 0.26, float64(len(withGrad))/float64(s.N), 0.01, "%v", s)
 	}
 }
 

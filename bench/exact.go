@@ -88,8 +88,8 @@ func (e *exactRow) nucleus(p float64) (mass float64) {
 
 // weightGradient returns one token's row of dW, given the derivative of the cost by
 // each row's log-probability. A float64 logsumexp of every row would cost a whole
-// product, so those come from the no-grad pass, which the sampled rows verify.
-func (w *workload) weightGradient(id int, slope func(row int) float64) []float64 {
+// product, so those come from the no-upstream pass, which the sampled rows verify.
+func (w *workload) weightGradient(id int, upstream func(row int) float64) []float64 {
 	gradient := make([]float64, w.H)
 	for row, target := range w.targets {
 		x := w.hidden(row)
@@ -98,7 +98,7 @@ func (w *workload) weightGradient(id int, slope func(row int) float64) []float64
 		if target == id {
 			dz++
 		}
-		addScaled(gradient, slope(row)*dz, x)
+		addScaled(gradient, upstream(row)*dz, x)
 	}
 	return gradient
 }

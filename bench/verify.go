@@ -93,7 +93,7 @@ func (t *trial) resultError() (float64, error) {
 				g.add(e.logProb(int(ids[at*topCount+k])), want)
 			}
 		case crossEntropy:
-			// It has no result per row, so it answers for the no-grad pass and for the mean of that.
+			// It has no result per row, so it answers for the no-upstream pass and for the mean of that.
 			g.add(float64(t.workload.logProbs[e.row]), e.logProb(target))
 			g.add(cost[0], -mean(t.workload.logProbs))
 		}
@@ -108,9 +108,9 @@ func mean(values []float32) (m float64) {
 	return m
 }
 
-// slopes returns the derivative of the cost by a row's log-probability, as if the
+// gradients returns the derivative of the cost by a row's log-probability, as if the
 // rows were not repeated.
-func (t *trial) slopes() func(row int, logProb float64) float64 {
+func (t *trial) upstream() func(row int, logProb float64) float64 {
 	b := t.batch(t.row)
 	live := float64(b.live())
 	return func(row int, logProb float64) float64 {
@@ -140,16 +140,16 @@ func (t *trial) gradientError() (float64, error) {
 			g.add(float64(x), factor*want[i])
 		}
 	}
-	slope := t.slopes()
+	upstream := t.upstream()
 	t.eachSampled(func(e *exactRow, at int) {
-		compare(&hidden, t.dHidden, at, slope(e.row, e.logProb(t.targets[e.row]))/float64(t.n/t.N), e.direction)
+		compare(&hidden, t.dHidden, at, upstream(e.row, e.logProb(t.targets[e.row]))/float64(t.n/t.N), e.direction)
 	})
 	if t.dWeight == nil {
 		return hidden.relative(), err
 	}
 	// The last token lies in a partial tile, and the other is a target in either batch.
 	for _, id := range []int{t.V - 1, t.targets[t.N/(4*sequences)]} {
-		want := t.weightGradient(id, func(row int) float64 { return slope(row, float64(t.workload.logProbs[row])) })
+		want := t.weightGradient(id, func(row int) float64 { return upstream(row, float64(t.workload.logProbs[row])) })
 		compare(&weight, t.dWeight, id, 1, want)
 	}
 	return max(hidden.relative(), weight.relative()), err

@@ -77,12 +77,12 @@ func (s *sharded) Train(job *kernel.TrainJob) error {
 	local := *job
 	local.Targets, local.Divisible = s.localIDs(job.Targets), false
 	var ended error // a failed exchange, of which every rank knows already
-	local.Slopes = func(first int, moments []kernel.Moments, slopes []kernel.Slope) error {
+	local.Differentiate = func(first int, moments []kernel.Moments, logitGrads []kernel.LogitGrad) error {
 		var merged []kernel.Moments
 		if merged, ended = s.merge(moments, nil); ended != nil {
 			return ended
 		}
-		return job.Slopes(first, merged, slopes)
+		return job.Differentiate(first, merged, logitGrads)
 	}
 	train := s.local.Train
 	if s.Tokens == 0 {
@@ -98,7 +98,7 @@ func (s *sharded) Train(job *kernel.TrainJob) error {
 func (s *sharded) trainPadding(job *kernel.TrainJob) error {
 	first := 0
 	for _, end := range job.Ends {
-		if err := job.Slopes(first, noMoments(end-first), make([]kernel.Slope, end-first)); err != nil {
+		if err := job.Differentiate(first, noMoments(end-first), make([]kernel.LogitGrad, end-first)); err != nil {
 			return err
 		}
 		first = end

@@ -16,13 +16,13 @@ import (
 func testFaults(s suite) {
 	s.run("upstream_per_row", func(tr *trial) {
 		h := tr.literal(2, []float64{1, 0, 0, 2}, []float64{1, 0, 0, 1, -1, 1}, 0, 2)
-		h.expectTrained(logProbSlopes(0, 3), tensors{"logprob": {-0.4076059644, -0.7586236757}, "DX": {0, 0, -1.785205222, 0.190136815}})
+		h.expectTrained(logProbGrads(0, 3), tensors{"logprob": {-0.4076059644, -0.7586236757}, "DX": {0, 0, -1.785205222, 0.190136815}})
 	})
 	s.run("unused_columns", func(tr *trial) {
 		for _, z := range [][]float64{{-20, -21, -22}, {-20, -21, -22, 0}} {
 			h := tr.logits(z, 0)
 			h.Vocab = 3
-			h.expectTrained(logProbSlopes(1), tensors{
+			h.expectTrained(logProbGrads(1), tensors{
 				"logprob": {-0.4076059644}, "entropy": {0.8323955818},
 				"DW": []float64{0.3347590442, -0.2447284711, -0.0900305732, 0}[:len(z)],
 			})
@@ -31,18 +31,18 @@ func testFaults(s suite) {
 	s.run("temperature_in_training", func(tr *trial) {
 		h := tr.logits([]float64{2, 1, 0}, 1)
 		h.InvTemp[0] = 2
-		h.expectTrained(logProbSlopes(1), tensors{"logprob": {-2.142931628}, "DW": {-1.733626664, 1.765379144, -0.03175247995}})
+		h.expectTrained(logProbGrads(1), tensors{"logprob": {-2.142931628}, "DW": {-1.733626664, 1.765379144, -0.03175247995}})
 	})
 	s.run("softcap_overflow", func(tr *trial) {
 		h := tr.logits([]float64{6000, 0, -6000}, 1)
 		h.Softcap = 30
-		h.expectTrained(logProbSlopes(1), tensors{"logprob": {-30}, "DW": {0, 1, 0}})
+		h.expectTrained(logProbGrads(1), tensors{"logprob": {-30}, "DW": {0, 1, 0}})
 	})
 	s.run("entropy_at_probability_0", func(tr *trial) {
 		h := tr.biasOnly([]float64{0, math.Log(3), negInf}, 0)
 		h.features = append(h.features, withLogProbs)
-		h.expectTrained(func(_ int, m kernel.Moments) kernel.Slope {
-			return kernel.Slope{LogSumExp: m.LogSumExp(), Prob: -m.Entropy(), LogProb: -1}
+		h.expectTrained(func(_ int, m kernel.Moments) kernel.LogitGrad {
+			return kernel.LogitGrad{LogSumExp: m.LogSumExp(), Prob: -m.Entropy(), LogProb: -1}
 		}, tensors{"entropy": {0.5623351446}, "DBias": {0.2059898041, -0.2059898041, 0}})
 	})
 	s.run("ties", func(tr *trial) {
@@ -87,10 +87,10 @@ func (tr *trial) biasOnly(z []float64, targets ...int32) *head {
 	return h
 }
 
-// logProbSlopes differentiates Σ upstream·logprob.
-func logProbSlopes(upstream ...float64) slopeRule {
-	return func(i int, m kernel.Moments) kernel.Slope {
-		return kernel.Slope{LogSumExp: m.LogSumExp(), Target: upstream[i], Prob: -upstream[i]}
+// logProbGrads differentiates Σ upstream·logprob.
+func logProbGrads(upstream ...float64) gradRule {
+	return func(i int, m kernel.Moments) kernel.LogitGrad {
+		return kernel.LogitGrad{LogSumExp: m.LogSumExp(), Target: upstream[i], Prob: -upstream[i]}
 	}
 }
 
@@ -107,7 +107,7 @@ func (h *head) expectLiterals(got, want tensors) {
 }
 
 // expectTrained checks Train, and Score for what it gives too.
-func (h *head) expectTrained(rule slopeRule, want tensors) {
+func (h *head) expectTrained(rule gradRule, want tensors) {
 	h.tr.t.Helper()
 	got := h.tr.onBackend(func(r *rig) tensors { return h.train(r, h.drawEnds(), rule) })
 	h.expectLiterals(got, want)
@@ -144,8 +144,8 @@ func checkManyBlocks(tr *trial) {
 		ends[i] = i + 1
 	}
 	got := tr.onBackend(func(r *rig) tensors {
-		return h.train(r, ends, func(_ int, m kernel.Moments) kernel.Slope {
-			return kernel.Slope{LogSumExp: m.LogSumExp(), Target: 1.0 / blocks}
+		return h.train(r, ends, func(_ int, m kernel.Moments) kernel.LogitGrad {
+			return kernel.LogitGrad{LogSumExp: m.LogSumExp(), Target: 1.0 / blocks}
 		})
 	})
 	h.expectLiterals(got, tensors{

@@ -32,9 +32,9 @@ const (
 
 // Features of a backward pass.
 const (
-	withLogProbs feature = "logprob_slopes"
-	someZero     feature = "some_zero_slopes"
-	allZero      feature = "all_zero_slopes"
+	withLogProbs feature = "logprob_grads"
+	someZero     feature = "some_zero_grads"
+	allZero      feature = "all_zero_grads"
 	sharded      feature = "larger_logsumexp"
 	unevenEnds   feature = "uneven_ends"
 	noDW         feature = "no_dw"

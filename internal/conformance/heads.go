@@ -95,7 +95,7 @@ func testWorkspace(s suite) {
 		call func(*head, *rig) error
 	}{
 		{"Score", kernel.ScorePass, func(h *head, r *rig) error { return r.Score(h.scoreJob(r)) }},
-		{"Train", kernel.TrainPass, func(h *head, r *rig) error { return r.Train(h.trainJob(r, []int{1}, noSlopes)) }},
+		{"Train", kernel.TrainPass, func(h *head, r *rig) error { return r.Train(h.trainJob(r, []int{1}, noGrads)) }},
 		{"Select", kernel.SelectPass, func(h *head, r *rig) error { return r.Select(h.selectJob(r, query{k: 1})) }},
 	} {
 		s.forEachHead([]headCase{{name: p.name, live: 1, h: 64, vocab: 700}}, func(h *head) {

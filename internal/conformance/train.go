@@ -16,30 +16,30 @@ func testTrain(s suite) {
 		[]headCase{
 			featured("no_dbias", nil, biased, noDBias),
 			featured("dbias_without_dw", nil, biased, noDW, unevenEnds),
-			featured("zero_slopes_in_blocks", nil, biased, subset, shuffled, someZero, unevenEnds),
-			featured("all_zero_slopes_in_blocks", nil, biased, padded, allZero, unevenEnds),
+			featured("zero_grads_in_blocks", nil, biased, subset, shuffled, someZero, unevenEnds),
+			featured("all_zero_grads_in_blocks", nil, biased, padded, allZero, unevenEnds),
 		},
 		headCases(), identityCases())
 	s.forEachHead(slices.DeleteFunc(cases, func(c headCase) bool { return c.has(spoilt) }), checkTrain)
-	s.forEachHead([]headCase{featured("slopes_error", nil)}, checkSlopesError)
+	s.forEachHead([]headCase{featured("grads_error", nil)}, checkDifferentiateError)
 }
 
-// slopeRule gives the slope of live row i.
-type slopeRule func(i int, m kernel.Moments) kernel.Slope
+// gradRule gives the gradient of live row i.
+type gradRule func(i int, m kernel.Moments) kernel.LogitGrad
 
-func noSlopes(int, kernel.Moments) kernel.Slope { return kernel.Slope{} }
+func noGrads(int, kernel.Moments) kernel.LogitGrad { return kernel.LogitGrad{} }
 
-// drawSlopes keeps Prob from cancelling Target, since a gradient that is all
+// drawGrads keeps Prob from cancelling Target, since a gradient that is all
 // rounding error has no largest element to be measured against.
-func (h *head) drawSlopes() slopeRule {
+func (h *head) drawGrads() gradRule {
 	tr := h.tr
-	slopes := make([]kernel.Slope, len(h.Live))
-	for i := range slopes {
+	logitGrads := make([]kernel.LogitGrad, len(h.Live))
+	for i := range logitGrads {
 		// A run of zeros at the start empties whole blocks.
-		if h.has(allZero) || h.has(someZero) && (i < len(slopes)/3 || tr.rng.IntN(3) == 0) {
+		if h.has(allZero) || h.has(someZero) && (i < len(logitGrads)/3 || tr.rng.IntN(3) == 0) {
 			continue
 		}
-		s := &slopes[i]
+		s := &logitGrads[i]
 		s.Target = pick(tr.rng, -1.0, 1) * tr.uniform(0.5, 1.5)
 		if h.Vocab < 8 { // so few sums over the rows might all cancel
 			s.Target = math.Abs(s.Target)
@@ -51,7 +51,7 @@ func (h *head) drawSlopes() slopeRule {
 		if h.has(sharded) {
 			s.LogSumExp = tr.uniform(0, 2)
 		}
-		switch i % 8 { // a slope with one term is not zero
+		switch i % 8 { // a gradient with one term is not zero
 		case 3:
 			s.Prob, s.LogProb = 0, 0
 		case 5:
@@ -60,11 +60,11 @@ func (h *head) drawSlopes() slopeRule {
 			s.Target, s.Prob = 0, 0
 		}
 	}
-	return func(i int, m kernel.Moments) kernel.Slope {
-		s := slopes[i]
+	return func(i int, m kernel.Moments) kernel.LogitGrad {
+		s := logitGrads[i]
 		s.LogSumExp += m.LogSumExp()
 		if m.Sum == 0 {
-			return kernel.Slope{LogSumExp: negInf}
+			return kernel.LogitGrad{LogSumExp: negInf}
 		}
 		if h.target(i) >= 0 && m.Target == negInf {
 			s.Target = 0 // the loss is infinite, so no gradient is right
@@ -119,60 +119,60 @@ func (h *head) compareGrads(c comparison, a accuracy) {
 	}
 }
 
-func (h *head) trainJob(r *rig, ends []int, rule slopeRule) *kernel.TrainJob {
+func (h *head) trainJob(r *rig, ends []int, rule gradRule) *kernel.TrainJob {
 	return &kernel.TrainJob{
 		Batch:   h.batch(r),
 		Grads:   h.grads(r, func(n int) []float64 { return filled(n, nan) }),
 		Entropy: h.has(withEntropy), LogProbs: h.has(withLogProbs),
 		Ends: ends,
-		Slopes: func(first int, moments []kernel.Moments, slopes []kernel.Slope) error {
+		Differentiate: func(first int, moments []kernel.Moments, logitGrads []kernel.LogitGrad) error {
 			for j, m := range moments {
-				slopes[j] = rule(first+j, m)
+				logitGrads[j] = rule(first+j, m)
 			}
 			return nil
 		},
 	}
 }
 
-// train also checks that Slopes sees each block once and in order.
-func (h *head) train(r *rig, ends []int, rule slopeRule) tensors {
+// train also checks that Differentiate sees each block once and in order.
+func (h *head) train(r *rig, ends []int, rule gradRule) tensors {
 	t, job := h.tr.t, h.trainJob(r, ends, rule)
 	var seen []kernel.Moments
 	var seenEnds []int
-	fill := job.Slopes
-	job.Slopes = func(first int, moments []kernel.Moments, slopes []kernel.Slope) error {
+	fill := job.Differentiate
+	job.Differentiate = func(first int, moments []kernel.Moments, logitGrads []kernel.LogitGrad) error {
 		assert.Equal(t, len(seen), first, "the first row of a block")
-		assert.Len(t, slopes, len(moments))
+		assert.Len(t, logitGrads, len(moments))
 		seen = append(seen, moments...)
 		seenEnds = append(seenEnds, len(seen))
-		return fill(first, moments, slopes)
+		return fill(first, moments, logitGrads)
 	}
 	h.finished(r, r.Train(job))
-	assert.Equal(t, ends, seenEnds, "the blocks that Slopes saw")
+	assert.Equal(t, ends, seenEnds, "the blocks that Differentiate saw")
 	return r.readGrads(summarise(seen, job.Entropy), job.Grads)
 }
 
 func checkTrain(h *head) {
 	h.limitWorkspace(kernel.TrainPass)
-	ends, rule := h.drawEnds(), h.drawSlopes()
+	ends, rule := h.drawEnds(), h.drawGrads()
 	h.tr.describe("%d blocks, the first of %d rows", len(ends), ends[0])
 	c := h.tr.both(func(r *rig) tensors { return h.train(r, ends, rule) })
 	h.compareGrads(c, h.compareMoments(c))
 }
 
-func checkSlopesError(h *head) {
+func checkDifferentiateError(h *head) {
 	h.tr.onBackend(func(r *rig) tensors {
 		refusal, calls := errors.New("refused"), 0
-		job := h.trainJob(r, []int{1, 3, len(h.Live)}, h.drawSlopes())
-		fill := job.Slopes
-		job.Slopes = func(first int, moments []kernel.Moments, slopes []kernel.Slope) error {
+		job := h.trainJob(r, []int{1, 3, len(h.Live)}, h.drawGrads())
+		fill := job.Differentiate
+		job.Differentiate = func(first int, moments []kernel.Moments, logitGrads []kernel.LogitGrad) error {
 			if calls++; calls == 2 {
 				return refusal
 			}
-			return fill(first, moments, slopes)
+			return fill(first, moments, logitGrads)
 		}
 		assert.ErrorIs(h.tr.t, r.Train(job), refusal)
-		assert.Equal(h.tr.t, 2, calls, "calls of Slopes")
+		assert.Equal(h.tr.t, 2, calls, "calls of Differentiate")
 		return nil
 	})
 	checkTrain(h) // the back end is still sound

@@ -13,7 +13,7 @@ const factorCount = 5
 type source struct{ offset, stride int }
 
 // backward takes the logits of a block to the gradients, for one group of the
-// rows that have a slope at a time. Each chunk of logits is read once, and its
+// rows that have a gradient at a time. Each chunk of logits is read once, and its
 // gradient feeds both products while it is in the cache.
 type backward[F kernel.Float] struct {
 	*head[F]
@@ -22,7 +22,7 @@ type backward[F kernel.Float] struct {
 	written   bool // dW holds the sum of earlier groups
 
 	forward *sweep[F]
-	slopes  []kernel.Slope // of the block
+	grads   []kernel.LogitGrad // of the block
 
 	group   []int32 // rows of the block
 	xRows   []int32 // the same rows, in X
@@ -39,11 +39,11 @@ func newBackward[F kernel.Float](h *head[F], grads kernel.HeadGrads) *backward[F
 	return &backward[F]{head: h, dx: rowMajor(kernel.View[F](grads.DX), h.H), dw: kernel.View[F](grads.DW), dbias: kernel.View[F](grads.DBias)}
 }
 
-func (g *backward[F]) block(forward *sweep[F], slopes []kernel.Slope) {
-	g.forward, g.slopes = forward, slopes
-	both := g.scratch.active.take(2 * len(slopes))
-	active, xRows := both[:0], both[len(slopes):][:0]
-	for r, s := range slopes {
+func (g *backward[F]) block(forward *sweep[F], grads []kernel.LogitGrad) {
+	g.forward, g.grads = forward, grads
+	both := g.scratch.active.take(2 * len(grads))
+	active, xRows := both[:0], both[len(grads):][:0]
+	for r, s := range grads {
 		if !s.IsZero() {
 			active, xRows = append(active, int32(r)), append(xRows, g.Live[forward.first+r])
 		}
@@ -94,7 +94,7 @@ func (g *backward[F]) runGroup() {
 	g.sumSplits(splits, h)
 }
 
-// describeRows restates each Slope in the terms of the Slope routine.
+// describeRows restates each LogitGrad in the terms of the Slope routine.
 func (g *backward[F]) describeRows() {
 	factors := g.scratch.factors.zeros(factorCount * g.padded)
 	for i, s := range [factorCount]*[]F{&g.ref, &g.constant, &g.linear, &g.invCap, &g.ones} {
@@ -106,7 +106,7 @@ func (g *backward[F]) describeRows() {
 		top := int(r) / g.panel * g.panel
 		g.sources[i] = source{top*g.Vocab + int(r) - top, min(g.panel, g.forward.rows-top)}
 
-		s, invTemp := g.slopes[r], g.InvTemp[g.forward.first+int(r)]
+		s, invTemp := g.grads[r], g.InvTemp[g.forward.first+int(r)]
 		if math.IsInf(s.LogSumExp, -1) {
 			continue // every token is forbidden
 		}
@@ -161,7 +161,7 @@ func (g *backward[F]) logitGrads(p *patch[F]) {
 		live := g.forward.first + int(r)
 		if v := int(g.Targets[live]); uint(v-p.token) < uint(p.tokens) {
 			z := kept[g.sources[i].offset+v*g.sources[i].stride]
-			p.z[(v-p.token)*p.width+i] = F(g.targetGrad(float64(z), g.slopes[r], g.InvTemp[live]))
+			p.z[(v-p.token)*p.width+i] = F(g.targetGrad(float64(z), g.grads[r], g.InvTemp[live]))
 		}
 	}
 }
@@ -182,7 +182,7 @@ func (g *backward[F]) compact(dst []F, p *patch[F], sources []source) {
 }
 
 // targetGrad works in float64, because its terms cancel when the target is likely.
-func (g *backward[F]) targetGrad(z float64, s kernel.Slope, invTemp float64) float64 {
+func (g *backward[F]) targetGrad(z float64, s kernel.LogitGrad, invTemp float64) float64 {
 	dz := s.Target
 	if !math.IsInf(z, -1) {
 		logProb := z - s.LogSumExp

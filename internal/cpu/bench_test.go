@@ -80,7 +80,7 @@ func BenchmarkTrain(b *testing.B) {
 	})
 }
 
-// BenchmarkTrainSparse gives a slope to five runs of rows in eight.
+// BenchmarkTrainSparse gives a gradient to five runs of rows in eight.
 func BenchmarkTrainSparse(b *testing.B) {
 	benchmarkHeads(b, 1+2*5.0/8, func(b *testing.B, backend *cpu.Backend, o *operands, batch kernel.Batch) func() error {
 		job := o.trainJob(b, backend, batch, func(row int) bool { return row/7%8 < 5 })

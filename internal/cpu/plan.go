@@ -55,12 +55,12 @@ func backwardSplits(s *kernel.HeadShape) int {
 // rowBytes returns the workspace that one row takes. The rows that pad the last
 // vector of a block are not counted.
 func rowBytes(s *kernel.HeadShape, pass kernel.Pass) int {
-	const moments, slope, index = int(unsafe.Sizeof(kernel.Moments{})), int(unsafe.Sizeof(kernel.Slope{})), 4
+	const moments, grad, index = int(unsafe.Sizeof(kernel.Moments{})), int(unsafe.Sizeof(kernel.LogitGrad{})), 4
 	elements, bytes := depth(s)+1, (forwardSplits(s)+1)*moments
 	switch pass {
 	case kernel.TrainPass:
 		elements += s.Vocab + backwardSplits(s)*depth(s) + factorCount
-		bytes += slope + 2*index + int(unsafe.Sizeof(source{}))
+		bytes += grad + 2*index + int(unsafe.Sizeof(source{}))
 	case kernel.SelectPass:
 		elements += s.Vocab
 		bytes = sampleBytes(s)

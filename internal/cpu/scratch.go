@@ -50,7 +50,7 @@ type worker[F kernel.Float] struct {
 type arena[F kernel.Float] struct {
 	packed, scales, logits, partial, factors buffer[F]
 	splitMoments, moments                    buffer[kernel.Moments]
-	slopes                                   buffer[kernel.Slope]
+	grads                                    buffer[kernel.LogitGrad]
 	leaders                                  buffer[leader]
 	floors                                   buffer[atomic.Uint64]
 	active                                   buffer[int32]

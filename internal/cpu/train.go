@@ -47,11 +47,11 @@ func (e *engine[F]) train(job *kernel.TrainJob) error {
 		rows := end - first
 		s := &sweep[F]{head: h, first: first, rows: rows, moments: h.scratch.moments.take(rows), entropy: job.Entropy, kept: logits}
 		s.run()
-		slopes := h.scratch.slopes.zeros(rows)
-		if err := job.Slopes(first, s.moments, slopes); err != nil {
+		grads := h.scratch.grads.zeros(rows)
+		if err := job.Differentiate(first, s.moments, grads); err != nil {
 			return err
 		}
-		g.block(s, slopes)
+		g.block(s, grads)
 		first = end
 	}
 	g.clearUnwritten(job.Grads.DW)

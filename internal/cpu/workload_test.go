@@ -70,11 +70,11 @@ func sampleJob(batch kernel.Batch) *kernel.SelectJob {
 }
 
 // trainJob takes the gradient of the log-probabilities of the rows that pass the test.
-func (o *operands) trainJob(t testing.TB, b kernel.Backend, batch kernel.Batch, hasSlope func(row int) bool) *kernel.TrainJob {
-	job := &kernel.TrainJob{Batch: batch, Slopes: func(first int, moments []kernel.Moments, slopes []kernel.Slope) error {
+func (o *operands) trainJob(t testing.TB, b kernel.Backend, batch kernel.Batch, hasGrad func(row int) bool) *kernel.TrainJob {
+	job := &kernel.TrainJob{Batch: batch, Differentiate: func(first int, moments []kernel.Moments, grads []kernel.LogitGrad) error {
 		for r, m := range moments {
-			if slopes[r] = (kernel.Slope{LogSumExp: m.LogSumExp()}); hasSlope(first + r) {
-				slopes[r].Target, slopes[r].Prob = 1, -1
+			if grads[r] = (kernel.LogitGrad{LogSumExp: m.LogSumExp()}); hasGrad(first + r) {
+				grads[r].Target, grads[r].Prob = 1, -1
 			}
 		}
 		return nil

@@ -91,7 +91,7 @@ type accumulateParams struct {
 
 // From train.cu.
 
-type rowSlope struct {
+type rowGrad struct {
 	Source                int32
 	Ref, TargetU          float32
 	RefLogProb            float32
@@ -100,9 +100,9 @@ type rowSlope struct {
 }
 
 type differentiateParams struct {
-	Logits        logits
-	Slopes, Block driver.Ptr
-	Stride        int
+	Logits       logits
+	Grads, Block driver.Ptr
+	Stride       int
 }
 
 // From draw.cuh and select.cu.

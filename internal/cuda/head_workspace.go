@@ -30,7 +30,7 @@ const (
 	productsPiece // float32
 	blockPiece    // narrow: what the Hopper kernel keeps, and then the gradient of the logits
 	dxPiece
-	settingsPiece // slopes or choices
+	settingsPiece // logitGrads or choices
 	searchPiece   // Select's states and histograms
 	pieceCount
 )
@@ -88,7 +88,7 @@ func (r route) sizes(rows int) []int {
 	sizes[partialsPiece] = 4 * rows * (3*r.parts() + 1)
 	switch r.pass {
 	case kernel.TrainPass:
-		sizes[settingsPiece] = bytesOf[rowSlope](rows)
+		sizes[settingsPiece] = bytesOf[rowGrad](rows)
 	case kernel.SelectPass:
 		sizes[settingsPiece] = bytesOf[choice](rows)
 		sizes[picksPiece] = rows * r.parts() * pickBytes

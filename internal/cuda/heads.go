@@ -15,7 +15,7 @@ import (
 // headState is host memory that the calls of Heads reuse, under the device's lock.
 type headState struct {
 	moments []kernel.Moments
-	slopes  []kernel.Slope
+	grads   []kernel.LogitGrad
 	ids     []int32
 	groups  tokenGroups
 }

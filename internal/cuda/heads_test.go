@@ -119,11 +119,11 @@ func (p *problem) train(weight func(i int, logProb float64) float64) (job *kerne
 	for end := 0; end < len(logProbs); job.Ends = append(job.Ends, end) {
 		end = min(end+rows, len(logProbs))
 	}
-	job.Slopes = func(first int, moments []kernel.Moments, slopes []kernel.Slope) error {
+	job.Differentiate = func(first int, moments []kernel.Moments, logitGrads []kernel.LogitGrad) error {
 		for r, m := range moments {
 			logProb := m.LogProb(m.Target)
 			g := weight(first+r, logProb)
-			logProbs[first+r], slopes[r] = float32(logProb), kernel.Slope{LogSumExp: m.LogSumExp(), Target: g, Prob: -g}
+			logProbs[first+r], logitGrads[r] = float32(logProb), kernel.LogitGrad{LogSumExp: m.LogSumExp(), Target: g, Prob: -g}
 		}
 		return nil
 	}

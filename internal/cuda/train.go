@@ -19,7 +19,7 @@ const (
 	guessHeadroom = 20 // above the target's logit
 )
 
-type slopesFunc = func(first int, moments []kernel.Moments, slopes []kernel.Slope) error
+type gradsFunc = func(first int, moments []kernel.Moments, grads []kernel.LogitGrad) error
 
 // trainer is a call of Train.
 type trainer struct {
@@ -48,7 +48,7 @@ func (b *Backend) Train(job *kernel.TrainJob) error {
 		first := 0
 		for _, end := range job.Ends {
 			if end-first <= h.capacity {
-				t.block(first, end-first, job.Slopes)
+				t.block(first, end-first, job.Differentiate)
 			} else {
 				t.blockInTwoPasses(first, end-first)
 			}
@@ -74,26 +74,26 @@ func (t *trainer) clearGrads() {
 // blockInTwoPasses takes a block that was sized for the Hopper kernel through the
 // portable route, which has room for only part of it at a time.
 func (t *trainer) blockInTwoPasses(first, count int) {
-	moments, slopes := make([]kernel.Moments, count), make([]kernel.Slope, count)
-	pass := func(f slopesFunc) {
+	moments, grads := make([]kernel.Moments, count), make([]kernel.LogitGrad, count)
+	pass := func(f gradsFunc) {
 		for r := 0; r < count; r += t.capacity {
 			t.block(first+r, min(t.capacity, count-r), f)
 		}
 	}
-	pass(func(i int, part []kernel.Moments, _ []kernel.Slope) error {
+	pass(func(i int, part []kernel.Moments, _ []kernel.LogitGrad) error {
 		copy(moments[i-first:], part)
 		return nil
 	})
-	t.ask(t.job.Slopes, first, moments, slopes)
-	pass(func(i int, _ []kernel.Moments, part []kernel.Slope) error {
-		copy(part, slopes[i-first:])
+	t.ask(t.job.Differentiate, first, moments, grads)
+	pass(func(i int, _ []kernel.Moments, part []kernel.LogitGrad) error {
+		copy(part, grads[i-first:])
 		return nil
 	})
 }
 
-func (t *trainer) ask(f slopesFunc, first int, moments []kernel.Moments, slopes []kernel.Slope) {
+func (t *trainer) ask(f gradsFunc, first int, moments []kernel.Moments, grads []kernel.LogitGrad) {
 	if t.c.OK() {
-		t.c.Fail(f(first, moments, slopes))
+		t.c.Fail(f(first, moments, grads))
 		t.c.Bind()
 	}
 }
@@ -103,12 +103,12 @@ type blockRows struct {
 	first     int
 	summaries []summary
 	guesses   []float32
-	slopes    []rowSlope
+	grads     []rowGrad
 	zero      []int // the rows without a gradient, rising
 	missed    bool  // some guess was unsafe
 }
 
-func (t *trainer) block(first, count int, slopesOf slopesFunc) {
+func (t *trainer) block(first, count int, gradsOf gradsFunc) {
 	c := t.c
 	if !c.OK() {
 		return
@@ -117,9 +117,9 @@ func (t *trainer) block(first, count int, slopesOf slopesFunc) {
 	t.fetchRows(first, count, 0, 0)
 	t.hidden = t.hiddenOf(first, count)
 	rows := blockRows{first: first}
-	var summaries, guesses, slopes driver.Ptr
+	var summaries, guesses, grads driver.Ptr
 	rows.summaries, summaries = driver.Mapped[summary](c, count)
-	rows.slopes, slopes = driver.Mapped[rowSlope](c, count)
+	rows.grads, grads = driver.Mapped[rowGrad](c, count)
 	if t.keep == keepExponentials {
 		rows.guesses, guesses = driver.Mapped[float32](c, count)
 		w := t.weight()
@@ -127,7 +127,7 @@ func (t *trainer) block(first, count int, slopesOf slopesFunc) {
 			w.Data, driver.Int(w.TokenStride), driver.Int(w.HiddenStride), t.bias, driver.Float(guessHeadroom))
 	}
 
-	// The device stays one part ahead of the host, whose work on the slopes is then hidden but for the last part's.
+	// The device stays one part ahead of the host, whose work on the gradients is then hidden but for the last part's.
 	cuts := t.cutsOf(count)
 	launch := func(part int) {
 		t.multiply(cuts[part], cuts[part+1]-cuts[part])
@@ -139,7 +139,7 @@ func (t *trainer) block(first, count int, slopesOf slopesFunc) {
 			launch(part + 1)
 		}
 		if c.SyncToMark() {
-			t.takeSlopes(&rows, cuts[part], cuts[part+1], slopesOf)
+			t.takeGrads(&rows, cuts[part], cuts[part+1], gradsOf)
 		}
 	}
 
@@ -151,7 +151,7 @@ func (t *trainer) block(first, count int, slopesOf slopesFunc) {
 		t.keep = keepOffsets // for later blocks too, which are likely to miss again
 		t.multiply(0, count)
 	}
-	t.fetch(0, 0, slopes, bytesOf[rowSlope](listed))
+	t.fetch(0, 0, grads, bytesOf[rowGrad](listed))
 	t.backward(t.differentiate(listed), listed)
 }
 
@@ -175,21 +175,21 @@ func (t *trainer) cutsOf(count int) []int {
 	return cuts
 }
 
-// takeSlopes asks for the slopes of the block's rows lo to hi.
-func (t *trainer) takeSlopes(rows *blockRows, lo, hi int, slopesOf slopesFunc) {
+// takeGrads asks for the gradients of the block's rows lo to hi.
+func (t *trainer) takeGrads(rows *blockRows, lo, hi int, gradsOf gradsFunc) {
 	s := t.state
 	t.toMoments(resize(&s.moments, hi-lo), rows.first+lo, rows.summaries[lo:hi])
-	clear(resize(&s.slopes, hi-lo))
-	t.ask(slopesOf, rows.first+lo, s.moments, s.slopes)
+	clear(resize(&s.grads, hi-lo))
+	t.ask(gradsOf, rows.first+lo, s.moments, s.grads)
 	for r := lo; r < hi; r++ {
-		slope, sum, gain := &s.slopes[r-lo], &rows.summaries[r], t.gain(rows.first+r)
-		if slope.IsZero() {
+		grad, sum, gain := &s.grads[r-lo], &rows.summaries[r], t.gain(rows.first+r)
+		if grad.IsZero() {
 			rows.zero = append(rows.zero, r)
 			continue
 		}
-		rows.slopes[r] = rowSlope{
-			Source: int32(r), Ref: sum.Ref, TargetU: sum.Target, RefLogProb: float32(gain*float64(sum.Ref) - slope.LogSumExp),
-			Target: float32(slope.Target), Prob: float32(slope.Prob), LogProb: float32(slope.LogProb),
+		rows.grads[r] = rowGrad{
+			Source: int32(r), Ref: sum.Ref, TargetU: sum.Target, RefLogProb: float32(gain*float64(sum.Ref) - grad.LogSumExp),
+			Target: float32(grad.Target), Prob: float32(grad.Prob), LogProb: float32(grad.LogProb),
 		}
 		if rows.guesses != nil && !(gain*math.Abs(float64(sum.Ref-rows.guesses[r])) <= safeMiss) {
 			rows.missed = true
@@ -200,12 +200,12 @@ func (t *trainer) takeSlopes(rows *blockRows, lo, hi int, slopesOf slopesFunc) {
 // compact fills the places of rows without a gradient from the end of the block,
 // and returns how many have one.
 func (b *blockRows) compact() int {
-	count, zero := len(b.slopes), b.zero
+	count, zero := len(b.grads), b.zero
 	for ; len(zero) > 0; count-- {
 		if last := len(zero) - 1; zero[last] == count-1 {
 			zero = zero[:last]
 		} else {
-			b.slopes[zero[0]] = b.slopes[count-1]
+			b.grads[zero[0]] = b.grads[count-1]
 			zero = zero[1:]
 		}
 	}
@@ -214,7 +214,7 @@ func (b *blockRows) compact() int {
 
 // differentiate returns the gradient of the listed rows' products, up to each one's factor.
 func (t *trainer) differentiate(listed int) driver.Matrix {
-	rows, slopes := t.scratch[rowsPiece], t.scratch[settingsPiece]
+	rows, grads := t.scratch[rowsPiece], t.scratch[settingsPiece]
 	dz := driver.Matrix{Ptr: t.scratch[blockPiece], Type: t.narrow, Stride: t.stride()}
 	switch {
 	case t.Identity:
@@ -226,22 +226,22 @@ func (t *trainer) differentiate(listed int) driver.Matrix {
 	case !t.fused:
 		l := t.logits(0)
 		driver.LaunchStruct(t.c, typed("train.cu", t.narrow).Kernel("differentiate"), segments(l, listed),
-			differentiateParams{l, slopes, dz.Ptr, dz.Stride})
+			differentiateParams{l, grads, dz.Ptr, dz.Stride})
 	case t.keep == keepOffsets:
 		t.launch("train.cu", "differentiate_offsets", driver.Grid{X: ceilDiv(dz.Stride, 8*256), Y: listed, Threads: 256},
-			dz.Ptr, driver.Int(dz.Stride), slopes, rows, t.partials(false).Ref, driver.Int(t.capacity), driver.Float(t.squash))
+			dz.Ptr, driver.Int(dz.Stride), grads, rows, t.partials(false).Ref, driver.Int(t.capacity), driver.Float(t.squash))
 	default:
-		t.launch("train.cu", "factor_exponentials", driver.Grid{X: listed, Threads: 512}, dz.Ptr, driver.Int(dz.Stride), slopes, rows)
+		t.launch("train.cu", "factor_exponentials", driver.Grid{X: listed, Threads: 512}, dz.Ptr, driver.Int(dz.Stride), grads, rows)
 	}
 	return dz
 }
 
 // backward takes dz to the gradients of the operands.
 func (t *trainer) backward(dz driver.Matrix, listed int) {
-	rows, slopes, count := t.scratch[rowsPiece], t.scratch[settingsPiece], driver.Int(listed)
+	rows, grads, count := t.scratch[rowsPiece], t.scratch[settingsPiece], driver.Int(listed)
 	if t.dBias != 0 {
 		t.launch("train.cu", "add_columns", driver.Grid{X: ceilDiv(t.Vocab, 64), Threads: 512},
-			t.dBias, dz.Ptr, driver.Int(dz.Stride), driver.Bool(t.Identity), driver.Int(t.Vocab), slopes, rows, count)
+			t.dBias, dz.Ptr, driver.Int(dz.Stride), driver.Bool(t.Identity), driver.Int(t.Vocab), grads, rows, count)
 	}
 	if t.Identity {
 		return

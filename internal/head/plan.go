@@ -1,6 +1,6 @@
 // Package head drives the kernels for every op on a language-model head. It
 // checks the operands and options once, finds the live rows on each run, and
-// turns gradients of log-probabilities into the kernels' slopes.
+// turns gradients of log-probabilities into gradients of the logits.
 package head
 
 import (

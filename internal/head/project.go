@@ -72,16 +72,16 @@ func (l *IDs) addGrads(batch kernel.Batch, z, dz kernel.Buffer) error {
 	dy := l.hostBuffer(&l.dy)
 	for i, row := range batch.Live {
 		for at := int(row) * l.K; at < (int(row)+1)*l.K; at++ {
-			logit, slope := z.At(at), batch.Scale*batch.InvTemp[i]
+			logit, factor := z.At(at), batch.Scale*batch.InvTemp[i]
 			if math.IsInf(logit, -1) {
 				dy.Set(at, 0)
 				continue
 			}
 			if batch.Softcap > 0 {
 				tanh := logit / (batch.Softcap * batch.InvTemp[i])
-				slope *= 1 - tanh*tanh
+				factor *= 1 - tanh*tanh
 			}
-			dy.Set(at, slope*dz.At(at))
+			dy.Set(at, factor*dz.At(at))
 		}
 	}
 	job, err := l.job(batch, dy)

@@ -13,11 +13,11 @@ type restricted struct {
 	kernel.Heads
 	ids *IDs
 
-	ranker  ranking.Ranker[float64]
-	rowZ    []float64
-	rowIDs  []int32
-	moments []kernel.Moments
-	slopes  []kernel.Slope
+	ranker     ranking.Ranker[float64]
+	rowZ       []float64
+	rowIDs     []int32
+	moments    []kernel.Moments
+	logitGrads []kernel.LogitGrad
 }
 
 func (r *restricted) BlockRows(kernel.HeadShape, kernel.Pass, int) (int, error) {
@@ -68,16 +68,16 @@ func (r *restricted) Score(job *kernel.ScoreJob) error {
 
 // Train has one block, since BlockRows sets no limit.
 func (r *restricted) Train(job *kernel.TrainJob) error {
-	moments, slopes := resize(&r.moments, len(job.Live)), resize(&r.slopes, len(job.Live))
+	moments, logitGrads := resize(&r.moments, len(job.Live)), resize(&r.logitGrads, len(job.Live))
 	if err := r.Score(&kernel.ScoreJob{Batch: job.Batch, Moments: moments}); err != nil {
 		return err
 	}
-	if err := job.Slopes(0, moments, slopes); err != nil {
+	if err := job.Differentiate(0, moments, logitGrads); err != nil {
 		return err
 	}
 	z, dz := r.ids.z, r.ids.hostBuffer(&r.ids.dy)
 	for i, row := range job.Live {
-		s := slopes[i]
+		s := logitGrads[i]
 		for k, id := range r.ids.of(row) {
 			at := int(row)*r.ids.K + k
 			logProb := z.At(at) - s.LogSumExp

@@ -23,7 +23,7 @@ type scratch struct {
 	ends       []int
 	divisible  bool // ends need not be the only cuts
 	upstream   []Upstream
-	sloped     []int32
+	withGrad   []int32
 	lists      []*IDs
 }
 

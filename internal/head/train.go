@@ -13,8 +13,8 @@ type Upstream struct {
 	LogProb, Entropy, LogSumExp float64
 }
 
-// setSlope writes field by field: copying a whole Slope stalls on the stores that built it.
-func (u Upstream) setSlope(s *kernel.Slope, row Scored) {
+// setGrad writes field by field: copying a whole LogitGrad stalls on the stores that built it.
+func (u Upstream) setGrad(s *kernel.LogitGrad, row Scored) {
 	s.LogSumExp, s.Target, s.Prob, s.LogProb = row.LogSumExp, u.LogProb, u.LogSumExp-u.LogProb, 0
 	if math.IsInf(row.LogProb, -1) {
 		s.Target = 0 // a forbidden token has no gradient
@@ -97,13 +97,13 @@ func (p *Plan) eachGrad(do func(kernel.Buffer) error) error {
 // without one cost nothing.
 func (p *Plan) Backward(of func(i int, row int32) Upstream) error {
 	// of may read p.upstream itself, which is safe: entry i moves to i or before.
-	rows, upstream, entropy := p.sloped[:0], p.upstream[:0], false
+	rows, upstream, entropy := p.withGrad[:0], p.upstream[:0], false
 	for i, row := range p.Live {
 		if u := of(i, row); u != (Upstream{}) {
 			rows, upstream, entropy = append(rows, row), append(upstream, u), entropy || u.Entropy != 0
 		}
 	}
-	p.sloped, p.upstream = rows, upstream
+	p.withGrad, p.upstream = rows, upstream
 	if _, err := p.split(rows, nil); err != nil {
 		return err
 	}
@@ -141,7 +141,7 @@ func (p *Plan) train(rows []int32, entropy, entropyGrad bool, upstreamOf func(fi
 	return p.heads.Train(&kernel.TrainJob{
 		Batch: p.batch(rows), Grads: p.grads(), Entropy: entropy, LogProbs: entropyGrad,
 		Ends: slices.Clip(p.ends), Divisible: p.divisible,
-		Slopes: func(first int, moments []kernel.Moments, slopes []kernel.Slope) (err error) {
+		Differentiate: func(first int, moments []kernel.Moments, logitGrads []kernel.LogitGrad) (err error) {
 			// A user's objective runs here, perhaps between two collectives.
 			defer graph.Recover(&err)
 			scored, err := p.finish(rows[first:], moments)
@@ -153,7 +153,7 @@ func (p *Plan) train(rows []int32, entropy, entropyGrad bool, upstreamOf func(fi
 				return err
 			}
 			for i, row := range scored {
-				upstream[i].setSlope(&slopes[i], row)
+				upstream[i].setGrad(&logitGrads[i], row)
 			}
 			return nil
 		},

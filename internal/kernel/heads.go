@@ -17,7 +17,7 @@ type Heads interface {
 	// Score fills job.Moments in one product and keeps no logits.
 	Score(job *ScoreJob) error
 
-	// Train takes each block of rows to its Moments, asks job.Slopes for the
+	// Train takes each block of rows to its Moments, asks job.Differentiate for the
 	// gradient, and finishes the backward pass while the block is at hand.
 	Train(job *TrainJob) error
 
@@ -92,19 +92,19 @@ type ScoreJob struct {
 	Moments []Moments // output
 }
 
-// Slope gives the gradient of one row. With ln p_v = z_v − LogSumExp,
+// LogitGrad gives the gradient of one row. With ln p_v = z_v − LogSumExp,
 //
 //	dz_v = Target·[v = target] + p_v·(Prob + LogProb·ln p_v)
 //
 // where the second term is 0 if z_v = −Inf. LogSumExp is at least that of the
 // row's Moments, up to rounding; it is larger when the head is one shard of many.
-type Slope struct {
+type LogitGrad struct {
 	LogSumExp             float64
 	Target, Prob, LogProb float64
 }
 
 // IsZero reports whether the row has no gradient, and so needs no backward work.
-func (s Slope) IsZero() bool { return s.Target == 0 && s.Prob == 0 && s.LogProb == 0 }
+func (s LogitGrad) IsZero() bool { return s.Target == 0 && s.Prob == 0 && s.LogProb == 0 }
 
 // HeadGrads are wide buffers shaped like X, W and Bias. DW and DBias are absent
 // when they are not wanted.
@@ -120,20 +120,20 @@ type TrainJob struct {
 	Grads HeadGrads
 
 	Entropy  bool // fill Moments.Dot
-	LogProbs bool // Slope.LogProb may be other than 0
+	LogProbs bool // LogitGrad.LogProb may be other than 0
 
 	// Ends lists where each block of Live ends, rising to len(Live). No block
 	// is longer than BlockRows.
 	Ends []int
 
-	// Divisible lets the back end call Slopes for a block in several parts, so
+	// Divisible lets the back end call Differentiate for a block in several parts, so
 	// that the device can work on one while the host works on another.
 	Divisible bool
 
-	// Slopes is called once for each block, in order and on the caller's
-	// goroutine, to fill slopes for the live rows from first on. It must not
+	// Differentiate is called once for each block, in order and on the caller's
+	// goroutine, to fill gradients for the live rows from first on. It must not
 	// call the back end. Its error ends the job and is returned.
-	Slopes func(first int, moments []Moments, slopes []Slope) error
+	Differentiate func(first int, moments []Moments, logitGrads []LogitGrad) error
 }
 
 // Draw says how one row is sampled: the token with the largest

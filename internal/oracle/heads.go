@@ -175,17 +175,17 @@ func (o *Backend) Train(job *kernel.TrainJob) error {
 
 func trainBlock(job *kernel.TrainJob, g gradients, first, rows int) error {
 	z, derivatives := make([][]float64, rows), make([][]float64, rows)
-	block, slopes := make([]kernel.Moments, rows), make([]kernel.Slope, rows)
+	block, logitGrads := make([]kernel.Moments, rows), make([]kernel.LogitGrad, rows)
 	for r := range rows {
 		z[r], derivatives[r] = g.logits(first + r)
 		block[r] = moments(z[r], g.target(first+r), job.Entropy)
 	}
-	if err := job.Slopes(first, block, slopes); err != nil {
+	if err := job.Differentiate(first, block, logitGrads); err != nil {
 		return err
 	}
-	for r, s := range slopes {
+	for r, s := range logitGrads {
 		if s.LogProb != 0 && !job.LogProbs {
-			return fmt.Errorf("oracle: live row %d has Slope.LogProb %g in a job without LogProbs", first+r, s.LogProb)
+			return fmt.Errorf("oracle: live row %d has LogitGrad.LogProb %g in a job without LogProbs", first+r, s.LogProb)
 		}
 		if s.Target == 0 && s.Prob == 0 && s.LogProb == 0 {
 			continue

@@ -75,15 +75,15 @@ func TestLogProbReference(t *testing.T) {
 		require.NoError(t, New().Score(&score))
 		require.NoError(t, New().Train(&kernel.TrainJob{
 			Batch: e.batch, Grads: e.grads, Entropy: true, LogProbs: true, Ends: []int{4, n},
-			Slopes: func(first int, moments []kernel.Moments, slopes []kernel.Slope) error {
+			Differentiate: func(first int, moments []kernel.Moments, logitGrads []kernel.LogitGrad) error {
 				assert.Equal(t, score.Moments[first:first+len(moments)], moments)
 				for r, m := range moments {
 					g := e.inputs["g_logprob"].Data[first+r]
-					slopes[r] = kernel.Slope{LogSumExp: m.LogSumExp(), Target: g, Prob: -g}
+					logitGrads[r] = kernel.LogitGrad{LogSumExp: m.LogSumExp(), Target: g, Prob: -g}
 					if e.Params.AllOutputs {
 						gEntropy := e.inputs["g_entropy"].Data[first+r]
-						slopes[r].Prob += e.inputs["g_logsumexp"].Data[first+r] - gEntropy*m.Entropy()
-						slopes[r].LogProb = -gEntropy
+						logitGrads[r].Prob += e.inputs["g_logsumexp"].Data[first+r] - gEntropy*m.Entropy()
+						logitGrads[r].LogProb = -gEntropy
 					}
 				}
 				return nil
@@ -116,11 +116,11 @@ func TestCandidatesReference(t *testing.T) {
 		if e.Params.LogProbs {
 			require.NoError(t, New().Train(&kernel.TrainJob{
 				Batch: b, Grads: e.grads, Ends: []int{len(b.Live)},
-				Slopes: func(_ int, moments []kernel.Moments, slopes []kernel.Slope) error {
+				Differentiate: func(_ int, moments []kernel.Moments, logitGrads []kernel.LogitGrad) error {
 					for i, g := range upstream {
 						z[i] -= moments[i/k].LogSumExp()
-						slopes[i/k].LogSumExp = moments[i/k].LogSumExp()
-						slopes[i/k].Prob -= g
+						logitGrads[i/k].LogSumExp = moments[i/k].LogSumExp()
+						logitGrads[i/k].Prob -= g
 					}
 					return nil
 				},

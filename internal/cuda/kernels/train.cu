@@ -1,12 +1,12 @@
 // The backward pass around its two products.
 //
-// The first step makes row i of the block, times Slope.factor, the gradient of x·W_v + bias_v for
-// slopes[i]. Only rows with a gradient are listed. Each stays in its place or, from beyond the
+// The first step makes row i of the block, times RowGrad.factor, the gradient of x·W_v + bias_v for
+// grads[i]. Only rows with a gradient are listed. Each stays in its place or, from beyond the
 // last listed place, moves into that of a row without one, so the step can work in place.
 // variant T: float bf16
 #include "head.cuh"
 
-struct Slope {
+struct RowGrad {
     int source;          // the row of the block
     float ref, targetU;  // its largest u, and its target's
     float refLogProb;    // ln p at ref
@@ -20,7 +20,7 @@ struct Slope {
 
 // Differentiator gives the gradient of one row's tokens.
 struct Differentiator {
-    Slope s;
+    RowGrad s;
     float gain, squash;
 
     DEVICE float logProbAt(float u) const { return fmaf(u - s.ref, gain, s.refLogProb); }
@@ -39,7 +39,7 @@ struct Differentiator {
     // The two terms nearly cancel when the model is sure, so they are added before any rounding to bfloat16.
     DEVICE float atTarget() const { return fmaf(s.target, derivative(s.targetU), at(s.targetU)); }
 
-    DEVICE void record(Slope& out, float factor, int target) const {
+    DEVICE void record(RowGrad& out, float factor, int target) const {
         out.factor = factor;
         out.atTarget = atTarget();
         out.targetID = target;
@@ -48,17 +48,17 @@ struct Differentiator {
 
 struct Differentiate {
     Logits logits;
-    Slope* slopes;
+    RowGrad* grads;
     T* block;  // with logits.byLive, DX
     i64 stride;
 };
 
 // differentiate starts from float32 products, a segment of a listed row to each block of threads.
 KERNEL __launch_bounds__(SEGMENT_THREADS) differentiate(Differentiate p) {
-    Slope s = p.slopes[blockIdx.y];
+    RowGrad s = p.grads[blockIdx.y];
     Row row = p.logits.rows[s.source];
     Differentiator d = {s, row.gain, (float)p.logits.squash};
-    if (blockIdx.x == 0 && threadIdx.x == 0) d.record(p.slopes[blockIdx.y], 1, row.target);
+    if (blockIdx.x == 0 && threadIdx.x == 0) d.record(p.grads[blockIdx.y], 1, row.target);
     float u[PER_THREAD];
     loadSegment(p.logits, s.source, u);
     T* out = p.block + (p.logits.byLive ? row.live : blockIdx.y) * p.stride;
@@ -70,14 +70,14 @@ KERNEL __launch_bounds__(SEGMENT_THREADS) differentiate(Differentiate p) {
 }
 
 // differentiate_offsets starts from the Hopper kernel's float16 offsets, eight columns to a thread.
-KERNEL differentiate_offsets(bf16* block, i64 stride, Slope* slopes, const Row* rows, const float* tileRefs,
+KERNEL differentiate_offsets(bf16* block, i64 stride, RowGrad* grads, const Row* rows, const float* tileRefs,
                              i64 refStride, double squash) {
     int first = 8 * (blockIdx.x * blockDim.x + threadIdx.x);
     if (first >= stride) return;
-    Slope s = slopes[blockIdx.y];
+    RowGrad s = grads[blockIdx.y];
     Row row = rows[s.source];
     Differentiator d = {s, row.gain, (float)squash};
-    if (first == 0) d.record(slopes[blockIdx.y], 1, row.target);
+    if (first == 0) d.record(grads[blockIdx.y], 1, row.target);
     Pack<bf16, 8> values = *(const Pack<bf16, 8>*)(block + s.source * stride + first);
     float tileRef = tileRefs[first / TILE_COLUMNS * refStride + s.source];
     float tileLogProb = d.logProbAt(tileRef), toUnits = LN2 / row.gain;
@@ -93,8 +93,8 @@ KERNEL differentiate_offsets(bf16* block, i64 stride, Slope* slopes, const Row* 
 
 // factor_exponentials starts from the Hopper kernel's exponentials, which are the gradient already
 // but for a factor and the target's entry. One block of threads a listed row.
-KERNEL factor_exponentials(bf16* block, i64 stride, Slope* slopes, const Row* rows) {
-    Slope s = slopes[blockIdx.x];
+KERNEL factor_exponentials(bf16* block, i64 stride, RowGrad* grads, const Row* rows) {
+    RowGrad s = grads[blockIdx.x];
     Row row = rows[s.source];
     Differentiator d = {s, row.gain, 0};
     float atTarget = row.target < 0 ? 0.0f : d.atTarget(), factor = d.at(row.guess);
@@ -114,35 +114,35 @@ KERNEL factor_exponentials(bf16* block, i64 stride, Slope* slopes, const Row* ro
     __syncthreads();  // the target's entry goes in last
     if (threadIdx.x > 0) return;
     if (row.target >= 0) ((bf16*)out)[row.target] = atTarget / factor;
-    d.record(slopes[blockIdx.x], factor, row.target);
+    d.record(grads[blockIdx.x], factor, row.target);
 }
 
 // gather_scaled lines hidden states up with the listed rows, for dW. Each run of width elements
 // starts a slot of dst. One warp a run.
-KERNEL gather_scaled(T* dst, const T* x, const Slope* slopes, const Row* rows, i64 count, i64 hidden, i64 width, i64 slot) {
+KERNEL gather_scaled(T* dst, const T* x, const RowGrad* grads, const Row* rows, i64 count, i64 hidden, i64 width, i64 slot) {
     int runs = (hidden + width - 1) / width;
     i64 i = warpIndex() / runs, first = warpIndex() % runs * width;
     if (i >= count) return;
-    warpScaleRow(dst + warpIndex() * slot, x + rows[slopes[i].source].live * hidden + first, min(width, hidden - first), slopes[i].factor);
+    warpScaleRow(dst + warpIndex() * slot, x + rows[grads[i].source].live * hidden + first, min(width, hidden - first), grads[i].factor);
 }
 
 // scatter_scaled puts the listed rows' gradients into DX. One warp a row.
-KERNEL scatter_scaled(float* dx, const float* src, const Slope* slopes, const Row* rows, i64 count, i64 hidden) {
+KERNEL scatter_scaled(float* dx, const float* src, const RowGrad* grads, const Row* rows, i64 count, i64 hidden) {
     i64 i = warpIndex();
-    if (i < count) warpScaleRow(dx + rows[slopes[i].source].live * hidden, src + i * hidden, hidden, slopes[i].factor);
+    if (i < count) warpScaleRow(dx + rows[grads[i].source].live * hidden, src + i * hidden, hidden, grads[i].factor);
 }
 
 // add_columns adds the listed rows to dBias. A block of 512 threads takes 64 columns, 8 rows at a time.
 KERNEL __launch_bounds__(512) add_columns(float* dBias, const T* block, i64 stride, i64 byLive, i64 vocab,
-                                          const Slope* slopes, const Row* rows, i64 count) {
+                                          const RowGrad* grads, const Row* rows, i64 count) {
     __shared__ float sums[8][64];
     int column = threadIdx.x % 64, turn = threadIdx.x / 64, v = blockIdx.x * 64 + column;
     float sum = 0;
     if (v < vocab) {
 #pragma unroll 8
         for (int i = turn; i < count; i += 8) {
-            float entry = slopes[i].factor * block[(byLive ? rows[slopes[i].source].live : i) * stride + v];
-            sum += v == slopes[i].targetID ? slopes[i].atTarget : entry;
+            float entry = grads[i].factor * block[(byLive ? rows[grads[i].source].live : i) * stride + v];
+            sum += v == grads[i].targetID ? grads[i].atTarget : entry;
         }
     }
     sums[turn][column] = sum;
