@@ -87,8 +87,8 @@ func (r *repo) store(ctx context.Context, file remoteFile) error {
 			return err
 		}
 	}
-	blob := filepath.Join(r.dir, "blobs", file.etag)
-	for _, dir := range []string{r.locks, filepath.Dir(blob), r.snapshot()} {
+	blob, link := filepath.Join(r.dir, "blobs", file.etag), filepath.Join(r.snapshot(), file.name)
+	for _, dir := range []string{r.locks, filepath.Dir(blob), filepath.Dir(link)} {
 		if err := os.MkdirAll(dir, 0o777); err != nil {
 			return err
 		}
@@ -107,9 +107,8 @@ func (r *repo) store(ctx context.Context, file remoteFile) error {
 	if r.has(file.name) { // another process was first
 		return nil
 	}
-	link := filepath.Join(r.snapshot(), file.name)
 	_ = os.Remove(link) // its blob may have been deleted
-	if os.Symlink(filepath.Join("..", "..", "blobs", file.etag), link) != nil {
+	if target, err := filepath.Rel(filepath.Dir(link), blob); err != nil || os.Symlink(target, link) != nil {
 		return os.Rename(blob, link) // Windows may allow no links
 	}
 	return nil

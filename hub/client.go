@@ -79,7 +79,8 @@ func (c *client) describe(ctx context.Context, revision, name string) (remoteFil
 // request follows redirects, and sends the token to the hub alone. A HEAD stops at
 // the answer that describes the file, since the storage behind it does not.
 func (c *client) request(ctx context.Context, method, revision, name string) (*http.Response, error) {
-	address := fmt.Sprintf("%s/%s/resolve/%s/%s", endpoint(), c.id, url.PathEscape(revision), url.PathEscape(name))
+	path := url.URL{Path: name}
+	address := fmt.Sprintf("%s/%s/resolve/%s/%s", endpoint(), c.id, url.PathEscape(revision), path.EscapedPath())
 	request, err := http.NewRequestWithContext(ctx, method, address, nil)
 	if err != nil {
 		return nil, err

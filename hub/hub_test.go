@@ -19,6 +19,8 @@ import (
 	"github.com/logitless/logitless/internal/hubtest"
 )
 
+const toolTemplate = "additional_chat_templates/tool_use.jinja"
+
 var weights = strings.Repeat("weights ", 20_000)
 
 func folder(files ...string) fs.FS {
@@ -40,6 +42,7 @@ func start(t *testing.T) *hubtest.Hub {
 		"org/astray":  folder("config.json", "{}", "model.safetensors.index.json", index("../2.safetensors")),
 		"org/pickled": folder("config.json", "{}", "pytorch_model.bin", "x"),
 		"org/adapter": folder("adapter_config.json", `{"base_model_name_or_path": "org/whole"}`, "adapter_model.safetensors", "lora"),
+		"org/tools":   folder("tokenizer.json", "tokens", toolTemplate, "tools"),
 		"org/orphan":  folder("adapter_config.json", `{"base_model_name_or_path": "org/gone"}`, "adapter_model.safetensors", "lora"),
 	})
 }
@@ -80,6 +83,15 @@ func TestOnlyTheFilesNeededAreDownloadedAndOnlyOnce(t *testing.T) {
 	}
 	requireWeights(t, "org/whole")
 	requireWeights(t, "org/whole@"+hubtest.Commit)
+}
+
+func TestFileInASubfolderIsLinked(t *testing.T) {
+	start(t)
+	dir, err := hub.Tokenizer(t.Context(), "org/tools", nil)
+	require.NoError(t, err)
+	data, err := os.ReadFile(filepath.Join(dir, toolTemplate))
+	require.NoError(t, err)
+	require.Equal(t, "tools", string(data))
 }
 
 func TestAdapterBringsItsBase(t *testing.T) {

@@ -20,7 +20,7 @@ func ReadCompanions(dir string) (Companions, error) {
 	olderTokenizers := []string{"vocab.json", "merges.txt", "tokenizer.model"}
 	c := Companions{}
 	for _, name := range slices.Concat([]string{GenerationFile}, TokenizerFiles, olderTokenizers, templates) {
-		if !Has(dir, name) {
+		if c[name] != nil || !Has(dir, name) {
 			continue
 		}
 		data, err := ReadFile(filepath.Join(dir, name), maxCompanionBytes)

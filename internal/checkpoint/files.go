@@ -21,7 +21,8 @@ const (
 
 // TokenizerFiles describe a tokenizer and its chat template. A folder may lack any.
 var TokenizerFiles = []string{
-	TokenizerFile, "tokenizer_config.json", "special_tokens_map.json", "added_tokens.json", "chat_template.jinja", "chat_template.json",
+	TokenizerFile, "tokenizer_config.json", "special_tokens_map.json", "added_tokens.json",
+	"chat_template.jinja", "additional_chat_templates/tool_use.jinja",
 }
 
 // Has reports whether dir has an entry of that name, even a broken link.

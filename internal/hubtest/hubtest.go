@@ -64,12 +64,12 @@ func (h *Hub) serve(w http.ResponseWriter, r *http.Request, atStorage bool) {
 		return
 	}
 	id, rest, _ := strings.Cut(r.URL.Path[1:], "/resolve/")
-	revision, name := path.Split(rest)
+	revision, name, _ := strings.Cut(rest, "/")
 	switch {
 	case h.models[id] == nil:
 		Refuse(w, http.StatusUnauthorized, "RepoNotFound")
 		return
-	case revision != "main/" && revision != Commit+"/":
+	case revision != "main" && revision != Commit:
 		Refuse(w, http.StatusNotFound, "RevisionNotFound")
 		return
 	}
