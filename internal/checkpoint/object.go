@@ -7,6 +7,7 @@ import (
 	"fmt"
 	"maps"
 	"slices"
+	"unicode/utf8"
 )
 
 // Limits of a JSON file, far above those of any published model.
@@ -34,11 +35,23 @@ func ReadObject(path string) (Object, error) {
 	return object, InFile(path, err)
 }
 
-// ParseObject decodes the content of a JSON file.
-func ParseObject(data []byte) (Object, error) {
+// Text checks the content of a text file, and returns it without any byte-order mark.
+func Text(data []byte) ([]byte, error) {
 	data = bytes.TrimPrefix(data, []byte("\uFEFF"))
 	if isLFSPointer(data) {
 		return nil, errLFSPointer
+	}
+	if !utf8.Valid(data) {
+		return nil, errors.New("it is not UTF-8 text, or is cut off")
+	}
+	return data, nil
+}
+
+// ParseObject decodes the content of a JSON file.
+func ParseObject(data []byte) (Object, error) {
+	data, err := Text(data)
+	if err != nil {
+		return nil, err
 	}
 	if nestsDeeperThan(maxDepth, data) {
 		return nil, fmt.Errorf("its values are nested more than %d deep", maxDepth)

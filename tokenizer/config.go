@@ -1,0 +1,201 @@
+package tokenizer
+
+import (
+	"cmp"
+	"encoding/json"
+	"fmt"
+	"maps"
+	"path/filepath"
+	"slices"
+	"strings"
+
+	"github.com/logitless/logitless/internal/checkpoint"
+)
+
+const (
+	configFile        = "tokenizer_config.json"
+	specialTokensFile = "special_tokens_map.json"
+	addedTokensFile   = "added_tokens.json"
+)
+
+// config is what transformers takes from the files beside tokenizer.json.
+type config struct {
+	class       string
+	prefixSpace *bool
+	literal     bool
+	template    json.RawMessage
+
+	added   map[int]configToken // by id
+	legacy  bool                // tokenizer_config.json lists no added tokens, so the two older files count
+	roles   map[string]configToken
+	special []configToken // those without a role
+}
+
+// configToken is a token as the configs give it: an object like those in tokenizer.json, or the name of a special token.
+type configToken addedToken
+
+func (t *configToken) UnmarshalJSON(data []byte) error {
+	if *t = (configToken{Special: true}); json.Unmarshal(data, &t.Content) == nil {
+		return nil
+	}
+	var object struct {
+		addedToken
+		Normalized *bool `json:"normalized"`
+	}
+	if json.Unmarshal(data, &object) != nil {
+		return fmt.Errorf("%.40s is not a token", data)
+	}
+	*t = configToken(object.addedToken)
+	t.Normalized = !t.Special
+	if object.Normalized != nil {
+		t.Normalized = *object.Normalized
+	}
+	return nil
+}
+
+// standardRoles are in the order in which transformers adds their tokens.
+var standardRoles = []string{"bos_token", "eos_token", "unk_token", "sep_token", "pad_token", "cls_token", "mask_token"}
+
+// The classes of transformers, and the special tokens that they have unless a file names others.
+var (
+	classOfModel = map[string]string{"gpt2": "GPT2Tokenizer", "llama": "LlamaTokenizer", "qwen2": "Qwen2Tokenizer", "qwen3": "Qwen2Tokenizer"}
+	rolesOfClass = map[string]map[string]string{
+		"GPT2Tokenizer":  {"bos_token": "<|endoftext|>", "eos_token": "<|endoftext|>", "unk_token": "<|endoftext|>"},
+		"Qwen2Tokenizer": {"eos_token": "<|endoftext|>", "unk_token": "<|endoftext|>", "pad_token": "<|endoftext|>"},
+		"LlamaTokenizer": {"bos_token": "<s>", "eos_token": "</s>", "unk_token": "<unk>"},
+	}
+)
+
+func readConfig(dir string) (*config, error) {
+	c := &config{legacy: true, added: map[int]configToken{}, roles: map[string]configToken{}}
+	err := readIfThere(dir, configFile, c.parse)
+	if err == nil && c.class == "" {
+		err = readIfThere(dir, checkpoint.ConfigFile, c.parseModelType)
+	}
+	if err == nil && c.legacy {
+		err = readIfThere(dir, specialTokensFile, c.parseSpecialTokens)
+	}
+	if err == nil && c.legacy {
+		err = readIfThere(dir, addedTokensFile, c.parseAddedTokens)
+	}
+	for role, name := range rolesOfClass[c.class] {
+		if _, named := c.roles[role]; !named {
+			c.roles[role] = configToken{Content: name, Special: true}
+		}
+	}
+	return c, err
+}
+
+func readIfThere(dir, file string, parse func(checkpoint.Object) error) error {
+	if !checkpoint.Has(dir, file) {
+		return nil
+	}
+	path := filepath.Join(dir, file)
+	object, err := checkpoint.ReadObject(path)
+	if err != nil {
+		return err
+	}
+	return checkpoint.InFile(path, parse(object))
+}
+
+// field decodes the value of a key, if there is one.
+func field[T any](o checkpoint.Object, key string, into *T) error {
+	if o[key] == nil {
+		return nil
+	}
+	if err := json.Unmarshal(o[key], into); err != nil {
+		return fmt.Errorf("%s: %w", key, err)
+	}
+	return nil
+}
+
+func (c *config) parse(o checkpoint.Object) error {
+	var added map[int]configToken
+	err := cmp.Or(
+		field(o, "tokenizer_class", &c.class),
+		field(o, "add_prefix_space", &c.prefixSpace),
+		field(o, "split_special_tokens", &c.literal),
+		field(o, "added_tokens_decoder", &added),
+		c.parseSpecialTokens(o),
+	)
+	maps.Copy(c.added, added)
+	c.class, c.legacy, c.template = strings.TrimSuffix(c.class, "Fast"), added == nil, o["chat_template"]
+	return err
+}
+
+func (c *config) parseModelType(o checkpoint.Object) error {
+	var modelType string
+	err := field(o, "model_type", &modelType)
+	c.class = classOfModel[modelType]
+	return err
+}
+
+func (c *config) parseSpecialTokens(o checkpoint.Object) error {
+	for _, key := range slices.Sorted(maps.Keys(o)) {
+		var err error
+		switch first := o[key][0]; {
+		case key != "additional_special_tokens" && key != "extra_special_tokens":
+			// A model may have roles of its own, such as image_token. But add_bos_token is a flag.
+			if slices.Contains(standardRoles, key) || strings.HasSuffix(key, "_token") && first == '"' {
+				var token configToken
+				err = field(o, key, &token)
+				c.roles[key] = token
+			}
+		case first == '{':
+			err = field(o, key, &c.roles)
+		default:
+			var tokens []configToken
+			err = field(o, key, &tokens)
+			c.special = append(c.special, tokens...)
+		}
+		if err != nil {
+			return err
+		}
+	}
+	return nil
+}
+
+func (c *config) parseAddedTokens(o checkpoint.Object) error {
+	special := map[string]bool{}
+	for _, token := range c.specialTokens() {
+		special[token.Content] = true
+	}
+	for _, name := range slices.Sorted(maps.Keys(o)) {
+		var id int
+		if err := field(o, name, &id); err != nil {
+			return err
+		}
+		c.added[id] = configToken{Content: name, Special: special[name], Normalized: !special[name]}
+	}
+	return nil
+}
+
+// specialTokens returns the tokens that the files name as special, in the order in which transformers adds them.
+func (c *config) specialTokens() (tokens []configToken) {
+	for _, role := range slices.Concat(standardRoles, slices.Sorted(maps.Keys(c.roles))) {
+		tokens = append(tokens, c.roles[role])
+	}
+	return append(tokens, c.special...)
+}
+
+// addTokens adds the tokens that tokenizer.json lacks to v, and lets tokenizer_config.json change the flags of the others.
+func (c *config) addTokens(v *vocabulary) error {
+	var tokens []configToken
+	for _, id := range slices.Sorted(maps.Keys(c.added)) {
+		tokens = append(tokens, c.added[id])
+	}
+	overrides := len(tokens)
+	if c.legacy {
+		overrides = 0
+	}
+	for i, token := range append(tokens, c.specialTokens()...) {
+		if i >= overrides && v.added[token.Content] != nil {
+			continue
+		}
+		token.Special = token.Special || i >= len(tokens)
+		if err := v.add(addedToken(token)); err != nil {
+			return err
+		}
+	}
+	return nil
+}

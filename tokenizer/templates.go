@@ -1,0 +1,97 @@
+package tokenizer
+
+import (
+	"encoding/json"
+	"errors"
+	"fmt"
+	"maps"
+	"path/filepath"
+	"slices"
+	"strings"
+	"sync"
+
+	"github.com/logitless/logitless/internal/checkpoint"
+	"github.com/logitless/logitless/tokenizer/internal/template"
+)
+
+// The names of the templates that transformers chooses between.
+const (
+	defaultTemplate = "default"
+	toolTemplate    = "tool_use"
+)
+
+var templateFiles = map[string]string{
+	defaultTemplate: "chat_template.jinja",
+	toolTemplate:    "additional_chat_templates/tool_use.jinja",
+}
+
+// chatTemplates are the chat templates of a folder.
+type chatTemplates struct {
+	dir    string
+	byName map[string]chatTemplate
+}
+
+// chatTemplate is compiled on its first use, so that a faulty one is no obstacle to encoding plain text.
+type chatTemplate struct {
+	path, source string
+	compile      func() (*template.Template, error)
+}
+
+// readTemplates reads the templates that have files of their own or, if none has, those in tokenizer_config.json.
+func readTemplates(dir string, inConfig json.RawMessage) (chatTemplates, error) {
+	t := chatTemplates{dir, map[string]chatTemplate{}}
+	for name, file := range templateFiles {
+		if !checkpoint.Has(dir, file) {
+			continue
+		}
+		path := filepath.Join(dir, file)
+		data, err := checkpoint.ReadFile(path, template.MaxBytes)
+		if err != nil {
+			return t, err
+		}
+		if data, err = checkpoint.Text(data); err != nil {
+			return t, checkpoint.InFile(path, err)
+		}
+		t.add(name, path, string(data))
+	}
+	if len(t.byName) > 0 || inConfig == nil {
+		return t, nil
+	}
+	path := filepath.Join(dir, configFile)
+	named := []struct{ Name, Template string }{{Name: defaultTemplate}}
+	if json.Unmarshal(inConfig, &named[0].Template) != nil && json.Unmarshal(inConfig, &named) != nil {
+		return t, checkpoint.InFile(path, errors.New("chat_template must be a string, or a list of names with templates"))
+	}
+	for _, n := range named {
+		t.add(n.Name, path, n.Template)
+	}
+	return t, nil
+}
+
+func (t chatTemplates) add(name, path, source string) {
+	if strings.TrimSpace(source) != "" {
+		t.byName[name] = chatTemplate{path, source, sync.OnceValues(func() (*template.Template, error) { return template.Compile(source) })}
+	}
+}
+
+func (t chatTemplates) render(variables map[string]template.Value, withTools bool) (string, error) {
+	chosen, ok := t.byName[toolTemplate]
+	if !ok || !withTools {
+		chosen, ok = t.byName[defaultTemplate]
+	}
+	switch {
+	case len(t.byName) == 0:
+		return "", fmt.Errorf("%s has no chat template, in %s or in %s, so the model takes plain text only", t.dir, templateFiles[defaultTemplate], configFile)
+	case !ok:
+		return "", fmt.Errorf("%s has the chat templates %q, but none named %q", t.dir, slices.Sorted(maps.Keys(t.byName)), defaultTemplate)
+	}
+	compiled, err := chosen.compile()
+	text := ""
+	if err == nil {
+		text, err = compiled.Render(variables)
+	}
+	if err != nil {
+		return "", fmt.Errorf("the chat template in %s: %w", chosen.path, err)
+	}
+	return text, nil
+}

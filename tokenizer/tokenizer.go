@@ -1,0 +1,84 @@
+package tokenizer
+
+import (
+	"fmt"
+	"slices"
+	"unicode/utf8"
+
+	"github.com/logitless/logitless/tokenizer/internal/bpe"
+)
+
+// Tokenizer is a model's tokenizer. It never changes, and is safe for concurrent use.
+type Tokenizer struct {
+	*vocabulary
+
+	// The stages of encoding, in their order.
+	rawTokens        trie // the added tokens that are found before the text is normalised
+	normalizers      []normalizer
+	normalizedTokens trie // those that are found after
+	preTokenizers    []preTokenizer
+	model            *bpe.Model
+	frame            frame
+
+	decoder       decoder
+	specialTokens trie
+	roles         map[string]string // special tokens by their role, such as "eos_token"
+	literal       bool              // Encode always acts as with Literal
+	templates     chatTemplates
+	fingerprint   string
+}
+
+// Size returns the highest id plus one. A model may have more embeddings than that.
+func (t *Tokenizer) Size() int { return len(t.tokens) }
+
+// ID returns the id of a token, spelt as in tokenizer.json, and whether there is such a token.
+func (t *Tokenizer) ID(token string) (int, bool) { return t.id(token) }
+
+// BOS returns the token that begins a text, and whether the tokenizer names one.
+func (t *Tokenizer) BOS() (int, bool) { return t.id(t.roles["bos_token"]) }
+
+// EOS returns the token that ends a text or, in most chat models, a turn, and whether the tokenizer names one.
+func (t *Tokenizer) EOS() (int, bool) { return t.id(t.roles["eos_token"]) }
+
+// Fingerprint returns a SHA-256 digest, in hexadecimal, of all that decides the ids and the text, chat templates included.
+// It depends neither on where the files lie nor on how their JSON is laid out, and stays the same in later releases.
+func (t *Tokenizer) Fingerprint() string { return t.fingerprint }
+
+// EncodeOption changes what Encode does.
+type EncodeOption int
+
+const (
+	// Bare leaves out the tokens that the model wants around a text, such as a leading <s>.
+	Bare EncodeOption = iota + 1
+	// Literal encodes the name of a special token as ordinary text.
+	Literal
+)
+
+// Encode returns the ids of text, which must be UTF-8, with the tokens that the model wants around a text.
+// The name of a special token, such as <|endoftext|>, becomes that token.
+func (t *Tokenizer) Encode(text string, opts ...EncodeOption) ([]int, error) {
+	if err := checkUTF8(text); err != nil {
+		return nil, fmt.Errorf("tokenizer: %w", err)
+	}
+	e := t.newEncoder()
+	e.literal = t.literal || slices.Contains(opts, Literal)
+	ids, err := e.encode(piece{text, textStart})
+	if err != nil || slices.Contains(opts, Bare) {
+		return ids, err
+	}
+	return t.frame.around(ids), nil
+}
+
+func checkUTF8(text string) error {
+	if utf8.ValidString(text) {
+		return nil
+	}
+	at := 0
+	for {
+		r, size := utf8.DecodeRuneInString(text[at:])
+		if r == utf8.RuneError && size == 1 {
+			return fmt.Errorf("not UTF-8 text: byte %d is %#x", at, text[at])
+		}
+		at += size
+	}
+}

@@ -1,0 +1,82 @@
+package tokenizer
+
+import (
+	"errors"
+	"fmt"
+)
+
+// maxID bounds the table of tokens by id. The largest vocabularies in use have about 260,000 tokens.
+const maxID = 1 << 22
+
+// vocabulary holds the model's tokens and the added ones.
+type vocabulary struct {
+	tokens   []entry // by id
+	modelIDs map[string]int32
+	added    map[string]*addedToken
+	nextID   int // of an added token that the model lacks
+}
+
+// entry is a token. An id that is not in use has no text.
+type entry struct {
+	text           string
+	added, special bool
+}
+
+func newVocabulary(ids map[string]int32, added []addedToken) (*vocabulary, error) {
+	if len(ids) == 0 {
+		return nil, errors.New("the model has no vocabulary")
+	}
+	v := &vocabulary{modelIDs: ids, added: map[string]*addedToken{}, nextID: len(ids)}
+	for text, id := range ids {
+		if id < 0 || id >= maxID {
+			return nil, fmt.Errorf("the token %.50q has the id %d, want 0 to %d", text, id, maxID-1)
+		}
+		if err := v.claim(int(id), text); err != nil {
+			return nil, err
+		}
+	}
+	for _, token := range added {
+		if err := v.add(token); err != nil {
+			return nil, err
+		}
+	}
+	return v, nil
+}
+
+func (v *vocabulary) claim(id int, text string) error {
+	for len(v.tokens) <= id {
+		v.tokens = append(v.tokens, entry{})
+	}
+	if other := v.tokens[id].text; other != "" {
+		return fmt.Errorf("the tokens %.50q and %.50q share the id %d", min(text, other), max(text, other), id)
+	}
+	v.tokens[id].text = text
+	return nil
+}
+
+// add adds a token, or changes its flags. Like the tokenizers library, it numbers new tokens in their order, whatever ids a file gives them.
+func (v *vocabulary) add(token addedToken) error {
+	if token.Content == "" {
+		return nil
+	}
+	id, known := v.id(token.Content)
+	if !known {
+		id = v.nextID
+		if err := v.claim(id, token.Content); err != nil {
+			return err
+		}
+	}
+	token.id = id
+	v.nextID = max(v.nextID, id+1)
+	v.added[token.Content] = &token
+	v.tokens[id] = entry{token.Content, true, token.Special}
+	return nil
+}
+
+func (v *vocabulary) id(text string) (int, bool) {
+	if token := v.added[text]; token != nil {
+		return token.id, true
+	}
+	id, ok := v.modelIDs[text]
+	return int(id), ok && text != ""
+}
