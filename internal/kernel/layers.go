@@ -1,8 +1,14 @@
 package kernel
 
-// Layers is the part of a Backend that a Llama decoder and its optimiser need.
+// Layers is the part of a Backend that a model's layers and its optimiser need.
 // Wide means Float32 here, except in GatherRows and ScatterRows, which also
-// serve float64 graphs. Row counts follow from the lengths of the buffers.
+// serve float64 graphs. Whatever the types of its operands, a kernel computes in
+// float32 or better and rounds once. Every job has at least one row.
+//
+// The forward kernels give a row the same bits whatever other rows are in the
+// job, wherever it stands among them, and whether or not they work in place. They
+// are MatMul without TransA, Map, Norm, Rotary, RowOp and the two attentions.
+// That is what makes the sampler and the trainer agree.
 type Layers interface {
 	MatMul(job MatMulJob) error
 
@@ -14,26 +20,21 @@ type Layers interface {
 	// are wide. Rows may repeat.
 	ScatterRows(dst, src Buffer, rows []int32, width int) error
 
-	// RMSNorm sets y = x·weight/√(mean(x²) + eps) in each row. y is narrow;
-	// x and weight are wide.
-	RMSNorm(y, x, weight Buffer, eps float64) error
-	RMSNormGrad(job RMSNormGradJob) error
+	// SumRows adds every row of x, which is wide or narrow, to the wide vector sum.
+	SumRows(sum Buffer, x Matrix) error
 
-	// SwiGLU sets y = silu(gate)·up. A row of gateUp is width gates and then
-	// width ups. All buffers are narrow.
-	SwiGLU(y, gateUp Buffer, width int) error
-	SwiGLUGrad(dGateUp, dy, gateUp Buffer, width int) error
+	Map(job MapJob) error
+	MapGrad(job MapGradJob) error
 
-	// Attention is causal attention with rotary positions 0 to T−1 over each
-	// sequence. It may leave job.QKV changed in a way that AttentionGrad expects.
+	Norm(job NormJob) error
+	NormGrad(job NormGradJob) error
+
+	RowOp(job RowOpJob) error
+	RowOpGrad(job RowOpGradJob) error
+
+	Rotary(job RotaryJob) error
 	Attention(job AttentionJob) error
-
-	// AttentionGrad takes the job that Attention ran, and sets dQKV, the
-	// gradient of QKV as it was before that call. dQKV and dOut are narrow.
-	AttentionGrad(job AttentionJob, dQKV, dOut Buffer) error
-
-	// CachedAttention stores each row's key and value in the cache, and then
-	// attends. It may leave job.QKV changed.
+	AttentionGrad(job AttentionGradJob) error
 	CachedAttention(job CachedAttentionJob) error
 
 	// SumSquares returns Σ x² of a wide buffer.
@@ -41,71 +42,75 @@ type Layers interface {
 	AdamW(job AdamWJob) error
 }
 
-// MatMulJob is C[M,N] = A[M,K]·B[K,N] + Addend.
+// MatMulJob is C[M,N] = A[M,K]·B[K,N] + Addend + Bias.
 type MatMulJob struct {
-	M, N, K        int
-	A, B           Buffer // narrow
+	A, B           Matrix // narrow, as they are stored
 	TransA, TransB bool   // A is stored as [K,M]; B is stored as [N,K]
-	C              Buffer // wide or narrow
-	Addend         Buffer // absent, or of C's type; it may be C
+	C              Matrix // wide or narrow
+	Addend         Matrix // absent, or of C's type; it may be C
+	Bias           Buffer // absent, or wide [N]
 }
 
-// RMSNormGradJob is the backward pass of RMSNorm. All buffers are wide.
-type RMSNormGradJob struct {
-	DX, DWeight   Buffer // outputs
-	DY, X, Weight Buffer
-	Addend        Buffer // absent, or added to DX: the gradient of a residual connection
-	Eps           float64
+// Size returns M, N and K.
+func (j *MatMulJob) Size() (m, n, k int) {
+	if k = j.A.Cols; j.TransA {
+		k = j.A.Rows
+	}
+	return j.C.Rows, j.C.Cols, k
 }
 
-// AttentionShape describes grouped-query attention. A row of QKV holds Heads
-// queries, KVHeads keys and KVHeads values, each of HeadDim elements. Query h
-// uses key and value h/(Heads/KVHeads), and scores are divided by √HeadDim.
-// At position t, elements i and i + HeadDim/2 of a query or key turn by the
-// angle t·Theta^(−2i/HeadDim), as in Hugging Face's Llama.
-type AttentionShape struct {
-	Heads, KVHeads int
-	HeadDim        int // even, and at most MaxHeadDim
-	Theta          float64
+// Func is a function of one element x, or of two, x and z.
+type Func uint8
+
+// The functions. Those from GELU on have a MapGrad.
+const (
+	Scale    Func = iota // Factor·x
+	Add                  // x + z
+	Multiply             // x·z
+	GELU                 // x·Φ(x), with Φ the normal distribution function
+	GELUTanh             // x/2·(1 + tanh(√(2/π)·(x + 0.044715·x³)))
+	SiLU                 // x/(1 + exp(−x))
+	ReLU                 // max(x, 0), whose derivative at 0 is 0
+	SwiGLU               // SiLU(x)·z
+)
+
+// MapJob applies a function to each element. Each matrix is wide or narrow. Y may
+// be X or Z. The X of Scale may have a Stride of 0, which repeats one row.
+type MapJob struct {
+	Func    Func
+	Factor  float64
+	Y, X, Z Matrix // Z is absent for a function of one element
 }
 
-// MaxHeadDim is the largest AttentionShape.HeadDim.
-const MaxHeadDim = 256
-
-// QKVWidth returns the elements in a row of QKV.
-func (s AttentionShape) QKVWidth() int { return (s.Heads + 2*s.KVHeads) * s.HeadDim }
-
-// OutWidth returns the elements in a row of the result.
-func (s AttentionShape) OutWidth() int { return s.Heads * s.HeadDim }
-
-// CacheWidth returns the elements in a slot of the key-value cache.
-func (s AttentionShape) CacheWidth() int { return 2 * s.KVHeads * s.HeadDim }
-
-// AttentionJob is attention over B sequences of T positions.
-type AttentionJob struct {
-	AttentionShape
-	B, T  int
-	QKV   Buffer // narrow [B·T, QKVWidth]
-	Out   Buffer // narrow [B·T, OutWidth]
-	Saved Buffer // wide [B·T·Heads]: whatever the back end keeps for AttentionGrad
+// MapGradJob is the backward pass of a MapJob. Each matrix is wide or narrow.
+type MapGradJob struct {
+	Func     Func
+	DX, DZ   Matrix // outputs, which overlap no input
+	DY, X, Z Matrix
 }
 
-// CacheRow places one row in the cache. The row attends to the slots of a
-// prefix, which many sequences may share, and to its own from Start through
-// Slot. Its position is PrefixLen + Slot − Start.
-type CacheRow struct {
-	Prefix, PrefixLen int32
-	Start, Slot       int32
+// NormJob normalises each run of Weight.Len elements: a whole row, or each head of one.
+//
+//	Y = (X − μ)/√(mean((X − μ)²) + Eps)·Weight + Bias
+//
+// μ is the mean of the run under Center (LayerNorm), and otherwise 0 (RMSNorm).
+type NormJob struct {
+	Y, X         Matrix // wide or narrow
+	Weight, Bias Buffer // wide; Bias may be absent
+	Center       bool
+	Eps          float64
 }
 
-// CachedAttentionJob is attention for generation. Its rows have distinct slots,
-// and may attend to each other's.
-type CachedAttentionJob struct {
-	AttentionShape
-	Rows  []CacheRow
-	QKV   Buffer // narrow [len(Rows), QKVWidth]
-	Out   Buffer // narrow [len(Rows), OutWidth]
-	Cache Buffer // narrow [slots, CacheWidth]
+// NormGradJob is the backward pass of a NormJob, but for its Bias. Each matrix is
+// wide or narrow.
+type NormGradJob struct {
+	DX      Matrix
+	Addend  Matrix // absent, or of DX's type and added to it; it may be DX
+	DWeight Buffer // absent, or wide and added to
+	DY, X   Matrix
+	Weight  Buffer
+	Center  bool
+	Eps     float64
 }
 
 // AdamWJob is one update, with g = GradScale·Grad:

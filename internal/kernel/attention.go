@@ -1,0 +1,91 @@
+package kernel
+
+import "math"
+
+// MaxHeadDim is the largest head of an attention or a rotation.
+const MaxHeadDim = 256
+
+// Angles returns the table that rotations read: for each position t, the cosines
+// of t·frequencies[i] and then their sines. It works in float64, since a float32
+// angle of a few hundred radians is off by 1e-5 already.
+func Angles(frequencies []float64, positions int) []float32 {
+	half := len(frequencies)
+	table := make([]float32, 2*half*positions)
+	for t := range positions {
+		for i, frequency := range frequencies {
+			sin, cos := math.Sincos(float64(t) * frequency)
+			table[2*half*t+i], table[2*half*t+half+i] = float32(cos), float32(sin)
+		}
+	}
+	return table
+}
+
+// RotaryJob turns elements i and i + HeadDim/2 of every head in row r by angle i
+// of Positions[r], as Hugging Face's Llama does.
+type RotaryJob struct {
+	Y, X      Matrix // narrow; Y may be X
+	HeadDim   int    // even
+	Angles    Buffer // wide, from Angles
+	Positions []int32
+	Back      bool // turn the other way, which is the backward pass
+}
+
+// AttentionInput is what both kinds of attention take. It is causal and
+// grouped-query: query h uses key and value h/(Heads/KVHeads), and scores are
+// divided by √HeadDim.
+//
+// A row's result depends on its query, and on the keys and values at its position
+// and before, alone. It has the same bits whether they come from its own segment,
+// from a prefix or from the cache.
+type AttentionInput struct {
+	Heads, KVHeads, HeadDim int
+
+	Q, K, V Matrix // narrow; they may be columns of one matrix, or not
+
+	// Angles, if present, has Q and K rotated first, as by Rotary. The job may then
+	// leave them changed, in a way that AttentionGrad expects.
+	Angles Buffer
+}
+
+// Segment is rows First to First+Len, which are consecutive positions of one
+// sequence, from PrefixLen on. Its earlier positions are rows Prefix to
+// Prefix+PrefixLen: the whole of an earlier Segment that has no prefix itself.
+type Segment struct{ First, Len, Prefix, PrefixLen int32 }
+
+// AttentionJob is attention over Segments, which cover the rows in order, and of
+// which none is empty.
+type AttentionJob struct {
+	AttentionInput
+	Segments []Segment
+	Out      Matrix // narrow
+	Saved    Buffer // wide [rows·Heads]: whatever the back end keeps for AttentionGrad
+}
+
+// AttentionGradJob is the backward pass of an AttentionJob that has run. DQ and DK
+// are the gradients of Q and K as they were before it. A prefix gets the sum, in
+// a fixed order, over all segments that attend to it.
+type AttentionGradJob struct {
+	AttentionJob
+	DQ, DK, DV, DOut Matrix // narrow
+}
+
+// PageSize is the number of positions in a page of the key-value cache.
+const PageSize = 16
+
+// Span is rows First to First+Len, which are consecutive positions of one sequence,
+// from Position on. Position t of that sequence is in slot t%PageSize of page
+// PageTable[Pages + t/PageSize]. Sequences may share pages that no row writes to.
+type Span struct{ First, Len, Position, Pages int32 }
+
+// CachedAttentionJob is attention for generation. It stores each row's key and
+// value in the cache, and then attends. Spans cover the rows in order.
+type CachedAttentionJob struct {
+	AttentionInput
+	Spans     []Span
+	PageTable []int32
+	Out       Matrix // narrow
+
+	// Cache is narrow, with a row of PageSize·2·KVHeads·HeadDim for each page, laid
+	// out as the back end likes. A slot that was never written holds anything, NaN included.
+	Cache Matrix
+}
