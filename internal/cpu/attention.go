@@ -1,160 +1,164 @@
 package cpu
 
 import (
-	"math"
+	"sort"
 
 	"github.com/logitless/logitless/internal/kernel"
 )
 
-// queryPanel is the most queries that are taken together. Fewer waste less on
-// the masked half of the diagonal block.
-const queryPanel = 32
-
-var negInf32 = float32(math.Inf(-1))
-
-// attention is the work on some key-value heads of one sequence. Scores are held
-// as [keys,queries], so that each query has a lane, like a row of a head.
+// attention is an AttentionInput with its operands in view.
 type attention struct {
-	*worker[float32]
-	*kernel.AttentionJob
-	angles   *rotary
-	sequence int
-	lo, hi   int // key-value heads
-	group    int // queries for each of them
+	rotation
+	kvHeads, group int // group is the number of queries for each key
+	q, k, v        matrix[float32]
 }
 
-// eachSequence cuts a job into tasks: whole sequences, if there are enough.
-func (b *Backend) eachSequence(job *kernel.AttentionJob, do func(attention)) {
-	angles := rotaryFor(job.AttentionShape, job.T)
-	threads := threadsFor(cost(job.B*job.T, job.T+4*elementCost, 2*job.OutWidth()))
-	parts := min(job.KVHeads, ceilDiv(4*threads-3, job.B))
-	b.single.each(job.B*parts, threads, func(w *worker[float32], task int) {
-		lo, hi := share(job.KVHeads, 1, parts, task%parts)
-		do(attention{w, job, angles, task / parts, lo, hi, job.Heads / job.KVHeads})
+func (b *Backend) attention(in *kernel.AttentionInput) *attention {
+	return &attention{
+		rotation{engine: &b.single, angles: floats(in.Angles), headDim: in.HeadDim},
+		in.KVHeads, in.Heads / in.KVHeads, view(in.Q), view(in.K), view(in.V),
+	}
+}
+
+// queryHeads views the heads that use key-value head h, from a row on, in a matrix shaped like Q.
+func (a *attention) queryHeads(m matrix[float32], row int32, h int) matrix[float32] {
+	return m.from(int(row), h*a.group*a.headDim)
+}
+
+// keyHead is queryHeads for a matrix shaped like K.
+func (a *attention) keyHead(m matrix[float32], row int32, h int) matrix[float32] {
+	return m.from(int(row), h*a.headDim)
+}
+
+// turnRow rotates row i of matrices shaped like Q and K.
+func (a *attention) turnRow(q, k matrix[float32], i, position int) {
+	a.turn(q.row(i, a.kvHeads*a.group*a.headDim), position)
+	a.turn(k.row(i, a.kvHeads*a.headDim), position)
+}
+
+// turnSegments is turnRow for every row.
+func (a *attention) turnSegments(q, k matrix[float32], segments []kernel.Segment) {
+	if a.angles == nil {
+		return
+	}
+	last := segments[len(segments)-1]
+	a.ranges(int(last.First+last.Len), a.kvHeads*(a.group+1)*a.headDim*elementCost, func(_ *worker[float32], lo, hi int) {
+		at := sort.Search(len(segments), func(i int) bool { return int(segments[i].First) > lo }) - 1
+		for i := lo; i < hi; i++ {
+			if i == int(segments[at].First+segments[at].Len) {
+				at++
+			}
+			a.turnRow(q, k, i, i-int(segments[at].First-segments[at].PrefixLen))
+		}
 	})
 }
 
-// rows views the sequence's part of a buffer.
-func (a *attention) rows(b kernel.Buffer, width int) matrix[float32] {
-	return rowMajor(row(floats(b), a.sequence, a.T*width), width)
+// rowsCost returns the cost of so many rows that follow past positions.
+func (a *attention) rowsCost(past, rows int32) int64 {
+	return cost(int(rows), int(2*past+rows)+4*elementCost, 2*a.kvHeads*a.group*a.headDim)
 }
 
-// turn rotates the queries and keys.
-func (a *attention) turn(qkv matrix[float32], back bool) {
-	q, k := qkv.from(0, a.lo*a.group*a.HeadDim), qkv.from(0, (a.Heads+a.lo)*a.HeadDim)
-	width := (a.hi - a.lo) * a.HeadDim
-	for t := range a.T {
-		a.angles.turn(a.engine, q.from(t, 0).data[:a.group*width], t, back)
-		a.angles.turn(a.engine, k.from(t, 0).data[:width], t, back)
+// eachSequence calls do for each key-value head h of each segment i.
+func (a *attention) eachSequence(segments []kernel.Segment, do func(s sequence, i, h int)) {
+	var total int64
+	for _, s := range segments {
+		total += a.rowsCost(s.PrefixLen, s.Len)
 	}
-}
-
-// queries is a panel of consecutive positions of one head.
-type queries struct {
-	top, rows         int
-	width             int  // rows, padded to whole vectors
-	seen              int  // keys that the last of them sees
-	query, key, value int  // columns
-	first             bool // no panel before it used this key
-}
-
-// panels calls do for all the queries, the last positions of each head first.
-func (a *attention) panels(do func(queries)) {
-	size := min(queryPanel, a.panel)
-	for h := a.lo * a.group; h < a.hi*a.group; h++ {
-		key := (a.Heads + h/a.group) * a.HeadDim
-		q := queries{query: h * a.HeadDim, key: key, value: key + a.KVHeads*a.HeadDim, first: h%a.group == 0}
-		for q.top = (a.T - 1) / size * size; q.top >= 0; q.top -= size {
-			q.rows = min(size, a.T-q.top)
-			q.width, q.seen = roundUp(q.rows, a.Lanes), q.top+q.rows
-			do(q)
-			q.first = false
-		}
-	}
-}
-
-// against returns [seen,width]: the dot products of the rows of left with the panel's rows of right.
-func (a *attention) against(dst *buffer[float32], left, right matrix[float32], q *queries) []float32 {
-	packed, c := a.extra.take(a.HeadDim*q.width), dst.take(q.seen*q.width)
-	a.pack(packed, right.from(q.top, q.query).transposed(), a.HeadDim, q.rows)
-	a.multiply(&product[float32]{m: q.seen, n: q.width, k: a.HeadDim, a: left, b: rowMajor(packed, q.width), packed: true, c: c, ldc: q.width})
-	return c
-}
-
-// scoreScale returns 1/√headDim in every lane.
-func scoreScale(w *worker[float32], headDim int) []float32 {
-	scale := w.uniform[:w.Lanes]
-	fill(scale, float32(1/math.Sqrt(float64(headDim))))
-	return scale
-}
-
-// softmax returns [seen,width]: the weight that each query gives each key.
-func (a *attention) softmax(qkv matrix[float32], q *queries) []float32 {
-	p := a.against(&a.block, qkv.from(0, q.key), qkv, q)
-	masked := a.discard[:q.rows]
-	fill(masked, negInf32)
-	for i := 1; i < q.rows; i++ {
-		copy(p[(q.top+i)*q.width:], masked[:i])
-	}
-	scale, peak, sum := scoreScale(a.worker, a.HeadDim), a.peak[:a.Lanes], a.sum[:a.Lanes]
-	for lane := 0; lane < q.width; lane += a.Lanes {
-		a.Affine(p[lane:], q.width, q.seen, a.noBias[:], 0, scale, peak)
-		a.ExpSum(p[lane:], q.width, p[lane:], q.width, q.seen, peak, sum, a.dot[:a.Lanes])
-		for i, s := range sum {
-			sum[i] = 1 / s
-		}
-		a.Affine(p[lane:], q.width, q.seen, a.noBias[:], 0, sum, peak)
-	}
-	return p
-}
-
-// toQueries sets the panel's rows of dst to the sums of the rows of src under weights[seen,width].
-func (a *attention) toQueries(dst matrix[float32], weights []float32, src matrix[float32], q *queries) {
-	a.multiply(&product[float32]{
-		m: q.rows, n: a.HeadDim, k: q.seen, a: rowMajor(weights, q.width).transposed(), b: src,
-		c: dst.from(q.top, q.query).data, ldc: dst.rowStride,
+	a.each(len(segments)*a.kvHeads, threadsFor(total), func(w *worker[float32], task int) {
+		i, h := task/a.kvHeads, task%a.kvHeads
+		s := segments[i]
+		do(sequence{
+			worker: w, headDim: a.headDim, group: a.group, past: int(s.PrefixLen), rows: int(s.Len),
+			q: a.queryHeads(a.q, s.First, h), k: a.joined(&w.keys, a.k, s, h), v: a.joined(&w.values, a.v, s, h),
+		}, i, h)
 	})
 }
 
-// toKeys is the transpose of toQueries. It adds to dst, except for the first panel, which sees every key.
-func (a *attention) toKeys(dst matrix[float32], weights []float32, src matrix[float32], q *queries) {
-	p := product[float32]{
-		m: q.seen, n: a.HeadDim, k: q.rows, a: rowMajor(weights, q.width), b: src.from(q.top, q.query), c: dst.data, ldc: dst.rowStride,
+// joined returns head h of a segment's prefix and then of its own rows, as one matrix.
+func (a *attention) joined(scratch *buffer[float32], m matrix[float32], s kernel.Segment, h int) matrix[float32] {
+	if s.PrefixLen == 0 {
+		return a.keyHead(m, s.First, h)
 	}
-	if !q.first {
-		p.addend = p.c
-	}
-	a.multiply(&p)
+	past, rows := int(s.PrefixLen), int(s.Len)
+	all := scratch.take((past + rows) * a.headDim)
+	a.place(all, a.headDim, a.keyHead(m, s.Prefix, h), past, a.headDim)
+	a.place(all[past*a.headDim:], a.headDim, a.keyHead(m, s.First, h), rows, a.headDim)
+	return rowMajor(all, a.headDim)
 }
 
-// Attention implements kernel.Layers. It leaves the queries and keys rotated.
-// Saved gets zeros: with whole columns of scores at hand, the softmax is cheap to repeat.
+// Attention implements kernel.Layers. It leaves the queries and keys rotated, and zeros in Saved.
 func (b *Backend) Attention(job kernel.AttentionJob) error {
 	return guarded("Attention", func() {
 		clear(floats(job.Saved))
-		b.eachSequence(&job, func(a attention) {
-			qkv, out := a.rows(job.QKV, job.QKVWidth()), a.rows(job.Out, job.OutWidth())
-			a.turn(qkv, false)
-			a.panels(func(q queries) { a.toQueries(out, a.softmax(qkv, &q), qkv.from(0, q.value), &q) })
-		})
+		a, out, segments := b.attention(&job.AttentionInput), view(job.Out), job.Segments
+		a.turnSegments(a.q, a.k, segments)
+		a.eachSequence(segments, func(s sequence, i, h int) { s.attend(a.queryHeads(out, segments[i].First, h)) })
 	})
 }
 
+// attentionGrad is an AttentionGradJob with its operands in view.
+type attentionGrad struct {
+	*attention
+	dq, dk, dv, dOut matrix[float32]
+}
+
 // AttentionGrad implements kernel.Layers.
-func (b *Backend) AttentionGrad(job kernel.AttentionJob, dQKV, dOut kernel.Buffer) error {
+func (b *Backend) AttentionGrad(job kernel.AttentionGradJob) error {
 	return guarded("AttentionGrad", func() {
-		b.eachSequence(&job, func(a attention) {
-			qkv, grads, upstream := a.rows(job.QKV, job.QKVWidth()), a.rows(dQKV, job.QKVWidth()), a.rows(dOut, job.OutWidth())
-			a.panels(func(q queries) {
-				p, d := a.softmax(qkv, &q), a.against(&a.spare, qkv.from(0, q.value), upstream, &q)
-				for lane := 0; lane < q.width; lane += a.Lanes {
-					a.SoftmaxGrad(d[lane:], p[lane:], q.width, q.seen, scoreScale(a.worker, a.HeadDim))
-				}
-				a.toKeys(grads.from(0, q.value), p, upstream, &q)
-				a.toKeys(grads.from(0, q.key), d, qkv, &q)
-				a.toQueries(grads, d, qkv.from(0, q.key), &q)
-			})
-			a.turn(grads, true)
-		})
+		g := attentionGrad{b.attention(&job.AttentionInput), view(job.DQ), view(job.DK), view(job.DV), view(job.DOut)}
+		for rest := job.Segments; len(rest) > 0; {
+			rest = rest[g.someSegments(rest, 2*job.Q.Rows):]
+		}
+		g.back = true
+		g.turnSegments(g.dq, g.dk, job.Segments)
 	})
+}
+
+// someSegments does as many of the first segments as see mostRows rows of prefixes
+// between them, and returns their number. Each leaves what it owes its prefix in
+// scratch, from which it is added in order.
+func (g *attentionGrad) someSegments(segments []kernel.Segment, mostRows int) int {
+	scratch := g.borrow()
+	defer g.giveBack(scratch)
+	starts, rows, n := scratch.offsets.take(len(segments)), 0, 0
+	for ; n < len(segments) && rows+int(segments[n].PrefixLen) <= mostRows; n++ {
+		starts[n], rows = rows, rows+int(segments[n].PrefixLen)
+	}
+	segments = segments[:n]
+	width := g.kvHeads * g.headDim
+	owedKeys, owedValues := rowMajor(scratch.partial.take(rows*width), width), rowMajor(scratch.packed.take(rows*width), width)
+
+	g.eachSequence(segments, func(s sequence, i, h int) {
+		first := segments[i].First
+		dq, dk, dv, dOut := g.queryHeads(g.dq, first, h), g.keyHead(g.dk, first, h), g.keyHead(g.dv, first, h), g.queryHeads(g.dOut, first, h)
+		if s.past == 0 {
+			s.attendGrad(dq, dk, dv, dOut)
+			return
+		}
+		size := (s.past + s.rows) * s.headDim
+		allKeys, allValues := rowMajor(s.dKeys.take(size), s.headDim), rowMajor(s.dValues.take(size), s.headDim)
+		s.attendGrad(dq, allKeys, allValues, dOut)
+		s.separate(g.keyHead(owedKeys, int32(starts[i]), h), dk, allKeys)
+		s.separate(g.keyHead(owedValues, int32(starts[i]), h), dv, allValues)
+	})
+	if rows == 0 {
+		return n
+	}
+	tasks := threadsFor(cost(rows, 2*width, elementCost))
+	spread(tasks, tasks, func(task int) {
+		for i, s := range segments {
+			for t, end := share(int(s.PrefixLen), 1, tasks, task); t < end; t++ {
+				dk, dv := g.dk.row(int(s.Prefix)+t, width), g.dv.row(int(s.Prefix)+t, width)
+				g.Add(dk, dk, owedKeys.row(starts[i]+t, width))
+				g.Add(dv, dv, owedValues.row(starts[i]+t, width))
+			}
+		}
+	})
+	return n
+}
+
+// separate is the inverse of joined.
+func (s *sequence) separate(prefix, own, all matrix[float32]) {
+	s.place(prefix.data, prefix.rowStride, all, s.past, s.headDim)
+	s.place(own.data, own.rowStride, all.from(s.past, 0), s.rows, s.headDim)
 }

@@ -1,71 +1,67 @@
 package cpu
 
-import (
-	"slices"
+import "github.com/logitless/logitless/internal/kernel"
 
-	"github.com/logitless/logitless/internal/kernel"
-)
+const pageSize = kernel.PageSize
 
-func position(r kernel.CacheRow) int { return int(r.PrefixLen + r.Slot - r.Start) }
+// cachedAttention is a CachedAttentionJob with its operands in view. For each
+// key-value head in turn, a page holds the rotated keys as [HeadDim,PageSize] and
+// then the values as [PageSize,HeadDim].
+type cachedAttention struct {
+	*attention
+	cache, out matrix[float32]
+	table      []int32
+}
 
-// CachedAttention implements kernel.Layers. A slot holds the rotated keys and then the values.
+// CachedAttention implements kernel.Layers.
 func (b *Backend) CachedAttention(job kernel.CachedAttentionJob) error {
 	return guarded("CachedAttention", func() {
-		e, qkv, cache := &b.single, floats(job.QKV), floats(job.Cache)
-		longest := 0
-		for _, r := range job.Rows {
-			longest = max(longest, position(r)+1)
+		c, spans := cachedAttention{b.attention(&job.AttentionInput), view(job.Cache), view(job.Out), job.PageTable}, job.Spans
+		var total int64
+		for _, s := range spans {
+			total += c.rowsCost(s.Position, s.Len)
 		}
-		angles := rotaryFor(job.AttentionShape, longest)
-		e.ranges(len(job.Rows), job.QKVWidth()*elementCost, func(_ *worker[float32], lo, hi int) {
-			for i := lo; i < hi; i++ {
-				heads := row(qkv, i, job.QKVWidth())
-				angles.turn(e, heads[:(job.Heads+job.KVHeads)*job.HeadDim], position(job.Rows[i]), false)
-				copy(row(cache, int(job.Rows[i].Slot), job.CacheWidth()), heads[job.OutWidth():])
-			}
-		})
-		e.ranges(len(job.Rows)*job.Heads, (longest+64)*(job.HeadDim+16)*8, func(w *worker[float32], lo, hi int) {
-			for i := lo; i < hi; i++ {
-				attendCached(w, &job, i/job.Heads, i%job.Heads)
-			}
+		spread(len(spans), threadsFor(cost(job.Q.Rows, job.Q.Cols+4*job.K.Cols, elementCost)), func(i int) { c.store(spans[i]) })
+		c.each(len(spans)*c.kvHeads, threadsFor(total), func(w *worker[float32], task int) {
+			c.attendSpan(w, spans[task/c.kvHeads], task%c.kvHeads)
 		})
 	})
 }
 
-// attendCached computes head h of row i.
-func attendCached(w *worker[float32], job *kernel.CachedAttentionJob, i, h int) {
-	r, dim, stride := job.Rows[i], job.HeadDim, job.CacheWidth()
-	query, out := row(floats(job.QKV)[i*job.QKVWidth():], h, dim), row(floats(job.Out), i*job.Heads+h, dim)
-	keys := rowMajor(floats(job.Cache), stride).from(0, h/(job.Heads/job.KVHeads)*dim)
+// page returns head h of the page that holds position t of a span's sequence.
+func (c *cachedAttention) page(s kernel.Span, t, h int) (keys, values []float32) {
+	size := pageSize * c.headDim
+	both := c.cache.from(0, 2*h*size).row(int(c.table[int(s.Pages)+t/pageSize]), 2*size)
+	return both[:size], both[size:]
+}
 
-	// The scores fill whole vectors, and are summed across the lanes at the end.
-	count := position(r) + 1
-	vectors := ceilDiv(count, w.Lanes)
-	p := w.block.take(vectors * w.Lanes)
-	fill(p[count:], negInf32)
-	parts := [...]struct {
-		slot int
-		p    []float32
-	}{{int(r.Start), p[r.PrefixLen:count]}, {int(r.Prefix), p[:r.PrefixLen]}}
-	seen := parts[:1+min(r.PrefixLen, 1)]
-	for _, part := range seen {
-		w.Dots(part.p, query, span(keys.from(part.slot, 0).data, stride, len(part.p), dim), stride)
+// store rotates a span's rows, and writes their keys and values to the cache.
+func (c *cachedAttention) store(s kernel.Span) {
+	for i := range s.Len {
+		t := int(s.Position + i)
+		c.turnRow(c.q, c.k, int(s.First+i), t)
+		for h := range c.kvHeads {
+			keys, values := c.page(s, t, h)
+			for d, x := range c.keyHead(c.k, s.First+i, h).data[:c.headDim] {
+				keys[d*pageSize+t%pageSize] = x
+			}
+			copy(row(values, t%pageSize, c.headDim), c.keyHead(c.v, s.First+i, h).data)
+		}
 	}
-	scale, peak, sums := scoreScale(w, dim), w.peak[:w.Lanes], w.sum[:w.Lanes]
-	w.Affine(p, w.Lanes, vectors, w.noBias[:], 0, scale, peak)
-	fill(peak, slices.Max(peak))
-	w.ExpSum(p, w.Lanes, p, w.Lanes, vectors, peak, sums, w.dot[:w.Lanes])
-	var sum float32
-	for _, s := range sums {
-		sum += s
-	}
+}
 
-	var addend []float32
-	for _, part := range seen {
-		w.multiply(&product[float32]{
-			m: 1, n: dim, k: len(part.p), a: rowMajor(part.p, 0), b: keys.from(part.slot, job.KVHeads*dim), c: out, addend: addend,
-		})
-		addend = out
+// attendSpan copies head h of a sequence out of the cache, and goes on as Attention does.
+func (c *cachedAttention) attendSpan(w *worker[float32], s kernel.Span, h int) {
+	count, dim := int(s.Position+s.Len), c.headDim
+	k, v := w.keys.take(count*dim), w.values.take(count*dim)
+	for t := 0; t < count; t += pageSize {
+		keys, values := c.page(s, t, h)
+		w.transpose(k[t*dim:], dim, keys, pageSize, dim, min(pageSize, count-t))
+		copy(v[t*dim:], values)
 	}
-	w.Scale(out, 1/sum)
+	all := sequence{
+		worker: w, headDim: dim, group: c.group, past: int(s.Position), rows: int(s.Len),
+		q: c.queryHeads(c.q, s.First, h), k: rowMajor(k, dim), v: rowMajor(v, dim),
+	}
+	all.attend(c.queryHeads(c.out, s.First, h))
 }

@@ -18,6 +18,19 @@ func stored[F kernel.Float](b kernel.Buffer, rows, cols int, transposed bool) ma
 	return rowMajor(kernel.View[F](b), cols)
 }
 
+var floats = kernel.View[float32]
+
+// view views a float32 operand of a layer.
+func view(m kernel.Matrix) matrix[float32] { return rowMajor(floats(m.Buffer), m.Stride) }
+
+// row returns the first n elements of row i of a row-major matrix, or nil if the matrix is absent.
+func (m matrix[F]) row(i, n int) []F {
+	if m.data == nil {
+		return nil
+	}
+	return m.data[i*m.rowStride:][:n:n]
+}
+
 func (m matrix[F]) transposed() matrix[F] { return matrix[F]{m.data, m.colStride, m.rowStride} }
 
 // from returns the view whose first element is (i, j).

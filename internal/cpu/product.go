@@ -1,6 +1,7 @@
 package cpu
 
 import (
+	"cmp"
 	"unsafe"
 
 	"github.com/logitless/logitless/internal/kernel"
@@ -18,9 +19,6 @@ const (
 	// pairWeights is the least size of a matrix that PairTiles are used for.
 	pairWeights = 1 << 19
 
-	// taskRows is the most rows of a task of MatMul.
-	taskRows = 516
-
 	// tileRows is a whole number of tiles in every variant.
 	tileRows = 12
 )
@@ -33,6 +31,7 @@ type product[F kernel.Float] struct {
 	ldc       int
 	packed    bool // b is row-major, and padded to whole vectors
 	paired    bool // b is packed by packPairs
+	stretch   int  // steps of k that are summed at a time, if not the usual number
 	next      []F  // memory to fetch into the cache meanwhile
 }
 
@@ -40,7 +39,7 @@ type product[F kernel.Float] struct {
 func (w *worker[F]) multiply(p *product[F]) {
 	stretch := packSteps
 	if p.packed {
-		stretch = packedSteps
+		stretch = cmp.Or(p.stretch, packedSteps)
 	}
 	ahead := prefetch{at: address(p.next)}
 	if len(p.next) > 0 {
@@ -126,73 +125,6 @@ func (e *engine[F]) packPairs(dst []F, k, rows int, row func(r int) matrix[F]) m
 		}
 	}
 	return rowMajor(dst, e.Lanes/2)
-}
-
-// MatMul implements kernel.Layers.
-func (b *Backend) MatMul(job kernel.MatMulJob) error {
-	return guarded("MatMul", func() {
-		p := product[float32]{
-			m: job.M, n: job.N, k: job.K, ldc: job.N,
-			a: stored[float32](job.A, job.M, job.K, job.TransA),
-			b: stored[float32](job.B, job.K, job.N, job.TransB),
-			c: kernel.View[float32](job.C), addend: kernel.View[float32](job.Addend),
-		}
-		if job.TransB && job.M <= b.single.panel && job.M < job.N {
-			b.single.matMulFewRows(p)
-		} else {
-			b.single.matMul(p)
-		}
-	})
-}
-
-// matMul gives each task one panel of columns of a block of rows.
-func (e *engine[F]) matMul(p product[F]) {
-	threads, panels := threadsFor(cost(max(p.m, e.Lanes), p.n, p.k)), ceilDiv(p.n, e.panel)
-	blocks := ceilDiv(p.m, taskRows)
-	if threads > 1 {
-		blocks = max(blocks, min(ceilDiv(4*threads, panels), p.m/(4*tileRows)))
-	}
-	e.each(blocks*panels, threads, func(w *worker[F], task int) {
-		top, bottom := share(p.m, tileRows, blocks, task/panels)
-		j := task % panels * e.panel
-		at := top*p.ldc + j
-		w.multiply(&product[F]{
-			m: bottom - top, n: min(e.panel, p.n-j), k: p.k, a: p.a.from(top, 0), b: p.b.from(0, j),
-			c: p.c[at:], addend: tail(p.addend, at), ldc: p.ldc,
-		})
-	})
-}
-
-// matMulFewRows computes cᵀ = bᵀ·aᵀ as a head does, so that b, the weights of a
-// decoding step, is read once and in place.
-func (e *engine[F]) matMulFewRows(p product[F]) {
-	scratch := e.borrow()
-	defer e.giveBack(scratch)
-	width, paired := roundUp(p.m, e.Lanes), e.pairs(p.m, p.n, p.k)
-	packed := rowMajor(scratch.packed.take(p.k*width), width)
-	if paired {
-		packed = e.packPairs(packed.data, p.k, p.m, func(r int) matrix[F] { return p.a.from(r, 0) })
-	} else {
-		e.pack(packed.data, p.a.transposed(), p.k, p.m)
-	}
-	e.each(ceilDiv(p.n, chunk), threadsFor(cost(width, p.n, p.k)), func(w *worker[F], task int) {
-		j := task * chunk
-		cols, weights := min(chunk, p.n-j), p.b.transposed().from(j, 0)
-		block := w.block.take(cols * width)
-		w.multiply(&product[F]{
-			m: cols, n: width, k: p.k, a: weights, b: packed, packed: true, paired: paired,
-			c: block, ldc: width, next: window(weights.data, fetchAhead*p.k, cols*p.k),
-		})
-		if p.addend == nil {
-			w.transpose(p.c[j:], p.ldc, block, width, cols, p.m)
-			return
-		}
-		rows := w.spare.take(p.m * cols)
-		w.transpose(rows, cols, block, width, cols, p.m)
-		for i := range p.m {
-			w.Add(p.c[i*p.ldc+j:][:cols], row(rows, i, cols), p.addend[i*p.ldc+j:][:cols])
-		}
-	})
 }
 
 // window returns as much as there is of the n elements of s from the given one on.

@@ -1,50 +1,39 @@
 package cpu
 
-import (
-	"math"
-	"sync/atomic"
+import "github.com/logitless/logitless/internal/kernel"
 
-	"github.com/logitless/logitless/internal/kernel"
-)
-
-// rotary is a table of angles: for each position, HeadDim/2 cosines and then as many sines.
-type rotary struct {
-	theta   float64
+// rotation is a table from kernel.Angles. Without one, it turns nothing.
+type rotation struct {
+	*engine[float32]
+	angles  []float32
 	headDim int
-	table   []float32
-}
-
-// rotaries holds the latest table for each HeadDim/2.
-var rotaries [kernel.MaxHeadDim/2 + 1]atomic.Pointer[rotary]
-
-func rotaryFor(shape kernel.AttentionShape, positions int) *rotary {
-	half := shape.HeadDim / 2
-	r := rotaries[half].Load()
-	if r != nil && r.theta == shape.Theta {
-		if len(r.table) >= positions*shape.HeadDim {
-			return r
-		}
-		positions *= 2 // generation asks for one more each time
-	}
-	r = &rotary{shape.Theta, shape.HeadDim, make([]float32, positions*shape.HeadDim)}
-	for i := range half {
-		frequency := math.Pow(shape.Theta, -float64(i)/float64(half))
-		for t := range positions {
-			sin, cos := math.Sincos(float64(t) * frequency)
-			r.table[t*shape.HeadDim+i], r.table[t*shape.HeadDim+half+i] = float32(cos), float32(sin)
-		}
-	}
-	rotaries[half].Store(r)
-	return r
+	back    bool
 }
 
 // turn rotates consecutive heads to a position, or back from it.
-func (r *rotary) turn(e *engine[float32], heads []float32, position int, back bool) {
+func (r *rotation) turn(heads []float32, position int) {
+	if r.angles == nil {
+		return
+	}
 	half := r.headDim / 2
-	cos, sin := row(r.table, 2*position, half), row(r.table, 2*position+1, half)
+	angles := r.angles[position*r.headDim:][:r.headDim]
 	a, b := heads, heads[half:]
-	if back {
+	if r.back {
 		a, b = b, a
 	}
-	e.Rotate(cos, sin, a, b, r.headDim, len(heads)/r.headDim)
+	r.Rotate(angles[:half], angles[half:], a, b, r.headDim, len(heads)/r.headDim)
+}
+
+// Rotary implements kernel.Layers.
+func (b *Backend) Rotary(job kernel.RotaryJob) error {
+	return guarded("Rotary", func() {
+		y, x, n := view(job.Y), view(job.X), job.X.Cols
+		r := rotation{&b.single, floats(job.Angles), job.HeadDim, job.Back}
+		r.ranges(job.X.Rows, 2*n*elementCost, func(_ *worker[float32], lo, hi int) {
+			for i := lo; i < hi; i++ {
+				copy(y.row(i, n), x.row(i, n))
+				r.turn(y.row(i, n), int(job.Positions[i]))
+			}
+		})
+	})
 }

@@ -40,6 +40,9 @@ type worker[F kernel.Float] struct {
 	*engine[F]
 	packed, edge              buffer[F] // of multiply
 	block, spare, extra, sums buffer[F]
+	keys, values, ones        buffer[F]
+	dKeys, dValues            buffer[F]
+	opRows                    [2][kernel.MaxRowOpInputs][]F
 	peak, ref, sum, dot       [simd.MaxPanel]F
 	uniform, discard          [simd.MaxPanel]F
 	noBias                    [1]F
@@ -53,6 +56,7 @@ type arena[F kernel.Float] struct {
 	grads                                    buffer[kernel.LogitGrad]
 	leaders                                  buffer[leader]
 	floors                                   buffer[atomic.Uint64]
+	offsets                                  buffer[int]
 	active                                   buffer[int32]
 	sources                                  buffer[source]
 	sums                                     buffer[float64]

@@ -1,40 +1,67 @@
 package oracle
 
 import (
+	"errors"
 	"math"
 	"slices"
 
 	"github.com/logitless/logitless/internal/kernel"
 )
 
-// rotate turns the queries and keys of one row of QKV to a position. A negative
-// position turns them back, which is also the rotation's backward pass.
-func rotate(s kernel.AttentionShape, qkv []float64, position int) {
-	half := s.HeadDim / 2
-	for i := range half {
-		sin, cos := math.Sincos(float64(position) * math.Pow(s.Theta, -2*float64(i)/float64(s.HeadDim)))
-		for h := range s.Heads + s.KVHeads {
-			x := row(qkv, h, s.HeadDim)
-			x[i], x[i+half] = x[i]*cos-x[i+half]*sin, x[i+half]*cos+x[i]*sin
+// rotate turns every head in each row of x to the row's position, or back from
+// it. Without angles it does nothing.
+func rotate(x []float64, headDim int, angles kernel.Buffer, positions []int32, back bool) []float64 {
+	if !angles.Present() {
+		return x
+	}
+	half := headDim / 2
+	for n, t := range positions {
+		table := Values(angles.Slice(int(t)*headDim, int(t+1)*headDim))
+		for head := range slices.Chunk(row(x, n, len(x)/len(positions)), headDim) {
+			for i := range half {
+				cos, sin := table[i], table[half+i]
+				if back {
+					sin = -sin
+				}
+				head[i], head[half+i] = head[i]*cos-head[half+i]*sin, head[half+i]*cos+head[i]*sin
+			}
 		}
 	}
+	return x
 }
 
-// keysAndValues returns the part of a row of QKV that a cache slot holds.
-func keysAndValues(s kernel.AttentionShape, qkv []float64) []float64 { return qkv[s.OutWidth():] }
-
-// keyAndValue returns what query h uses of a slot.
-func keyAndValue(s kernel.AttentionShape, slot []float64, h int) (key, value []float64) {
-	group := h / (s.Heads / s.KVHeads)
-	return row(slot, group, s.HeadDim), row(slot, s.KVHeads+group, s.HeadDim)
+// Rotary implements kernel.Layers.
+func (o *Backend) Rotary(job kernel.RotaryJob) error {
+	return o.storeMatrix(job.Y, rotate(Elements(job.X), job.HeadDim, job.Angles, job.Positions, job.Back))
 }
 
-// attentionWeights returns the softmax of query h over the slots.
-func attentionWeights(s kernel.AttentionShape, qkv []float64, h int, slots [][]float64) []float64 {
-	p := make([]float64, len(slots))
-	for j, slot := range slots {
-		key, _ := keyAndValue(s, slot, h)
-		p[j] = dot(row(qkv, h, s.HeadDim), key) / math.Sqrt(float64(s.HeadDim))
+// attention is the operands of an attention, or their gradients, with Q and K rotated.
+type attention struct {
+	kernel.AttentionInput
+	q, k, v []float64
+}
+
+// newAttention also rounds what it has rotated, as a cache would.
+func newAttention(in kernel.AttentionInput, positions []int32) attention {
+	rotated := func(m kernel.Matrix) []float64 {
+		return Values(Rounded(m.Type, rotate(Elements(m), in.HeadDim, in.Angles, positions, false)))
+	}
+	return attention{in, rotated(in.Q), rotated(in.K), Elements(in.V)}
+}
+
+// query returns head h of row n in a matrix that is shaped like Q.
+func (a *attention) query(m []float64, n, h int) []float64 { return row(m, n*a.Heads+h, a.HeadDim) }
+
+// shared returns what query h uses of row n in a matrix that is shaped like K.
+func (a *attention) shared(m []float64, n, h int) []float64 {
+	return row(m, n*a.KVHeads+h/(a.Heads/a.KVHeads), a.HeadDim)
+}
+
+// weights returns the softmax of query h of row n over the visible rows.
+func (a *attention) weights(n, h int, visible []int) []float64 {
+	p := make([]float64, len(visible))
+	for j, m := range visible {
+		p[j] = dot(a.query(a.q, n, h), a.shared(a.k, m, h)) / math.Sqrt(float64(a.HeadDim))
 	}
 	largest, sum := slices.Max(p), 0.0
 	for j := range p {
@@ -47,96 +74,101 @@ func attentionWeights(s kernel.AttentionShape, qkv []float64, h int, slots [][]f
 	return p
 }
 
-// attend adds the result of every query in a rotated row to out.
-func attend(s kernel.AttentionShape, out, qkv []float64, slots [][]float64) {
-	for h := range s.Heads {
-		for j, p := range attentionWeights(s, qkv, h, slots) {
-			_, value := keyAndValue(s, slots[j], h)
-			addScaled(row(out, h, s.HeadDim), p, value)
+// attend returns the result of each row of Q, given the rows of K and V that it sees.
+func (a *attention) attend(visible [][]int) []float64 {
+	out := make([]float64, len(a.q))
+	for n, seen := range visible {
+		for h := range a.Heads {
+			for j, p := range a.weights(n, h, seen) {
+				addScaled(a.query(out, n, h), p, a.shared(a.v, seen[j], h))
+			}
 		}
 	}
+	return out
 }
 
-func rotated(job kernel.AttentionJob) []float64 {
-	qkv := Values(job.QKV)
-	for n := range job.B * job.T {
-		rotate(job.AttentionShape, row(qkv, n, job.QKVWidth()), n%job.T)
+// unpack returns each row's position, and the rows that it sees.
+func unpack(segments []kernel.Segment) (positions []int32, visible [][]int) {
+	for _, s := range segments {
+		var seen []int
+		for t := range s.PrefixLen {
+			seen = append(seen, int(s.Prefix+t))
+		}
+		for t := range s.Len {
+			seen = append(seen, int(s.First+t))
+			positions, visible = append(positions, s.PrefixLen+t), append(visible, seen)
+		}
 	}
-	return qkv
-}
-
-// visible returns the keys and values of row n's sequence, up to its own.
-func visible(job kernel.AttentionJob, qkv []float64, n int) [][]float64 {
-	var slots [][]float64
-	for m := n - n%job.T; m <= n; m++ {
-		slots = append(slots, keysAndValues(job.AttentionShape, row(qkv, m, job.QKVWidth())))
-	}
-	return slots
+	return positions, visible
 }
 
 // Attention implements kernel.Layers. It keeps nothing for AttentionGrad.
 func (o *Backend) Attention(job kernel.AttentionJob) error {
-	qkv, out := rotated(job), make([]float64, job.B*job.T*job.OutWidth())
-	for n := range job.B * job.T {
-		attend(job.AttentionShape, row(out, n, job.OutWidth()), row(qkv, n, job.QKVWidth()), visible(job, qkv, n))
-	}
-	return o.store(job.Out, out)
+	positions, visible := unpack(job.Segments)
+	a := newAttention(job.AttentionInput, positions)
+	return o.storeMatrix(job.Out, a.attend(visible))
 }
 
 // AttentionGrad implements kernel.Layers.
-func (o *Backend) AttentionGrad(job kernel.AttentionJob, dQKV, dOut kernel.Buffer) error {
-	s, width := job.AttentionShape, job.QKVWidth()
-	qkv, upstream := rotated(job), Values(dOut)
-	grad := make([]float64, len(qkv))
-	for n := range job.B * job.T {
-		slots, dSlots := visible(job, qkv, n), visible(job, grad, n)
-		for h := range s.Heads {
-			query, dQuery := row(row(qkv, n, width), h, s.HeadDim), row(row(grad, n, width), h, s.HeadDim)
-			dResult := row(upstream, n*s.Heads+h, s.HeadDim)
-			p, dp := attentionWeights(s, row(qkv, n, width), h, slots), make([]float64, len(slots))
-			for j, slot := range slots {
-				_, value := keyAndValue(s, slot, h)
-				dp[j] = dot(dResult, value)
+func (o *Backend) AttentionGrad(job kernel.AttentionGradJob) error {
+	positions, visible := unpack(job.Segments)
+	a, dOut := newAttention(job.AttentionInput, positions), Elements(job.DOut)
+	dq, dk, dv := make([]float64, len(a.q)), make([]float64, len(a.k)), make([]float64, len(a.v))
+	for n, seen := range visible {
+		for h := range a.Heads {
+			p, dp := a.weights(n, h, seen), make([]float64, len(seen))
+			for j, m := range seen {
+				dp[j] = dot(a.query(dOut, n, h), a.shared(a.v, m, h))
 			}
 			mean := dot(p, dp)
-			for j, slot := range slots {
-				key, _ := keyAndValue(s, slot, h)
-				dKey, dValue := keyAndValue(s, dSlots[j], h)
-				dScore := p[j] * (dp[j] - mean) / math.Sqrt(float64(s.HeadDim))
-				addScaled(dQuery, dScore, key)
-				addScaled(dKey, dScore, query)
-				addScaled(dValue, p[j], dResult)
+			for j, m := range seen {
+				dScore := p[j] * (dp[j] - mean) / math.Sqrt(float64(a.HeadDim))
+				addScaled(a.query(dq, n, h), dScore, a.shared(a.k, m, h))
+				addScaled(a.shared(dk, m, h), dScore, a.query(a.q, n, h))
+				addScaled(a.shared(dv, m, h), p[j], a.query(dOut, n, h))
 			}
 		}
 	}
-	for n := range job.B * job.T {
-		rotate(s, row(grad, n, width), -(n % job.T))
-	}
-	return o.store(dQKV, grad)
+	return errors.Join(
+		o.storeMatrix(job.DQ, rotate(dq, a.HeadDim, a.Angles, positions, true)),
+		o.storeMatrix(job.DK, rotate(dk, a.HeadDim, a.Angles, positions, true)),
+		o.storeMatrix(job.DV, dv),
+	)
 }
 
-// CachedAttention implements kernel.Layers.
+// CachedAttention implements kernel.Layers. A slot holds its rotated keys and then its values.
 func (o *Backend) CachedAttention(job kernel.CachedAttentionJob) error {
-	s := job.AttentionShape
-	qkv, cache := Values(job.QKV), Values(job.Cache)
-	for n, r := range job.Rows {
-		own := row(qkv, n, s.QKVWidth())
-		rotate(s, own, int(r.PrefixLen+r.Slot-r.Start))
-		copy(row(cache, int(r.Slot), s.CacheWidth()), keysAndValues(s, own))
+	width := job.KVHeads * job.HeadDim
+	slot := func(s kernel.Span, t int32) kernel.Buffer {
+		at := int(t%kernel.PageSize) * 2 * width
+		return job.Cache.Row(int(job.PageTable[s.Pages+t/kernel.PageSize])).Slice(at, at+2*width)
 	}
-	out := make([]float64, len(job.Rows)*s.OutWidth())
-	for n, r := range job.Rows {
-		var slots [][]float64
-		for slot := r.Prefix; slot < r.Prefix+r.PrefixLen; slot++ {
-			slots = append(slots, row(cache, int(slot), s.CacheWidth()))
+	var positions []int32
+	for _, s := range job.Spans {
+		for t := range s.Len {
+			positions = append(positions, s.Position+t)
 		}
-		for slot := r.Start; slot <= r.Slot; slot++ {
-			slots = append(slots, row(cache, int(slot), s.CacheWidth()))
+	}
+	a := newAttention(job.AttentionInput, positions)
+	for _, s := range job.Spans {
+		for n := int(s.First); n < int(s.First+s.Len); n++ {
+			if err := o.store(slot(s, positions[n]), slices.Concat(row(a.k, n, width), row(a.v, n, width))); err != nil {
+				return err
+			}
 		}
-		attend(s, row(out, n, s.OutWidth()), row(qkv, n, s.QKVWidth()), slots)
 	}
-	if err := o.store(job.Cache, cache); err != nil {
-		return err
+
+	a.k, a.v = nil, nil
+	var visible [][]int
+	for _, s := range job.Spans {
+		var seen []int
+		for t := range s.Position + s.Len {
+			stored := Values(slot(s, t))
+			seen, a.k, a.v = append(seen, len(a.k)/width), append(a.k, stored[:width]...), append(a.v, stored[width:]...)
+			if t >= s.Position {
+				visible = append(visible, seen)
+			}
+		}
 	}
-	return o.store(job.Out, out)
+	return o.storeMatrix(job.Out, a.attend(visible))
 }

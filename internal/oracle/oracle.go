@@ -110,12 +110,36 @@ func (o *Backend) store(dst kernel.Buffer, values []float64) error {
 	return nil
 }
 
+// storeMatrix is store for a Matrix, whose values come without gaps.
+func (o *Backend) storeMatrix(dst kernel.Matrix, values []float64) error {
+	if len(values) != dst.Rows*dst.Cols {
+		return fmt.Errorf("oracle: %d values for a matrix of %d×%d", len(values), dst.Rows, dst.Cols)
+	}
+	for i := range dst.Rows {
+		if err := o.store(dst.Row(i), row(values, i, dst.Cols)); err != nil {
+			return err
+		}
+	}
+	return nil
+}
+
 // plus adds a buffer, unless it is absent, to x.
 func plus(x []float64, b kernel.Buffer) []float64 {
 	for i, y := range Values(b) {
 		x[i] += y
 	}
 	return x
+}
+
+func plusMatrix(x []float64, m kernel.Matrix) []float64 { return plus(x, kernel.Host(Elements(m))) }
+
+// Elements returns a copy of a host matrix's rows, without the gaps between them.
+func Elements(m kernel.Matrix) []float64 {
+	out := make([]float64, 0, m.Rows*m.Cols)
+	for i := range m.Rows {
+		out = append(out, Values(m.Row(i))...)
+	}
+	return out
 }
 
 // Values returns a copy of a host buffer's elements.

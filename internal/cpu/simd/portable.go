@@ -29,6 +29,8 @@ func withTiles[F kernel.Float](lanes int, tiles [][]Tile[F]) *Routines[F] {
 		SoftmaxGrad: softmaxGrad[F],
 		Add:         add[F], AddScaled: addScaled[F], Scale: scale[F], Multiply: multiply[F], NormGrad: normGrad[F],
 		SwiGLU: swiGLU[F], SwiGLUGrad: swiGLUGrad[F], Rotate: rotate[F], AdamW: adamW[F],
+		GELU: gelu[F], GELUTanh: geluTanh[F], SiLU: siLU[F], ReLU: reLU[F],
+		GELUGrad: geluGrad[F], GELUTanhGrad: geluTanhGrad[F], SiLUGrad: siLUGrad[F], ReLUGrad: reLUGrad[F],
 		Dots: dots[F], Transpose4: transpose4[F],
 	}
 }
@@ -190,20 +192,6 @@ func normGrad[F kernel.Float](dx, dWeight, dy, x []F, scale, shrink F) {
 	for i := range dx {
 		dx[i] -= x[i] * shrink
 		dWeight[i] += x[i] * scale * dy[i]
-	}
-}
-
-func swiGLU[F kernel.Float](y, gate, up []F) {
-	for i := range y {
-		y[i] = gate[i] / (1 + exp(-gate[i])) * up[i]
-	}
-}
-
-func swiGLUGrad[F kernel.Float](dGate, dUp, dy, gate, up []F) {
-	for i := range dGate {
-		sigmoid := 1 / (1 + exp(-gate[i]))
-		silu := gate[i] * sigmoid
-		dGate[i], dUp[i] = dy[i]*up[i]*(sigmoid+silu*(1-sigmoid)), dy[i]*silu
 	}
 }
 

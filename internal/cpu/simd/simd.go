@@ -80,6 +80,9 @@ type Routines[F kernel.Float] struct {
 	Rotate     func(cos, sin, a, b []F, stride, count int)
 	AdamW      func(param, m, v, grad []F, gradScale, beta1, gain1, beta2, gain2, keep, rate, eps F)
 
+	GELU, GELUTanh, SiLU, ReLU                 func(y, x []F)
+	GELUGrad, GELUTanhGrad, SiLUGrad, ReLUGrad func(dx, dy, x []F)
+
 	Dots       func(out, x, rows []F, stride int)
 	Transpose4 func(dst []F, dstStride int, src []F, srcStride, blocks int)
 }

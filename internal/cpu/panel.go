@@ -1,0 +1,114 @@
+package cpu
+
+import "math"
+
+// queryPanel is the most queries that are taken together. Fewer waste less on
+// the masked half of the diagonal block.
+const queryPanel = 32
+
+var negInf32 = float32(math.Inf(-1))
+
+// sequence is the attention of some consecutive positions to one key-value head.
+// Scores are held as [keys,queries], so that each query has a lane, like a row of
+// a head. Every sum then runs over the keys in order, and masked keys add exactly
+// 0, so a query's result does not depend on the others.
+type sequence struct {
+	*worker[float32]
+	headDim, group int             // group is the number of heads in a row of q
+	past, rows     int             // positions before the first row of q, and rows of q
+	q, k, v        matrix[float32] // k and v start at position 0
+}
+
+// queries is a panel of consecutive rows of one head.
+type queries struct {
+	top, rows int
+	column    int
+	width     int  // rows, padded to whole vectors
+	seen      int  // keys that the last of them sees
+	first     bool // no panel came before it
+}
+
+// panels calls do for all the queries, the last rows of each head first.
+func (s *sequence) panels(do func(queries)) {
+	size, q := min(queryPanel, s.panel), queries{first: true}
+	for q.column = 0; q.column < s.group*s.headDim; q.column += s.headDim {
+		for q.top = (s.rows - 1) / size * size; q.top >= 0; q.top -= size {
+			q.rows = min(size, s.rows-q.top)
+			q.width, q.seen = roundUp(q.rows, s.Lanes), s.past+q.top+q.rows
+			do(q)
+			q.first = false
+		}
+	}
+}
+
+// attend sets out, which is shaped like q.
+func (s *sequence) attend(out matrix[float32]) {
+	s.panels(func(q queries) { s.toQueries(out, s.softmax(&q), s.v, &q) })
+}
+
+// attendGrad sets dq, dk and dv. With whole columns of scores at hand, the softmax is cheap to repeat.
+func (s *sequence) attendGrad(dq, dk, dv, dOut matrix[float32]) {
+	s.panels(func(q queries) {
+		p, d := s.softmax(&q), s.against(&s.spare, s.v, dOut, &q)
+		for lane := 0; lane < q.width; lane += s.Lanes {
+			s.SoftmaxGrad(d[lane:], p[lane:], q.width, q.seen, s.scoreScale())
+		}
+		s.toKeys(dv, p, dOut, &q)
+		s.toKeys(dk, d, s.q, &q)
+		s.toQueries(dq, d, s.k, &q)
+	})
+}
+
+// against returns [seen,width]: the dot products of the rows of left with the panel's rows of right.
+func (s *sequence) against(dst *buffer[float32], left, right matrix[float32], q *queries) []float32 {
+	packed, c := s.extra.take(s.headDim*q.width), dst.take(q.seen*q.width)
+	s.pack(packed, right.from(q.top, q.column).transposed(), s.headDim, q.rows)
+	s.multiply(&product[float32]{m: q.seen, n: q.width, k: s.headDim, a: left, b: rowMajor(packed, q.width), packed: true, c: c, ldc: q.width})
+	return c
+}
+
+// scoreScale returns 1/√headDim in every lane.
+func (s *sequence) scoreScale() []float32 {
+	scale := s.uniform[:s.Lanes]
+	fill(scale, float32(1/math.Sqrt(float64(s.headDim))))
+	return scale
+}
+
+// softmax returns [seen,width]: the weight that each query gives each key.
+func (s *sequence) softmax(q *queries) []float32 {
+	p := s.against(&s.block, s.k, s.q, q)
+	masked := s.discard[:q.rows]
+	fill(masked, negInf32)
+	for i := 1; i < q.rows; i++ {
+		copy(p[(s.past+q.top+i)*q.width:], masked[:i])
+	}
+	scale, peak, sum := s.scoreScale(), s.peak[:s.Lanes], s.sum[:s.Lanes]
+	for lane := 0; lane < q.width; lane += s.Lanes {
+		s.Affine(p[lane:], q.width, q.seen, s.noBias[:], 0, scale, peak)
+		s.ExpSum(p[lane:], q.width, p[lane:], q.width, q.seen, peak, sum, s.dot[:s.Lanes])
+		for i, total := range sum {
+			sum[i] = 1 / total
+		}
+		s.Affine(p[lane:], q.width, q.seen, s.noBias[:], 0, sum, peak)
+	}
+	return p
+}
+
+// toQueries sets the panel's rows of dst to the sums of the rows of src under weights[seen,width].
+func (s *sequence) toQueries(dst matrix[float32], weights []float32, src matrix[float32], q *queries) {
+	s.multiply(&product[float32]{
+		m: q.rows, n: s.headDim, k: q.seen, a: rowMajor(weights, q.width).transposed(), b: src,
+		c: dst.from(q.top, q.column).data, ldc: dst.rowStride,
+	})
+}
+
+// toKeys is the transpose of toQueries. It adds to dst, except for the first panel, which sees every key.
+func (s *sequence) toKeys(dst matrix[float32], weights []float32, src matrix[float32], q *queries) {
+	p := product[float32]{
+		m: q.seen, n: s.headDim, k: q.rows, a: rowMajor(weights, q.width), b: src.from(q.top, q.column), c: dst.data, ldc: dst.rowStride,
+	}
+	if !q.first {
+		p.addend = p.c
+	}
+	s.multiply(&p)
+}
