@@ -2,7 +2,6 @@ package conformance
 
 import (
 	"fmt"
-	"math"
 	"slices"
 	"testing"
 
@@ -11,189 +10,134 @@ import (
 
 var headDims = []int{2, 8, 16, 32, 48, 64, 128}
 
-func attentionShape(heads, kvHeads, headDim int) kernel.AttentionShape {
-	return kernel.AttentionShape{Heads: heads, KVHeads: kvHeads, HeadDim: headDim, Theta: []float64{10000, 500000, 100}[heads%3]}
-}
-
-func shapeName(s kernel.AttentionShape) string {
-	return fmt.Sprintf("D%d_Q%d_KV%d", s.HeadDim, s.Heads, s.KVHeads)
-}
-
 // attentionShapes has each head size, and each way of grouping heads.
-func attentionShapes() []kernel.AttentionShape {
+func attentionShapes() []attentionShape {
 	if testing.Short() {
-		return []kernel.AttentionShape{attentionShape(3, 1, 2), attentionShape(4, 2, 16), attentionShape(1, 1, 64)}
+		return []attentionShape{{3, 1, 2}, {4, 2, 16}, {1, 1, 64}}
 	}
-	shapes := []kernel.AttentionShape{
-		attentionShape(1, 1, kernel.MaxHeadDim), attentionShape(3, 3, 6), attentionShape(9, 3, 16), attentionShape(8, 1, 32), attentionShape(2, 2, 80),
-	}
+	shapes := []attentionShape{{1, 1, kernel.MaxHeadDim}, {3, 3, 6}, {9, 3, 16}, {7, 1, 64}, {20, 1, 8}, {2, 2, 80}}
 	for _, d := range headDims {
-		shapes = append(shapes, attentionShape(4, 2, d))
+		shapes = append(shapes, attentionShape{4, 2, d})
 	}
 	return shapes
 }
 
+// anySequences is newSequences in any layout, and mostly with a rotation.
+func (tr *trial) anySequences(shape attentionShape, families ...family) *sequences {
+	tr.anyLayout()
+	s := tr.newSequences(shape, tr.rng.IntN(4) > 0, families...)
+	s.fused = tr.rng.IntN(2) == 0
+	tr.describe("Angles: %t, one matrix: %t", s.angles != nil, s.fused)
+	return s
+}
+
+// latePeak has one key far ahead of the rest, late in the sequence. That makes a
+// running softmax rescale, and overflows one that subtracts no maximum.
+func (tr *trial) latePeak() *sequences {
+	s := tr.newSequences(attentionShape{1, 1, 32}, false, prompt(40, 30))
+	for t := range 70 {
+		row(s.q, t, 32)[15] = 8
+	}
+	row(s.k, 66, 32)[15] = 80
+	return s
+}
+
 func testAttention(s suite) {
-	run := func(suffix string, shape kernel.AttentionShape, b, t int, edit func(qkv []float64)) {
-		s.run(fmt.Sprintf("%s_B%d_T%d%s", shapeName(shape), b, t, suffix), func(tr *trial) {
-			checkAttention(tr, kernel.AttentionJob{AttentionShape: shape, B: b, T: t}, edit)
+	run := func(name string, shape attentionShape, families ...family) {
+		s.run(fmt.Sprint(shape, "_", name), func(tr *trial) {
+			all := tr.anySequences(shape, families...)
+			all.checkAttention(tr, pick(tr.rng, all.packed(), all.interleaved()))
 		})
 	}
 	for _, shape := range attentionShapes() {
-		run("", shape, 1, 1, nil)
-		run("", shape, 2, 19, nil)
-		if !testing.Short() {
-			run("", shape, 1, 70, nil)
-		}
+		run("one_row", shape, prompt(1))
+		run("apart", shape, prompt(19), prompt(1), prompt(34))
+		run("prefixes", shape, prompt(1, 1, 5), prompt(3), prompt(21, 13, 1, 18))
 	}
 	for i, t := range edgesTo(65) {
-		run("", attentionShape(2, 1+i%2, headDims[i%len(headDims)]), 3-t/32, t, nil)
+		shape := attentionShape{2, 1 + i%2, headDims[i%len(headDims)]}
+		run(fmt.Sprint("T", t), shape, prompt(t), prompt(t))
+		run(fmt.Sprint("prefix", t), shape, prompt(t, 66-t, 3))
 	}
-
-	// One key far ahead of the rest, late in the sequence, makes a running softmax
-	// rescale, and overflows one that subtracts no maximum. It lies along the pair
-	// of elements that turns slowest.
-	peaked := attentionShape(1, 1, 32)
-	run("_late_peak", peaked, 1, 70, func(qkv []float64) {
-		for t := range 70 {
-			row(qkv, t, peaked.QKVWidth())[15] = 8
-		}
-		row(qkv, 66, peaked.QKVWidth())[32+15] = 80
+	s.run("late_peak", func(tr *trial) {
+		all := tr.latePeak()
+		all.checkAttention(tr, all.packed())
 	})
+	run("many_completions", attentionShape{2, 1, 16}, prompt(45, slices.Repeat([]int{2, 1}, 20)...), prompt(2, 3))
 	if testing.Short() {
 		return
 	}
-	run("", attentionShape(2, 1, 32), 2, 127, nil)
-	run("", attentionShape(2, 1, 64), 1, 128, nil)
-	run("", attentionShape(1, 1, 128), 2, 129, nil)
-	run("", attentionShape(1, 1, 48), 1, 255, nil)
-	run("", attentionShape(2, 2, 16), 1, 256, nil)
-	run("", attentionShape(2, 1, 8), 2, 257, nil)
-	run("", attentionShape(2, 1, 64), 1, 260, nil)
+	run("T127", attentionShape{2, 1, 32}, prompt(127), prompt(128))
+	run("T129", attentionShape{1, 1, 128}, prompt(129))
+	run("T257", attentionShape{2, 1, 8}, prompt(255), prompt(256), prompt(257))
+	run("long_prefix", attentionShape{2, 1, 64}, prompt(131, 70, 129))
+	run("T530", attentionShape{1, 1, 16}, prompt(500, 30))
 }
 
-func checkAttention(tr *trial, job kernel.AttentionJob, edit func(qkv []float64)) {
-	tr.sometimesUnaligned()
-	n := job.B * job.T
-	qkv, dOut := tr.normal(n*job.QKVWidth(), 1), tr.normal(n*job.OutWidth(), 1)
-	if edit != nil {
-		edit(qkv)
+func (s *sequences) attend(r *rig, p packing) kernel.AttentionJob {
+	job := kernel.AttentionJob{
+		AttentionInput: s.input(r, p.rows, r.in("Angles", r.tr.wide, s.angles)), Segments: p.segments,
+		Out: r.outMatrix("Out", r.tr.narrow, len(p.rows), s.qCols), Saved: r.out("Saved", r.tr.wide, len(p.rows)*s.heads),
 	}
+	r.must(r.Attention(job))
+	return job
+}
+
+func (s *sequences) checkAttention(tr *trial, p packing) {
+	dOut := tr.normal(len(s.q), 1)
 	c := tr.both(func(r *rig) tensors {
-		job.QKV, job.Out, job.Saved = r.inOut("QKV", tr.narrow, qkv), r.out("Out", tr.narrow, len(dOut)), r.out("Saved", tr.wide, n*job.Heads)
-		r.must(r.Attention(job))
-		out, grad := r.read(job.Out), r.out("dQKV", tr.narrow, len(qkv))
-		r.must(r.AttentionGrad(job, grad, r.in("dOut", tr.narrow, dOut)))
-		return tensors{"Out": out, "dQKV": r.read(grad)}
+		job := kernel.AttentionGradJob{AttentionJob: s.attend(r, p), DOut: r.inMatrix("DOut", tr.narrow, dOut, s.qCols)}
+		out := r.readMatrix(job.Out)
+		job.DQ, job.DK, job.DV = s.place(r, "D", filled(len(s.q), nan), filled(len(s.k), nan), filled(len(s.v), nan))
+		r.must(r.AttentionGrad(job))
+		return tensors{"Out": out, "DQ": r.readMatrix(job.DQ), "DK": r.readMatrix(job.DK), "DV": r.readMatrix(job.DV)}
 	})
-	c.expectType("Out", job.OutWidth(), tr.narrow)
-	c.expectType("dQKV", job.QKVWidth(), tr.narrow)
+	c.expectType("Out", s.qCols, tr.narrow)
+
+	// The three are one gradient, with one scale: at position 0, DQ and DK are exactly 0.
+	tolerance := accuracyOf(tr.narrow).relative * largest(slices.Concat(c.want["DQ"], c.want["DK"], c.want["DV"]))
+	c.absolute("DQ", s.qCols, tolerance)
+	c.absolute("DK", s.kCols, tolerance)
+	c.absolute("DV", s.kCols, tolerance)
 }
 
-// generation is a series of calls of CachedAttention on one cache.
-type generation struct {
-	calls [][]kernel.CacheRow
-	slots int32
-}
-
-// reserve returns the first of n new slots. It leaves one unused on each side.
-func (g *generation) reserve(n int) int32 {
-	g.slots += int32(n) + 2
-	return g.slots - int32(n) - 1
-}
-
-// prefill adds a call that stores prompts, and returns them as prefixes.
-func (g *generation) prefill(lengths ...int) []kernel.CacheRow {
-	var rows, prefixes []kernel.CacheRow
-	for _, length := range lengths {
-		start := g.reserve(length)
-		prefixes = append(prefixes, kernel.CacheRow{Prefix: start, PrefixLen: int32(length)})
-		for t := range int32(length) {
-			rows = append(rows, kernel.CacheRow{Start: start, Slot: start + t})
-		}
-	}
-	g.calls = append(g.calls, rows)
-	return prefixes
-}
-
-// decode continues each prefix several times over, with a call for each entry of
-// steps that adds so many tokens to every sequence.
-func (g *generation) decode(prefixes []kernel.CacheRow, group int, steps ...int) {
-	calls := make([][]kernel.CacheRow, len(steps))
-	for _, r := range slices.Repeat(prefixes, group) {
-		r.Start = g.reserve(len(steps) * slices.Max(steps))
-		r.Slot = r.Start
-		for call, tokens := range steps {
-			for range tokens {
-				calls[call] = append(calls[call], r)
-				r.Slot++
-			}
-		}
-	}
-	g.calls = append(g.calls, calls...)
-}
-
-func testCachedAttention(s suite) {
-	run := func(name string, shape kernel.AttentionShape, plan func(*generation)) {
-		s.run(shapeName(shape)+"_"+name, func(tr *trial) {
-			var g generation
-			plan(&g)
-			checkGeneration(tr, shape, g)
+func testAttentionInvariance(s suite) {
+	run := func(name string, shape attentionShape, families ...family) {
+		s.eachAlignment(fmt.Sprint(shape, "_", name), func(tr *trial) {
+			tr.newSequences(shape, tr.rng.IntN(4) > 0, families...).checkInvariance(tr)
 		})
 	}
 	for _, shape := range attentionShapes() {
-		run("shared_prefixes", shape, func(g *generation) { g.decode(g.prefill(1, 5, 33), 3, 1, 1, 1) })
-		run("no_prefix", shape, func(g *generation) { g.decode(make([]kernel.CacheRow, 1), 2, 1, 1, 17, 1) })
+		run("short", shape, prompt(1, 3), prompt(21, 14, 2), prompt(5))
 	}
-	for i, t := range edgesTo(257) {
-		// Heads of two elements are left out: over a long prefix their results
-		// nearly cancel, and rounding the cache alone costs 1e-2 of what is left.
-		shape := attentionShape(2, 1, headDims[1+i%(len(headDims)-1)])
-		group := max(2, 128/shape.HeadDim) // enough results that the largest is a typical one
-		run(fmt.Sprint("T", t), shape, func(g *generation) { g.decode(g.prefill(t), group, 1, 1) })
-	}
-	run("rows_backwards", attentionShape(4, 2, 16), func(g *generation) {
-		g.decode(g.prefill(9, 20), 2, 4, 1)
-		for _, rows := range g.calls {
-			slices.Reverse(rows)
-		}
-	})
+	run("T70", attentionShape{2, 1, 64}, prompt(61, 9, 5), prompt(16, 17))
 	if !testing.Short() {
-		run("long_completions", attentionShape(2, 1, 64), func(g *generation) { g.decode(g.prefill(70), 2, 130, 1) })
-		run("many_sequences", attentionShape(4, 2, 32), func(g *generation) { g.decode(g.prefill(3, 8, 13), 50, 1, 1) })
+		run("T140", attentionShape{2, 1, 128}, prompt(100, 40))
+		run("T270", attentionShape{3, 1, 32}, prompt(250, 20, 7))
+		run("T530", attentionShape{1, 1, 16}, prompt(505, 25))
 	}
 }
 
-// checkGeneration leaves what a slot holds to the back end, and checks only
-// which slots it writes. The others stay NaN, to spoil a row that reads them.
-func checkGeneration(tr *trial, shape kernel.AttentionShape, g generation) {
-	tr.sometimesUnaligned()
-	var qkv [][]float64
-	for _, rows := range g.calls {
-		qkv = append(qkv, tr.normal(len(rows)*shape.QKVWidth(), 1))
+// checkInvariance takes the same rows through every kind of batch.
+func (s *sequences) checkInvariance(tr *trial) {
+	attend := func(p packing) []float64 {
+		return tr.results(func(r *rig) []float64 { return r.readMatrix(s.attend(r, p).Out) })
 	}
-	outName := func(call int) string { return fmt.Sprint("Out of call ", call) }
-	c := tr.both(func(r *rig) tensors {
-		cache, results := r.out("Cache", tr.narrow, int(g.slots)*shape.CacheWidth()), tensors{}
-		for call, rows := range g.calls {
-			out := r.out("Out", tr.narrow, len(rows)*shape.OutWidth())
-			r.must(r.CachedAttention(kernel.CachedAttentionJob{
-				AttentionShape: shape, Rows: rows, QKV: r.inOut("QKV", tr.narrow, qkv[call]), Out: out, Cache: cache,
-			}))
-			results[outName(call)] = r.read(out)
-		}
-		written := r.read(cache)
-		for i, x := range written {
-			written[i] = 1
-			if math.IsNaN(x) {
-				written[i] = 0
-			}
-		}
-		results["written in Cache"] = written
-		return results
-	})
-	for call := range g.calls {
-		c.expectType(outName(call), shape.OutWidth(), tr.narrow)
+	want, whole := attend(s.packed()), s.whole()
+	uncut := func(int) int { return 0 }
+	for _, c := range []struct {
+		name string
+		packing
+	}{
+		{"interleaved", s.interleaved()},
+		{"without prefixes", cut(whole, uncut)},
+		{"with other prefixes", cut(whole, tr.rng.IntN)},
+		{"alone and cut short", cut([][]int{whole[0][:len(whole[0])-1]}, uncut)},
+	} {
+		tr.expect(c.name, attend(c.packing), rowsOf(want, s.qCols, c.rows), s.qCols, 0)
 	}
-	c.absolute("written in Cache", shape.CacheWidth(), 0)
+	for _, g := range []*generation{s.prefilled(), s.chunked(tr), s.decoded()} {
+		got := tr.results(func(r *rig) []float64 { return s.generate(r, g)["Out"] })
+		tr.expect(g.name, got, rowsOf(want, s.qCols, g.rows()), s.qCols, 0)
+	}
 }

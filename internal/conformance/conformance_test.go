@@ -3,6 +3,7 @@ package conformance
 import (
 	"os"
 	"os/exec"
+	"slices"
 	"testing"
 
 	"github.com/stretchr/testify/assert"
@@ -52,10 +53,36 @@ func (f faulty) Select(job *kernel.SelectJob) error {
 }
 
 func (f faulty) Attention(job kernel.AttentionJob) error {
-	if f.fault == "turns too fast" {
-		job.Theta /= 2
+	if f.fault == "forgets prefixes" {
+		job.Segments = slices.Clone(job.Segments)
+		for i := range job.Segments {
+			job.Segments[i].PrefixLen = 0
+		}
 	}
 	return f.Backend.Attention(job)
+}
+
+func (f faulty) Map(job kernel.MapJob) error {
+	if f.fault == "writes between rows" {
+		clear(job.Y.Bytes())
+	}
+	return f.Backend.Map(job)
+}
+
+func (f faulty) Norm(job kernel.NormJob) error {
+	if f.fault == "treats a lone row apart" && job.X.Rows == 1 {
+		job.Eps *= 1.1
+	}
+	return f.Backend.Norm(job)
+}
+
+func (f faulty) CachedAttention(job kernel.CachedAttentionJob) error {
+	if f.fault == "decodes apart" && job.Q.Rows == len(job.Spans) {
+		if err := f.Backend.Map(kernel.MapJob{Func: kernel.Scale, Factor: 1.01, Y: job.Q, X: job.Q}); err != nil {
+			return err
+		}
+	}
+	return f.Backend.CachedAttention(job)
 }
 
 const faultVariable = "CONFORMANCE_FAULT"
@@ -66,6 +93,7 @@ func TestOracle(t *testing.T) {
 	t.Run("Memory", func(t *testing.T) { Memory(t, b) })
 	t.Run("Heads", func(t *testing.T) { Heads(t, b) })
 	t.Run("Layers", func(t *testing.T) { Layers(t, b) })
+	t.Run("Invariance", func(t *testing.T) { Invariance(t, b) })
 }
 
 // A suite reports by failing its test, so each of these runs in a process of its own.
@@ -81,7 +109,10 @@ func TestFaultsAreCaught(t *testing.T) {
 		{"ignores FirstID", "Heads/bfloat16/Select/random/all_at_once", "with a score of"},
 		{"keeps a token too many", "Heads/bfloat16/Select/ties/all_at_once", "log-sum-exp"},
 		{"ignores pivots", "Heads/bfloat16/Select/ties/pivots", "Rank: live row 0"},
-		{"turns too fast", "Layers/bfloat16/^Attention/D16", "Out: ["},
+		{"forgets prefixes", "Layers/bfloat16/^Attention/D16", "Out: ["},
+		{"writes between rows", "Layers/bfloat16/Map/ReLU", "was overwritten with 0"},
+		{"treats a lone row apart", "Invariance/bfloat16/Norm", "a batch of 1"},
+		{"decodes apart", "Invariance/bfloat16/Attention/D16", "decoded"},
 	} {
 		cmd := exec.CommandContext(t.Context(), os.Args[0], "-test.short", "-test.run", "TestOracle/"+c.test)
 		cmd.Env = append(os.Environ(), faultVariable+"="+c.fault)

@@ -2,14 +2,13 @@ package conformance
 
 import (
 	"fmt"
-	"math"
 	"testing"
 
 	"github.com/logitless/logitless/internal/kernel"
 	"github.com/logitless/logitless/internal/oracle"
 )
 
-// Layers tests the methods of kernel.Layers.
+// Layers tests the accuracy of the methods of kernel.Layers.
 func Layers(t *testing.T, b kernel.Backend) {
 	forEachPrecision(t, b, func(s suite) {
 		s.group("GatherRows", func(s suite) { s.forEachMatrix(checkGather) })
@@ -18,8 +17,11 @@ func Layers(t *testing.T, b kernel.Backend) {
 			return
 		}
 		s.group("MatMul", testMatMul)
-		s.group("RMSNorm", func(s suite) { s.forEachMatrix(checkRMSNorm) })
-		s.group("SwiGLU", func(s suite) { s.forEachMatrix(checkSwiGLU) })
+		s.group("SumRows", func(s suite) { s.forEachMatrix(checkSumRows) })
+		s.group("Map", testMap)
+		s.group("Norm", testNorm)
+		s.group("RowOp", testRowOp)
+		s.group("Rotary", testRotary)
 		s.group("Attention", testAttention)
 		s.group("CachedAttention", testCachedAttention)
 		s.group("SumSquares", func(s suite) { s.forEachLength(checkSumSquares) })
@@ -38,7 +40,7 @@ func (s suite) forEachMatrix(test func(tr *trial, rows, width int)) {
 	}
 	for _, size := range sizes {
 		s.run(fmt.Sprintf("N%d_H%d", size[0], size[1]), func(tr *trial) {
-			tr.sometimesUnaligned()
+			tr.anyLayout()
 			test(tr, size[0], size[1])
 		})
 	}
@@ -48,48 +50,6 @@ func (s suite) forEachMatrix(test func(tr *trial, rows, width int)) {
 func (c comparison) expectType(name string, width int, t kernel.DType) {
 	c.tr.t.Helper()
 	c.relative(name, width, accuracyOf(t).relative)
-}
-
-func testMatMul(s suite) {
-	rng := seeded("MatMul")
-	small := func() int { return pick(rng, 8, 16, 24, 64, 1+rng.IntN(40)) }
-	sizes := [][3]int{{1, 1, 1}}
-	for _, n := range edgesTo(513) {
-		sizes = append(sizes, [3]int{n, small(), small()}, [3]int{small(), n, small()}, [3]int{small(), small(), n})
-	}
-	if !testing.Short() {
-		sizes = append(sizes, [][3]int{{128, 128, 128}, {129, 257, 65}, {260, 72, 300}, {1, 520, 264}, {13, 33, 1100}, {5, 5000, 16}}...)
-	}
-	for i, size := range sizes {
-		// Neighbouring sizes go through the layouts in turn; the largest take all four.
-		for layout := range 4 {
-			if layout != i%4 && size[0]*size[1]*size[2] < 1<<17 {
-				continue
-			}
-			job := kernel.MatMulJob{M: size[0], N: size[1], K: size[2], TransA: layout&2 != 0, TransB: layout&1 != 0}
-			name := fmt.Sprintf("M%d_N%d_K%d_%s", job.M, job.N, job.K, []string{"NN", "NT", "TN", "TT"}[layout])
-			s.run(name, func(tr *trial) { checkMatMul(tr, job) })
-		}
-	}
-}
-
-func checkMatMul(tr *trial, job kernel.MatMulJob) {
-	tr.sometimesUnaligned()
-	result, addend := pick(tr.rng, tr.wide, tr.narrow), pick(tr.rng, "absent", "apart", "C")
-	tr.describe("C is %v, and Addend is %s", result, addend)
-	a, b, before := tr.normal(job.M*job.K, 1), tr.normal(job.K*job.N, 1/math.Sqrt(float64(job.K))), tr.normal(job.M*job.N, 1)
-	tr.both(func(r *rig) tensors {
-		job.A, job.B, job.C = r.in("A", tr.narrow, a), r.in("B", tr.narrow, b), r.out("C", result, len(before))
-		switch addend {
-		case "apart":
-			job.Addend = r.in("Addend", result, before)
-		case "C":
-			job.C = r.inOut("C", result, before)
-			job.Addend = job.C
-		}
-		r.must(r.MatMul(job))
-		return tensors{"C": r.read(job.C)}
-	}).expectType("C", job.N, result)
 }
 
 // drawIndices returns n rows of a table, with repeats and padding.
@@ -132,46 +92,13 @@ func checkScatter(tr *trial, n, width int) {
 	}).expectType("dst", width, tr.wide)
 }
 
-func checkRMSNorm(tr *trial, n, width int) {
-	// A large eps shows whether it is used. With a tiny one, a row of one element
-	// would have a gradient that is all rounding error.
-	eps := pick(tr.rng, 1e-5, 0.5)
-	if width == 1 {
-		eps = 0.5
-	}
-	x, weight, dy := tr.normal(n*width, 2), tr.normal(width, 1), tr.normal(n*width, 1)
-	if n > 2 && eps == 0.5 {
-		clear(row(x, 1, width))
-	}
-	addend := pick(tr.rng, nil, tr.normal(n*width, 1))
-	tr.describe("eps %g, Addend: %t", eps, addend != nil)
-	c := tr.both(func(r *rig) tensors {
-		y, job := r.out("y", tr.narrow, len(x)), kernel.RMSNormGradJob{
-			DX: r.out("DX", tr.wide, len(x)), DWeight: r.out("DWeight", tr.wide, width), Eps: eps,
-			DY: r.in("DY", tr.wide, dy), X: r.in("X", tr.wide, x), Weight: r.in("Weight", tr.wide, weight), Addend: r.in("Addend", tr.wide, addend),
-		}
-		r.must(r.RMSNorm(y, job.X, job.Weight, eps))
-		r.must(r.RMSNormGrad(job))
-		return tensors{"y": r.read(y), "DX": r.read(job.DX), "DWeight": r.read(job.DWeight)}
-	})
-	c.expectType("y", width, tr.narrow)
-	c.expectType("DX", width, tr.wide)
-	c.expectType("DWeight", 1, tr.wide)
-}
-
-func checkSwiGLU(tr *trial, n, width int) {
-	in, dy := tr.normal(2*n*width, 2), tr.normal(n*width, 1)
-	if width > 2 { // gates whose exponential overflows, kept from swamping the other results
-		in[0], in[1], in[width+1], dy[1] = -200, 200, 1.0/128, 1.0/128
-	}
-	c := tr.both(func(r *rig) tensors {
-		gateUp, y, grad := r.in("gateUp", tr.narrow, in), r.out("y", tr.narrow, len(dy)), r.out("dGateUp", tr.narrow, len(in))
-		r.must(r.SwiGLU(y, gateUp, width))
-		r.must(r.SwiGLUGrad(grad, r.in("dy", tr.narrow, dy), gateUp, width))
-		return tensors{"y": r.read(y), "dGateUp": r.read(grad)}
-	})
-	c.expectType("y", width, tr.narrow)
-	c.expectType("dGateUp", 2*width, tr.narrow)
+func checkSumRows(tr *trial, n, width int) {
+	x, before, t := tr.normal(n*width, 1), tr.normal(width, 1), tr.eitherType()
+	tr.both(func(r *rig) tensors {
+		sum := r.inOut("sum", tr.wide, before)
+		r.must(r.SumRows(sum, r.inMatrix("x", t, x, width)))
+		return tensors{"sum": r.read(sum)}
+	}).expectType("sum", width, tr.wide)
 }
 
 func checkSumSquares(tr *trial, n int) {

@@ -25,13 +25,24 @@ type rig struct {
 	blocks []block
 }
 
-// block is an operand with its guards, which are outside [lo,hi).
+// block is an operand with its guards, which lie around and between its rows.
 type block struct {
-	name     string
-	whole    kernel.Buffer
-	before   kernel.Buffer // on the host
-	lo, hi   int
-	writable bool
+	name                      string
+	whole                     kernel.Buffer
+	before                    kernel.Buffer // on the host
+	start, rows, cols, stride int
+	writable                  bool
+}
+
+// operand returns the operand's part of a buffer that is laid out like the block.
+func (b *block) operand(whole kernel.Buffer) kernel.Matrix {
+	return kernel.Matrix{Buffer: whole.Slice(b.start, b.start+(b.rows-1)*b.stride+b.cols), Rows: b.rows, Cols: b.cols, Stride: b.stride}
+}
+
+func copyRows(dst, src kernel.Matrix) {
+	for i := range dst.Rows {
+		copy(dst.Row(i).Bytes(), src.Row(i).Bytes())
+	}
 }
 
 // tensors are the results of a run, by name.
@@ -78,12 +89,12 @@ func (r *rig) must(err error) {
 // in returns an operand that the back end may only read. Its guards are NaN, so
 // that a read past its ends spoils the result. No values give an absent Buffer.
 func (r *rig) in(name string, t kernel.DType, values []float64) kernel.Buffer {
-	return r.place(name, t, values, false)
+	return r.place(block{name: name, cols: len(values), stride: len(values)}, t, values).Buffer
 }
 
 // inOut returns an operand that the back end may change.
 func (r *rig) inOut(name string, t kernel.DType, values []float64) kernel.Buffer {
-	return r.place(name, t, values, true)
+	return r.place(block{name: name, cols: len(values), stride: len(values), writable: true}, t, values).Buffer
 }
 
 // out returns an output that is NaN until it is written.
@@ -91,37 +102,35 @@ func (r *rig) out(name string, t kernel.DType, n int) kernel.Buffer {
 	return r.inOut(name, t, filled(n, nan))
 }
 
-func (r *rig) place(name string, t kernel.DType, values []float64, writable bool) kernel.Buffer {
+func (r *rig) place(b block, t kernel.DType, values []float64) kernel.Matrix {
 	if len(values) == 0 {
-		return kernel.Buffer{}
+		return kernel.Matrix{}
 	}
 	operand := oracle.Rounded(t, values)
 	if r.exact {
-		if t == kernel.Float64 {
-			return operand
+		if t != kernel.Float64 {
+			operand = kernel.Host(oracle.Values(operand))
 		}
-		return kernel.Host(oracle.Values(operand))
+		return kernel.Dense(operand, b.cols)
 	}
-	margin, guard := guardBytes/t.Size(), nan
+	b.start, b.rows = guardBytes/t.Size(), len(values)/b.cols
 	if r.tr.unaligned {
-		margin++
+		b.start++
 	}
-	if writable {
+	guard := nan
+	if b.writable {
 		guard = outputGuard
 	}
-	b := block{name: name, lo: margin, hi: margin + len(values), writable: writable}
-	guards := oracle.Rounded(t, filled(margin, guard)).Bytes()
-	b.before = kernel.NewHost(t, b.hi+margin)
-	copy(b.before.Bytes(), guards)
-	copy(b.before.Slice(b.lo, b.hi).Bytes(), operand.Bytes())
-	copy(b.before.Slice(b.hi, b.hi+margin).Bytes(), guards)
+	b.before = kernel.NewHost(t, 2*b.start+b.rows*b.stride)
+	copy(b.before.Bytes(), bytes.Repeat(oracle.Rounded(t, []float64{guard}).Bytes(), b.before.Len))
+	copyRows(b.operand(b.before), kernel.Dense(operand, b.cols))
 
 	var err error
 	b.whole, err = r.Alloc(t, b.before.Len)
 	r.must(err)
 	r.blocks = append(r.blocks, b)
 	r.must(r.Copy(b.whole, b.before))
-	return b.whole.Slice(b.lo, b.hi)
+	return b.operand(b.whole)
 }
 
 func (r *rig) download(b kernel.Buffer) kernel.Buffer {
@@ -140,15 +149,15 @@ func (r *rig) read(b kernel.Buffer) []float64 {
 func (r *rig) inspect(b block) {
 	after := r.download(b.whole)
 	if b.writable {
-		copy(after.Slice(b.lo, b.hi).Bytes(), b.before.Slice(b.lo, b.hi).Bytes())
+		copyRows(b.operand(after), b.operand(b.before))
 	}
 	if bytes.Equal(after.Bytes(), b.before.Bytes()) {
 		return
 	}
 	for i := range after.Len {
 		if got := after.Slice(i, i+1); !bytes.Equal(got.Bytes(), b.before.Slice(i, i+1).Bytes()) {
-			r.tr.t.Errorf("%s[%d] was overwritten with %v; %s has %d elements (writable: %t)",
-				b.name, i-b.lo, oracle.Values(got)[0], b.name, b.hi-b.lo, b.writable)
+			r.tr.t.Errorf("%s[%d] was overwritten with %v; it is %d×%d with a stride of %d (writable: %t)",
+				b.name, i-b.start, oracle.Values(got)[0], b.rows, b.cols, b.stride, b.writable)
 			return
 		}
 	}

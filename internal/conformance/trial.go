@@ -86,6 +86,7 @@ type trial struct {
 	suite
 	rng       *rand.Rand
 	unaligned bool // operands have the alignment of an element, not of 256 bytes
+	layout    layout
 }
 
 func (s suite) run(name string, test func(*trial)) {

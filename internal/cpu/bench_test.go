@@ -110,20 +110,29 @@ func BenchmarkLayers(b *testing.B) {
 	const rows, width, inner = 1024, 128, 352
 	benchmarkVariants(b, func(b *testing.B, backend *cpu.Backend) {
 		run := func(name string, call func() error) { b.Run(name, func(b *testing.B) { measure(b, backend, 0, call) }) }
-		o, shape := newOperands(kernel.NewHost), kernel.AttentionShape{Heads: 4, KVHeads: 4, HeadDim: 32, Theta: 1e4}
+		o, shape := newOperands(kernel.NewHost), attentionShape{4, 4, 32}
 		for _, positions := range []int{16, 64, 128} {
-			job := o.attentionJob(shape, rows/positions, positions)
-			dQKV, dOut, size := o.floats(job.QKV.Len), o.floats(job.Out.Len), fmt.Sprintf("/B=%d,T=%d,heads=4x32", job.B, job.T)
-			run("Attention"+size, func() error { return backend.Attention(job) })
-			run("AttentionGrad"+size, func() error { return backend.AttentionGrad(job, dQKV, dOut) })
+			job, size := o.attentionJob(shape, 0, rows/positions, positions), fmt.Sprintf("/B=%d,T=%d,heads=4x32", rows/positions, positions)
+			run("Attention"+size, func() error { return backend.Attention(job.AttentionJob) })
+			run("AttentionGrad"+size, func() error { return backend.AttentionGrad(job) })
 		}
-		cached, norm, adam := o.cachedJob(shape, 64, 32), o.normGradJob(rows, width), o.adamWJob(1<<20)
-		y, gateUp, dGateUp := o.floats(rows*inner), o.floats(2*rows*inner), o.floats(2*rows*inner)
-		run("CachedAttention/B=64,T=32,heads=4x32", func() error { return backend.CachedAttention(cached) })
-		run("RMSNorm/1024x128", func() error { return backend.RMSNorm(norm.DX, norm.X, norm.Weight, norm.Eps) })
-		run("RMSNormGrad/1024x128", func() error { return backend.RMSNormGrad(norm) })
-		run("SwiGLU/1024x352", func() error { return backend.SwiGLU(y, gateUp, inner) })
-		run("SwiGLUGrad/1024x352", func() error { return backend.SwiGLUGrad(dGateUp, y, gateUp, inner) })
+		packed := o.attentionJob(attentionShape{9, 3, 64}, 64, 8, 48)
+		run("Attention/prefix=64,B=8,T=48,heads=9x64", func() error { return backend.Attention(packed.AttentionJob) })
+		run("AttentionGrad/prefix=64,B=8,T=48,heads=9x64", func() error { return backend.AttentionGrad(packed) })
+		small, large := o.cachedJob(shape, 64, 1, 32), o.cachedJob(attentionShape{9, 3, 64}, 8, 1, 256)
+		run("CachedAttention/B=64,T=32,heads=4x32", func() error { return backend.CachedAttention(small) })
+		run("CachedAttention/B=8,T=256,heads=9x64", func() error { return backend.CachedAttention(large) })
+		for _, name := range []string{"RMSNorm", "LayerNorm"} {
+			forward, backward := o.normJobs(rows, width, name == "LayerNorm")
+			run(name+"/1024x128", func() error { return backend.Norm(forward) })
+			run(name+"Grad/1024x128", func() error { return backend.NormGrad(backward) })
+		}
+		for i, name := range []string{"GELU", "GELUTanh", "SiLU", "ReLU", "SwiGLU"} {
+			forward, backward := o.mapJobs(kernel.GELU+kernel.Func(i), rows, inner)
+			run(name+"/1024x352", func() error { return backend.Map(forward) })
+			run(name+"Grad/1024x352", func() error { return backend.MapGrad(backward) })
+		}
+		adam := o.adamWJob(1 << 20)
 		run("AdamW/1048576", func() error { return backend.AdamW(adam) })
 	})
 }

@@ -24,5 +24,6 @@ func TestConformance(t *testing.T) {
 		t.Run("Memory", func(t *testing.T) { conformance.Memory(t, b) })
 		t.Run("Heads", func(t *testing.T) { conformance.Heads(t, b) })
 		t.Run("Layers", func(t *testing.T) { conformance.Layers(t, b) })
+		t.Run("Invariance", func(t *testing.T) { conformance.Invariance(t, b) })
 	})
 }

@@ -87,7 +87,7 @@ func TestLargeSizesMatchTheOracle(t *testing.T) {
 			logProbs = append(logProbs, m.LogProb(m.Target))
 		}
 		results = append(results, logProbs)
-		for _, buffer := range []kernel.Buffer{train.Grads.DX, train.Grads.DW, product.C, list.Z, grads.DX, grads.DW, grads.DBias} {
+		for _, buffer := range []kernel.Buffer{train.Grads.DX, train.Grads.DW, product.C.Buffer, list.Z, grads.DX, grads.DW, grads.DBias} {
 			results = append(results, oracle.Values(buffer))
 		}
 		return results
@@ -201,7 +201,7 @@ func TestPanicOnAWorkerIsAnError(t *testing.T) {
 	b, o := cpu.New(), newOperands(kernel.NewHost)
 	job := o.matMulJob(256, 256, 256, false, false)
 	short := job
-	short.A = job.A.Slice(0, job.A.Len-1)
+	short.A.Buffer = job.A.Slice(0, job.A.Len-1)
 	err := b.MatMul(short)
 	_, isRuntimeError := errors.AsType[runtime.Error](err)
 	assert.True(t, isRuntimeError, "got %v", err)

@@ -1,8 +1,10 @@
 package cpu_test
 
 import (
+	"errors"
 	"fmt"
 	"math/rand/v2"
+	"slices"
 	"testing"
 
 	"github.com/stretchr/testify/require"
@@ -117,35 +119,87 @@ func (o *operands) runHeads(t *testing.T, b *cpu.Backend, shape kernel.HeadShape
 	return fmt.Sprint(score.Moments, sample.Selections, top.Selections)
 }
 
+func (o *operands) matrix(rows, cols int) kernel.Matrix {
+	return kernel.Dense(o.floats(rows*cols), cols)
+}
+
 func (o *operands) matMulJob(m, n, k int, transA, transB bool) kernel.MatMulJob {
-	return kernel.MatMulJob{M: m, N: n, K: k, A: o.floats(m * k), B: o.floats(k * n), C: o.floats(m * n), TransA: transA, TransB: transB}
-}
-
-func (o *operands) attentionJob(shape kernel.AttentionShape, sequences, positions int) kernel.AttentionJob {
-	rows := sequences * positions
-	return kernel.AttentionJob{
-		AttentionShape: shape, B: sequences, T: positions,
-		QKV: o.floats(rows * shape.QKVWidth()), Out: o.floats(rows * shape.OutWidth()), Saved: o.floats(rows * shape.Heads),
+	job := kernel.MatMulJob{A: o.matrix(m, k), B: o.matrix(k, n), C: o.matrix(m, n), TransA: transA, TransB: transB}
+	if transA {
+		job.A = kernel.Dense(job.A.Buffer, m)
 	}
-}
-
-// cachedJob has each row at the last of its own slots.
-func (o *operands) cachedJob(shape kernel.AttentionShape, rows, slots int) kernel.CachedAttentionJob {
-	job := kernel.CachedAttentionJob{
-		AttentionShape: shape,
-		QKV:            o.floats(rows * shape.QKVWidth()), Out: o.floats(rows * shape.OutWidth()), Cache: o.floats(rows * slots * shape.CacheWidth()),
-	}
-	for i := range rows {
-		job.Rows = append(job.Rows, kernel.CacheRow{Start: int32(i * slots), Slot: int32((i+1)*slots - 1)})
+	if transB {
+		job.B = kernel.Dense(job.B.Buffer, k)
 	}
 	return job
 }
 
-func (o *operands) normGradJob(rows, width int) kernel.RMSNormGradJob {
-	n := rows * width
-	return kernel.RMSNormGradJob{
-		DX: o.floats(n), DY: o.floats(n), X: o.floats(n), Addend: o.floats(n), DWeight: o.floats(width), Weight: o.floats(width), Eps: 1e-5,
+type attentionShape struct{ heads, kvHeads, headDim int }
+
+// qkv returns columns of one matrix, as a model has them.
+func (o *operands) qkv(s attentionShape, rows int) (q, k, v kernel.Matrix) {
+	all := o.matrix(rows, (s.heads+2*s.kvHeads)*s.headDim)
+	keys, values := s.heads*s.headDim, (s.heads+s.kvHeads)*s.headDim
+	return all.Columns(0, keys), all.Columns(keys, values), all.Columns(values, all.Cols)
+}
+
+func (o *operands) attentionInput(s attentionShape, rows, positions int) kernel.AttentionInput {
+	in := kernel.AttentionInput{Heads: s.heads, KVHeads: s.kvHeads, HeadDim: s.headDim, Angles: o.alloc(kernel.Float32, positions*s.headDim)}
+	copy(kernel.View[float32](in.Angles), kernel.Angles(slices.Repeat([]float64{0.1}, s.headDim/2), positions))
+	in.Q, in.K, in.V = o.qkv(s, rows)
+	return in
+}
+
+// attentionJob has sequences of equal length, which follow one prefix unless it is empty.
+func (o *operands) attentionJob(s attentionShape, prefix, sequences, length int) (job kernel.AttentionGradJob) {
+	rows := prefix + sequences*length
+	job.AttentionInput = o.attentionInput(s, rows, prefix+length)
+	job.Out, job.DOut, job.Saved = o.matrix(rows, job.Q.Cols), o.matrix(rows, job.Q.Cols), o.floats(rows*s.heads)
+	job.DQ, job.DK, job.DV = o.qkv(s, rows)
+	if prefix > 0 {
+		job.Segments = []kernel.Segment{{Len: int32(prefix)}}
 	}
+	for first := prefix; first < rows; first += length {
+		job.Segments = append(job.Segments, kernel.Segment{First: int32(first), Len: int32(length), PrefixLen: int32(prefix)})
+	}
+	return job
+}
+
+// cachedJob has the last rows of sequences with so many positions.
+func (o *operands) cachedJob(s attentionShape, sequences, rows, positions int) kernel.CachedAttentionJob {
+	pages := (positions + kernel.PageSize - 1) / kernel.PageSize
+	job := kernel.CachedAttentionJob{
+		AttentionInput: o.attentionInput(s, sequences*rows, positions),
+		Out:            o.matrix(sequences*rows, s.heads*s.headDim), Cache: o.matrix(sequences*pages, kernel.PageSize*2*s.kvHeads*s.headDim),
+	}
+	for i := range sequences {
+		job.Spans = append(job.Spans, kernel.Span{First: int32(i * rows), Len: int32(rows), Position: int32(positions - rows), Pages: int32(i * pages)})
+	}
+	for page := range job.Cache.Rows {
+		job.PageTable = append(job.PageTable, int32(page))
+	}
+	return job
+}
+
+func (o *operands) normJobs(rows, width int, center bool) (kernel.NormJob, kernel.NormGradJob) {
+	job := kernel.NormJob{Y: o.matrix(rows, width), X: o.matrix(rows, width), Weight: o.floats(width), Center: center, Eps: 1e-5}
+	if center {
+		job.Bias = o.floats(width)
+	}
+	return job, kernel.NormGradJob{
+		DX: o.matrix(rows, width), Addend: o.matrix(rows, width), DWeight: o.floats(width), DY: o.matrix(rows, width),
+		X: job.X, Weight: job.Weight, Center: center, Eps: job.Eps,
+	}
+}
+
+func (o *operands) mapJobs(f kernel.Func, rows, width int) (kernel.MapJob, kernel.MapGradJob) {
+	job := kernel.MapJob{Func: f, Factor: 2, Y: o.matrix(rows, width), X: o.matrix(rows, width)}
+	grad := kernel.MapGradJob{Func: f, DX: o.matrix(rows, width), DY: job.Y, X: job.X}
+	if f == kernel.Add || f == kernel.Multiply || f == kernel.SwiGLU {
+		job.Z = o.matrix(rows, width)
+		grad.DZ, grad.Z = o.matrix(rows, width), job.Z
+	}
+	return job, grad
 }
 
 func (o *operands) adamWJob(n int) kernel.AdamWJob {
@@ -158,9 +212,9 @@ func (o *operands) adamWJob(n int) kernel.AdamWJob {
 // runLayers calls every method of Layers, and returns the result that is not in a buffer.
 func (o *operands) runLayers(t *testing.T, b *cpu.Backend, rows, width int) string {
 	n := rows * width
-	for mode := range 8 {
-		job := o.matMulJob(max(1, rows/(1+mode/4*20)), 2*width+1, width, mode&1 != 0, mode&2 != 0)
-		job.Addend = o.floats(job.C.Len)
+	for mode := range 12 {
+		job := o.matMulJob(max(1, rows/[]int{1, 21, 300}[mode/4]), 2*width+1, width, mode&1 != 0, mode&2 != 0)
+		job.Addend, job.Bias = o.matrix(job.C.Rows, job.C.Cols), o.floats(job.C.Cols)
 		require.NoError(t, b.MatMul(job))
 	}
 	ids := make([]int32, rows)
@@ -169,19 +223,28 @@ func (o *operands) runLayers(t *testing.T, b *cpu.Backend, rows, width int) stri
 	}
 	require.NoError(t, b.GatherRows(o.floats(n), o.floats(n), ids, width))
 	require.NoError(t, b.ScatterRows(o.floats(n), o.floats(n), ids, width))
-	require.NoError(t, b.RMSNorm(o.floats(n), o.floats(n), o.floats(width), 1e-5))
-	require.NoError(t, b.RMSNormGrad(o.normGradJob(rows, width)))
-	require.NoError(t, b.SwiGLU(o.floats(n), o.floats(2*n), width))
-	require.NoError(t, b.SwiGLUGrad(o.floats(2*n), o.floats(n), o.floats(2*n), width))
+	require.NoError(t, b.SumRows(o.floats(width), o.matrix(rows, width)))
+	for _, center := range []bool{false, true} {
+		forward, backward := o.normJobs(rows, width, center)
+		require.NoError(t, errors.Join(b.Norm(forward), b.NormGrad(backward)))
+	}
+	for f := range kernel.SwiGLU + 1 {
+		forward, backward := o.mapJobs(f, min(rows, 400), width)
+		if require.NoError(t, b.Map(forward)); f >= kernel.GELU {
+			require.NoError(t, b.MapGrad(backward))
+		}
+	}
 	require.NoError(t, b.AdamW(o.adamWJob(n)))
 	require.NoError(t, b.Add(o.floats(n), o.floats(n), o.floats(n)))
 	require.NoError(t, b.Scale(o.floats(n), 3))
 
-	shape := kernel.AttentionShape{Heads: 4, KVHeads: 2, HeadDim: 2 * (1 + width%24), Theta: 1e4}
-	attention := o.attentionJob(shape, 3, min(rows, 70))
-	require.NoError(t, b.Attention(attention))
-	require.NoError(t, b.AttentionGrad(attention, o.floats(attention.QKV.Len), o.floats(attention.Out.Len)))
-	require.NoError(t, b.CachedAttention(o.cachedJob(shape, min(rows, 40), 19)))
+	shape := attentionShape{4, 2, 2 * (1 + width%24)}
+	for _, prefix := range []int{0, min(rows, 50)} {
+		job := o.attentionJob(shape, prefix, 3, min(rows, 70))
+		require.NoError(t, errors.Join(b.Attention(job.AttentionJob), b.AttentionGrad(job)))
+	}
+	require.NoError(t, b.CachedAttention(o.cachedJob(shape, min(rows, 40), 1, 19)))
+	require.NoError(t, b.CachedAttention(o.cachedJob(shape, 2, min(rows, 70), 80)))
 
 	sum, err := b.SumSquares(o.floats(n))
 	require.NoError(t, err)

@@ -40,13 +40,25 @@ func checkGradient(t *testing.T, grad, input, y, dy kernel.Buffer, forward func(
 	assertClose(t, "gradient", want, Values(grad), 1e-8)
 }
 
+func rowsOf(cols int, x ...float64) kernel.Matrix { return kernel.Dense(host(x...), cols) }
+
+func random(seed uint64, rows, cols int) kernel.Matrix {
+	return kernel.Dense(normal(seed, rows*cols), cols)
+}
+
 func TestMatMul(t *testing.T) {
-	c := host(100, 200)
-	require.NoError(t, New().MatMul(kernel.MatMulJob{M: 1, N: 2, K: 3, A: host(1, 2, 3), B: host(1, 2, 3, 4, 5, 6), C: c, Addend: c}))
-	assert.Equal(t, []float64{122, 228}, Values(c))
-	c = zeros(4)
-	require.NoError(t, New().MatMul(kernel.MatMulJob{M: 2, N: 2, K: 3, A: host(1, 0, 2, 1, 3, 0), B: host(1, 3, 5, 2, 4, 6), TransA: true, TransB: true, C: c}))
-	assert.Equal(t, []float64{22, 28, 3, 4}, Values(c))
+	c := rowsOf(2, 100, 200)
+	require.NoError(t, New().MatMul(kernel.MatMulJob{A: rowsOf(3, 1, 2, 3), B: rowsOf(2, 1, 2, 3, 4, 5, 6), C: c, Addend: c, Bias: host(0.5, 1)}))
+	assert.Equal(t, []float64{122.5, 229}, Elements(c))
+	c = rowsOf(3, 0, 0, -1, 0, 0, -1)
+	require.NoError(t, New().MatMul(kernel.MatMulJob{
+		A: rowsOf(2, 1, 0, 2, 1, 3, 0), B: rowsOf(3, 1, 3, 5, 2, 4, 6), TransA: true, TransB: true, C: c.Columns(0, 2),
+	}))
+	assert.Equal(t, []float64{22, 28, -1, 3, 4, -1}, Elements(c))
+
+	sum := host(1, 2)
+	require.NoError(t, New().SumRows(sum, c.Columns(1, 3)))
+	assert.Equal(t, []float64{33, 0}, Values(sum))
 }
 
 func TestGatherAndScatter(t *testing.T) {
@@ -57,68 +69,77 @@ func TestGatherAndScatter(t *testing.T) {
 	assert.Equal(t, []float64{1, 2, 9, 12}, Values(table))
 }
 
-func TestRMSNorm(t *testing.T) {
-	o, y := New(), zeros(2)
-	require.NoError(t, o.RMSNorm(y, host(1, 3), host(6, -1), 4))
-	assertClose(t, "y", []float64{2, -1}, Values(y), 1e-15)
+func TestNorm(t *testing.T) {
+	o, y := New(), random(0, 1, 4)
+	require.NoError(t, o.Norm(kernel.NormJob{Y: y, X: rowsOf(4, 1, 3, 0, 8), Weight: host(6, -1), Eps: 4}))
+	assertClose(t, "RMSNorm of two heads", []float64{2, -1, 0, -8.0 / 6}, Elements(y), 1e-15)
+	require.NoError(t, o.Norm(kernel.NormJob{Y: y, X: rowsOf(4, 1, 7, 5, 5), Weight: host(4, 8), Bias: host(1, 2), Center: true, Eps: 7}))
+	assertClose(t, "LayerNorm of two heads", []float64{-2, 8, 1, 2}, Elements(y), 1e-15)
 
-	job := kernel.RMSNormGradJob{DX: zeros(15), DWeight: zeros(5), DY: normal(1, 15), X: normal(2, 15), Weight: normal(3, 5), Eps: 0.1}
-	require.NoError(t, o.RMSNormGrad(job))
-	y = zeros(15)
-	forward := func() error { return o.RMSNorm(y, job.X, job.Weight, job.Eps) }
-	checkGradient(t, job.DX, job.X, y, job.DY, forward)
-	checkGradient(t, job.DWeight, job.Weight, y, job.DY, forward)
+	for _, center := range []bool{false, true} {
+		job := kernel.NormGradJob{DX: random(0, 3, 10), DWeight: zeros(5), DY: random(1, 3, 10), X: random(2, 3, 10), Weight: normal(3, 5), Center: center, Eps: 0.1}
+		require.NoError(t, o.NormGrad(job))
+		y = random(0, 3, 10)
+		forward := func() error {
+			return o.Norm(kernel.NormJob{Y: y, X: job.X, Weight: job.Weight, Center: center, Eps: job.Eps})
+		}
+		checkGradient(t, job.DX.Buffer, job.X.Buffer, y.Buffer, job.DY.Buffer, forward)
+		checkGradient(t, job.DWeight, job.Weight, y.Buffer, job.DY.Buffer, forward)
+	}
 }
 
-func TestSwiGLU(t *testing.T) {
-	o, y := New(), zeros(2)
-	require.NoError(t, o.SwiGLU(y, host(math.Log(3), 0, 4, 5), 2))
-	assertClose(t, "y", []float64{3 * math.Log(3), 0}, Values(y), 1e-15)
-
-	in, grad, y, dy := normal(1, 24), zeros(24), zeros(12), normal(2, 12)
-	require.NoError(t, o.SwiGLUGrad(grad, dy, in, 4))
-	checkGradient(t, grad, in, y, dy, func() error { return o.SwiGLU(y, in, 4) })
+func TestMap(t *testing.T) {
+	// The activations are PyTorch's, at 1 and −2.
+	for f, want := range map[kernel.Func][]float64{
+		kernel.Scale: {3, -6}, kernel.Add: {5, 3}, kernel.Multiply: {4, -10}, kernel.ReLU: {1, 0},
+		kernel.GELU:     {0.841344746068543, -0.04550026389635842},
+		kernel.GELUTanh: {0.8411919906082768, -0.04540230591222494},
+		kernel.SiLU:     {0.7310585786300049, -0.2384058440442351},
+		kernel.SwiGLU:   {2.9242343145200196, -1.1920292202211755},
+	} {
+		o, y := New(), random(0, 1, 2)
+		require.NoError(t, o.Map(kernel.MapJob{Func: f, Factor: 3, Y: y, X: rowsOf(2, 1, -2), Z: rowsOf(2, 4, 5)}))
+		assertClose(t, "y", want, Elements(y), 1e-14)
+		if f < kernel.GELU {
+			continue
+		}
+		job := kernel.MapGradJob{Func: f, DX: random(0, 3, 4), DZ: random(0, 3, 4), DY: random(1, 3, 4), X: random(2, 3, 4), Z: random(3, 3, 4)}
+		require.NoError(t, o.MapGrad(job))
+		y = random(0, 3, 4)
+		forward := func() error { return o.Map(kernel.MapJob{Func: f, Y: y, X: job.X, Z: job.Z}) }
+		checkGradient(t, job.DX.Buffer, job.X.Buffer, y.Buffer, job.DY.Buffer, forward)
+		checkGradient(t, job.DZ.Buffer, job.Z.Buffer, y.Buffer, job.DY.Buffer, forward)
+	}
 }
 
 func TestAttentionByHand(t *testing.T) {
 	// The second query lies along element 1, which pairs with element 3 and
-	// turns by 100^(−1/2) in one position. The first key lies along element 3.
+	// turns by 0.1 in one position. The first key lies along element 3.
 	job := kernel.AttentionJob{
-		AttentionShape: kernel.AttentionShape{Heads: 1, KVHeads: 1, HeadDim: 4, Theta: 100}, B: 1, T: 2,
-		QKV: host(
-			9, 9, 9, 9, 0, 0, 0, 3, 1, 0, 0, 0,
-			0, 4, 0, 0, 0, 0, 0, 0, 0, 1, 0, 0),
-		Out: zeros(8),
+		AttentionInput: kernel.AttentionInput{
+			Heads: 1, KVHeads: 1, HeadDim: 4, Angles: kernel.Host(kernel.Angles([]float64{1, 0.1}, 2)),
+			Q: rowsOf(4, 9, 9, 9, 9, 0, 4, 0, 0), K: rowsOf(4, 0, 0, 0, 3, 0, 0, 0, 0), V: rowsOf(4, 1, 0, 0, 0, 0, 1, 0, 0),
+		},
+		Segments: []kernel.Segment{{Len: 1}, {First: 1, Len: 1, PrefixLen: 1}}, Out: random(0, 2, 4),
 	}
 	require.NoError(t, New().Attention(job))
-	p := sigmoid(4 * math.Sin(0.1) * 3 / 2)
-	assertClose(t, "out", []float64{1, 0, 0, 0, p, 1 - p, 0, 0}, Values(job.Out), 1e-15)
-}
-
-func groupedAttention(b, t int) kernel.AttentionJob {
-	s := kernel.AttentionShape{Heads: 4, KVHeads: 2, HeadDim: 4, Theta: 50}
-	return kernel.AttentionJob{AttentionShape: s, B: b, T: t, QKV: normal(1, b*t*s.QKVWidth()), Out: zeros(b * t * s.OutWidth())}
+	p := sigmoid(4 * float64(float32(math.Sin(0.1))) * 3 / 2)
+	assertClose(t, "out", []float64{1, 0, 0, 0, p, 1 - p, 0, 0}, Elements(job.Out), 1e-15)
 }
 
 func TestAttentionGrad(t *testing.T) {
-	o, job := New(), groupedAttention(2, 4)
-	grad, dOut := zeros(job.QKV.Len), normal(2, job.Out.Len)
-	require.NoError(t, o.AttentionGrad(job, grad, dOut))
-	checkGradient(t, grad, job.QKV, job.Out, dOut, func() error { return o.Attention(job) })
-}
-
-func TestCachedAttentionEqualsAttention(t *testing.T) {
-	o, job := New(), groupedAttention(1, 4)
-	require.NoError(t, o.Attention(job))
-	out := zeros(job.Out.Len)
-	require.NoError(t, o.CachedAttention(kernel.CachedAttentionJob{
-		AttentionShape: job.AttentionShape, QKV: job.QKV, Out: out, Cache: normal(3, 9*job.CacheWidth()),
-		Rows: []kernel.CacheRow{
-			{Start: 6, Slot: 6}, {Start: 6, Slot: 7},
-			{Prefix: 6, PrefixLen: 2, Start: 1, Slot: 1}, {Prefix: 6, PrefixLen: 2, Start: 1, Slot: 2},
-		},
-	}))
-	assert.Equal(t, Values(job.Out), Values(out))
+	const rows = 8
+	o, job := New(), kernel.AttentionGradJob{DQ: random(0, rows, 16), DK: random(0, rows, 8), DV: random(0, rows, 8), DOut: random(4, rows, 16)}
+	job.AttentionInput = kernel.AttentionInput{
+		Heads: 4, KVHeads: 2, HeadDim: 4, Angles: kernel.Host(kernel.Angles([]float64{1, 0.3}, 5)),
+		Q: random(1, rows, 16), K: random(2, rows, 8), V: random(3, rows, 8),
+	}
+	job.Out = random(0, rows, 16)
+	job.Segments = []kernel.Segment{{Len: 1}, {First: 1, Len: 3}, {First: 4, Len: 2, Prefix: 1, PrefixLen: 3}, {First: 6, Len: 2, Prefix: 1, PrefixLen: 3}}
+	require.NoError(t, o.AttentionGrad(job))
+	for _, pair := range [][2]kernel.Matrix{{job.DQ, job.Q}, {job.DK, job.K}, {job.DV, job.V}} {
+		checkGradient(t, pair[0].Buffer, pair[1].Buffer, job.Out.Buffer, job.DOut.Buffer, func() error { return o.Attention(job.AttentionJob) })
+	}
 }
 
 func TestAdamWFirstStep(t *testing.T) {

@@ -1,0 +1,92 @@
+package conformance
+
+import (
+	"fmt"
+	"math"
+	"testing"
+
+	"github.com/logitless/logitless/internal/kernel"
+)
+
+// transposes name how A and B are stored, as BLAS does.
+var transposes = []string{"NN", "NT", "TN", "TT"}
+
+// product is the operands of a MatMulJob.
+type product struct {
+	n, k               int
+	transA, transB     bool
+	result             kernel.DType
+	a, b, addend, bias []float64
+}
+
+func (tr *trial) newProduct(m, n, k int, transposed string) *product {
+	p := &product{
+		n: n, k: k, transA: transposed[0] == 'T', transB: transposed[1] == 'T', result: tr.eitherType(),
+		a: tr.normal(m*k, 1), b: tr.normal(k*n, 1/math.Sqrt(float64(k))),
+		addend: pick(tr.rng, nil, tr.normal(m*n, 1), tr.normal(m*n, 1)), bias: pick(tr.rng, nil, tr.normal(n, 1)),
+	}
+	tr.describe("C is %v; Addend: %t, Bias: %t", p.result, p.addend != nil, p.bias != nil)
+	return p
+}
+
+// run returns C for the given rows of A and of the addend.
+func (p *product) run(r *rig, a, addend []float64, inPlace bool) []float64 {
+	m, aCols, bCols := len(a)/p.k, p.k, p.n
+	if p.transA {
+		aCols = m
+	}
+	if p.transB {
+		bCols = p.k
+	}
+	job := kernel.MatMulJob{
+		A: r.inMatrix("A", r.tr.narrow, a, aCols), B: r.inMatrix("B", r.tr.narrow, p.b, bCols), TransA: p.transA, TransB: p.transB,
+		Bias: r.in("Bias", r.tr.wide, p.bias),
+	}
+	job.C, job.Addend = r.outFrom("C", "Addend", p.result, addend, m, p.n, inPlace)
+	r.must(r.MatMul(job))
+	return r.readMatrix(job.C)
+}
+
+func testMatMul(s suite) {
+	rng := seeded("MatMul")
+	small := func() int { return pick(rng, 8, 16, 24, 64, 1+rng.IntN(40)) }
+	sizes := [][3]int{{1, 1, 1}}
+	for _, n := range edgesTo(513) {
+		sizes = append(sizes, [3]int{n, small(), small()}, [3]int{small(), n, small()}, [3]int{small(), small(), n})
+	}
+	if !testing.Short() {
+		sizes = append(sizes, [][3]int{{128, 128, 128}, {129, 257, 65}, {260, 72, 300}, {1, 520, 264}, {13, 33, 1100}, {5, 5000, 16}, {3, 100, 1030}, {40, 200, 600}}...)
+	}
+	for i, size := range sizes {
+		// Neighbouring sizes go through the transposes in turn; the largest take all four.
+		for t := range 4 {
+			if t != i%4 && size[0]*size[1]*size[2] < 1<<17 {
+				continue
+			}
+			s.run(fmt.Sprintf("M%d_N%d_K%d_%s", size[0], size[1], size[2], transposes[t]), func(tr *trial) {
+				tr.anyLayout()
+				p := tr.newProduct(size[0], size[1], size[2], transposes[t])
+				inPlace := tr.rng.IntN(2) == 0
+				tr.both(func(r *rig) tensors { return tensors{"C": p.run(r, p.a, p.addend, inPlace)} }).expectType("C", p.n, p.result)
+			})
+		}
+	}
+}
+
+// testMatMulInvariance has depths at which a back end is tempted to split the sum.
+func testMatMulInvariance(s suite) {
+	sizes := [][3]int{{70, 24, 40}, {20, 37, 1101}}
+	if !testing.Short() {
+		sizes = append(sizes, [][3]int{{300, 136, 64}, {140, 72, 1536}, {35, 128, 4864}, {18, 1000, 576}, {1100, 16, 24}, {70, 5, 3}}...)
+	}
+	for _, size := range sizes {
+		for _, transposed := range transposes[:2] {
+			s.eachAlignment(fmt.Sprintf("M%d_N%d_K%d_%s", size[0], size[1], size[2], transposed), func(tr *trial) {
+				p := tr.newProduct(size[0], size[1], size[2], transposed)
+				tr.checkRowInvariance(size[0], func(r *rig, rows []int, inPlace bool) []float64 {
+					return p.run(r, rowsOf(p.a, p.k, rows), rowsOf(p.addend, p.n, rows), inPlace)
+				})
+			})
+		}
+	}
+}
