@@ -1,0 +1,70 @@
+package program
+
+import (
+	"github.com/logitless/logitless/internal/kernel"
+)
+
+// Attention is causal grouped-query attention.
+func (t *Tracer) Attention(q, k, v *Value, heads int) *Value {
+	a := attention{heads: heads, cacheColumn: t.Program.CacheWidth * kernel.PageSize}
+	t.Program.CacheWidth += k.Width + v.Width
+	y := t.value(q.Width, t.narrow)
+	t.emit(a, []*Value{t.as(q, t.narrow), t.as(k, t.narrow), t.as(v, t.narrow)}, y, t.value(heads, kernel.Float32))
+	return t.result(y)
+}
+
+// attention has the inputs q, k and v. Its second output is for the backward pass.
+type attention struct {
+	noTensors
+	heads       int
+	rotation    *rotation // if set, q and k are rotated first, in place
+	cacheColumn int       // where this layer's part of a page starts
+}
+
+func (a attention) input(r *Runner, in []kernel.Matrix) (kernel.AttentionInput, error) {
+	angles, err := r.anglesOf(a.rotation)
+	headDim := in[0].Cols / a.heads
+	return kernel.AttentionInput{
+		Heads: a.heads, KVHeads: in[1].Cols / headDim, HeadDim: headDim, Q: in[0], K: in[1], V: in[2], Angles: angles,
+	}, err
+}
+
+func (a attention) run(r *Runner, in, out []kernel.Matrix) error {
+	input, err := a.input(r, in)
+	switch b := r.batch; {
+	case err != nil:
+		return err
+	case b.Cache.Present():
+		return r.backend.CachedAttention(kernel.CachedAttentionJob{
+			AttentionInput: input, Spans: b.Spans, PageTable: b.PageTable, Out: out[0],
+			Cache: b.Cache.Columns(a.cacheColumn, a.cacheColumn+kernel.PageSize*2*input.K.Cols),
+		})
+	default:
+		return r.backend.Attention(kernel.AttentionJob{AttentionInput: input, Segments: b.Segments, Out: out[0], Saved: out[1].Buffer})
+	}
+}
+
+func (a attention) backward(d *differentiator, ins *instruction, dy *Value) {
+	var in, grads []*Value
+	for _, x := range ins.in {
+		in, grads = append(in, d.saved(x)), append(grads, d.value(x.Width, d.narrow))
+	}
+	d.emit(attentionGrad{a}, append(in, d.saved(ins.out[0]), d.saved(ins.out[1]), d.as(dy, d.narrow)), grads...)
+	for i, x := range ins.in {
+		d.add(x, grads[i])
+	}
+}
+
+// attentionGrad takes the inputs and outputs of attention, and then dy.
+type attentionGrad struct{ attention attention }
+
+func (g attentionGrad) run(r *Runner, in, out []kernel.Matrix) error {
+	input, err := g.attention.input(r, in)
+	if err != nil {
+		return err
+	}
+	return r.backend.AttentionGrad(kernel.AttentionGradJob{
+		AttentionJob: kernel.AttentionJob{AttentionInput: input, Segments: r.batch.Segments, Out: in[3], Saved: in[4].Buffer},
+		DOut:         in[5], DQ: out[0], DK: out[1], DV: out[2],
+	})
+}

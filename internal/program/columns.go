@@ -1,0 +1,58 @@
+package program
+
+import "github.com/logitless/logitless/internal/kernel"
+
+// Split cuts x into columns of the given widths.
+func (t *Tracer) Split(x *Value, widths []int) (parts []*Value) {
+	for _, width := range widths {
+		parts = append(parts, t.result(t.value(width, x.dtype)))
+	}
+	t.emit(split{}, []*Value{x}, parts...)
+	return parts
+}
+
+// split does no work, since its outputs are placed within its input.
+type split struct{ noTensors }
+
+func (split) run(*Runner, []kernel.Matrix, []kernel.Matrix) error { return nil }
+
+func (split) backward(d *differentiator, ins *instruction, _ *Value) {
+	var parts []*Value
+	for _, part := range ins.out {
+		grad := d.grads[part]
+		if grad == nil {
+			grad = d.zeros(part.Width)
+		}
+		parts = append(parts, grad)
+	}
+	dx := d.gradOf(ins.in[0])
+	d.emit(join{}, parts, dx)
+	d.add(ins.in[0], dx)
+}
+
+// join puts its inputs side by side. Most were computed in their place already.
+type join struct{}
+
+func (join) run(r *Runner, in, out []kernel.Matrix) error {
+	first := 0
+	for _, part := range in {
+		if place := out[0].Columns(first, first+part.Cols); place != part {
+			if err := r.copy(place, part); err != nil {
+				return err
+			}
+		}
+		first += part.Cols
+	}
+	return nil
+}
+
+func (e *emitter) zeros(width int) *Value {
+	y := e.value(width, e.narrow)
+	e.emit(zero{}, nil, y)
+	// Zero takes no stride, so it is a copy that a join may move.
+	return e.copy(y, y.dtype)
+}
+
+type zero struct{}
+
+func (zero) run(r *Runner, _, out []kernel.Matrix) error { return r.backend.Zero(out[0].Buffer) }

@@ -1,0 +1,95 @@
+package program
+
+import (
+	"slices"
+
+	"github.com/logitless/logitless/internal/kernel"
+	"github.com/logitless/logitless/internal/params"
+)
+
+// Linear is a linear layer of a model.
+type Linear struct {
+	Name         string
+	Weight, Bias *params.Tensor // Bias may be nil
+	Transposed   bool           // Weight is [inputs,outputs], not [outputs,inputs]
+}
+
+// Widths returns those of the layer's input and output.
+func (l Linear) Widths() (inputs, outputs int) {
+	if l.Transposed {
+		return l.Weight.Shape[0], l.Weight.Shape[1]
+	}
+	return l.Weight.Shape[1], l.Weight.Shape[0]
+}
+
+// Linear applies a linear layer.
+func (t *Tracer) Linear(l Linear, x *Value) *Value {
+	l.Name = t.at.name
+	t.Program.Linears = append(t.Program.Linears, l)
+	_, outputs := l.Widths()
+	y := t.value(outputs, t.narrow)
+	t.linear(linear{listOf(l.Weight), listOf(l.Bias), l.Transposed}, y, x, nil)
+	return t.result(y)
+}
+
+func listOf(t *params.Tensor) []*params.Tensor {
+	if t == nil {
+		return nil
+	}
+	return []*params.Tensor{t}
+}
+
+// linear is y = x·weightᵀ + addend + bias, with the inputs x and addend. Several
+// weights follow each other in memory, as do their biases, and count as one.
+type linear struct {
+	weights, biases []*params.Tensor
+	transposed      bool
+}
+
+func (e *emitter) linear(l linear, y, x, addend *Value) {
+	addend = e.as(addend, y.dtype)
+	e.emit(l, []*Value{e.as(x, e.narrow), addend}, y).addend = addend
+}
+
+func (l linear) tensors() []*params.Tensor { return slices.Concat(l.weights, l.biases) }
+
+// matrix shapes the weights, or their gradient.
+func (l linear) matrix(b kernel.Buffer) kernel.Matrix { return kernel.Dense(b, l.weights[0].Shape[1]) }
+
+func (l linear) run(r *Runner, in, out []kernel.Matrix) error {
+	return r.backend.MatMul(kernel.MatMulJob{
+		C: out[0], A: in[0], B: l.matrix(r.Weights.Of(l.weights...)), TransB: !l.transposed,
+		Addend: in[1], Bias: r.Weights.Of(l.biases...),
+	})
+}
+
+func (l linear) backward(d *differentiator, ins *instruction, dy *Value) {
+	x, addend := ins.in[0], ins.in[1]
+	d.add(addend, dy)
+	d.sumRows(l.biases, dy)
+	if d.train(l.weights) {
+		d.emit(weightGrad(l), []*Value{d.as(dy, d.narrow), d.saved(x)}).trains = true
+	}
+	if d.wanted[x] {
+		dx, earlier := d.replace(x)
+		d.linear(linear{weights: l.weights, transposed: !l.transposed}, dx, dy, earlier)
+	}
+}
+
+// weightGrad adds dyᵀ·x to the gradient of the weights.
+type weightGrad linear
+
+func (l weightGrad) run(r *Runner, in, _ []kernel.Matrix) error {
+	sum, add, err := r.gradients.Claim(l.weights...)
+	if err != nil {
+		return err
+	}
+	job := kernel.MatMulJob{C: linear(l).matrix(sum), A: in[0], TransA: true, B: in[1]}
+	if l.transposed {
+		job.A, job.B = job.B, job.A
+	}
+	if add {
+		job.Addend = job.C
+	}
+	return r.backend.MatMul(job)
+}

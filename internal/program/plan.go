@@ -1,0 +1,81 @@
+package program
+
+import (
+	"slices"
+
+	"github.com/logitless/logitless/internal/kernel"
+	"github.com/logitless/logitless/internal/params"
+)
+
+// Options says what a plan is for.
+type Options struct {
+	Store   *params.Store
+	Adapter Adapter
+
+	// Trains, if set, asks for a backward pass, with the gradients of the input
+	// and of the tensors for which it is true.
+	Trains    func(*params.Tensor) bool
+	Recompute bool // the backward pass computes each block's values again
+}
+
+// Plan is a program that is ready to run.
+type Plan struct {
+	forward, backward []*instruction
+	homes             map[*Value]home
+	buffers           []shape
+}
+
+// The first buffers of a plan are its caller's.
+const (
+	inputBuffer = iota
+	outputBuffer
+	upstreamBuffer
+	inputGradBuffer
+	ownBuffers
+)
+
+// InputType returns the type in which a Runner takes the input.
+func (p *Program) InputType() kernel.DType { return p.Input.dtype }
+
+// OutputType returns the type in which a Runner gives the output: narrow for a
+// head, whose operand it is, and otherwise float32.
+func (p *Program) OutputType() kernel.DType {
+	if p.Head != nil {
+		return p.narrow
+	}
+	return kernel.Float32
+}
+
+// Plan runs the passes.
+func (p *Program) Plan(opts Options) *Plan {
+	code := foldAdds(p.code, p.Output)
+	code = adapt(code, p.narrow, opts.Adapter)
+	code = mergeProducts(code, opts.Store)
+	code = foldRotations(code, p.Output)
+
+	externals := make([]*Value, ownBuffers)
+	export := func(v *Value, buffer int, dtype kernel.DType) *instruction {
+		externals[buffer] = &Value{Width: v.Width, dtype: dtype}
+		return &instruction{origin: origin{name: v.From}, op: join{}, in: []*Value{v}, out: []*Value{externals[buffer]}}
+	}
+	externals[inputBuffer] = p.Input
+	plan := &Plan{forward: slices.Concat(code, []*instruction{export(p.Output, outputBuffer, p.OutputType())})}
+	if opts.Trains != nil {
+		externals[upstreamBuffer] = &Value{Width: p.Output.Width, dtype: kernel.Float32}
+		backward, inputGrad := p.differentiate(code, externals[upstreamBuffer], opts)
+		if p.Input != nil {
+			backward = append(backward, export(inputGrad, inputGradBuffer, kernel.Float32))
+		}
+		plan.backward = needed(backward, externals[inputGradBuffer])
+	}
+	plan.homes, plan.buffers = place(slices.Concat(plan.forward, plan.backward), externals)
+	return plan
+}
+
+// Widest returns the most elements that a row of any value has.
+func (p *Plan) Widest() (widest int) {
+	for _, b := range p.buffers {
+		widest = max(widest, b.width)
+	}
+	return widest
+}

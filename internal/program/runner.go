@@ -1,0 +1,108 @@
+package program
+
+import (
+	"fmt"
+	"slices"
+
+	"github.com/logitless/logitless/internal/kernel"
+	"github.com/logitless/logitless/internal/params"
+)
+
+// Batch is the rows of one run, of which there is at least one.
+type Batch struct {
+	Tokens    []int32 // unless the program has an Input
+	Positions []int32
+
+	// Rows attend within Segments, or else to the key-value cache, which has a row
+	// of PageSize·Program.CacheWidth elements for each page.
+	Segments  []kernel.Segment
+	Cache     kernel.Matrix
+	Spans     []kernel.Span
+	PageTable []int32
+}
+
+// Runner executes a plan, and holds the memory of its values.
+type Runner struct {
+	Weights params.View
+
+	plan    *Plan
+	backend kernel.Backend
+	memory  kernel.Allocator
+	rows    int // that buffers has room for
+	buffers []kernel.Buffer
+	angles  map[*rotation]kernel.Buffer
+
+	// The run in progress.
+	batch        *Batch
+	lastPosition int
+	gradients    *params.Gradients
+	operands     []kernel.Matrix
+}
+
+// NewRunner returns a runner that reads the weights of store.
+func NewRunner(plan *Plan, store *params.Store) *Runner {
+	return &Runner{
+		Weights: store.Operands(), plan: plan, backend: store.Backend, memory: kernel.Allocator{Memory: store.Backend},
+		buffers: make([]kernel.Buffer, len(plan.buffers)), angles: map[*rotation]kernel.Buffer{},
+	}
+}
+
+// Reserve makes room for batches of so many rows.
+func (r *Runner) Reserve(rows int) error {
+	if rows <= r.rows {
+		return nil
+	}
+	r.Release()
+	for i := ownBuffers; i < len(r.buffers); i++ {
+		r.buffers[i] = r.memory.Take(r.plan.buffers[i].dtype, rows*r.plan.buffers[i].width)
+	}
+	if err := r.memory.Done(); err != nil {
+		return fmt.Errorf("the activations of %d tokens: %w", rows, err)
+	}
+	r.rows = rows
+	return nil
+}
+
+// Release frees what Reserve took.
+func (r *Runner) Release() {
+	r.memory.Release()
+	clear(r.buffers)
+	r.rows = 0
+}
+
+// Forward sets the first rows of output. input is absent unless the program has one.
+func (r *Runner) Forward(batch *Batch, input, output kernel.Buffer) error {
+	r.batch, r.lastPosition = batch, int(slices.Max(batch.Positions))
+	r.buffers[inputBuffer], r.buffers[outputBuffer] = input, output
+	return r.run(r.plan.forward)
+}
+
+// Backward follows a Forward, whose arguments must be unchanged. From the gradient
+// of the output it adds to gradients, and sets the first rows of inputGrad.
+func (r *Runner) Backward(upstream, inputGrad kernel.Buffer, gradients *params.Gradients) error {
+	r.buffers[upstreamBuffer], r.buffers[inputGradBuffer], r.gradients = upstream, inputGrad, gradients
+	return r.run(r.plan.backward)
+}
+
+func (r *Runner) run(code []*instruction) error {
+	for _, ins := range code {
+		r.operands = r.locate(r.locate(r.operands[:0], ins.in), ins.out)
+		if err := ins.op.run(r, r.operands[:len(ins.in)], r.operands[len(ins.in):]); err != nil {
+			return fmt.Errorf("%s: %w", ins.name, err)
+		}
+	}
+	return nil
+}
+
+// locate appends the memory of values to matrices.
+func (r *Runner) locate(matrices []kernel.Matrix, values []*Value) []kernel.Matrix {
+	for _, v := range values {
+		var m kernel.Matrix
+		if v != nil {
+			h := r.plan.homes[v]
+			m = kernel.Matrix{Buffer: r.buffers[h.area.buffer], Rows: len(r.batch.Positions), Stride: h.area.width}.Columns(h.column, h.column+v.Width)
+		}
+		matrices = append(matrices, m)
+	}
+	return matrices
+}

@@ -1,0 +1,171 @@
+package program
+
+import (
+	"cmp"
+	"fmt"
+	"slices"
+
+	"github.com/logitless/logitless/internal/kernel"
+	"github.com/logitless/logitless/internal/params"
+)
+
+// Tracer records a model. Package layer checks the operands before it calls it.
+type Tracer struct {
+	emitter
+	Program Program
+	Err     error // the first mistake in the model
+	Remote  bool  // whether the device is a GPU
+
+	outermost string // block of the current unit
+	names     map[string]*params.Tensor
+	elements  int
+	values    map[*Value]bool
+	rotations []*rotation
+	positions []*params.Tensor // tables that must cover the context
+}
+
+// Scope is a Tracer at some place in the model. It is the inside of a layer.Builder.
+type Scope struct {
+	tracer           *Tracer
+	block, outermost string
+	init             params.Init
+}
+
+// Limits far above any model that trains in one process. They keep a damaged
+// config from overflowing a size, or from asking for memory without end.
+const (
+	MaxWidth        = 1 << 24
+	maxInstructions = 1 << 18
+	maxElements     = 1 << 34
+)
+
+// NewTracer starts a model for a back end whose narrow type is given.
+func NewTracer(narrow kernel.DType, remote bool) *Tracer {
+	return &Tracer{emitter: newEmitter(narrow), Remote: remote, names: map[string]*params.Tensor{}, values: map[*Value]bool{}}
+}
+
+// Scope returns the top of the model.
+func (t *Tracer) Scope() *Scope { return &Scope{tracer: t} }
+
+// Block returns the scope of a block within s.
+func (s Scope) Block(name string) *Scope {
+	s.block = s.Name(name)
+	s.outermost = cmp.Or(s.outermost, s.block)
+	return &s
+}
+
+// WithInit returns s with another way to give weights their first values.
+func (s Scope) WithInit(init params.Init) *Scope {
+	s.init = init
+	return &s
+}
+
+// Init returns what WithInit was given, or else the fallback.
+func (s Scope) Init(fallback params.Init) params.Init {
+	if s.init == nil {
+		return fallback
+	}
+	return s.init
+}
+
+// Name returns the full name of something in s.
+func (s Scope) Name(name string) string {
+	if s.block == "" || name == "" {
+		return s.block + name
+	}
+	return s.block + "." + name
+}
+
+// Enter starts the layer of a name, and returns the Tracer to record it with. The
+// Tracer has failed unless every input is a value of this model.
+func (s Scope) Enter(name string, inputs ...*Value) *Tracer {
+	t := s.tracer
+	if t == nil { // a Builder that the caller made, whose layers go nowhere
+		return &Tracer{Err: fmt.Errorf("%s: the builder is not from nn.Build", name)}
+	}
+	if t.outermost != s.outermost {
+		t.outermost = s.outermost
+		t.at.unit++
+	}
+	t.at.name, t.at.block = s.Name(name), s.block
+	for i, x := range inputs {
+		t.Require(t.values[x], "input %d is not a value that a layer of this model returned", i+1)
+	}
+	t.Require(len(t.code) < maxInstructions, "the model has more than %d layers", maxInstructions)
+	return t
+}
+
+// Require fails the trace, in the name of the current layer, unless ok. It
+// reports whether the trace goes on.
+func (t *Tracer) Require(ok bool, format string, args ...any) bool {
+	if !ok && t.Err == nil {
+		if t.Err = fmt.Errorf(format, args...); t.at.name != "" {
+			t.Err = fmt.Errorf("%s: %w", t.at.name, t.Err)
+		}
+	}
+	return t.Err == nil
+}
+
+// Declare adds a tensor whose name is the current layer's and a suffix. It returns
+// nil if the trace has failed.
+func (t *Tracer) Declare(suffix string, init params.Init, shape ...int) *params.Tensor {
+	tensor := &params.Tensor{Name: t.at.name + suffix, Shape: shape, Init: init, Wide: len(shape) == 1}
+	t.Require(len(shape) == 1 || len(shape) == 2, "its shape is %v, want a vector or a matrix", shape)
+	for _, d := range shape {
+		t.Require(d >= 1 && d <= MaxWidth, "its shape is %v, want sizes from 1 to %d", shape, MaxWidth)
+	}
+	t.Require(t.at.name != "", "a layer with parameters needs a name")
+	t.Require(t.names[tensor.Name] == nil, "the name %q is used twice", tensor.Name)
+	if !t.Require(t.elements+tensor.Size() <= maxElements, "the model has more than %d parameters", maxElements) {
+		return nil
+	}
+	t.names[tensor.Name], t.elements = tensor, t.elements+tensor.Size()
+	t.Program.Tensors = append(t.Program.Tensors, tensor)
+	return tensor
+}
+
+// result marks a value as one that layers may take.
+func (t *Tracer) result(v *Value) *Value {
+	t.values[v] = true
+	return v
+}
+
+// Input declares the value that the model starts from.
+func (t *Tracer) Input(width int) *Value {
+	t.Program.Input = t.result(t.value(width, kernel.Float32))
+	return t.Program.Input
+}
+
+// Finish ends the trace. head and bias may be nil.
+func (t *Tracer) Finish(hidden *Value, head, bias *params.Tensor, context int) (*Program, error) {
+	p := &t.Program
+	t.at.name = "the model's Output"
+	if !t.Require(t.values[hidden], "Hidden is not a value that a layer of this model returned") {
+		return nil, t.Err
+	}
+	t.Require((p.Input == nil) != (p.Vocab == 0), "a model starts from either Embed or Input")
+	t.Require(context <= MaxWidth && (context > 0 || context == 0 && p.Input != nil), "Context is %d, want 1 to %d", context, MaxWidth)
+	for _, table := range t.positions {
+		t.Require(context > 0 && context <= table.Shape[0], "Context is %d, want 1 to the %d positions of %s", context, table.Shape[0], table.Name)
+	}
+	if head != nil {
+		want := []int{cmp.Or(p.Vocab, head.Shape[0]), hidden.Width}
+		t.Require(t.Owns(head) && slices.Equal(head.Shape, want), "Head, %s, has shape %v, want a parameter of this model of shape %v", head.Name, head.Shape, want)
+		head.Alone = true
+	}
+	if bias != nil && t.Require(head != nil, "there is a HeadBias, %s, but no Head", bias.Name) {
+		t.Require(t.Owns(bias) && slices.Equal(bias.Shape, head.Shape[:1]), "HeadBias, %s, has shape %v, want a parameter of this model of shape %v", bias.Name, bias.Shape, head.Shape[:1])
+		bias.Alone = true
+	}
+	if t.Err != nil {
+		return nil, t.Err
+	}
+	p.Output, p.Head, p.HeadBias, p.Context = hidden, head, bias, context
+	p.narrow, p.code = t.narrow, needed(t.code, hidden)
+	return p, nil
+}
+
+// Owns reports whether t has declared a tensor.
+func (t *Tracer) Owns(tensor *params.Tensor) bool {
+	return tensor != nil && t.names[tensor.Name] == tensor
+}
