@@ -11,6 +11,7 @@ import (
 
 	"github.com/logitless/logitless/internal/graph"
 	"github.com/logitless/logitless/internal/kernel"
+	"github.com/logitless/logitless/internal/params"
 )
 
 // ErrNotFinite means that a gradient or a weight is NaN or infinite. Whatever
@@ -22,12 +23,12 @@ type AdamWConfig struct {
 	Rate         float64
 	Beta1, Beta2 float64
 	Eps          float64
-	Decay        float64 // decoupled weight decay, of all but the norm weights
+	Decay        float64 // decoupled weight decay, of all but vectors, such as biases and norm weights
 	MaxNorm      float64 // a larger gradient is scaled down to this global norm; 0 means no bound
 
 	// Reduce, if set, is called at the start of every Step to sum gradients over
 	// all processes in place. gradients is one Float32 vector on the model's
-	// device, and zero if this process has accumulated nothing.
+	// device, in the order of [Model.Trainable], and zero if this process has accumulated nothing.
 	Reduce func(gradients tensor.Tensor) error
 }
 
@@ -57,18 +58,18 @@ func (c AdamWConfig) check() error {
 // AdamW trains a [Model] by the rule of arXiv 1711.05101. It sums the gradients of
 // micro-batches, clips the sum and updates the weights, all on the model's device.
 type AdamW struct {
-	model *Model
-	cfg   AdamWConfig
-	steps int
+	model   *Model
+	version int // of the model's store
+	cfg     AdamWConfig
+	steps   int
 
-	sum         kernel.Buffer
-	sumTensor   tensor.Tensor
-	accumulated bool // otherwise sum holds anything
-
-	mean, square kernel.Buffer // the moments
+	sum          *gradientSum
+	flatSum      kernel.Buffer
+	sumTensor    tensor.Tensor
+	mean, square params.View // the moments
 }
 
-// NewAdamW returns an optimiser for m.
+// NewAdamW returns an optimiser for the tensors of m that are not frozen.
 func NewAdamW(m *Model, cfg AdamWConfig) (*AdamW, error) {
 	o, err := newAdamW(m, cfg)
 	if err != nil {
@@ -78,22 +79,41 @@ func NewAdamW(m *Model, cfg AdamWConfig) (*AdamW, error) {
 }
 
 func newAdamW(m *Model, cfg AdamWConfig) (*AdamW, error) {
-	if err := cmp.Or(m.check(), cfg.check()); err != nil {
+	if err := cmp.Or(m.checkMutable(), cfg.check()); err != nil {
 		return nil, err
 	}
-	if m.frozen {
-		return nil, errors.New("the model is frozen")
+	store, size := m.store, m.store.TrainingSize()
+	if size == 0 {
+		return nil, errors.New("every tensor of the model is frozen")
 	}
-	memory, size := allocator{backend: m.backend}, m.layout.size()
-	o := &AdamW{
-		model: m, cfg: cfg,
-		sum: memory.take(kernel.Float32, size), mean: memory.take(kernel.Float32, size), square: memory.take(kernel.Float32, size),
+	for _, run := range store.Runs() {
+		if _, err := store.Master(run); err != nil {
+			return nil, fmt.Errorf("the float32 copy of %d parameters: %w", size, err)
+		}
 	}
-	if err := memory.done(); err != nil {
-		return nil, err
+	memory := kernel.Allocator{Memory: store.Backend}
+	sum, mean, square := memory.Take(kernel.Float32, size), memory.Take(kernel.Float32, size), memory.Take(kernel.Float32, size)
+	if err := memory.Done(); err != nil {
+		return nil, fmt.Errorf("the gradients and moments of %d parameters: %w", size, err)
 	}
-	o.sumTensor = graph.Wrap(m.backend, o.sum, tensor.Shape{size})
-	return o, cmp.Or(m.backend.Zero(o.mean), m.backend.Zero(o.square))
+	return &AdamW{
+		model: m, version: store.Version(), cfg: cfg, mean: store.Split(mean), square: store.Split(square),
+		sum: &gradientSum{gradients: store.NewGradients(store.Split(sum))}, flatSum: sum, sumTensor: graph.Wrap(store.Backend, sum, tensor.Shape{size}),
+	}, errors.Join(store.Backend.Zero(mean), store.Backend.Zero(square))
+}
+
+func (o *AdamW) check() error {
+	if o == nil || o.model == nil {
+		return errors.New("the optimiser is nil or empty: get one from NewAdamW")
+	}
+	return o.model.checkVersion("optimiser", o.version)
+}
+
+func (o *AdamW) checkGraph(g *gorgonia.ExprGraph) error {
+	if err := o.check(); err != nil {
+		return err
+	}
+	return o.model.checkGraph(g)
 }
 
 // SetRate changes the rate of later steps, for a schedule.
@@ -111,45 +131,44 @@ func (o *AdamW) SetRate(rate float64) error {
 func (o *AdamW) Steps() int { return o.steps }
 
 // Accumulate adds the gradients from the last run of g to those of the next Step.
+// For a graph that is attached to o, each run has done so already.
 func (o *AdamW) Accumulate(g *gorgonia.ExprGraph) error {
 	return graph.Fail("AdamW.Accumulate", o.accumulate(g))
 }
 
 func (o *AdamW) accumulate(g *gorgonia.ExprGraph) error {
-	m := o.model
-	if err := m.check(); err != nil {
+	if err := o.checkGraph(g); err != nil {
 		return err
 	}
+	m := o.model
+	if a := m.attachmentOf(g); a != nil {
+		if a.optimizer != o {
+			return errors.New("the graph is attached to another optimiser")
+		}
+		return nil
+	}
 	// Find them all first, so that a mistake leaves the sum as it was.
-	grads := make([]kernel.Buffer, 0, 4)
-	for _, block := range m.layout.blocks {
-		grad, err := m.gradient(g, block)
-		if err != nil {
-			return err
-		}
-		grads = append(grads, grad)
+	gradients, err := m.gradientsIn(g)
+	if err != nil {
+		return err
 	}
-	for i, block := range m.layout.blocks {
-		var err error
-		if sum := block.of(o.sum); o.accumulated {
-			err = m.backend.Add(sum, sum, grads[i])
-		} else {
-			err = m.backend.Copy(sum, grads[i])
-		}
-		if err != nil {
-			return err
-		}
+	o.sum.expect()
+	return o.sum.receive(func(sum *params.Gradients) error { return sum.Add(gradients) })
+}
+
+// Discard drops the gradients that have been accumulated since the last Step.
+func (o *AdamW) Discard() {
+	if o != nil && o.sum != nil {
+		o.sum.discard()
 	}
-	o.accumulated = true
-	return nil
 }
 
 // Step updates the weights by the accumulated gradients, and returns their norm
 // before clipping. It discards them even if it fails. A norm that is not finite
 // is an [ErrNotFinite], and the weights and moments stay as they were.
 func (o *AdamW) Step() (norm float64, err error) {
+	defer o.Discard()
 	norm, err = o.step()
-	o.accumulated = false
 	return norm, graph.Fail("AdamW.Step", err)
 }
 
@@ -157,8 +176,7 @@ func (o *AdamW) step() (float64, error) {
 	if err := o.reduce(); err != nil {
 		return 0, err
 	}
-	m, cfg := o.model, &o.cfg
-	squares, err := m.backend.SumSquares(o.sum)
+	squares, err := o.model.store.Backend.SumSquares(o.flatSum)
 	if err != nil {
 		return 0, err
 	}
@@ -166,35 +184,49 @@ func (o *AdamW) step() (float64, error) {
 	if math.IsNaN(norm) || math.IsInf(norm, 0) {
 		return norm, fmt.Errorf("the gradient is %w, so no weight was changed", ErrNotFinite)
 	}
-	if cfg.MaxNorm > 0 && norm > cfg.MaxNorm {
-		scale = cfg.MaxNorm / norm
+	if o.cfg.MaxNorm > 0 && norm > o.cfg.MaxNorm {
+		scale = o.cfg.MaxNorm / norm
 	}
 	o.steps++
-	update := func(lo, hi int, decay float64, rounded kernel.Buffer) error {
-		return m.backend.AdamW(kernel.AdamWJob{
-			Param: m.master.Slice(lo, hi), M: o.mean.Slice(lo, hi), V: o.square.Slice(lo, hi), Grad: o.sum.Slice(lo, hi), Narrow: rounded,
-			Rate: cfg.Rate, Beta1: cfg.Beta1, Beta2: cfg.Beta2, Eps: cfg.Eps, Decay: decay, GradScale: scale, Step: o.steps,
-		})
+	for i, run := range o.model.store.Runs() {
+		if err := o.update(i, run, scale); err != nil {
+			return norm, err
+		}
 	}
-	return norm, cmp.Or(
-		update(0, m.layout.matrices(), cfg.Decay, m.rounded),
-		update(m.layout.matrices(), m.layout.size(), 0, kernel.Buffer{}),
-	)
+	return norm, nil
+}
+
+func (o *AdamW) update(i int, run *params.Run, gradScale float64) error {
+	store, cfg := o.model.store, &o.cfg
+	master, err := store.Master(run)
+	if err != nil || !run.Trains {
+		return err
+	}
+	job := kernel.AdamWJob{
+		Param: master, M: o.mean.Runs[i], V: o.square.Runs[i], Grad: o.sum.gradients.Runs[i],
+		Rate: cfg.Rate, Beta1: cfg.Beta1, Beta2: cfg.Beta2, Eps: cfg.Eps, GradScale: gradScale, Step: o.steps,
+	}
+	if len(run.Tensors[0].Shape) > 1 {
+		job.Decay = cfg.Decay
+	}
+	if run.Operand.Type != kernel.Float32 {
+		job.Narrow = run.Operand
+	}
+	return store.Backend.AdamW(job)
 }
 
 // reduce completes the sum.
 func (o *AdamW) reduce() error {
-	switch err := o.model.check(); {
+	switch err := o.check(); {
 	case err != nil:
 		return err
-	case o.cfg.Reduce == nil && o.accumulated:
-		return nil
-	case o.cfg.Reduce == nil:
-		return errors.New("there are no gradients: call Accumulate first")
-	case !o.accumulated:
-		if err := o.model.backend.Zero(o.sum); err != nil {
-			return err
-		}
+	case o.sum.awaited != 0:
+		return errIncomplete
+	case o.cfg.Reduce == nil && !o.sum.received:
+		return errors.New("there are no gradients: call Accumulate first, or run an attached graph that has been through gorgonia.Grad")
+	}
+	if err := o.sum.gradients.Complete(); err != nil || o.cfg.Reduce == nil {
+		return err
 	}
 	return o.cfg.Reduce(o.sumTensor)
 }

@@ -23,22 +23,22 @@ import (
 func TestAdamWSumsClipsAndDecays(t *testing.T) {
 	eachDevice(t, func(t *testing.T, env testenv.Env) {
 		cfg := nn.AdamWConfig{Rate: 1, Beta1: 0.8, Beta2: 0.9, Eps: 1e-3, Decay: 0.3, MaxNorm: 0.5}
-		m := lively(t, tiny, env.Device)
+		m := withLargeWeights(t, tiny, env.Device)
 		o, want := newAdamW(t, m, cfg), weightsOf(t, m)
-		lessons := []*lesson{newTrainingLesson(t, m, randomTexts(1, 2, 6, tiny.Vocab)), newTrainingLesson(t, m, randomTexts(2, 3, 4, tiny.Vocab))}
+		graphs := []*textGraph{newTrainingGraph(t, m, randomTexts(1, 2, 6, tiny.Vocab)), newTrainingGraph(t, m, randomTexts(2, 3, 4, tiny.Vocab))}
 		mean, square := map[string][]float64{}, map[string][]float64{}
 		for name, w := range want {
 			mean[name], square[name] = make([]float64, len(w)), make([]float64, len(w))
 		}
 		for step := 1.0; step <= 3; step++ {
-			for _, l := range lessons {
+			for _, l := range graphs {
 				l.Run()
 				require.NoError(t, o.Accumulate(l.ExprGraph))
 			}
 			sums, squares := map[string][]float64{}, 0.0
 			for name := range want {
-				sums[name] = lessons[0].gradient(name)
-				addTo(sums[name], lessons[1].gradient(name), 1)
+				sums[name] = graphs[0].gradient(name)
+				addTo(sums[name], graphs[1].gradient(name), 1)
 				squares += dot(sums[name], sums[name])
 			}
 			rate := 0.02 / step
@@ -86,9 +86,9 @@ func TestGradientThatIsNotFiniteChangesNothing(t *testing.T) {
 		texts := randomTexts(1, 2, 6, tiny.Vocab)
 		train := func(factors ...float64) map[string][]float64 {
 			var factor float64
-			cfg, m := nn.DefaultAdamW(0.01), lively(t, tiny, env.Device)
+			cfg, m := nn.DefaultAdamW(0.01), withLargeWeights(t, tiny, env.Device)
 			cfg.Reduce = scaling(env, &factor)
-			o, l := newAdamW(t, m, cfg), newTrainingLesson(t, m, texts)
+			o, l := newAdamW(t, m, cfg), newTrainingGraph(t, m, texts)
 			for _, factor = range factors {
 				l.Run()
 				require.NoError(t, o.Accumulate(l.ExprGraph))
@@ -107,12 +107,12 @@ func TestReduceSeesOneVectorEvenWithoutGradients(t *testing.T) {
 			seen    []float32
 			failure error
 		)
-		cfg, m := nn.DefaultAdamW(0.01), lively(t, tiny, env.Device)
+		cfg, m := nn.DefaultAdamW(0.01), withLargeWeights(t, tiny, env.Device)
 		cfg.Reduce = func(gradients tensor.Tensor) error {
 			seen = slices.Clone(gradients.Data().([]float32))
 			return failure
 		}
-		o, l := newAdamW(t, m, cfg), newTrainingLesson(t, m, randomTexts(1, 2, 6, tiny.Vocab))
+		o, l := newAdamW(t, m, cfg), newTrainingGraph(t, m, randomTexts(1, 2, 6, tiny.Vocab))
 		l.Run()
 		var want []float32
 		for _, name := range m.Names() {
@@ -135,7 +135,7 @@ func TestReduceSeesOneVectorEvenWithoutGradients(t *testing.T) {
 }
 
 func TestAdamWRefusesMisuse(t *testing.T) {
-	m := lively(t, tiny, ops.Device{})
+	m := withLargeWeights(t, tiny, ops.Device{})
 	_, err := nn.NewAdamW(m, nn.AdamWConfig{Rate: 0.1})
 	assert.ErrorContains(t, err, "DefaultAdamW")
 	_, err = nn.NewAdamW(m, nn.AdamWConfig{Beta2: 1, Eps: 1})
@@ -163,8 +163,8 @@ func TestSteadyStepAllocatesNoTensor(t *testing.T) {
 	}
 	cfg := nn.Config{Vocab: 2048, Hidden: 64, FeedForward: 64, Layers: 1, Heads: 2, Context: 16, TiedHead: true}
 	env := testenv.Best(t)
-	m, texts := lively(t, cfg, env.Device), randomTexts(1, 2, 17, cfg.Vocab)
-	o, l := newAdamW(t, m, nn.DefaultAdamW(0.001)), newTrainingLesson(t, m, texts)
+	m, texts := withLargeWeights(t, cfg, env.Device), randomTexts(1, 2, 17, cfg.Vocab)
+	o, l := newAdamW(t, m, nn.DefaultAdamW(0.001)), newTrainingGraph(t, m, texts)
 	l.train(o, texts)
 	// A pool may refill now and then, so the quietest step counts.
 	least := uint64(math.MaxUint64)
@@ -188,8 +188,8 @@ func TestTenThousandStepsHoldNoMoreThanAHundred(t *testing.T) {
 	}
 	cfg := tiny
 	cfg.TiedHead = true
-	m, texts := lively(t, cfg, env.Device), randomTexts(1, 2, 6, cfg.Vocab)
-	o, l := newAdamW(t, m, nn.DefaultAdamW(0.001)), newTrainingLesson(t, m, texts)
+	m, texts := withLargeWeights(t, cfg, env.Device), randomTexts(1, 2, 6, cfg.Vocab)
+	o, l := newAdamW(t, m, nn.DefaultAdamW(0.001)), newTrainingGraph(t, m, texts)
 	generator := newGenerator(t, m, nn.GeneratorConfig{MaxTokens: 2, Temperature: 1})
 	run := func(steps int) (loss float64) {
 		for step := range steps {

@@ -4,11 +4,14 @@ import (
 	"cmp"
 	"fmt"
 	"math"
+	"slices"
 
 	"github.com/logitless/logitless/internal/kernel"
+	"github.com/logitless/logitless/internal/program"
+	"github.com/logitless/logitless/models"
 )
 
-// Config is the architecture of a [Model].
+// Config is the architecture of a Llama, for [New].
 type Config struct {
 	Vocab       int // tokens
 	Hidden      int // width of the residual stream
@@ -60,7 +63,7 @@ func (c Config) complete() (Config, error) {
 			return c, fmt.Errorf("%s is %d, want 1 to %d", size.name, size.value, size.most)
 		}
 	}
-	perLayer := int64(c.Hidden) * int64(c.attention().QKVWidth()+c.attention().OutWidth()+3*c.FeedForward)
+	perLayer := int64(c.Hidden) * int64(2*(c.Heads+c.KVHeads)*c.HeadDim+3*c.FeedForward)
 	parameters := int64(c.Layers)*perLayer + 2*int64(c.Vocab)*int64(c.Hidden)
 	switch {
 	case c.Heads%c.KVHeads != 0:
@@ -90,6 +93,15 @@ func (c *Config) checkTokens(name string, ids []int) error {
 	return nil
 }
 
-func (c *Config) attention() kernel.AttentionShape {
-	return kernel.AttentionShape{Heads: c.Heads, KVHeads: c.KVHeads, HeadDim: c.HeadDim, Theta: c.RopeTheta}
+func (c *Config) llama() models.Llama {
+	return models.Llama{
+		Vocab: c.Vocab, Hidden: c.Hidden, FeedForward: c.FeedForward, Layers: c.Layers, Heads: c.Heads, Context: c.Context,
+		KVHeads: c.KVHeads, HeadDim: c.HeadDim, NormEps: c.NormEps, RopeTheta: c.RopeTheta, TiedHead: c.TiedHead,
+	}
+}
+
+// configOf returns the sizes that every model has.
+func configOf(p *program.Program) Config {
+	tied := p.Head != nil && slices.Contains(p.Reads(program.Adapter{}), p.Head)
+	return Config{Vocab: p.Vocab, Hidden: p.Output.Width, Context: p.Context, TiedHead: tied}
 }

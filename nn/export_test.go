@@ -1,25 +1,24 @@
 package nn
 
 import (
-	"cmp"
 	"errors"
 	"os"
 
 	"github.com/logitless/logitless/internal/kernel"
 )
 
-// PromptRows is promptRows.
-const PromptRows = promptRows
-
-// Fill sets every weight to f of its tensor's name and its index there.
+// Fill sets every weight to f of its tensor's name and its index there, finite or not.
 func (m *Model) Fill(f func(name string, i int) float32) error {
-	var values []float32
-	for _, t := range m.layout.tensors {
-		for i := range t.size() {
-			values = append(values, f(t.name, i))
+	for _, t := range m.tensors() {
+		values := make([]float32, t.Size())
+		for i := range values {
+			values[i] = f(t.Name, i)
+		}
+		if err := m.store.Write(t, kernel.Host(values)); err != nil {
+			return err
 		}
 	}
-	return cmp.Or(m.backend.Copy(m.master, kernel.Host(values)), m.round())
+	return nil
 }
 
 // SaveUpTo is Save, stopped after so many of its files have taken their names.

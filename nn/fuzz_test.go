@@ -38,15 +38,15 @@ func FuzzTensors(f *testing.F) {
 	seedWith(f, "testdata/version1/model.safetensors")
 	config, err := readConfig("testdata/version1")
 	require.NoError(f, err)
-	m, err := allocate(config.Config, ops.Device{})
+	m, err := New(config.Config, ops.Device{}, 0)
 	require.NoError(f, err)
 	f.Fuzz(func(t *testing.T, data []byte) {
 		file, err := parseTensors(data)
-		if err != nil || file.match(&m.layout, "") != nil {
+		if err != nil || file.match(m.weights("")) != nil {
 			return
 		}
-		require.GreaterOrEqual(t, len(file.data), 2*m.layout.size())
-		if err := m.upload(file, group{"", m.master}); err != nil {
+		require.GreaterOrEqual(t, len(file.data), 2*m.store.TrainingSize())
+		if err := m.upload(file, m.weights("")); err != nil {
 			require.ErrorIs(t, err, ErrNotFinite)
 		}
 	})

@@ -8,6 +8,7 @@ import (
 	"github.com/stretchr/testify/assert"
 	"github.com/stretchr/testify/require"
 
+	"github.com/logitless/logitless/internal/decode"
 	"github.com/logitless/logitless/internal/testenv"
 	"github.com/logitless/logitless/nn"
 	"github.com/logitless/logitless/ops"
@@ -39,9 +40,9 @@ func requestsOf(lengths ...int) (requests []nn.Request) {
 func TestGenerationAgreesWithTheTrainingGraph(t *testing.T) {
 	const stop, maxTokens = 3, 9
 	// The prompts outgrow one pass, and the longest leave little room in the context.
-	requests := requestsOf(slices.Concat([]int{1, 2, 7, 39}, slices.Repeat([]int{37}, nn.PromptRows/37), []int{5, 1})...)
+	requests := requestsOf(slices.Concat([]int{1, 2, 7, 39}, slices.Repeat([]int{37}, decode.PromptRows/37), []int{5, 1})...)
 	eachDevice(t, func(t *testing.T, env testenv.Env) {
-		m := lively(t, tiny, env.Device)
+		m := withLargeWeights(t, tiny, env.Device)
 		completions := generate(t, newGenerator(t, m, nn.GeneratorConfig{MaxTokens: maxTokens, Stop: []int{stop}, Temperature: 1}), requests...)
 		var prompts, texts [][]int
 		for _, r := range requests {
@@ -72,7 +73,7 @@ func TestGenerationAgreesWithTheTrainingGraph(t *testing.T) {
 func TestCompletionDoesNotDependOnItsBatch(t *testing.T) {
 	eachDevice(t, func(t *testing.T, env testenv.Env) {
 		cfg := nn.GeneratorConfig{MaxTokens: 8, Stop: []int{3}, Temperature: 0.8, TopK: 8, TopP: 0.95}
-		g, requests := newGenerator(t, lively(t, tiny, env.Device), cfg), requestsOf(4, 1, 9, 2, 6)
+		g, requests := newGenerator(t, withLargeWeights(t, tiny, env.Device), cfg), requestsOf(4, 1, 9, 2, 6)
 		generate(t, g, requests[0]) // so that the next call has to grow
 		together := generate(t, g, requests...)
 		require.NotEqual(t, together[3].Tokens, together[4].Tokens, "two seeds of one prompt")
@@ -87,7 +88,7 @@ func TestCompletionDoesNotDependOnItsBatch(t *testing.T) {
 
 func TestTokensAreDrawnAtTheirProbabilities(t *testing.T) {
 	const draws, temperature = 4000, 0.7
-	m, prompt := lively(t, tiny, testenv.Best(t).Device), []int{4, 2}
+	m, prompt := withLargeWeights(t, tiny, testenv.Best(t).Device), []int{4, 2}
 	var want []float64
 	for id := range tiny.Vocab {
 		want = append(want, plainOf(t, m).logProbs(append(prompt, id))[1]/temperature)
@@ -113,7 +114,7 @@ func TestTokensAreDrawnAtTheirProbabilities(t *testing.T) {
 }
 
 func TestGeneratorRefusesBadInputAndGoesOn(t *testing.T) {
-	m := lively(t, tiny, ops.Device{})
+	m := withLargeWeights(t, tiny, ops.Device{})
 	for want, cfg := range map[string]nn.GeneratorConfig{
 		"MaxTokens is 0": {},
 		"Stop: id 11":    {MaxTokens: 1, Stop: []int{11}},

@@ -9,7 +9,6 @@ import (
 	"gorgonia.org/gorgonia"
 	"gorgonia.org/tensor"
 
-	"github.com/logitless/logitless/internal/device"
 	"github.com/logitless/logitless/internal/kernel"
 	"github.com/logitless/logitless/internal/oracle"
 	"github.com/logitless/logitless/internal/testenv"
@@ -20,16 +19,10 @@ import (
 // tiny has no two sizes alike, and queries wider than the residual stream.
 var tiny = nn.Config{Vocab: 11, Hidden: 10, FeedForward: 7, Layers: 2, Heads: 4, KVHeads: 2, HeadDim: 4, Context: 40, RopeTheta: 50}
 
-// roundingDevice stores bfloat16 as a GPU does, so that path is tested without one.
-type roundingDevice struct{ kernel.Backend }
-
-func (roundingDevice) Remote() bool { return true }
-
 func eachDevice(t *testing.T, test func(*testing.T, testenv.Env)) {
 	testenv.EachFloat32(t, test)
-	t.Run("bfloat16", func(t *testing.T) {
-		test(t, testenv.Env{Device: ops.Device(device.Of(roundingDevice{oracle.NewBFloat16()})), Dtype: gorgonia.Float32})
-	})
+	// This one stores bfloat16 as a GPU does, so that path is tested without one.
+	t.Run("bfloat16", func(t *testing.T) { test(t, testenv.PretendOn(oracle.NewBFloat16())) })
 }
 
 // tolerance is for the whole model. Where every activation is rounded to 8 bits, it
@@ -41,9 +34,9 @@ func tolerance(env testenv.Env) (logProb, gradient float64) {
 	return env.Tolerance()
 }
 
-// lively returns a model whose weights are large enough for every one to matter,
+// withLargeWeights returns a model whose weights are large enough for every one to matter,
 // and the same on every device.
-func lively(t testing.TB, cfg nn.Config, d ops.Device) *nn.Model {
+func withLargeWeights(t testing.TB, cfg nn.Config, d ops.Device) *nn.Model {
 	m, err := nn.New(cfg, d, 0)
 	require.NoError(t, err)
 	random := rand.New(rand.NewPCG(1, 2))
@@ -88,8 +81,8 @@ func randomTexts(seed uint64, count, length, vocab int) (texts [][]int) {
 	return texts
 }
 
-// lesson is a graph that predicts each next token of some texts.
-type lesson struct {
+// textGraph is a graph that predicts each next token of some texts.
+type textGraph struct {
 	*testenv.Graph
 	t               testing.TB
 	model           *nn.Model
@@ -97,10 +90,10 @@ type lesson struct {
 	loss, logProbs  *ops.Node
 }
 
-// newLesson is for texts of the shape of those given. It takes no gradient.
-func newLesson(t testing.TB, m *nn.Model, texts [][]int) *lesson {
+// newTextGraph is for texts of the shape of those given. It takes no gradient.
+func newTextGraph(t testing.TB, m *nn.Model, texts [][]int) *textGraph {
 	count, length := len(texts), len(texts[0])-1
-	l := &lesson{
+	l := &textGraph{
 		Graph: testenv.Env{Device: m.Device(), Dtype: gorgonia.Float32}.Graph(t), t: t, model: m,
 		inputs: make([]int, count*length), targets: make([]int, count*length),
 	}
@@ -111,14 +104,14 @@ func newLesson(t testing.TB, m *nn.Model, texts [][]int) *lesson {
 	return l
 }
 
-func newTrainingLesson(t testing.TB, m *nn.Model, texts [][]int) *lesson {
-	l := newLesson(t, m, texts)
+func newTrainingGraph(t testing.TB, m *nn.Model, texts [][]int) *textGraph {
+	l := newTextGraph(t, m, texts)
 	l.Grad(l.loss, m.Parameters(l.ExprGraph)...)
 	require.NoError(t, ops.Check(l.ExprGraph))
 	return l
 }
 
-func (l *lesson) set(texts [][]int) {
+func (l *textGraph) set(texts [][]int) {
 	for i, text := range texts {
 		length := len(text) - 1
 		copy(l.inputs[i*length:], text[:length])
@@ -126,13 +119,13 @@ func (l *lesson) set(texts [][]int) {
 	}
 }
 
-func (l *lesson) gradient(name string) []float64 {
+func (l *textGraph) gradient(name string) []float64 {
 	g, err := l.model.Gradient(l.ExprGraph, name)
 	return widen(l.t, g, err)
 }
 
 // train takes one step on texts, and returns their loss.
-func (l *lesson) train(o *nn.AdamW, texts [][]int) float64 {
+func (l *textGraph) train(o *nn.AdamW, texts [][]int) float64 {
 	l.set(texts)
 	l.Run()
 	require.NoError(l.t, o.Accumulate(l.ExprGraph))
@@ -142,7 +135,7 @@ func (l *lesson) train(o *nn.AdamW, texts [][]int) float64 {
 }
 
 func score(t testing.TB, m *nn.Model, texts ...[]int) []float64 {
-	l := newLesson(t, m, texts)
+	l := newTextGraph(t, m, texts)
 	l.Run()
 	return l.Values(l.logProbs)
 }

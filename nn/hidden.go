@@ -4,12 +4,12 @@ import (
 	"cmp"
 	"errors"
 	"fmt"
-	"slices"
 
 	"gorgonia.org/tensor"
 
 	"github.com/logitless/logitless/internal/graph"
 	"github.com/logitless/logitless/internal/kernel"
+	"github.com/logitless/logitless/internal/program"
 	"github.com/logitless/logitless/ops"
 )
 
@@ -20,133 +20,124 @@ import (
 // A graph that takes no gradient keeps the activations of one layer only.
 func (m *Model) Hidden(ids *ops.Node) (*ops.Node, error) {
 	const name = "Model.Hidden"
-	if err := cmp.Or(m.check(), graph.CheckNode("ids", ids, graph.Integers)); err != nil {
+	if err := m.checkIDs(ids); err != nil {
 		return nil, graph.Fail(name, err)
 	}
-	shape := ids.Shape()
-	if err := m.checkSequences(ids); err != nil {
+	p := m.newPass(name, m.program)
+	if err := p.setSequences("ids", ids.Shape()); err != nil {
 		return nil, graph.Fail(name, err)
 	}
-	d := &decoder{Model: m, op: graph.New(name, m.backend), shape: shape.Clone(), memory: allocator{backend: m.backend}}
-	d.ids = graph.HostInput[int](d.op, "ids", ids)
-	declare, backward := d.op.Differentiable, d.backward
-	if m.frozen {
-		declare, backward = d.op.Constant, nil
-	}
-	d.embedding = declare("the embedding", m.node(ids.Graph(), m.layout.embedding), m.narrow)
-	d.layers = declare("the layers", m.node(ids.Graph(), m.layout.layers), m.narrow)
-	d.norms = declare("the norms", m.node(ids.Graph(), m.layout.norms), kernel.Float32)
-	d.out = d.op.DeviceOutput(m.narrow, slices.Concat(shape, tensor.Shape{m.cfg.Hidden}))
-	if err := d.op.Build(d.forward, backward); err != nil {
-		return nil, err
-	}
-	return d.out.Node, nil
+	given := graph.HostInput[int](p.op, "ids", ids)
+	return p.build(ids.Graph(), ids.Shape(), func() error { return p.setTokens(given.Data) })
 }
 
-func (m *Model) checkSequences(ids *ops.Node) error {
-	c, shape := &m.cfg, ids.Shape()
-	switch {
-	case ids.Graph() == nil:
-		return errors.New("ids belongs to no graph")
-	case len(shape) != 1 && len(shape) != 2:
-		return fmt.Errorf("ids has shape %v, want (B, T) or (T)", shape)
-	case shape[len(shape)-1] > c.Context:
-		return fmt.Errorf("ids has %d positions, but the model's context is %d", shape[len(shape)-1], c.Context)
+// HiddenPacked is [Model.Hidden] for sequences of any lengths, without padding. It
+// returns [N,H] for ids [N], where N is a capacity: rows that are not in use cost
+// nothing, and come out as zeros. grpo.Feed fills both nodes.
+//
+// The rows in use are cut into segments, which lie end to end from row 0. Row i of
+// the integer node segments [S,2] is the length of segment i, and the index of an
+// earlier segment that it continues, or −1. Completions that continue one prompt
+// thus share the work on it. A segment that is continued must not continue another,
+// and one of length 0 is unused.
+func (m *Model) HiddenPacked(ids, segments *ops.Node) (*ops.Node, error) {
+	const name = "Model.HiddenPacked"
+	if err := cmp.Or(m.checkIDs(ids), graph.CheckNode("segments", segments, graph.Integers)); err != nil {
+		return nil, graph.Fail(name, err)
 	}
-	widest := max(c.Hidden, c.attention().QKVWidth(), 2*c.FeedForward)
-	return graph.CheckShape("the widest activation", tensor.Shape{graph.Size(ids), widest})
-}
-
-// decoder is the op behind Hidden. All layers are one node, so that they share
-// scratch and no stock op has to sum the gradients of a residual connection.
-type decoder struct {
-	*Model
-	op                       *graph.Op
-	shape                    tensor.Shape
-	ids                      *graph.List[int]
-	embedding, layers, norms *graph.Operand
-	out                      *graph.Output
-
-	memory   allocator
-	training bool // whether memory was taken for a backward pass
-	tokens   []int32
-	acts     []activations
-	attend   []kernel.AttentionJob
-	scratch  gradients
-}
-
-func (d *decoder) weights() weights {
-	return weights{d.embedding.Buffer, d.layers.Buffer, d.norms.Buffer}
-}
-
-// reserve takes memory on the first run, by when it is known whether a gradient is wanted.
-func (d *decoder) reserve() error {
-	if d.memory.taken != nil && d.training == d.op.Training() {
-		return nil
+	if ids.Dims() != 1 || segments.Dims() != 2 || segments.Shape()[1] != 2 {
+		return nil, graph.Fail(name, fmt.Errorf("ids has shape %v and segments %v, want (N) and (S, 2)", ids.Shape(), segments.Shape()))
 	}
-	d.memory.release()
-	d.training, d.acts, d.attend = d.op.Training(), nil, nil
-	c, rows, length := &d.cfg, len(d.ids.Data), d.shape[len(d.shape)-1]
-	stream := func() kernel.Buffer { return d.memory.take(kernel.Float32, rows*c.Hidden) }
-	var (
-		a     activations
-		saved kernel.Buffer
-	)
-	for i := range c.Layers {
-		previous := a.output
-		if i == 0 || d.training {
-			a, saved = d.activations(&d.memory, rows), d.memory.take(kernel.Float32, rows*c.Heads)
-		}
-		if d.training {
-			if a.input, a.middle = previous, stream(); i == 0 {
-				a.input = stream()
-			}
-			a.mlpNormed = d.memory.take(d.narrow, rows*c.Hidden)
-		}
-		d.acts = append(d.acts, a)
-		d.attend = append(d.attend, kernel.AttentionJob{
-			AttentionShape: c.attention(), B: rows / length, T: length, QKV: a.qkv, Out: a.attended, Saved: saved,
-		})
-	}
-	if d.training {
-		d.scratch = d.gradients(&d.memory, rows)
-	}
-	return d.memory.done()
-}
-
-func (d *decoder) forward() error {
-	c, w := &d.cfg, d.weights()
-	d.tokens = d.tokens[:0]
-	for i, id := range d.ids.Data {
-		if id < 0 || id >= c.Vocab {
-			return fmt.Errorf("at position %v: id %d is outside the vocabulary of %d", graph.Position(d.shape, i), id, c.Vocab)
-		}
-		d.tokens = append(d.tokens, int32(id))
-	}
-	if err := d.reserve(); err != nil {
-		return err
-	}
-	if err := d.backend.GatherRows(d.acts[0].input, w.embedding, d.tokens, c.Hidden); err != nil {
-		return err
-	}
-	for i := range d.acts {
-		if err := d.layer(w.layer(c, i), &d.acts[i], func() error { return d.backend.Attention(d.attend[i]) }); err != nil {
+	p := m.newPass(name, m.program)
+	given, table := graph.HostInput[int](p.op, "ids", ids), graph.HostInput[int](p.op, "segments", segments)
+	var packer program.Packer
+	return p.build(ids.Graph(), ids.Shape(), func() error {
+		if err := packer.Pack(&p.batch, table.Data, len(given.Data), m.program.Context); err != nil {
 			return err
 		}
-	}
-	return d.backend.RMSNorm(d.out.Buffer, d.acts[c.Layers-1].output, w.finalNorm(c), c.NormEps)
+		return p.setTokens(given.Data[:len(p.batch.Positions)])
+	})
 }
 
-func (d *decoder) backward() error {
-	c, w, dw := &d.cfg, d.weights(), weights{d.embedding.Grad, d.layers.Grad, d.norms.Grad}
-	err := d.backend.RMSNormGrad(kernel.RMSNormGradJob{
-		DX: d.scratch.stream, DWeight: dw.finalNorm(c), DY: d.out.Grad, X: d.acts[c.Layers-1].output, Weight: w.finalNorm(c), Eps: c.NormEps,
-	})
-	for i := c.Layers - 1; i >= 0 && err == nil; i-- {
-		err = d.layerGrad(w.layer(c, i), dw.layer(c, i), &d.acts[i], &d.scratch, d.attend[i])
-	}
+// Apply runs layers on a Float32 node x of any graph, which is [B,T,H] or [T,H]
+// and may live on the host or on the model's device. block names one of the model's
+// blocks, such as "model.layers.0". For a model that starts from layer.Builder.Input,
+// "" is the whole of it.
+//
+// The result lives on the model's device, so give it to [ops.ToHost] before a stock
+// op. Unless the graph is attached to an optimiser, each call holds a gradient the
+// size of all the model's layers.
+func (m *Model) Apply(block string, x *ops.Node) (*ops.Node, error) {
+	const name = "Model.Apply"
+	layers, err := m.layersFor(block, x)
 	if err != nil {
-		return err
+		return nil, graph.Fail(name, err)
 	}
-	return cmp.Or(d.backend.Zero(dw.embedding), d.backend.ScatterRows(dw.embedding, d.scratch.stream, d.tokens, c.Hidden))
+	p, rows := m.newPass(name, layers), x.Shape()[:x.Dims()-1]
+	if err := p.setSequences("x", rows); err != nil {
+		return nil, graph.Fail(name, err)
+	}
+	p.input = p.op.Differentiable("x", x, layers.InputType())
+	return p.build(x.Graph(), rows, func() error { return nil })
+}
+
+func (m *Model) layersFor(block string, x *ops.Node) (layers *program.Program, err error) {
+	if err := cmp.Or(m.check(), graph.CheckNode("x", x, []graph.Dtype{tensor.Float32})); err != nil {
+		return nil, err
+	}
+	if layers = m.program; block != "" {
+		layers, err = m.program.Block(block)
+	}
+	switch {
+	case err != nil:
+		return nil, err
+	case layers.Input == nil:
+		return nil, errors.New("the model takes token ids: name one of its blocks, or call Hidden")
+	case x.Graph() == nil:
+		return nil, errors.New("x belongs to no graph")
+	case x.Dims() != 2 && x.Dims() != 3 || x.Shape()[x.Dims()-1] != layers.Input.Width:
+		return nil, fmt.Errorf("x has shape %v, but %s takes (B, T, %d) or (T, %[3]d)", x.Shape(), cmp.Or(block, "the model"), layers.Input.Width)
+	}
+	return layers, nil
+}
+
+func (m *Model) checkIDs(ids *ops.Node) error {
+	switch err := cmp.Or(m.check(), graph.CheckNode("ids", ids, graph.Integers)); {
+	case err != nil:
+		return err
+	case ids.Graph() == nil:
+		return errors.New("ids belongs to no graph")
+	case m.program.Input != nil:
+		return errors.New("the model starts from an Input and takes no token ids: call Apply")
+	}
+	return nil
+}
+
+// setSequences makes the batch B sequences of T positions, for the shape (B, T) or (T).
+func (p *pass) setSequences(name string, shape tensor.Shape) error {
+	if len(shape) != 1 && len(shape) != 2 {
+		return fmt.Errorf("%s has shape %v, want (B, T) or (T)", name, shape)
+	}
+	rows, length := shape.TotalSize(), shape[len(shape)-1]
+	if context := p.program.Context; context > 0 && length > context {
+		return fmt.Errorf("%s has %d positions, but the model's context is %d", name, length, context)
+	}
+	if rows > graph.MaxBatch {
+		return fmt.Errorf("%s has %d rows, beyond the limit of %d", name, rows, graph.MaxBatch)
+	}
+	for first := 0; first < rows; first += length {
+		p.batch.AddSegment(length, kernel.Segment{})
+	}
+	return nil
+}
+
+func (p *pass) setTokens(ids []int) error {
+	p.batch.Tokens = p.batch.Tokens[:0]
+	for i, id := range ids {
+		if id < 0 || id >= p.program.Vocab {
+			return fmt.Errorf("at position %v: id %d is outside the vocabulary of %d", graph.Position(p.rows, i), id, p.program.Vocab)
+		}
+		p.batch.Tokens = append(p.batch.Tokens, int32(id))
+	}
+	return nil
 }

@@ -1,7 +1,6 @@
 package nn
 
 import (
-	"cmp"
 	"crypto/sha256"
 	"errors"
 	"fmt"
@@ -63,8 +62,14 @@ func readConfig(dir string) (configFile, error) {
 	return f, inFile(dir, configName, err)
 }
 
-// mostBytes bounds a file of tensors in the layout l: the largest header, and three copies in float32.
-func mostBytes(l *layout) int64 { return 128<<20 + 12*int64(l.size()) }
+// mostBytes bounds a file of the model's tensors: the largest header, and three copies in float32.
+func (m *Model) mostBytes() int64 {
+	most := int64(128 << 20)
+	for _, t := range m.program.Tensors {
+		most += 12 * int64(t.Size())
+	}
+	return most
+}
 
 // load also returns the name of the optimiser's file, if there is one.
 func load(dir string, d ops.Device) (*Model, string, error) {
@@ -72,8 +77,11 @@ func load(dir string, d ops.Device) (*Model, string, error) {
 	if err != nil {
 		return nil, "", err
 	}
-	l := layoutOf(&config.Config)
-	data, err := readFile(dir, weightsName, mostBytes(&l))
+	m, err := trace(config.llama(), d)
+	if err != nil {
+		return nil, "", err
+	}
+	data, err := readFile(dir, weightsName, m.mostBytes())
 	if errors.Is(err, fs.ErrNotExist) {
 		return nil, "", fmt.Errorf("%w (shards and PyTorch's pickles are not supported)", err)
 	} else if err != nil {
@@ -82,22 +90,21 @@ func load(dir string, d ops.Device) (*Model, string, error) {
 	// Nothing is allocated on the config's word alone: the file must hold that much.
 	file, err := parseTensors(data)
 	if err == nil {
-		err = file.match(&l, "")
+		err = file.match(group{tensors: m.program.Tensors})
 	}
 	if err != nil {
 		return nil, "", inFile(dir, weightsName, err)
 	}
-	m, err := allocate(config.Config, d)
-	if err != nil {
+	if err := m.allocate(); err != nil {
 		return nil, "", err
 	}
-	m.kept = config.kept
+	m.cfg, m.kept = config.Config, config.kept
 	for key, value := range file.metadata {
 		if key, ok := strings.CutPrefix(key, metadataPrefix); ok {
 			m.Metadata[key] = value
 		}
 	}
-	return m, file.metadata[optimizerKey], inFile(dir, weightsName, cmp.Or(m.upload(file, group{"", m.master}), m.round()))
+	return m, file.metadata[optimizerKey], inFile(dir, weightsName, m.upload(file, m.weights("")))
 }
 
 func resume(dir string, d ops.Device, cfg AdamWConfig) (*AdamW, error) {
@@ -110,7 +117,7 @@ func resume(dir string, d ops.Device, cfg AdamWConfig) (*AdamW, error) {
 	case !optimizerFile.MatchString(name):
 		return nil, inFile(dir, weightsName, fmt.Errorf("it gives %.80q as the name of its optimiser's file", name))
 	}
-	data, err := readFile(dir, name, mostBytes(&m.layout))
+	data, err := readFile(dir, name, m.mostBytes())
 	if err != nil {
 		return nil, fmt.Errorf("the optimiser's state: %w", err)
 	}
@@ -133,11 +140,7 @@ func (o *AdamW) restore(name string, data []byte) error {
 		return fmt.Errorf("its count of steps is %.20q", file.metadata[stepsKey])
 	}
 	m, groups := o.model, o.state(file.tensors[masterPrefix+embeddingName] != nil)
-	var prefixes []string
-	for _, g := range groups {
-		prefixes = append(prefixes, g.prefix)
-	}
-	if err := file.match(&m.layout, prefixes...); err != nil {
+	if err := file.match(groups...); err != nil {
 		return err
 	}
 	for _, g := range groups {
@@ -145,5 +148,5 @@ func (o *AdamW) restore(name string, data []byte) error {
 			return err
 		}
 	}
-	return m.round()
+	return nil
 }

@@ -1,120 +1,141 @@
 package nn
 
 import (
-	"cmp"
 	"errors"
 	"fmt"
 	"maps"
-	"math/rand/v2"
 	"slices"
+	"sync"
 	"sync/atomic"
-
-	"gorgonia.org/gorgonia"
 
 	"github.com/logitless/logitless/internal/device"
 	"github.com/logitless/logitless/internal/graph"
-	"github.com/logitless/logitless/internal/kernel"
+	"github.com/logitless/logitless/internal/params"
+	"github.com/logitless/logitless/internal/program"
+	"github.com/logitless/logitless/layer"
 	"github.com/logitless/logitless/ops"
 )
 
-// Model is a Llama decoder: an embedding, layers of rotary grouped-query attention
-// and SwiGLU behind RMSNorms, and a head without a bias. Get one from [New] or [Load].
+// Model is an architecture with its weights. Get one from [New], [Build] or [Load].
 type Model struct {
 	// Metadata is the caller's to fill. It is saved and loaded with the weights.
 	Metadata map[string]string
 
-	cfg    Config
-	layout layout
-	name   string // tells its nodes from another model's in one graph
-	frozen bool
-	kept   jsonObject // of the config.json that it came from
+	architecture layer.Architecture
+	cfg          Config
+	kept         jsonObject // of the config.json that it came from
 
-	backend kernel.Backend
-	narrow  kernel.DType
-	master  kernel.Buffer // every parameter, wide
-	rounded kernel.Buffer // the matrices again, if narrow is not wide
+	program *program.Program
+	store   *params.Store
+	adapter *adapter // or nil
+
+	name       string // tells its nodes from another model's in one graph
+	frozen     bool
+	adapterOff bool
+	recompute  bool
+	optimizers *sync.Map // the *AdamW of each attached graph, by a weak pointer to the graph
 }
 
 var (
-	models atomic.Int64
+	modelCount atomic.Int64
 
 	errNoModel = errors.New("the model is nil or empty: get one from New or Load")
+	errFrozen  = errors.New("the model is frozen")
 )
 
-// New returns a model on d with random weights, which depend on cfg and seed alone.
+// New returns a Llama on d with random weights, which depend on cfg and seed alone.
 func New(cfg Config, d ops.Device, seed int64) (*Model, error) {
-	m, err := allocate(cfg, d)
-	if err == nil {
-		err = m.randomize(seed)
-	}
+	cfg, err := cfg.complete()
 	if err != nil {
 		return nil, graph.Fail("nn.New", err)
+	}
+	m, err := build(cfg.llama(), d, seed)
+	if err != nil {
+		return nil, graph.Fail("nn.New", err)
+	}
+	m.cfg = cfg
+	return m, nil
+}
+
+// Build returns a model on d with random weights, which depend on a and seed alone.
+func Build(a layer.Architecture, d ops.Device, seed int64) (*Model, error) {
+	m, err := build(a, d, seed)
+	return m, graph.Fail("nn.Build", err)
+}
+
+func build(a layer.Architecture, d ops.Device, seed int64) (m *Model, err error) {
+	defer graph.Recover(&err) // of an Init
+	if m, err = trace(a, d); err != nil {
+		return nil, err
+	}
+	if err := m.allocate(); err != nil {
+		return nil, err
+	}
+	if err := m.store.Randomize(m.store.Tensors(), seed); err != nil {
+		return nil, err
 	}
 	return m, nil
 }
 
-// allocate returns a model whose weights are yet to be set.
-func allocate(cfg Config, d ops.Device) (*Model, error) {
-	cfg, err := cfg.complete()
+// trace returns a model that has no memory yet.
+func trace(a layer.Architecture, d ops.Device) (m *Model, err error) {
+	if a == nil {
+		return nil, errors.New("the architecture is nil")
+	}
+	store, err := params.New(device.Handle(d).Backend())
 	if err != nil {
 		return nil, err
 	}
-	m := &Model{
-		Metadata: map[string]string{}, cfg: cfg, layout: layoutOf(&cfg),
-		name: fmt.Sprint("model", models.Add(1)), backend: device.Handle(d).Backend(),
-	}
-	if m.narrow, err = m.backend.Narrow(kernel.Float32); err != nil {
+	defer graph.Recover(&err)
+	tracer := program.NewTracer(store.Narrow, store.Backend.Remote())
+	out := a.Build((*layer.Builder)(tracer.Scope()))
+	p, err := tracer.Finish(program.Handle[program.Value](out.Hidden).Get(),
+		program.Handle[params.Tensor](out.Head).Get(), program.Handle[params.Tensor](out.HeadBias).Get(), out.Context)
+	if err != nil {
 		return nil, err
 	}
-	memory := allocator{backend: m.backend}
-	if m.master = memory.take(kernel.Float32, m.layout.size()); m.narrow != kernel.Float32 {
-		m.rounded = memory.take(m.narrow, m.layout.matrices())
-	}
-	return m, memory.done()
+	return Model{architecture: a, cfg: configOf(p), program: p, store: store}.distinct(), nil
 }
 
-func (m *Model) randomize(seed int64) error {
-	const deviation = 0.02 // as in GPT-2 and Llama
-	random := rand.New(rand.NewPCG(kernel.KeyOf(seed), 0))
-	var values []float32
-	for _, t := range m.layout.tensors {
-		values = slices.Grow(values[:0], t.size())[:t.size()]
-		for i := range values {
-			if values[i] = 1; t.first < m.layout.matrices() {
-				values[i] = float32(deviation * random.NormFloat64())
-			}
-		}
-		if err := m.backend.Copy(t.of(m.master), kernel.Host(values)); err != nil {
-			return err
-		}
-	}
-	return m.round()
-}
+// allocate makes room for the weights, which are yet to be written. All of them train.
+func (m *Model) allocate() error { return m.store.Add(m.program.Tensors, params.All) }
 
-// round brings the narrow copy up to date.
-func (m *Model) round() error {
-	if !m.rounded.Present() {
-		return nil
-	}
-	return m.backend.Copy(m.rounded, m.master.Slice(0, m.rounded.Len))
-}
-
-// operand returns a block as the kernels read it.
-func (m *Model) operand(block span) kernel.Buffer {
-	if block.first < m.rounded.Len {
-		return block.of(m.rounded)
-	}
-	return block.of(m.master)
+// distinct returns a copy of m with nodes, metadata and optimisers of its own.
+func (m Model) distinct() *Model {
+	metadata := map[string]string{}
+	maps.Copy(metadata, m.Metadata)
+	m.Metadata, m.name, m.optimizers = metadata, fmt.Sprint("model", modelCount.Add(1)), new(sync.Map)
+	return &m
 }
 
 func (m *Model) check() error {
-	if m == nil || m.backend == nil {
+	switch {
+	case m == nil || m.store == nil:
 		return errNoModel
+	case m.adapterOff && m.adapter.merged:
+		return errors.New("the adapter has been merged into the weights that this model shares")
 	}
 	return nil
 }
 
-// Config returns the architecture, with its defaults filled in.
+// checkMutable is check for a method that changes the model.
+func (m *Model) checkMutable() error {
+	if err := m.check(); err != nil || !m.frozen {
+		return err
+	}
+	return errFrozen
+}
+
+// checkVersion refuses what was made before the latest change to what trains.
+func (m *Model) checkVersion(what string, version int) error {
+	if version != m.store.Version() {
+		return fmt.Errorf("the %s was made before the model's parameters were frozen, unfrozen, added or merged: make a new one", what)
+	}
+	return nil
+}
+
+// Config returns the sizes of a Llama, with the defaults filled in. For any other
+// model it has Vocab, Hidden, Context, TiedHead and EndTokens.
 func (m *Model) Config() Config {
 	cfg := m.cfg
 	cfg.EndTokens = slices.Clone(cfg.EndTokens)
@@ -122,67 +143,33 @@ func (m *Model) Config() Config {
 }
 
 // Device returns where the model lives. Give it to the ops on its head, with [ops.WithDevice].
-func (m *Model) Device() ops.Device { return ops.Device(device.Of(m.backend)) }
+func (m *Model) Device() ops.Device {
+	if m.check() != nil {
+		return ops.Device{}
+	}
+	return ops.Device(device.Of(m.store.Backend))
+}
+
+// SetRecompute trades time for memory in the graphs that are built afterwards.
+// When on, they keep only the input of each block, and compute the block again in
+// the backward pass. The results are the same.
+func (m *Model) SetRecompute(on bool) { m.recompute = on }
 
 // Frozen returns a copy that has no gradient and never changes, such as the
-// reference of a KL term. It may share a graph with m.
+// reference of a KL term. It may share a graph with m. On a bfloat16 device it
+// holds its matrices in that type only.
 func (m *Model) Frozen() (*Model, error) {
 	const name = "Model.Frozen"
 	if err := m.check(); err != nil {
 		return nil, graph.Fail(name, err)
 	}
-	frozen, err := allocate(m.cfg, m.Device())
-	if err == nil {
-		err = cmp.Or(m.backend.Copy(frozen.master, m.master), frozen.round())
-	}
+	store, err := m.store.FrozenCopy()
 	if err != nil {
 		return nil, graph.Fail(name, err)
 	}
-	frozen.frozen, frozen.kept = true, m.kept
-	maps.Copy(frozen.Metadata, m.Metadata)
+	frozen := m.distinct()
+	if frozen.store, frozen.frozen = store, true; m.adapter != nil {
+		frozen.adapter = new(*m.adapter)
+	}
 	return frozen, nil
-}
-
-// find returns a block's node in g, or nil.
-func (m *Model) find(g *gorgonia.ExprGraph, block span) *ops.Node {
-	name := m.name + "." + block.name
-	for _, n := range g.AllNodes() {
-		if n.IsVar() && n.Name() == name {
-			return n
-		}
-	}
-	return nil
-}
-
-// node returns a block's node in g, and adds it if need be. Each graph gets a
-// tensor of its own over the shared memory, since a machine writes to its headers.
-func (m *Model) node(g *gorgonia.ExprGraph, block span) *ops.Node {
-	if n := m.find(g, block); n != nil {
-		return n
-	}
-	return gorgonia.NewMatrix(g, gorgonia.Float32, gorgonia.WithName(m.name+"."+block.name),
-		gorgonia.WithShape(block.shape...), gorgonia.WithValue(graph.Wrap(m.backend, m.operand(block), block.shape)))
-}
-
-// Head returns the model's last layer as nodes of g. A nil g gives a Head that every op refuses.
-func (m *Model) Head(g *gorgonia.ExprGraph) ops.Head {
-	if m.check() != nil || g == nil {
-		return ops.Head{}
-	}
-	return ops.Head{Weight: m.node(g, m.layout.head), Frozen: m.frozen}
-}
-
-// Parameters returns the nodes to give [gorgonia.Grad]: those that [Model.Hidden]
-// and [Model.Head] have added to g. Each packs many tensors, which
-// [Model.Gradient] tells apart. A frozen model has none.
-func (m *Model) Parameters(g *gorgonia.ExprGraph) (nodes gorgonia.Nodes) {
-	if m.check() != nil || g == nil || m.frozen {
-		return nil
-	}
-	for _, block := range m.layout.blocks {
-		if n := m.find(g, block); n != nil {
-			nodes = append(nodes, n)
-		}
-	}
-	return nodes
 }

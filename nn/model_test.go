@@ -22,7 +22,7 @@ func TestEveryGradientEqualsDifferencesOfThePlainModel(t *testing.T) {
 		cfg := tiny
 		cfg.TiedHead = tied
 		texts := randomTexts(1, 2, 6, cfg.Vocab)
-		p := plainOf(t, lively(t, cfg, ops.Device{}))
+		p := plainOf(t, withLargeWeights(t, cfg, ops.Device{}))
 		want := map[string][]float64{}
 		for name := range p.weights {
 			want[name] = p.gradient(name, texts)
@@ -30,7 +30,7 @@ func TestEveryGradientEqualsDifferencesOfThePlainModel(t *testing.T) {
 		t.Run(fmt.Sprint("tied=", tied), func(t *testing.T) {
 			eachDevice(t, func(t *testing.T, env testenv.Env) {
 				logProbTolerance, gradientTolerance := tolerance(env)
-				l := newTrainingLesson(t, lively(t, cfg, env.Device), randomTexts(2, 2, 6, cfg.Vocab))
+				l := newTrainingGraph(t, withLargeWeights(t, cfg, env.Device), randomTexts(2, 2, 6, cfg.Vocab))
 				l.Run() // nothing of this run may be left in the next
 				l.set(texts)
 				l.Run()
@@ -45,12 +45,12 @@ func TestEveryGradientEqualsDifferencesOfThePlainModel(t *testing.T) {
 
 func TestGraphsOfAnyShapeShareOneModelAtOnce(t *testing.T) {
 	eachDevice(t, func(t *testing.T, env testenv.Env) {
-		m := lively(t, tiny, env.Device)
+		m := withLargeWeights(t, tiny, env.Device)
 		p := plainOf(t, m)
 		logProbTolerance, _ := tolerance(env)
 		var (
 			running sync.WaitGroup
-			lessons []*lesson
+			graphs  []*textGraph
 			want    [][]float64
 		)
 		for _, shape := range [][2]int{{1, 1}, {3, 1}, {1, tiny.Context}, {5, 17}} {
@@ -59,12 +59,12 @@ func TestGraphsOfAnyShapeShareOneModelAtOnce(t *testing.T) {
 			for _, text := range texts {
 				logProbs = append(logProbs, p.logProbs(text)...)
 			}
-			l := newLesson(t, m, texts)
-			lessons, want = append(lessons, l), append(want, logProbs)
+			l := newTextGraph(t, m, texts)
+			graphs, want = append(graphs, l), append(want, logProbs)
 			running.Go(func() { assert.NoError(t, l.Try()) })
 		}
 		running.Wait()
-		for i, l := range lessons {
+		for i, l := range graphs {
 			testenv.Near(t, "log-probabilities", want[i], l.Values(l.logProbs), logProbTolerance)
 		}
 	})
@@ -72,12 +72,12 @@ func TestGraphsOfAnyShapeShareOneModelAtOnce(t *testing.T) {
 
 func TestFrozenCopyStaysAsItWasBesideItsOriginal(t *testing.T) {
 	eachDevice(t, func(t *testing.T, env testenv.Env) {
-		m, texts := lively(t, tiny, env.Device), randomTexts(4, 2, 6, tiny.Vocab)
+		m, texts := withLargeWeights(t, tiny, env.Device), randomTexts(4, 2, 6, tiny.Vocab)
 		before := score(t, m, texts...)
 		frozen, err := m.Frozen()
 		require.NoError(t, err)
 
-		l := newLesson(t, m, texts)
+		l := newTextGraph(t, m, texts)
 		hidden := l.Must(frozen.Hidden(l.ByName("inputs")[0]))
 		reference := l.Must(ops.LinearLogProbNoGrad(frozen.Head(l.ExprGraph), hidden, l.ByName("targets")[0], l.Options()...))
 		l.Grad(l.loss, m.Parameters(l.ExprGraph)...)
@@ -94,7 +94,7 @@ func TestFrozenCopyStaysAsItWasBesideItsOriginal(t *testing.T) {
 
 func TestPatchedModelYieldsHiddenStatesInPlaceOfLogits(t *testing.T) {
 	testenv.EachFloat32(t, func(t *testing.T, env testenv.Env) {
-		m, text := lively(t, tiny, env.Device), randomTexts(5, 1, 7, tiny.Vocab)[0]
+		m, text := withLargeWeights(t, tiny, env.Device), randomTexts(5, 1, 7, tiny.Vocab)[0]
 		want := plainOf(t, m).logProbs(text)
 		logProbTolerance, _ := tolerance(env)
 		g := env.Graph(t)
@@ -149,7 +149,7 @@ func TestBadConfigsAreRefusedByName(t *testing.T) {
 
 func TestMisuseIsAnError(t *testing.T) {
 	env := testenv.Best(t)
-	m, g := lively(t, tiny, env.Device), env.Graph(t)
+	m, g := withLargeWeights(t, tiny, env.Device), env.Graph(t)
 	for want, ids := range map[string]*ops.Node{
 		"ids is nil":            nil,
 		"dtype float32":         g.Floats("floats", []float64{1, 2}),
@@ -166,7 +166,7 @@ func TestMisuseIsAnError(t *testing.T) {
 	_, err = m.Gradient(gorgonia.NewGraph(), "lm_head.weight")
 	assert.ErrorContains(t, err, "gorgonia.Grad")
 
-	l := newTrainingLesson(t, m, [][]int{{1, 2, 3}, {4, 11, 5}})
+	l := newTrainingGraph(t, m, [][]int{{1, 2, 3}, {4, 11, 5}})
 	_, err = m.Gradient(l.ExprGraph, "lm_head.weight")
 	assert.ErrorContains(t, err, "run the graph first")
 	assert.ErrorContains(t, l.Try(), "at position [1 1]: id 11 is outside the vocabulary of 11")

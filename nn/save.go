@@ -81,6 +81,9 @@ func (m *Model) save(dir string, cfg SaveConfig) error {
 	if cfg.Optimizer != nil && cfg.Optimizer.model != m {
 		return errors.New("the optimiser belongs to another model")
 	}
+	if m.cfg.Layers == 0 || len(m.tensors()) != len(m.program.Tensors) {
+		return errors.New("only a Llama without an adapter or added parameters can be saved")
+	}
 	config, dtype := configFile{Config: m.cfg, dtype: "float32", kept: m.kept}, safetensors.F32
 	if cfg.BFloat16 {
 		config.dtype, dtype = "bfloat16", safetensors.BF16
@@ -109,7 +112,7 @@ func (m *Model) save(dir string, cfg SaveConfig) error {
 		d.name = optimizerName(digest.Sum(nil))
 		metadata[optimizerKey] = d.name
 	}
-	s.write(func(w io.Writer) error { return m.writeTensors(w, dtype, metadata, group{"", m.master}) }).name = weightsName
+	s.write(func(w io.Writer) error { return m.writeTensors(w, dtype, metadata, m.weights("")) }).name = weightsName
 	if first || previous.dtype != config.dtype {
 		s.write(config.write).name = configName
 		// float32 is a true dtype for either set of weights, so it is the one on show in between.
@@ -130,9 +133,9 @@ func (f configFile) write(w io.Writer) error {
 
 // state lists what the optimiser's file holds.
 func (o *AdamW) state(withMaster bool) []group {
-	groups := []group{{meanPrefix, o.mean}, {squarePrefix, o.square}}
+	groups := []group{o.moment(meanPrefix, o.mean), o.moment(squarePrefix, o.square)}
 	if withMaster {
-		groups = append(groups, group{masterPrefix, o.model.master})
+		groups = append(groups, o.model.weights(masterPrefix))
 	}
 	return groups
 }

@@ -26,14 +26,14 @@ var adamW = nn.DefaultAdamW(0.01)
 // trainTo takes steps, each on texts of its own, until o has made so many.
 func trainTo(t testing.TB, m *nn.Model, o *nn.AdamW, steps int) {
 	texts := func() [][]int { return randomTexts(uint64(o.Steps()), 2, 6, m.Config().Vocab) }
-	for l := newTrainingLesson(t, m, texts()); o.Steps() < steps; {
+	for l := newTrainingGraph(t, m, texts()); o.Steps() < steps; {
 		l.train(o, texts())
 	}
 	m.Metadata["step"] = strconv.Itoa(o.Steps())
 }
 
 func trained(t testing.TB, d ops.Device, steps int) (*nn.Model, *nn.AdamW) {
-	m := lively(t, tiny, d)
+	m := withLargeWeights(t, tiny, d)
 	o := newAdamW(t, m, adamW)
 	trainTo(t, m, o, steps)
 	return m, o
@@ -174,8 +174,8 @@ func TestRefusedSaveOverwritesNothing(t *testing.T) {
 
 	wider := tiny
 	wider.FeedForward++
-	require.ErrorContains(t, lively(t, wider, ops.Device{}).Save(dir, nn.SaveConfig{}), "holds another model")
-	require.ErrorContains(t, lively(t, tiny, ops.Device{}).Save(dir, nn.SaveConfig{Optimizer: o}), "belongs to another model")
+	require.ErrorContains(t, withLargeWeights(t, wider, ops.Device{}).Save(dir, nn.SaveConfig{}), "holds another model")
+	require.ErrorContains(t, withLargeWeights(t, tiny, ops.Device{}).Save(dir, nn.SaveConfig{Optimizer: o}), "belongs to another model")
 	trainTo(t, m, o, 2)
 	require.NoError(t, m.Fill(func(string, int) float32 { return float32(math.NaN()) }))
 	require.ErrorIs(t, m.Save(dir, nn.SaveConfig{Optimizer: o}), nn.ErrNotFinite)
@@ -183,6 +183,6 @@ func TestRefusedSaveOverwritesNothing(t *testing.T) {
 
 	dir = t.TempDir()
 	require.NoError(t, os.WriteFile(filepath.Join(dir, "config.json"), []byte(`{"port": 80}`), 0o600))
-	require.ErrorContains(t, lively(t, tiny, ops.Device{}).Save(dir, nn.SaveConfig{}), "will not overwrite")
+	require.ErrorContains(t, withLargeWeights(t, tiny, ops.Device{}).Save(dir, nn.SaveConfig{}), "will not overwrite")
 	require.Equal(t, map[string]string{"config.json": `{"port": 80}`}, filesOf(t, dir))
 }

@@ -50,7 +50,7 @@ func TestStoriesMatchesTransformers(t *testing.T) {
 		greedy := generate(t, newGenerator(t, m, nn.GeneratorConfig{MaxTokens: 200}), nn.Request{Prompt: want.Greedy[:1], Seeds: []int64{0}})
 		require.Equal(t, want.Greedy[1:], greedy[0].Tokens)
 
-		l := newTrainingLesson(t, m, want.IDs)
+		l := newTrainingGraph(t, m, want.IDs)
 		l.Run()
 		testenv.Near(t, "log-probabilities", slices.Concat(want.LogProbs...), l.Values(l.logProbs), 1e-4)
 		testenv.Near(t, "loss", []float64{want.Loss}, l.Values(l.loss), 1e-4)

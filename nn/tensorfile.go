@@ -13,6 +13,7 @@ import (
 	"github.com/nlpodyssey/safetensors"
 
 	"github.com/logitless/logitless/internal/kernel"
+	"github.com/logitless/logitless/internal/params"
 )
 
 // tensorFile is a safetensors file in memory. Like the format, it is little-endian.
@@ -24,9 +25,29 @@ type tensorFile struct {
 
 // group is a set of tensors that a file holds under a prefix: the weights, or a moment.
 type group struct {
-	prefix string
-	buffer kernel.Buffer // wide, in the model's layout
+	prefix  string
+	tensors []*params.Tensor
+	read    func(*params.Tensor) kernel.Buffer
+	write   func(t *params.Tensor, host kernel.Buffer) error
 }
+
+func (m *Model) weights(prefix string) group {
+	return group{prefix, m.tensors(), m.store.Value, m.store.Write}
+}
+
+func (o *AdamW) moment(prefix string, v params.View) group {
+	m := o.model
+	return group{
+		prefix, slices.DeleteFunc(m.tensors(), func(t *params.Tensor) bool { return !m.trains(t) }),
+		func(t *params.Tensor) kernel.Buffer { return v.Of(t) },
+		func(t *params.Tensor, host kernel.Buffer) error { return m.store.Backend.Copy(v.Of(t), host) },
+	}
+}
+
+const (
+	embeddingName = "model.embed_tokens.weight"
+	headName      = "lm_head.weight"
+)
 
 var storedTypes = map[safetensors.DType]kernel.DType{safetensors.F32: kernel.Float32, safetensors.BF16: kernel.BFloat16}
 
@@ -54,12 +75,12 @@ func (f tensorFile) bytes(name string) []byte {
 	return f.data[at[0]:at[1]]
 }
 
-// match checks that the file holds the tensors of l under each prefix, and no others.
-func (f tensorFile) match(l *layout, prefixes ...string) error {
+// match checks that the file holds the tensors of the groups, and no others.
+func (f tensorFile) match(groups ...group) error {
 	others := maps.Clone(f.tensors)
-	for _, prefix := range prefixes {
-		for _, t := range l.tensors {
-			name := prefix + t.name
+	for _, g := range groups {
+		for _, t := range g.tensors {
+			name := g.prefix + t.Name
 			switch info := others[name]; {
 			case info == nil:
 				return fmt.Errorf("it lacks tensor %s, which %s calls for", name, configName)
@@ -84,12 +105,12 @@ func (f tensorFile) match(l *layout, prefixes ...string) error {
 
 // upload fills a group from a file that matches the model.
 func (m *Model) upload(f tensorFile, g group) error {
-	for _, t := range m.layout.tensors {
-		name := g.prefix + t.name
+	for _, t := range g.tensors {
+		name := g.prefix + t.Name
 		// A copy, since the file's bytes need not be aligned.
-		host := kernel.NewHost(storedTypes[f.tensors[name].DType], t.size())
+		host := kernel.NewHost(storedTypes[f.tensors[name].DType], t.Size())
 		copy(host.Bytes(), f.bytes(name))
-		if err := cmp.Or(checkFinite(name, host), m.backend.Copy(t.of(g.buffer), host)); err != nil {
+		if err := cmp.Or(checkFinite(name, host), g.write(t, host)); err != nil {
 			return err
 		}
 	}
@@ -110,8 +131,8 @@ func checkFinite(name string, host kernel.Buffer) error {
 	return nil
 }
 
-func shapeOf(t span) (shape []uint64) {
-	for _, d := range t.shape {
+func shapeOf(t *params.Tensor) (shape []uint64) {
+	for _, d := range t.Shape {
 		shape = append(shape, uint64(d))
 	}
 	return shape
@@ -119,7 +140,7 @@ func shapeOf(t span) (shape []uint64) {
 
 // lazyTensor is fetched as it is written, so the host holds one tensor at a time.
 type lazyTensor struct {
-	span  span
+	span  *params.Tensor
 	dtype safetensors.DType
 	fetch func() []byte
 }
@@ -127,16 +148,16 @@ type lazyTensor struct {
 func (t lazyTensor) DType() safetensors.DType { return t.dtype }
 func (t lazyTensor) Shape() []uint64          { return shapeOf(t.span) }
 func (t lazyTensor) Data() []byte             { return t.fetch() }
-func (t lazyTensor) DataLen() uint64          { return uint64(t.span.size()) * t.dtype.Size() }
+func (t lazyTensor) DataLen() uint64          { return uint64(t.span.Size()) * t.dtype.Size() }
 
 func (m *Model) writeTensors(w io.Writer, dtype safetensors.DType, metadata map[string]string, groups ...group) error {
 	var failure error
 	tensors := map[string]lazyTensor{}
 	for _, g := range groups {
-		for _, t := range m.layout.tensors {
-			tensors[g.prefix+t.name] = lazyTensor{t, dtype, func() []byte {
-				host := kernel.NewHost(storedTypes[dtype], t.size())
-				failure = cmp.Or(failure, m.backend.Copy(host, t.of(g.buffer)), checkFinite(g.prefix+t.name, host))
+		for _, t := range g.tensors {
+			tensors[g.prefix+t.Name] = lazyTensor{t, dtype, func() []byte {
+				host := kernel.NewHost(storedTypes[dtype], t.Size())
+				failure = cmp.Or(failure, m.store.Backend.Copy(host, g.read(t)), checkFinite(g.prefix+t.Name, host))
 				return host.Bytes()
 			}}
 		}

@@ -7,6 +7,7 @@ import (
 
 	"gorgonia.org/gorgonia"
 
+	"github.com/logitless/logitless/internal/device"
 	"github.com/logitless/logitless/internal/kernel"
 )
 
@@ -82,6 +83,27 @@ func (o *Op) Differentiable(name string, n *gorgonia.Node, t kernel.DType) *Oper
 	operand.differentiable = n != nil
 	return operand
 }
+
+// Resident declares an operand with a gradient, which is read wherever its value
+// lives, whatever the op's back end: see Backend.
+func (o *Op) Resident(name string, n *gorgonia.Node) *Operand {
+	operand := o.Differentiable(name, n, AsStored)
+	load := operand.load
+	operand.load = func(v gorgonia.Value) error {
+		backend := device.Handle{}.Backend()
+		if t, ok := v.(*Tensor); ok {
+			backend = t.backend
+		}
+		if backend != operand.backend {
+			operand.backend, operand.Grad, operand.grad.device = backend, kernel.Buffer{}, nil
+		}
+		return load(v)
+	}
+	return operand
+}
+
+// Backend returns the back end in whose memory Buffer and Grad are.
+func (p *Operand) Backend() kernel.Backend { return p.backend }
 
 func (p *Operand) prepareGrad() (err error) {
 	if !p.Grad.Present() {

@@ -40,6 +40,14 @@ func (o *Op) DeviceOutput(t kernel.DType, shape tensor.Shape) *Output {
 	return out
 }
 
+// LentOutput declares a result that is b itself, which the forward function leaves alone.
+func (o *Op) LentOutput(b kernel.Buffer, shape tensor.Shape) *Output {
+	out := o.DeviceOutput(b.Type, shape)
+	out.Buffer = b
+	out.publish()
+	return out
+}
+
 // Set sets element i of a float HostOutput.
 func (out *Output) Set(i int, x float64) { out.Buffer.Set(i, x) }
 
@@ -63,12 +71,17 @@ func (out *Output) prepare() (err error) {
 			return err
 		}
 	}
+	out.publish()
+	return nil
+}
+
+// publish makes the output's memory the value of its node.
+func (out *Output) publish() {
 	if out.remote {
 		out.device = newTensor(out.backend, out.Buffer, out.shape)
 	} else {
 		out.host, out.ints = out.Buffer, out.Ints
 	}
-	return nil
 }
 
 func (out *Output) loadGrad(v gorgonia.Value) (err error) {

@@ -20,9 +20,6 @@ func (s *Store) NewGradients(v View) *Gradients { return &Gradients{v, s, map[*T
 // Reset empties the sum.
 func (g *Gradients) Reset() { clear(g.written) }
 
-// Empty reports whether nothing has been added since the last Reset.
-func (g *Gradients) Empty() bool { return len(g.written) == 0 }
-
 // Claim returns the sum of tensors that follow each other. The caller adds to it
 // if add is true, and otherwise sets it.
 func (g *Gradients) Claim(tensors ...*Tensor) (sum kernel.Buffer, add bool, err error) {
@@ -54,6 +51,19 @@ func (g *Gradients) AddRun(run int, gradient kernel.Buffer) error {
 		return g.store.Backend.Add(sum, sum, gradient)
 	}
 	return g.store.Backend.Copy(sum, gradient)
+}
+
+// Add adds the runs that v has.
+func (g *Gradients) Add(v View) error {
+	for run, gradient := range v.Runs {
+		if !gradient.Present() {
+			continue
+		}
+		if err := g.AddRun(run, gradient); err != nil {
+			return err
+		}
+	}
+	return nil
 }
 
 // Complete zeroes the sum of each tensor that has had no gradient.

@@ -58,8 +58,8 @@ func (r *Run) lacksMaster() bool {
 	return r.Trains && r.Operand.Type != kernel.Float32 && !r.master.Present()
 }
 
-// Master returns the float32 values of a run that trains. If they are not its
-// Operand, whoever changes them must round them into it.
+// Master returns the float32 values of a run, which a frozen one may lack. If they
+// are not its Operand, whoever changes them must round them into it.
 func (s *Store) Master(run *Run) (kernel.Buffer, error) {
 	if run.Operand.Type == kernel.Float32 {
 		return run.Operand, nil

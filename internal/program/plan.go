@@ -46,6 +46,14 @@ func (p *Program) OutputType() kernel.DType {
 	return kernel.Float32
 }
 
+// Reads lists the tensors that a plan with this adapter reads.
+func (p *Program) Reads(adapter Adapter) (tensors []*params.Tensor) {
+	for _, ins := range adapt(p.code, p.narrow, adapter) {
+		tensors = append(tensors, ins.op.(layerOp).tensors()...)
+	}
+	return tensors
+}
+
 // Plan runs the passes.
 func (p *Program) Plan(opts Options) *Plan {
 	code := foldAdds(p.code, p.Output)

@@ -8,19 +8,6 @@ import (
 	"github.com/logitless/logitless/internal/params"
 )
 
-// Batch is the rows of one run, of which there is at least one.
-type Batch struct {
-	Tokens    []int32 // unless the program has an Input
-	Positions []int32
-
-	// Rows attend within Segments, or else to the key-value cache, which has a row
-	// of PageSize·Program.CacheWidth elements for each page.
-	Segments  []kernel.Segment
-	Cache     kernel.Matrix
-	Spans     []kernel.Span
-	PageTable []int32
-}
-
 // Runner executes a plan, and holds the memory of its values.
 type Runner struct {
 	Weights params.View

@@ -1,0 +1,199 @@
+package nn
+
+import (
+	"cmp"
+	"errors"
+	"fmt"
+	"math"
+	"math/rand/v2"
+	"slices"
+	"strings"
+
+	"github.com/logitless/logitless/internal/device"
+	"github.com/logitless/logitless/internal/graph"
+	"github.com/logitless/logitless/internal/kernel"
+	"github.com/logitless/logitless/internal/params"
+	"github.com/logitless/logitless/internal/program"
+)
+
+// LoRA describes an adapter (arXiv 2106.09685). Beside the frozen weight W of each
+// of its layers it trains two thin matrices, so that the layer multiplies by
+// W + Alpha/Rank·B·A. They are NAME.lora_A.weight [Rank, inputs], which starts
+// random, and NAME.lora_B.weight [outputs, Rank], which starts as zeros.
+type LoRA struct {
+	Rank  int
+	Alpha float64 // 0 means Rank
+
+	// Targets are linear layers, each by its name or by the end of it after a dot,
+	// such as "q_proj". None means every linear layer. The head is not one.
+	Targets []string
+
+	Seed int64 // of the matrices A
+}
+
+const maxRank = 1 << 12
+
+type adapter struct {
+	program.Adapter
+	cfg     LoRA
+	layers  []program.Linear
+	tensors []*params.Tensor // every A and then every B, so that the A of q, k and v are one product
+	merged  bool
+}
+
+func (a *adapter) has(t *params.Tensor) bool { return slices.Contains(a.tensors, t) }
+
+// AddLoRA adds an adapter, and freezes the tensors of the architecture. Those from
+// [Model.AddParameter] stay as they are. The model's results do not change until it trains.
+func (m *Model) AddLoRA(cfg LoRA) error { return graph.Fail("Model.AddLoRA", m.addLoRA(cfg)) }
+
+func (m *Model) addLoRA(cfg LoRA) error {
+	if err := m.checkMutable(); err != nil {
+		return err
+	}
+	if m.adapter != nil {
+		return errors.New("the model has an adapter already: merge it first")
+	}
+	a, err := newAdapter(cfg, m.program.Linears)
+	if err != nil {
+		return err
+	}
+	trains := func(t *params.Tensor) bool { return a.has(t) || m.isAdded(t) && m.store.Trains(t) }
+	if err := m.store.Add(a.tensors, trains); err != nil {
+		return err
+	}
+	m.adapter = a
+	return m.store.Randomize(a.tensors, cfg.Seed)
+}
+
+// isAdded reports whether t comes from AddParameter.
+func (m *Model) isAdded(t *params.Tensor) bool {
+	return t.Alone && t != m.program.Head && t != m.program.HeadBias
+}
+
+func newAdapter(cfg LoRA, linears []program.Linear) (*adapter, error) {
+	cfg.Alpha, cfg.Targets = cmp.Or(cfg.Alpha, float64(cfg.Rank)), slices.Clone(cfg.Targets)
+	if cfg.Rank < 1 || cfg.Rank > maxRank {
+		return nil, fmt.Errorf("LoRA.Rank is %d, want 1 to %d", cfg.Rank, maxRank)
+	}
+	if !positive(cfg.Alpha) {
+		return nil, fmt.Errorf("LoRA.Alpha is %v, want a positive, finite number", cfg.Alpha)
+	}
+	layers, err := selectTargets(cfg.Targets, linears)
+	if err != nil {
+		return nil, err
+	}
+	a := &adapter{cfg: cfg, layers: layers, tensors: make([]*params.Tensor, 2*len(layers))}
+	a.Scale, a.Pairs = cfg.Alpha/float64(cfg.Rank), map[*params.Tensor]program.LowRank{}
+	for i, l := range layers {
+		inputs, outputs := l.Widths()
+		pair := program.LowRank{
+			A: &params.Tensor{Name: l.Name + ".lora_A.weight", Shape: []int{cfg.Rank, inputs}, Init: uniform(1 / math.Sqrt(float64(inputs)))},
+			B: &params.Tensor{Name: l.Name + ".lora_B.weight", Shape: []int{outputs, cfg.Rank}, Init: uniform(0)},
+		}
+		a.Pairs[l.Weight], a.tensors[i], a.tensors[len(layers)+i] = pair, pair.A, pair.B
+	}
+	return a, nil
+}
+
+// uniform draws from ±bound, as PEFT does.
+func uniform(bound float64) params.Init {
+	return func(values []float32, random *rand.Rand) {
+		for i := range values {
+			values[i] = float32(2*bound*random.Float64() - bound)
+		}
+	}
+}
+
+func selectTargets(targets []string, linears []program.Linear) ([]program.Linear, error) {
+	if len(linears) == 0 {
+		return nil, errors.New("the model has no linear layer")
+	}
+	matches := func(l program.Linear, target string) bool { return strings.HasSuffix("."+l.Name, "."+target) }
+	for _, target := range targets {
+		if !slices.ContainsFunc(linears, func(l program.Linear) bool { return matches(l, target) }) {
+			var endings []string
+			for _, l := range linears {
+				endings = append(endings, l.Name[strings.LastIndex(l.Name, ".")+1:])
+			}
+			slices.Sort(endings)
+			return nil, fmt.Errorf("the target %q is no linear layer of the model, whose names end in %q", target, slices.Compact(endings))
+		}
+	}
+	return slices.DeleteFunc(slices.Clone(linears), func(l program.Linear) bool {
+		return len(targets) > 0 && !slices.ContainsFunc(targets, func(target string) bool { return matches(l, target) })
+	}), nil
+}
+
+// Adapter describes the model's adapter, and reports whether it has one.
+func (m *Model) Adapter() (LoRA, bool) {
+	if m.check() != nil || m.adapter == nil || m.adapterOff {
+		return LoRA{}, false
+	}
+	cfg := m.adapter.cfg
+	cfg.Targets = slices.Clone(cfg.Targets)
+	return cfg, true
+}
+
+var errNoAdapter = errors.New("the model has no adapter: see AddLoRA")
+
+// WithoutAdapter returns the model as it is with its adapter switched off, such as
+// the reference of a KL term. The result has no gradient and takes no memory: it
+// shares m's weights, so it follows any that are unfrozen or set.
+func (m *Model) WithoutAdapter() (*Model, error) {
+	if _, ok := m.Adapter(); !ok {
+		return nil, graph.Fail("Model.WithoutAdapter", cmp.Or(m.check(), errNoAdapter))
+	}
+	base := m.distinct()
+	base.frozen, base.adapterOff = true, true
+	return base, nil
+}
+
+// MergeAdapter adds the adapter to the weights and removes it, which leaves an
+// ordinary model whose tensors all train. On a bfloat16 device the sums are rounded
+// to that type, which may lose an adapter's smallest changes.
+func (m *Model) MergeAdapter() error { return graph.Fail("Model.MergeAdapter", m.mergeAdapter()) }
+
+func (m *Model) mergeAdapter() error {
+	if _, ok := m.Adapter(); !ok || m.frozen {
+		return cmp.Or(m.checkMutable(), errNoAdapter)
+	}
+	for _, l := range m.adapter.layers {
+		if err := m.mergeLayer(l); err != nil {
+			return err
+		}
+	}
+	if err := m.store.Remove(m.adapter.tensors[0], params.All); err != nil {
+		return err
+	}
+	m.adapter.merged, m.adapter = true, nil
+	return nil
+}
+
+// mergeLayer computes on the host, in float32. It leaves B as zeros, so that the
+// model's results are the same if a later layer fails.
+func (m *Model) mergeLayer(l program.Linear) error {
+	pair, host := m.adapter.Pairs[l.Weight], device.Handle{}.Backend()
+	var w, a, b kernel.Matrix
+	for t, matrix := range map[*params.Tensor]*kernel.Matrix{l.Weight: &w, pair.A: &a, pair.B: &b} {
+		*matrix = kernel.Dense(kernel.NewHost(kernel.Float32, t.Size()), t.Shape[1])
+		if err := m.store.Backend.Copy(matrix.Buffer, m.store.Value(t)); err != nil {
+			return err
+		}
+	}
+	job := kernel.MatMulJob{C: w, Addend: w, A: b, B: a}
+	if l.Transposed {
+		job.A, job.B, job.TransA, job.TransB = a, b, true, true
+	}
+	if err := host.Scale(b.Buffer, m.adapter.Scale); err != nil {
+		return err
+	}
+	if err := host.MatMul(job); err != nil {
+		return err
+	}
+	if err := m.store.Write(l.Weight, w.Buffer); err != nil {
+		return err
+	}
+	clear(b.Bytes())
+	return m.store.Write(pair.B, b.Buffer)
+}
