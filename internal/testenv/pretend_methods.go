@@ -16,8 +16,8 @@ func (p *pretend) Attention(a kernel.AttentionJob) (err error) {
 	return p.call("Attention", func() error { return p.host.Attention(a) }, &a)
 }
 
-func (p *pretend) AttentionGrad(a kernel.AttentionJob, b kernel.Buffer, c kernel.Buffer) (err error) {
-	return p.call("AttentionGrad", func() error { return p.host.AttentionGrad(a, b, c) }, &a, &b, &c)
+func (p *pretend) AttentionGrad(a kernel.AttentionGradJob) (err error) {
+	return p.call("AttentionGrad", func() error { return p.host.AttentionGrad(a) }, &a)
 }
 
 func (p *pretend) BlockRows(a kernel.HeadShape, b kernel.Pass, c int) (r0 int, err error) {
@@ -37,6 +37,14 @@ func (p *pretend) GatherRows(a kernel.Buffer, b kernel.Buffer, c []int32, d int)
 	return p.call("GatherRows", func() error { return p.host.GatherRows(a, b, c, d) }, &a, &b, &c, &d)
 }
 
+func (p *pretend) Map(a kernel.MapJob) (err error) {
+	return p.call("Map", func() error { return p.host.Map(a) }, &a)
+}
+
+func (p *pretend) MapGrad(a kernel.MapGradJob) (err error) {
+	return p.call("MapGrad", func() error { return p.host.MapGrad(a) }, &a)
+}
+
 func (p *pretend) MatMul(a kernel.MatMulJob) (err error) {
 	return p.call("MatMul", func() error { return p.host.MatMul(a) }, &a)
 }
@@ -44,6 +52,14 @@ func (p *pretend) MatMul(a kernel.MatMulJob) (err error) {
 func (p *pretend) Narrow(a kernel.DType) (r0 kernel.DType, err error) {
 	err = p.call("Narrow", func() error { r0, err = p.host.Narrow(a); return err }, &a)
 	return r0, err
+}
+
+func (p *pretend) Norm(a kernel.NormJob) (err error) {
+	return p.call("Norm", func() error { return p.host.Norm(a) }, &a)
+}
+
+func (p *pretend) NormGrad(a kernel.NormGradJob) (err error) {
+	return p.call("NormGrad", func() error { return p.host.NormGrad(a) }, &a)
 }
 
 func (p *pretend) Project(a *kernel.ProjectJob) (err error) {
@@ -54,12 +70,16 @@ func (p *pretend) ProjectGrad(a *kernel.ProjectJob, b kernel.HeadGrads) (err err
 	return p.call("ProjectGrad", func() error { return p.host.ProjectGrad(a, b) }, &a, &b)
 }
 
-func (p *pretend) RMSNorm(a kernel.Buffer, b kernel.Buffer, c kernel.Buffer, d float64) (err error) {
-	return p.call("RMSNorm", func() error { return p.host.RMSNorm(a, b, c, d) }, &a, &b, &c, &d)
+func (p *pretend) Rotary(a kernel.RotaryJob) (err error) {
+	return p.call("Rotary", func() error { return p.host.Rotary(a) }, &a)
 }
 
-func (p *pretend) RMSNormGrad(a kernel.RMSNormGradJob) (err error) {
-	return p.call("RMSNormGrad", func() error { return p.host.RMSNormGrad(a) }, &a)
+func (p *pretend) RowOp(a kernel.RowOpJob) (err error) {
+	return p.call("RowOp", func() error { return p.host.RowOp(a) }, &a)
+}
+
+func (p *pretend) RowOpGrad(a kernel.RowOpGradJob) (err error) {
+	return p.call("RowOpGrad", func() error { return p.host.RowOpGrad(a) }, &a)
 }
 
 func (p *pretend) Scale(a kernel.Buffer, b float64) (err error) {
@@ -78,17 +98,13 @@ func (p *pretend) Select(a *kernel.SelectJob) (err error) {
 	return p.call("Select", func() error { return p.host.Select(a) }, &a)
 }
 
+func (p *pretend) SumRows(a kernel.Buffer, b kernel.Matrix) (err error) {
+	return p.call("SumRows", func() error { return p.host.SumRows(a, b) }, &a, &b)
+}
+
 func (p *pretend) SumSquares(a kernel.Buffer) (r0 float64, err error) {
 	err = p.call("SumSquares", func() error { r0, err = p.host.SumSquares(a); return err }, &a)
 	return r0, err
-}
-
-func (p *pretend) SwiGLU(a kernel.Buffer, b kernel.Buffer, c int) (err error) {
-	return p.call("SwiGLU", func() error { return p.host.SwiGLU(a, b, c) }, &a, &b, &c)
-}
-
-func (p *pretend) SwiGLUGrad(a kernel.Buffer, b kernel.Buffer, c kernel.Buffer, d int) (err error) {
-	return p.call("SwiGLUGrad", func() error { return p.host.SwiGLUGrad(a, b, c, d) }, &a, &b, &c, &d)
 }
 
 func (p *pretend) Sync() (err error) {
