@@ -4,7 +4,6 @@ package cuda
 
 import (
 	"math"
-	"math/bits"
 	"strconv"
 
 	"github.com/logitless/logitless/internal/cuda/driver"
@@ -12,140 +11,149 @@ import (
 	"github.com/logitless/logitless/internal/kernel"
 )
 
-// These repeat attention_general.cu and attention_tiles.cuh.
+// These repeat attention.cuh and the kernels that include it.
 const (
 	attentionThreads = 128
 	attentionTile    = 64
 	maxTiledHeadDim  = 128
+	decodeQueries    = 16
 )
 
-// tiledSharedBytes is the size of Shared in attention_tiled.cu.
-func tiledSharedBytes(headDim int) int { return 4 * attentionTile * ((headDim+8)*2 + 4) }
-
-// attentionPath is a module with the kernels attentionForward, attentionQueryGrad
-// and attentionKeyValueGrad. Both modules take the same arguments and save the
-// same values, so the two passes of one job may take different paths.
-type attentionPath struct {
-	module kernels.Module
-	tile   int // positions for each block
-	shared int
+type attention struct {
+	Q, K, V, Out, Cache        matrix
+	LSE, Angles                driver.Ptr
+	Tiles, Segments, PageTable driver.Ptr
+	Rows, Heads, KVHeads, Dim  int
 }
 
-// attentionPath chooses tensor cores wherever the type, the head size and the addresses allow.
-func (b *Backend) attentionPath(headDim int, operands ...driver.Ptr) attentionPath {
-	tiled := b.narrow == kernel.BFloat16 && headDim%16 == 0 && headDim <= maxTiledHeadDim
-	for _, p := range operands {
-		tiled = tiled && p%16 == 0
+type attentionGrad struct {
+	attention
+	DQ, DK, DV, DOut       matrix
+	Delta, Tasks, Partials driver.Ptr
+}
+
+func (b *Backend) attention(c *driver.Call, in kernel.AttentionInput, out kernel.Matrix) attention {
+	t := b.narrow
+	return attention{
+		Q: operand(c, in.Q, t), K: operand(c, in.K, t), V: operand(c, in.V, t), Out: operand(c, out, t),
+		Angles: wide(c, in.Angles), Rows: out.Rows, Heads: in.Heads, KVHeads: in.KVHeads, Dim: in.HeadDim,
 	}
-	if !tiled {
-		return attentionPath{module: typed("attention_general.cu", b.narrow), tile: 1}
-	}
-	module := kernels.Module{File: "attention_tiled.cu", Defines: "HEAD_DIM=" + strconv.Itoa(headDim)}
-	return attentionPath{module, attentionTile, tiledSharedBytes(headDim)}
 }
 
-// launch runs a kernel over that many heads of every sequence.
-func (p attentionPath) launch(c *driver.Call, name string, job kernel.AttentionJob, heads int, operands ...driver.Arg) {
-	grid := driver.Grid{X: job.B * heads * ceilDiv(job.T, p.tile), Threads: attentionThreads, Shared: p.shared}
-	c.Launch(p.module.Kernel(name), grid, withShape(job.AttentionShape, append(operands, driver.Int(job.T))...)...)
+// tiled reports whether the type, the head size and the addresses allow tensor cores.
+// Both paths save the same values, so the two passes of one job may differ in this.
+func (p *attention) tiled() bool {
+	return p.Q.Narrow != 0 && p.Dim%16 == 0 && p.Dim <= maxTiledHeadDim && aligned(p.Q, p.K, p.V, p.Out, p.Cache)
 }
 
-// withShape adds the arguments that every attention kernel ends with.
-func withShape(s kernel.AttentionShape, args ...driver.Arg) []driver.Arg {
-	return append(args, driver.Int(s.Heads), driver.Int(s.KVHeads), driver.Int(s.HeadDim))
+func (p *attention) kernel(file, name string) kernels.Kernel {
+	return kernels.Module{File: file, Defines: "HEAD_DIM=" + strconv.Itoa(p.Dim)}.Kernel(name)
+}
+
+func (p *attention) tileRowBytes() int { return 2 * (p.Dim + 8) }
+
+// tiledShared is the size of Shared in attention_tiled_grad.cu. The forward pass needs a little less.
+func (p *attention) tiledShared() int { return 4 * attentionTile * (p.tileRowBytes() + 4) }
+
+// decodeShared is the size of Decoding in attention_decode.cuh, and of what follows it.
+func (p *attention) decodeShared(warps int) int {
+	const quadBytes = 24
+	quads := min(p.Heads/p.KVHeads, decodeQueries) * p.Dim / 4
+	return (decodeQueries+2+warps*2*attentionTile)*p.tileRowBytes() + (warps+1)*quads*quadBytes
 }
 
 // Attention implements kernel.Layers. It leaves the queries and keys rotated.
 func (b *Backend) Attention(job kernel.AttentionJob) error {
-	return b.dev.Do(func(c *driver.Call) {
-		t, n := b.narrow, job.B*job.T
-		qkv, out, lse := pointer(c, job.QKV, t), pointer(c, job.Out, t), wide(c, job.Saved)
-		angles := b.angles(c, job.AttentionShape, job.T)
-		c.Launch(typed("rotary.cu", t).Kernel("rotate"), cells(n*(job.Heads+job.KVHeads), job.HeadDim/2, perAccess(t)),
-			withShape(job.AttentionShape, qkv, angles, driver.Int(n), driver.Int(job.T))...)
-		b.attentionPath(job.HeadDim, qkv, out).launch(c, "attentionForward", job, job.Heads, out, lse, qkv)
+	return b.do(func(c *driver.Call) {
+		p, plan := b.attention(c, job.AttentionInput, job.Out), &b.layers.attention
+		plan.cutSegments(job.Segments)
+		tables := driver.UploadAll(c, driver.Bytes(plan.tiles), driver.Bytes(job.Segments))
+		p.LSE, p.Tiles, p.Segments = wide(c, job.Saved), tables[0], tables[1]
+		b.attend(c, p, len(plan.tiles), attentionTile)
 	})
+}
+
+// CachedAttention implements kernel.Layers. It can be recorded if every span has one row.
+func (b *Backend) CachedAttention(job kernel.CachedAttentionJob) error {
+	return b.do(func(c *driver.Call) {
+		p, plan := b.attention(c, job.AttentionInput, job.Out), &b.layers.attention
+		p.Cache = operand(c, job.Cache, b.narrow)
+		if len(job.Spans) < p.Rows {
+			plan.cutSpans(job.Spans)
+			tables := driver.UploadAll(c, driver.Bytes(plan.tiles), driver.Bytes(job.PageTable))
+			p.Tiles, p.PageTable = tables[0], tables[1]
+			b.attend(c, p, len(plan.tiles), attentionTile)
+			return
+		}
+		if p.Tiles, p.PageTable = driver.Table(c, job.Spans), driver.Table(c, job.PageTable); p.tiled() {
+			b.decode(c, p)
+		} else {
+			b.attend(c, p, p.Rows, 1)
+		}
+	})
+}
+
+// attend runs the forward pass on tiles of at most that many rows.
+func (b *Backend) attend(c *driver.Call, p attention, tiles, rows int) {
+	name, heads := "attend", p.Heads+p.KVHeads
+	if p.Cache.Start != 0 {
+		name, heads = "attendPaged", heads+p.KVHeads
+	}
+	if p.Angles != 0 || p.Cache.Start != 0 {
+		grid := awaiting(cells(rows*heads, ceilDiv(p.Dim, 2), b.pairsPerThread()))
+		grid.X, grid.Y = tiles, grid.X
+		driver.LaunchStruct(c, typed("rotary.cu", b.narrow).Kernel("prepare"), grid, p)
+	}
+	grid := driver.Grid{X: tiles * p.Heads, Threads: attentionThreads, Awaits: true}
+	if p.tiled() {
+		grid.Shared = p.tiledShared()
+		driver.LaunchStruct(c, p.kernel("attention_tiled.cu", name), grid, p)
+		return
+	}
+	grid.Y = rows
+	driver.LaunchStruct(c, typed("attention_general.cu", b.narrow).Kernel("attend"), grid, p)
+}
+
+// decode gives each block as many warps as leave room for all the blocks at once.
+func (b *Backend) decode(c *driver.Call, p attention) {
+	grid := driver.Grid{X: p.Rows * p.KVHeads, Y: ceilDiv(p.Heads/p.KVHeads, decodeQueries), Awaits: true}
+	warps, room := 8, b.dev.SharedPerBlock/ceilDiv(grid.X*grid.Y, b.dev.Multiprocessors)
+	for warps > 1 && p.decodeShared(warps) > room-1024 {
+		warps--
+	}
+	grid.Threads, grid.Shared = 32*warps, p.decodeShared(warps)
+	driver.LaunchStruct(c, p.kernel("attention_tiled.cu", "decode"), grid, p)
 }
 
 // AttentionGrad implements kernel.Layers.
-func (b *Backend) AttentionGrad(job kernel.AttentionJob, dQKV, dOut kernel.Buffer) error {
-	return b.dev.Do(func(c *driver.Call) {
-		t := b.narrow
-		qkv, out, lse := pointer(c, job.QKV, t), pointer(c, job.Out, t), wide(c, job.Saved)
-		gradQKV, gradOut := pointer(c, dQKV, t), pointer(c, dOut, t)
-		angles := b.angles(c, job.AttentionShape, job.T)
-		delta := c.Scratch(job.Saved.Size())[0]
-		path := b.attentionPath(job.HeadDim, qkv, out, gradQKV, gradOut)
-		path.launch(c, "attentionQueryGrad", job, job.Heads, gradQKV, delta, gradOut, out, qkv, lse, angles)
-		path.launch(c, "attentionKeyValueGrad", job, job.KVHeads, gradQKV, delta, gradOut, qkv, lse, angles)
-	})
-}
-
-// CachedAttention implements kernel.Layers.
-func (b *Backend) CachedAttention(job kernel.CachedAttentionJob) error {
-	positions := 0
-	for _, row := range job.Rows {
-		positions = max(positions, int(row.PrefixLen+row.Slot-row.Start)+1)
-	}
-	return b.dev.Do(func(c *driver.Call) {
-		t, n := b.narrow, len(job.Rows)
-		qkv, out, cache := pointer(c, job.QKV, t), pointer(c, job.Out, t), pointer(c, job.Cache, t)
-		angles := b.angles(c, job.AttentionShape, positions)
-		rows := driver.Upload(c, job.Rows)
-		c.Launch(typed("rotary.cu", t).Kernel("rotateAndCache"), cells(n*(job.Heads+2*job.KVHeads), job.HeadDim/2, perAccess(t)),
-			withShape(job.AttentionShape, qkv, cache, rows, angles, driver.Int(n))...)
-		c.Launch(typed("attention_general.cu", t).Kernel("attentionCached"), driver.Grid{X: n * job.Heads, Threads: attentionThreads},
-			withShape(job.AttentionShape, out, qkv, cache, rows)...)
-	})
-}
-
-// rotation is all that the rotary angles depend on.
-type rotation struct {
-	headDim int
-	theta   float64
-}
-
-// angles returns the table that attention.cuh describes, for at least that many
-// positions. It may recycle the call's uploads, so it comes before them.
-func (b *Backend) angles(c *driver.Call, shape kernel.AttentionShape, positions int) driver.Ptr {
-	const leastPositions = 512
-	key := rotation{shape.HeadDim, shape.Theta}
-	old := b.layers.angles[key]
-	if old.Len >= positions*key.headDim {
-		return c.Ptr(old)
-	}
-	// A power of two, so that generation seldom outgrows it.
-	values := kernel.Host(key.table(max(leastPositions, 1<<bits.Len(uint(positions-1)))))
-	table := kernel.Buffer{Type: kernel.Float32, Len: values.Len, Device: c.Alloc(b, values.Size())}
-	const chunk = driver.StagingChunk / 4
-	for lo := 0; lo < table.Len && c.OK(); lo += chunk {
-		hi := min(lo+chunk, table.Len)
-		b.copyStaged(c, table.Slice(lo, hi), values.Slice(lo, hi))
-		c.Recycle()
-	}
-	if !c.OK() {
-		return 0
-	}
-	if old.Present() {
-		c.Free(old.Device)
-	}
-	if b.layers.angles == nil {
-		b.layers.angles = map[rotation]kernel.Buffer{}
-	}
-	b.layers.angles[key] = table
-	return c.Ptr(table)
-}
-
-// table works in float64: a float32 angle of a few hundred radians is off by 1e-5 already.
-func (r rotation) table(positions int) []float32 {
-	half := r.headDim / 2
-	table := make([]float32, positions*r.headDim)
-	for i := range half {
-		frequency := math.Pow(r.theta, -float64(i)/float64(half))
-		for t := range positions {
-			sin, cos := math.Sincos(float64(t) * frequency)
-			table[t*r.headDim+i], table[t*r.headDim+half+i] = float32(cos), float32(sin)
+func (b *Backend) AttentionGrad(job kernel.AttentionGradJob) error {
+	return b.do(func(c *driver.Call) {
+		t, plan := b.narrow, &b.layers.attention
+		p := attentionGrad{
+			attention: b.attention(c, job.AttentionInput, job.Out),
+			DQ:        operand(c, job.DQ, t), DK: operand(c, job.DK, t), DV: operand(c, job.DV, t), DOut: operand(c, job.DOut, t),
 		}
-	}
-	return table
+		plan.cutSegments(job.Segments)
+		tiled := p.tiled() && aligned(p.DQ, p.DK, p.DV, p.DOut) && p.Angles%8 == 0
+		longest, partialBytes := math.MaxInt32, 0
+		if tiled {
+			longest, partialBytes = plan.fairSteps(p.Heads), mostKeyPartials*2*attentionTile*p.Dim*4
+		}
+		plan.listKeyTasks(p.Heads/p.KVHeads, longest)
+		tables := driver.UploadAll(c, driver.Bytes(plan.tiles), driver.Bytes(job.Segments), driver.Bytes(plan.tasks), driver.Bytes(plan.sums))
+		scratch := c.Scratch(job.Saved.Size(), partialBytes)
+		p.LSE, p.Tiles, p.Segments, p.Tasks, p.Delta, p.Partials = wide(c, job.Saved), tables[0], tables[1], tables[2], scratch[0], scratch[1]
+
+		launch := func(name string, blocks int) {
+			k, grid := typed("attention_general.cu", t).Kernel(name), driver.Grid{X: blocks, Y: attentionTile, Threads: attentionThreads}
+			if tiled {
+				k, grid.Y, grid.Shared = p.kernel("attention_tiled_grad.cu", name), 1, p.tiledShared()
+			}
+			driver.LaunchStruct(c, k, grid, p)
+		}
+		launch("queryGrad", len(plan.tiles)*p.Heads)
+		launch("keyValueGrad", len(plan.tasks)*p.KVHeads)
+		p.Tasks = tables[3]
+		launch("addPartials", len(plan.sums)*p.KVHeads)
+	})
 }

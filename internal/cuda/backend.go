@@ -21,7 +21,7 @@ type Config struct {
 	// up. Float32 is never rounded to TF32.
 	Narrow kernel.DType
 
-	// Portable rules out the Hopper kernel.
+	// Portable rules out the Hopper kernels.
 	Portable bool
 }
 
@@ -29,8 +29,10 @@ type Config struct {
 type Backend struct {
 	dev    *driver.Device
 	narrow kernel.DType
-	hopper bool // the fused kernel may be used
+	hopper bool // its kernels may be used
 	layers layerState
+
+	recording *driver.Recording // set in the copy that Record hands out
 
 	headState
 }
@@ -56,8 +58,31 @@ func Open(cfg Config) (*Backend, error) {
 		return nil, fmt.Errorf("%s: %v needs compute capability %d.%d, and the %s has %d.%d",
 			dev, cfg.Narrow, least/10, least%10, dev.Name, dev.Major, dev.Minor)
 	}
+	if err := kernels.CheckArch(dev.Major, dev.Minor); err != nil {
+		_ = dev.Close() // likewise
+		return nil, fmt.Errorf("%s (%s): %w", dev, dev.Name, err)
+	}
 	hopper := capability == 90 && cfg.Narrow == kernel.BFloat16 && !cfg.Portable
 	return &Backend{dev: dev, narrow: cfg.Narrow, hopper: hopper}, nil
+}
+
+// do queues the work of f or, while b is being recorded, adds it to the recording.
+func (b *Backend) do(f func(c *driver.Call)) error {
+	if b.recording != nil {
+		return b.recording.Do(f)
+	}
+	return b.dev.Do(f)
+}
+
+// Record runs nothing. It returns a function that does what f would, as one CUDA graph.
+func (b *Backend) Record(f func(kernel.Backend) error) (replay func() error, err error) {
+	recording, err := b.dev.Record(b, b.hopper, func(r *driver.Recording) error {
+		return f(&Backend{dev: b.dev, narrow: b.narrow, hopper: b.hopper, recording: r})
+	})
+	if err != nil {
+		return nil, err
+	}
+	return recording.Replay, nil
 }
 
 // Driver returns the device below b.

@@ -39,7 +39,7 @@ func (b *Backend) Free(buf kernel.Buffer) {
 
 // Copy implements kernel.Memory.
 func (b *Backend) Copy(dst, src kernel.Buffer) error {
-	return b.dev.Do(func(c *driver.Call) {
+	return b.do(func(c *driver.Call) {
 		convertible := dst.Type == src.Type || dst.Type != kernel.Float64 && src.Type != kernel.Float64
 		switch {
 		case dst.Len != src.Len || !convertible:
@@ -93,19 +93,19 @@ func (b *Backend) elementwise(c *driver.Call, name string, n int, args ...driver
 
 // Zero implements kernel.Memory.
 func (b *Backend) Zero(buf kernel.Buffer) error {
-	return b.dev.Do(func(c *driver.Call) { c.Zero(c.Ptr(buf), buf.Size()) })
+	return b.do(func(c *driver.Call) { c.Zero(c.Ptr(buf), buf.Size()) })
 }
 
 // Scale implements kernel.Memory.
 func (b *Backend) Scale(buf kernel.Buffer, factor float64) error {
-	return b.dev.Do(func(c *driver.Call) {
+	return b.do(func(c *driver.Call) {
 		b.elementwise(c, "scale", buf.Len, pointer(c, buf, kernel.Float32), driver.Int(buf.Len), driver.Float(factor))
 	})
 }
 
 // Add implements kernel.Memory.
 func (b *Backend) Add(dst, x, y kernel.Buffer) error {
-	return b.dev.Do(func(c *driver.Call) {
+	return b.do(func(c *driver.Call) {
 		if x.Len != dst.Len || y.Len != dst.Len {
 			c.Failf("cannot add %d and %d elements into %d", x.Len, y.Len, dst.Len)
 		}

@@ -8,7 +8,8 @@ package kernel
 // The forward kernels give a row the same bits whatever other rows are in the
 // job, wherever it stands among them, and whether or not they work in place. They
 // are MatMul without TransA, Map, Norm, Rotary, RowOp and the two attentions.
-// That is what makes the sampler and the trainer agree.
+// That is what makes the sampler and the trainer agree. The promise holds between
+// jobs that are alike in which of their matrices have every row start on 16 bytes.
 type Layers interface {
 	MatMul(job MatMulJob) error
 
@@ -49,6 +50,10 @@ type MatMulJob struct {
 	C              Matrix // wide or narrow
 	Addend         Matrix // absent, or of C's type; it may be C
 	Bias           Buffer // absent, or wide [N]
+
+	// AnyOrder lets a row's bits depend on the other rows, where that is faster.
+	// The backward pass sets it.
+	AnyOrder bool
 }
 
 // Size returns M, N and K.

@@ -116,7 +116,7 @@ func (c *Call) Gemm(g Gemm) {
 	if max(g.M, g.N, g.K, g.A.Stride, g.B.Stride, g.C.Stride, g.Batch) > math.MaxInt32 {
 		c.Failf("a %d×%d×%d product is too large for cuBLAS", g.M, g.N, g.K)
 	}
-	if !c.OK() || g.M == 0 || g.N == 0 {
+	if c.refuseRecording(); !c.OK() || g.M == 0 || g.N == 0 {
 		return
 	}
 	if g.C.Trans {

@@ -45,6 +45,8 @@ type Device struct {
 	blocks  map[Ptr]*block
 	scratch span
 	staging staging
+	tables  *kernel.Allocation // what recordings read their tables from
+	graphs  map[graphHandle]bool
 	stats   kernel.Stats
 }
 
@@ -62,6 +64,7 @@ func Open(ordinal int) (*Device, error) {
 		modules:   map[kernels.Module]cu.Module{},
 		functions: map[kernels.Kernel]*function{},
 		blocks:    map[Ptr]*block{},
+		graphs:    map[graphHandle]bool{},
 	}
 	if err := d.attach(); err != nil {
 		return nil, fmt.Errorf("%s: opening: %w", d, err)
@@ -118,6 +121,8 @@ type Call struct {
 	d    *Device
 	err  error
 	held []*kernel.Allocation // kept from the collector while their addresses are in use
+
+	recording *Recording // if not nil, work is added to it instead of being queued
 }
 
 // Do gives f the device, and returns the first error of its Call. The work that
@@ -192,6 +197,9 @@ func (c *Call) Record(path string, workspace int) {
 func (d *Device) Close() error {
 	err := d.Do(func(c *Call) {
 		c.Sync()
+		for graph := range d.graphs {
+			c.destroyGraph(graph)
+		}
 		for ptr := range d.blocks {
 			c.freeBlock(ptr)
 		}

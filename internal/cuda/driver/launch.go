@@ -10,11 +10,14 @@ package driver
 // launch passes count arguments that lie 8 bytes apart. The last may be longer,
 // which cu's own Launch does not allow.
 static CUresult launch(CUfunction f, unsigned x, unsigned y, unsigned z, unsigned threads,
-		unsigned shared, unsigned cluster, CUstream stream, void *args, int count) {
+		unsigned shared, unsigned cluster, int early, CUstream stream, void *args, int count) {
 	void *each[count + 1];
 	for (int i = 0; i < count; i++) each[i] = (char *)args + 8 * i;
-	CUlaunchAttribute clustered = {.id = CU_LAUNCH_ATTRIBUTE_CLUSTER_DIMENSION, .value.clusterDim = {cluster, 1, 1}};
-	CUlaunchConfig config = {x, y, z, threads, 1, 1, shared, stream, &clustered, cluster > 0};
+	CUlaunchAttribute attributes[] = {
+		{.id = CU_LAUNCH_ATTRIBUTE_CLUSTER_DIMENSION, .value.clusterDim = {cluster, 1, 1}},
+		{.id = CU_LAUNCH_ATTRIBUTE_PROGRAMMATIC_STREAM_SERIALIZATION, .value.programmaticStreamSerializationAllowed = 1},
+	};
+	CUlaunchConfig config = {x, y, z, threads, 1, 1, shared, stream, attributes + (cluster == 0), (cluster > 0) + early};
 	return cuLaunchKernelEx(&config, f, each, 0);
 }
 */
@@ -23,6 +26,7 @@ import "C"
 import (
 	"fmt"
 	"math"
+	"slices"
 	"unsafe"
 
 	"gorgonia.org/cu"
@@ -68,6 +72,10 @@ type Grid struct {
 	Threads int // in a block
 	Shared  int // bytes of dynamic shared memory
 	Cluster int // blocks in a cluster, on Hopper; 0 means no clusters
+
+	// Awaits says that the kernel calls awaitPrevious of layers.cuh, so that a
+	// Recording may start it early.
+	Awaits bool
 }
 
 // Spread returns a grid for a GRID_LOOP over n items.
@@ -77,6 +85,7 @@ func (d *Device) Spread(n int) Grid {
 }
 
 type function struct {
+	name   string
 	handle C.CUfunction
 	shared int // the dynamic shared memory that it has been allowed
 }
@@ -106,28 +115,36 @@ func (c *Call) function(k kernels.Kernel) *function {
 		return nil
 	}
 	// A cu.Function is its handle, which cu does not export.
-	d.functions[k] = &function{handle: *(*C.CUfunction)(unsafe.Pointer(&found))}
+	d.functions[k] = &function{name: k.Name, handle: *(*C.CUfunction)(unsafe.Pointer(&found))}
 	return d.functions[k]
 }
 
 // Launch queues a kernel.
 func (c *Call) Launch(k kernels.Kernel, grid Grid, args ...Arg) {
-	c.launch(k, grid, unsafe.Pointer(unsafe.SliceData(args)), len(args))
+	c.launch(k, grid, Bytes(args), len(args))
 }
 
 // LaunchStruct queues a kernel whose one parameter is a struct laid out like T.
 func LaunchStruct[T any](c *Call, k kernels.Kernel, grid Grid, params T) {
-	c.launch(k, grid, unsafe.Pointer(&params), 1)
+	c.launch(k, grid, Bytes(unsafe.Slice(&params, 1)), 1)
 }
 
-func (c *Call) launch(k kernels.Kernel, grid Grid, args unsafe.Pointer, count int) {
+func (c *Call) launch(k kernels.Kernel, grid Grid, args []byte, count int) {
 	if !c.OK() || grid.X == 0 {
 		return
 	}
 	f := c.function(k)
-	if f == nil {
-		return
+	switch {
+	case f == nil:
+	case c.recording != nil:
+		args := slices.Clone(args)
+		c.recording.add(grid.Awaits, func(c *Call, early bool) { c.start(f, grid, early, args, count) })
+	default:
+		c.start(f, grid, false, args, count)
 	}
+}
+
+func (c *Call) start(f *function, grid Grid, early bool, args []byte, count int) {
 	status := C.CUresult(C.CUDA_SUCCESS)
 	if grid.Shared > f.shared {
 		status = C.cuFuncSetAttribute(f.handle, C.CU_FUNC_ATTRIBUTE_MAX_DYNAMIC_SHARED_SIZE_BYTES, C.int(grid.Shared))
@@ -135,10 +152,11 @@ func (c *Call) launch(k kernels.Kernel, grid Grid, args unsafe.Pointer, count in
 	if status == C.CUDA_SUCCESS {
 		f.shared = max(f.shared, grid.Shared)
 		status = C.launch(f.handle, C.uint(grid.X), C.uint(max(grid.Y, 1)), C.uint(max(grid.Z, 1)),
-			C.uint(grid.Threads), C.uint(grid.Shared), C.uint(grid.Cluster), c.stream(), args, C.int(count))
+			C.uint(grid.Threads), C.uint(grid.Shared), C.uint(grid.Cluster), C.int(Bool(early)),
+			c.stream(), unsafe.Pointer(unsafe.SliceData(args)), C.int(count))
 	}
 	if status != C.CUDA_SUCCESS {
-		c.check(fmt.Sprintf("launching %s on %+v", k.Name, grid), result(status))
+		c.check(fmt.Sprintf("launching %s on %+v", f.name, grid), result(status))
 	}
 }
 

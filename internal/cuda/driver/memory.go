@@ -155,6 +155,7 @@ func ScratchSize(sizes ...int) int {
 // 0. The pieces hold anything, and last until the next use of Scratch.
 func (c *Call) Scratch(sizes ...int) []Ptr {
 	d := c.d
+	c.refuseRecording()
 	if total := ScratchSize(sizes...); total > d.scratch.bytes && c.OK() {
 		c.release(&d.scratch)
 		d.scratch = c.reserve(total)
@@ -172,14 +173,18 @@ func (c *Call) Scratch(sizes ...int) []Ptr {
 
 // Copy queues a copy between addresses of the device or of Mapped memory.
 func (c *Call) Copy(dst, src Ptr, bytes int) {
-	if c.OK() && bytes > 0 {
+	if c.recording != nil {
+		c.recording.add(false, func(c *Call, _ bool) { c.Copy(dst, src, bytes) })
+	} else if c.OK() && bytes > 0 {
 		c.check("copying", cu.MemcpyAsync(cu.DevicePtr(dst), cu.DevicePtr(src), int64(bytes), c.d.stream))
 	}
 }
 
 // Zero queues the clearing of memory. It skips an absent operand.
 func (c *Call) Zero(dst Ptr, bytes int) {
-	if c.OK() && dst != 0 && bytes > 0 {
+	if c.recording != nil {
+		c.recording.add(false, func(c *Call, _ bool) { c.Zero(dst, bytes) })
+	} else if c.OK() && dst != 0 && bytes > 0 {
 		c.check("clearing", cu.MemsetD8Async(cu.DevicePtr(dst), 0, int64(bytes), c.d.stream))
 	}
 }

@@ -79,6 +79,7 @@ func (c *Call) Recycle() {
 }
 
 func stage[T any](c *Call, n int) (host []T, mapped, twin Ptr) {
+	c.refuseRecording()
 	s := &c.d.staging
 	bytes := ScratchSize(n * int(unsafe.Sizeof(*new(T))))
 	if s.used+bytes > s.twin.bytes {
@@ -114,4 +115,27 @@ func UploadFilled[T any](c *Call, n int, fill func(host []T)) Ptr {
 	fill(host)
 	c.Copy(twin, mapped, n*int(unsafe.Sizeof(*new(T))))
 	return twin
+}
+
+// UploadAll is Upload for several slices, in one copy.
+func UploadAll(c *Call, pieces ...[]byte) []Ptr {
+	addresses, total := make([]Ptr, len(pieces)), 0
+	for i, piece := range pieces {
+		addresses[i] = Ptr(total)
+		total += ScratchSize(len(piece))
+	}
+	start := UploadFilled(c, total, func(host []byte) {
+		for i, piece := range pieces {
+			copy(host[addresses[i]:], piece)
+		}
+	})
+	for i := range addresses {
+		addresses[i] += start
+	}
+	return addresses
+}
+
+// Bytes returns the memory of values.
+func Bytes[T any](values []T) []byte {
+	return unsafe.Slice((*byte)(unsafe.Pointer(unsafe.SliceData(values))), len(values)*int(unsafe.Sizeof(*new(T))))
 }

@@ -1,41 +1,119 @@
 // What the attention kernels share.
 //
-// Queries and keys are rotated in place before any of them runs, and the backward kernels turn their
-// gradients back. Row t of `angles` holds dim/2 cosines and then dim/2 sines for position t.
+// The launcher cuts every sequence's rows into tiles. Queries and keys are rotated before they meet, and
+// the backward kernels turn their gradients back.
 //
-// Scores are kept in base 2. `lse` holds log2 Σ 2^score and `delta` holds dOut·out, for each query,
-// as [sequence][head][position]. With p = 2^(score − lse), the gradient of q·k is p·(dOut·v − delta)/√dim.
+// Scores are kept in base 2. `lse` holds log2 Σ 2^score and `delta` holds dOut·out, for each query. With
+// the weight w = 2^(score − lse), the gradient of q·k is w·(dOut·v − delta)/√dim.
 #pragma once
 #include "layers.cuh"
+
+constexpr int TILE = 64;  // positions
+constexpr int PAGE = 16;  // kernel.PageSize
 
 // Lower than any score, and finite, so that the difference of two running maxima is never NaN.
 constexpr float NO_SCORE = -3.0e38f;
 
-// HeadLayout locates heads in a row of QKV.
-struct HeadLayout {
-    int heads, kvHeads, dim;
+// Span is a kernel.Span. Without a cache, `source` is the number of its Segment.
+struct alignas(16) Span {
+    int first, length, position, source;
+};
 
-    DEVICE HeadLayout(i64 heads, i64 kvHeads, i64 dim)
-        : heads(heads), kvHeads(kvHeads), dim(dim) {}
+struct Segment {
+    int first, length, prefix, prefixLength;
+};
 
-    DEVICE int group() const { return heads / kvHeads; }
-    DEVICE i64 outWidth() const { return heads * dim; }
-    DEVICE i64 kvWidth() const { return kvHeads * dim; }  // also from a key to its value
-    DEVICE i64 qkvWidth() const { return (heads + 2 * kvHeads) * dim; }
-    DEVICE int key(int kvHead) const { return (heads + kvHead) * dim; }
+struct Attention {
+    Matrix q, k, v, out;
+    Matrix cache;  // a page is [key-value head][keys, values][slot][dim]
+    float* lse;
+    const float* angles;
+    const Span* tiles;
+    const Segment* segments;
+    const int* pageTable;
+    i64 rows, heads, kvHeads, dim;
+
+    DEVICE int group() const { return (int)heads / (int)kvHeads; }
     DEVICE float scale() const { return 1.0f / sqrtf((float)dim); }
+    DEVICE float toScore() const { return __fmul_rn(scale(), LOG2E); }
+    DEVICE i64 statistic(int head, int row) const { return head * rows + row; }
+    DEVICE const float* anglesAt(int position) const { return angles ? angles + position * dim : nullptr; }
 };
 
-// CacheRow is kernel.CacheRow.
-struct CacheRow {
-    int prefix, prefixLen, start, slot;
-
-    DEVICE int position() const { return prefixLen + slot - start; }
-    DEVICE i64 slotOf(int t) const { return t < prefixLen ? prefix + t : start + (t - prefixLen); }
+// KeyTask is some of the work on the gradients of one tile's keys and values. The queries that see them
+// are in that tile and in those that follow it; step s is head s%group of tile s/group among them.
+struct KeyTask {
+    int tile;
+    int begin, end;  // steps
+    int partial;     // where its sums go if the tile has several tasks, or else −1
 };
 
+struct AttentionGrad : Attention {
+    Matrix dQ, dK, dV, dOut;
+    float* delta;
+    const KeyTask* tasks;
+    float4* partials;
+};
+
+// History finds one head's keys and values at each position of a span's sequence.
+template <class Element>
+struct History {
+    bool paged;
+    Element *keys, *values;
+    int keyStride, valueStride;
+    const int* pages;
+    int dim, prefix, prefixLength, own;
+
+    DEVICE History(const Attention& p, const Span& span, int kvHead, bool paged) : paged(paged), dim(p.dim) {
+        if (paged) {
+            keys = p.cache.at<Element>(0, kvHead * 2 * PAGE * dim), values = keys + PAGE * dim;
+            keyStride = valueStride = p.cache.stride;
+            pages = p.pageTable + span.source;
+            return;
+        }
+        const Segment segment = p.segments[span.source];
+        keys = p.k.at<Element>(0, kvHead * dim), values = p.v.at<Element>(0, kvHead * dim);
+        keyStride = p.k.stride, valueStride = p.v.stride;
+        prefix = segment.prefix, prefixLength = segment.prefixLength, own = span.first - span.position;
+    }
+
+    DEVICE i64 offset(u32 t, int stride) const {
+        return paged ? (i64)pages[t / PAGE] * stride + t % PAGE * dim : (i64)((int)t + ((int)t < prefixLength ? prefix : own)) * stride;
+    }
+
+    DEVICE Element* key(int t) const { return keys + offset(t, keyStride); }
+    DEVICE Element* value(int t) const { return values + offset(t, valueStride); }
+};
+
+// turn spells out its roundings, which must be the same in every kernel.
 DEVICE void turn(float& low, float& high, float cosine, float sine) {
-    const float turnedLow = low * cosine - high * sine;
-    high = high * cosine + low * sine;
+    const float turnedLow = fmaf(low, cosine, -__fmul_rn(high, sine));
+    high = fmaf(high, cosine, __fmul_rn(low, sine));
     low = turnedLow;
 }
+
+// Pairs is 16 bytes from each half of a head, turned unless angles is null. A head of odd size is never turned.
+template <class Element>
+struct Pairs {
+    static constexpr int COUNT = 16 / sizeof(Element);
+    float low[COUNT], high[COUNT];
+    int column, half, dim;
+
+    DEVICE Pairs(const Element* head, const float* angles, int column, int dim, float direction = 1)
+        : column(column), half((dim + 1) / 2), dim(dim) {
+        const auto lows = load<COUNT>(head + column, half - column), highs = load<COUNT>(head + half + column, dim - half - column);
+        const int turned = angles ? half - column : 0;
+        const auto cosines = load<COUNT>(angles + column, turned), sines = load<COUNT>(angles + half + column, turned);
+#pragma unroll
+        for (int i = 0; i < COUNT; i++) {
+            low[i] = lows[i];
+            high[i] = highs[i];
+            if (angles) turn(low[i], high[i], cosines[i], direction * sines[i]);
+        }
+    }
+
+    DEVICE void write(Element* head) const {
+        store(head + column, low, half - column);
+        store(head + half + column, high, dim - half - column);
+    }
+};

@@ -66,27 +66,42 @@ DEVICE void writeTotal(T* head, const WarpSums& sums, int dim, float factor) {
     for (int i = threadIdx.x; i < dim; i += GENERAL_THREADS) head[i] = total(sums, i) * factor;
 }
 
-DEVICE void writeTurnedBack(T* head, const WarpSums& sums, const float* angles, HeadLayout layout) {
-    const int half = layout.dim / 2;
+DEVICE void writeTurnedBack(T* head, const WarpSums& sums, const Attention& p, int position) {
+    if (!p.angles) return writeTotal(head, sums, p.dim, p.scale());
+    const float* angles = p.anglesAt(position);
+    const int half = p.dim / 2;
     for (int i = threadIdx.x; i < half; i += GENERAL_THREADS) {
-        float low = total(sums, i) * layout.scale(), high = total(sums, half + i) * layout.scale();
+        float low = total(sums, i) * p.scale(), high = total(sums, half + i) * p.scale();
         turn(low, high, angles[i], -angles[half + i]);
         head[i] = low;
         head[half + i] = high;
     }
 }
 
-// attend writes one head of the result and returns its lse. The key at position t is at
-// keys + place.slotOf(t)·stride.
-DEVICE float attend(T* out, const T* query, const T* keys, i64 stride, CacheRow place,
-                                        HeadLayout layout) {
+// Spot is one head of one row of a tile. A block whose row is past the end of its tile has no work.
+struct Spot {
+    Span span;
+    int head, row, position;
+
+    DEVICE Spot(const Span& span, int head)
+        : span(span), head(head), row(span.first + blockIdx.y), position(span.position + blockIdx.y) {}
+
+    DEVICE bool idle() const { return blockIdx.y >= span.length; }
+};
+
+// One kernel serves training and generation, and its teams take the same positions in both.
+KERNEL __launch_bounds__(GENERAL_THREADS) attend(const Attention p) {
     constexpr int IN_FLIGHT = sizeof(T) == 2 ? 4 : 2;  // decoding waits on memory; each key costs registers
     __shared__ WarpSums sums;
     __shared__ float warpMax[GENERAL_WARPS], warpMass[GENERAL_WARPS];
-    const Team team(layout.dim);
-    const Share q = team.read(query);
-    const float toScore = layout.scale() * LOG2E;
-    const int last = place.position();
+    takeTurn();
+    const Spot spot(p.tiles[blockIdx.x / p.heads], blockIdx.x % p.heads);
+    if (spot.idle()) return;
+    const History<T> history(p, spot.span, spot.head / p.group(), p.cache.start != nullptr);
+    const Team team(p.dim);
+    const Share q = team.read(p.q.at<T>(spot.row, spot.head * p.dim));
+    const float toScore = p.toScore();
+    const int last = spot.position;
 
     float highest = NO_SCORE, mass = 0, sum[SHARE] = {};
     for (int first = 0; first <= last; first += IN_FLIGHT * team.teams) {
@@ -94,19 +109,18 @@ DEVICE float attend(T* out, const T* query, const T* keys, i64 stride, CacheRow 
 #pragma unroll
         for (int r = 0; r < IN_FLIGHT; r++) {
             const int t = first + r * team.teams + team.index;
-            const T* key = keys + place.slotOf(t) * stride;
-            ks[r] = team.read(key, t <= last);
-            vs[r] = team.read(key + layout.kvWidth(), t <= last);
+            ks[r] = team.read(history.key(min(t, last)), t <= last);
+            vs[r] = team.read(history.value(min(t, last)), t <= last);
         }
 #pragma unroll
         for (int r = 0; r < IN_FLIGHT; r++) {
             const float score = __fmul_rn(team.dot(q, ks[r]), toScore);
             if (first + r * team.teams + team.index > last) continue;
-            const float higher = fmaxf(highest, score), fade = exp2f(highest - higher), p = exp2f(score - higher);
+            const float higher = fmaxf(highest, score), fade = exp2f(highest - higher), weight = exp2f(score - higher);
             highest = higher;
-            mass = mass * fade + p;
+            mass = mass * fade + weight;
 #pragma unroll
-            for (int i = 0; i < SHARE; i++) sum[i] = sum[i] * fade + p * vs[r][i];
+            for (int i = 0; i < SHARE; i++) sum[i] = sum[i] * fade + weight * vs[r][i];
         }
     }
 
@@ -126,100 +140,65 @@ DEVICE float attend(T* out, const T* query, const T* keys, i64 stride, CacheRow 
     mass = 0;
 #pragma unroll
     for (int warp = 0; warp < GENERAL_WARPS; warp++) mass += warpMass[warp];
-    writeTotal(out, sums, layout.dim, 1.0f / mass);
-    return top + log2f(mass);
+    writeTotal(p.out.at<T>(spot.row, spot.head * p.dim), sums, p.dim, 1.0f / mass);
+    if (p.lse && threadIdx.x == 0) p.lse[p.statistic(spot.head, spot.row)] = top + log2f(mass);
 }
 
-// Spot is the position, head and sequence of a block, in a grid laid out as lse is.
-struct Spot {
-    int t, head;
-    i64 sequence, firstRow;
-
-    DEVICE Spot(u32 length, u32 heads)
-        : t(blockIdx.x % length), head(blockIdx.x / length % heads), sequence(blockIdx.x / length / heads),
-          firstRow(sequence * length) {}
-};
-
-KERNEL __launch_bounds__(GENERAL_THREADS)
-    attentionCached(T* out, const T* qkv, const T* cache, const CacheRow* rows, i64 heads, i64 kvHeads,
-                     i64 dim) {
-    const HeadLayout layout(heads, kvHeads, dim);
-    const u32 row = blockIdx.x / layout.heads;
-    const int head = blockIdx.x % layout.heads;
-    attend(out + blockIdx.x * dim, qkv + row * layout.qkvWidth() + head * dim, cache + head / layout.group() * dim,
-           2 * layout.kvWidth(), rows[row], layout);
-}
-
-KERNEL __launch_bounds__(GENERAL_THREADS)
-    attentionForward(T* out, float* lse, const T* qkv, i64 length, i64 heads, i64 kvHeads, i64 dim) {
-    const HeadLayout layout(heads, kvHeads, dim);
-    const Spot spot(length, heads);
-    const i64 stride = layout.qkvWidth();
-    qkv += spot.firstRow * stride;
-    const float result = attend(out + (spot.firstRow + spot.t) * layout.outWidth() + spot.head * dim,
-                                qkv + spot.t * stride + spot.head * dim, qkv + layout.key(spot.head / layout.group()), stride,
-                                CacheRow{0, 0, 0, spot.t}, layout);
-    if (threadIdx.x == 0) lse[blockIdx.x] = result;
-}
-
-// attentionQueryGrad also leaves delta, for attentionKeyValueGrad.
-KERNEL __launch_bounds__(GENERAL_THREADS)
-    attentionQueryGrad(T* dQkv, float* delta, const T* dOut, const T* out, const T* qkv,
-                         const float* lse, const float* angles, i64 length, i64 heads, i64 kvHeads, i64 dim) {
+// queryGrad also leaves delta, for keyValueGrad.
+KERNEL __launch_bounds__(GENERAL_THREADS) queryGrad(const AttentionGrad p) {
     __shared__ WarpSums sums;
-    const HeadLayout layout(heads, kvHeads, dim);
-    const Spot spot(length, heads);
-    const Team team(dim);
-    const i64 stride = layout.qkvWidth(), row = spot.firstRow + spot.t;
-    const i64 queryAt = row * stride + spot.head * dim, outAt = row * layout.outWidth() + spot.head * dim;
-    const T* keys = qkv + spot.firstRow * stride + layout.key(spot.head / layout.group());
-    const Share q = team.read(qkv + queryAt), dO = team.read(dOut + outAt);
-    const float ownDelta = team.dot(dO, team.read(out + outAt)), ownLse = lse[blockIdx.x];
-    const float toScore = layout.scale() * LOG2E;
-    if (threadIdx.x == 0) delta[blockIdx.x] = ownDelta;
+    const Spot spot(p.tiles[blockIdx.x / p.heads], blockIdx.x % p.heads);
+    if (spot.idle()) return;
+    const History<T> history(p, spot.span, spot.head / p.group(), false);
+    const Team team(p.dim);
+    const i64 column = spot.head * p.dim, statistic = p.statistic(spot.head, spot.row);
+    const Share q = team.read(p.q.at<T>(spot.row, column)), dO = team.read(p.dOut.at<T>(spot.row, column));
+    const float delta = team.dot(dO, team.read(p.out.at<T>(spot.row, column))), lse = p.lse[statistic];
+    const float toScore = p.toScore();
+    if (threadIdx.x == 0) p.delta[statistic] = delta;
 
     float dQ[SHARE] = {};
-    for (int first = 0; first <= spot.t; first += team.teams) {
+    for (int first = 0; first <= spot.position; first += team.teams) {
         const int t = first + team.index;
-        const bool seen = t <= spot.t;
-        const Share k = team.read(keys + t * stride, seen), v = team.read(keys + t * stride + layout.kvWidth(), seen);
-        const float p = exp2f(__fmul_rn(team.dot(q, k), toScore) - ownLse), dP = team.dot(dO, v);
-        if (seen) addScaled(dQ, p * (dP - ownDelta), k);
+        const bool seen = t <= spot.position;
+        const Share k = team.read(history.key(t), seen), v = team.read(history.value(t), seen);
+        const float weight = exp2f(__fmul_rn(team.dot(q, k), toScore) - lse), dWeight = team.dot(dO, v);
+        if (seen) addScaled(dQ, weight * (dWeight - delta), k);
     }
     team.publish(sums, dQ);
     __syncthreads();
-    writeTurnedBack(dQkv + queryAt, sums, angles + spot.t * dim, layout);
+    writeTurnedBack(p.dQ.at<T>(spot.row, column), sums, p, spot.position);
 }
 
-KERNEL __launch_bounds__(GENERAL_THREADS)
-    attentionKeyValueGrad(T* dQkv, const float* delta, const T* dOut, const T* qkv, const float* lse,
-                             const float* angles, i64 length, i64 heads, i64 kvHeads, i64 dim) {
+// The tasks of this kernel are never cut.
+KERNEL __launch_bounds__(GENERAL_THREADS) keyValueGrad(const AttentionGrad p) {
     __shared__ WarpSums keySums, valueSums;
-    const HeadLayout layout(heads, kvHeads, dim);
-    const Spot spot(length, kvHeads);
-    const Team team(dim);
-    const i64 stride = layout.qkvWidth(), keyAt = (spot.firstRow + spot.t) * stride + layout.key(spot.head);
-    const Share k = team.read(qkv + keyAt), v = team.read(qkv + keyAt + layout.kvWidth());
-    const float toScore = layout.scale() * LOG2E;
+    const KeyTask task = p.tasks[blockIdx.x / p.kvHeads];
+    const Spot spot(p.tiles[task.tile], blockIdx.x % p.kvHeads);
+    if (spot.idle()) return;
+    const Team team(p.dim);
+    const i64 column = spot.head * p.dim;
+    const Share k = team.read(p.k.at<T>(spot.row, column)), v = team.read(p.v.at<T>(spot.row, column));
+    const float toScore = p.toScore();
 
     float dK[SHARE] = {}, dV[SHARE] = {};
-    for (int head = spot.head * layout.group(); head < (spot.head + 1) * layout.group(); head++) {
-        for (int first = spot.t; first < length; first += team.teams) {
-            const int t = first + team.index;
-            const bool sees = t < length;
-            const i64 row = spot.firstRow + t, stat = (spot.sequence * heads + head) * length + t;
-            const Share q = team.read(qkv + row * stride + head * dim, sees);
-            const Share dO = team.read(dOut + row * layout.outWidth() + head * dim, sees);
-            const float itsLse = sees ? lse[stat] : 0, itsDelta = sees ? delta[stat] : 0;
-            const float p = exp2f(__fmul_rn(team.dot(q, k), toScore) - itsLse), dP = team.dot(dO, v);
+    for (int step = task.begin; step < task.end; step++) {
+        const Span queries = p.tiles[task.tile + step / p.group()];
+        const int head = spot.head * p.group() + step % p.group();
+        for (int first = max(0, spot.position - queries.position); first < queries.length; first += team.teams) {
+            const int row = queries.first + first + team.index;
+            const bool sees = first + team.index < queries.length;
+            const Share q = team.read(p.q.at<T>(row, head * p.dim), sees), dO = team.read(p.dOut.at<T>(row, head * p.dim), sees);
+            const float lse = sees ? p.lse[p.statistic(head, row)] : 0, delta = sees ? p.delta[p.statistic(head, row)] : 0;
+            const float weight = exp2f(__fmul_rn(team.dot(q, k), toScore) - lse), dWeight = team.dot(dO, v);
             if (!sees) continue;
-            addScaled(dK, p * (dP - itsDelta), q);
-            addScaled(dV, p, dO);
+            addScaled(dK, weight * (dWeight - delta), q);
+            addScaled(dV, weight, dO);
         }
     }
     team.publish(keySums, dK);
     team.publish(valueSums, dV);
     __syncthreads();
-    writeTurnedBack(dQkv + keyAt, keySums, angles + spot.t * dim, layout);
-    writeTotal(dQkv + keyAt + layout.kvWidth(), valueSums, dim, 1.0f);
+    writeTurnedBack(p.dK.at<T>(spot.row, column), keySums, p, spot.position);
+    writeTotal(p.dV.at<T>(spot.row, column), valueSums, p.dim, 1.0f);
 }

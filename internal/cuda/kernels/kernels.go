@@ -33,6 +33,18 @@ var (
 type Module struct {
 	File    string // such as "memory.cu"
 	Defines string // such as "T=float WIDTH=64", in the order of the variant lines
+
+	rowOp string // a user's source, in the place of the file's
+}
+
+// RowOp returns the module of a kernel.RowOp's source. Its kernels are in rowop.cuh.
+func RowOp(source string) Module { return Module{File: "RowOp.cu", rowOp: source} }
+
+func (m Module) text() string {
+	if m.rowOp != "" {
+		return "#include \"rowop.cuh\"\n#line 1\n" + m.rowOp
+	}
+	return read(m.File)
 }
 
 func (m Module) String() string { return strings.TrimSpace(m.File + " " + m.Defines) }
@@ -74,7 +86,7 @@ func variants(file, arch string) []Module {
 		var longer []Module
 		for _, m := range modules {
 			for _, value := range strings.Fields(line[2]) {
-				longer = append(longer, Module{file, strings.TrimSpace(m.Defines + " " + line[1] + "=" + value)})
+				longer = append(longer, Module{File: file, Defines: strings.TrimSpace(m.Defines + " " + line[1] + "=" + value)})
 			}
 		}
 		modules = longer
@@ -82,11 +94,27 @@ func variants(file, arch string) []Module {
 	return modules
 }
 
+// CheckArch returns an error if the NVRTC at hand cannot compile for a compute capability.
+func CheckArch(major, minor int) error {
+	capability, known := 10*major+minor, supportedCapabilities()
+	if slices.Contains(known, capability) {
+		return nil
+	}
+	toolkit := "a newer CUDA toolkit"
+	if version, ok := firstToolkit[capability]; ok {
+		toolkit = "CUDA " + version + " or later"
+	}
+	return fmt.Errorf("%s cannot compile for compute capability %d.%d: build and run with %s", compiler(), major, minor, toolkit)
+}
+
+// firstToolkit is the first CUDA to know each capability that 12.1 does not.
+var firstToolkit = map[int]string{100: "12.8", 101: "12.8", 120: "12.8", 103: "12.9", 121: "12.9", 110: "13.0"}
+
 // Build returns m as a cubin for arch, and whether it had to be compiled
 // because the cache on disk lacked a sound copy.
 func Build(m Module, arch string) (cubin []byte, compiled bool, err error) {
 	// Refusing what is not declared means that the test has compiled all that can run.
-	if !slices.Contains(Modules(arch), m) {
+	if m.rowOp == "" && !slices.Contains(Modules(arch), m) {
 		return nil, false, fmt.Errorf("no kernel module %q is declared for %s", m, arch)
 	}
 	p := newProgram(m, arch)

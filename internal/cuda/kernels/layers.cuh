@@ -1,6 +1,30 @@
-// What the layer kernels share. In their modules, T is the narrow type.
+// What the layer kernels share. In their modules, T is the narrow type. The structs that kernels take
+// as parameters have twins in the Go files that launch them.
 #pragma once
 #include "common.cuh"
+
+// In a recording on Hopper, a kernel starts while those before it are still running. Every layer
+// kernel calls allowNext first, and awaitPrevious before it touches anything that they may write or
+// still read. Elsewhere both do nothing.
+DEVICE void allowNext() {
+#if __CUDA_ARCH__ >= 900
+    asm volatile("griddepcontrol.launch_dependents;");
+#endif
+}
+
+DEVICE void awaitPrevious() {
+#if __CUDA_ARCH__ >= 900
+    asm volatile("griddepcontrol.wait;" ::: "memory");
+#endif
+}
+
+// takeTurn is for a kernel that has nothing to do in between.
+DEVICE void takeTurn() {
+    allowNext();
+    awaitPrevious();
+}
+
+DEVICE void prefetch(const void* at) { asm volatile("prefetch.global.L2 [%0];" ::"l"(at)); }
 
 // Chunk is N neighbouring elements as a thread has loaded them. Nothing touches them until they are
 // used, so that the thread can have several loads in flight.
@@ -64,6 +88,49 @@ DEVICE void store(Element* to, const Wide (&values)[N], i64 count) {
         if (i < count) to[i] = values[i];
 }
 
+// Values is a Chunk of either type.
+template <int N>
+struct Values {
+    u32 words[N];
+    bool narrow;
+
+    DEVICE float operator[](int i) const {
+        return __uint_as_float(!narrow ? words[i] : i % 2 ? words[i / 2] & 0xffff0000u : words[i / 2] << 16);
+    }
+};
+
+// Matrix is a kernel.Matrix. Its type is known only at run time, so one kernel serves every mix of
+// wide and narrow operands. An absent matrix reads as zeros.
+struct Matrix {
+    void* start;
+    i64 stride;
+    i64 narrow;  // bfloat16, and not float32
+
+    template <class Element>
+    DEVICE Element* at(i64 row, i64 column = 0) const { return (Element*)start + row * stride + column; }
+
+    template <int N>
+    DEVICE Values<N> read(i64 row, i64 column, i64 count) const {
+        Values<N> values = {{}, narrow != 0};
+        if (narrow) {
+            const auto chunk = load<N>(at<bf16>(row, column), count);
+#pragma unroll
+            for (int i = 0; i < N / 2; i++) values.words[i] = chunk.pairs[i];
+        } else if (start) {
+            const auto chunk = load<N>(at<float>(row, column), count);
+#pragma unroll
+            for (int i = 0; i < N; i++) values.words[i] = __float_as_uint(chunk[i]);
+        }
+        return values;
+    }
+
+    template <int N>
+    DEVICE void write(i64 row, i64 column, const float (&values)[N], i64 count) const {
+        if (narrow) store(at<bf16>(row, column), values, count);
+        else store(at<float>(row, column), values, count);
+    }
+};
+
 DEVICE i64 globalThread() { return (i64)blockIdx.x * blockDim.x + threadIdx.x; }
 
 // Cell is a thread's place in a matrix, in a launch with one thread for every N elements of a row.
@@ -95,3 +162,6 @@ DEVICE float maxLanes(float x, int to = 32) {
     for (int bit = 1; bit < to; bit *= 2) x = fmaxf(x, __shfl_xor_sync(ALL_LANES, x, bit));
     return x;
 }
+
+// A very negative x makes the divisor infinite, and the quotient is then 0.
+DEVICE float sigmoid(float x) { return __fdividef(1.0f, 1.0f + expf(-x)); }

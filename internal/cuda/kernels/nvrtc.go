@@ -25,13 +25,30 @@ type program struct {
 	options              []string
 }
 
-func newProgram(m Module, arch string) program {
+func compiler() string {
 	var major, minor C.int
 	C.nvrtcVersion(&major, &minor)
+	return fmt.Sprintf("NVRTC %d.%d", major, minor)
+}
+
+// supportedCapabilities returns ten times each compute capability that the compiler knows.
+func supportedCapabilities() []int {
+	var count C.int
+	C.nvrtcGetNumSupportedArchs(&count)
+	archs := make([]C.int, count)
+	C.nvrtcGetSupportedArchs(unsafe.SliceData(archs))
+	capabilities := make([]int, count)
+	for i, arch := range archs {
+		capabilities[i] = int(arch)
+	}
+	return capabilities
+}
+
+func newProgram(m Module, arch string) program {
 	p := program{
-		compiler: fmt.Sprintf("NVRTC %d.%d", major, minor),
+		compiler: compiler(),
 		file:     m.File,
-		text:     read(m.File),
+		text:     m.text(),
 		headers:  glob("*.cuh"),
 		options:  []string{"--gpu-architecture=" + arch, "--std=c++17"},
 	}

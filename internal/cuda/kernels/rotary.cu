@@ -2,42 +2,42 @@
 // variant T: float bf16
 #include "attention.cuh"
 
-constexpr int PAIRS = 16 / sizeof(T);
+struct Rotary {
+    Matrix y, x;
+    const float* angles;
+    const int* positions;
+    i64 rows, heads, dim;
+    double direction;
+};
 
-// movePairs copies a thread's share of a head, and turns it unless angles is null.
-DEVICE void movePairs(T* to, const T* from, const float* angles, Cell<PAIRS> cell, i64 half) {
-    const auto lows = load<PAIRS>(from + cell.column, cell.count), highs = load<PAIRS>(from + half + cell.column, cell.count);
-    const auto cosines = load<PAIRS>(angles + cell.column, angles ? cell.count : 0);
-    const auto sines = load<PAIRS>(angles + half + cell.column, angles ? cell.count : 0);
-    float low[PAIRS], high[PAIRS];
-#pragma unroll
-    for (int i = 0; i < PAIRS; i++) {
-        low[i] = lows[i];
-        high[i] = highs[i];
-        if (angles) turn(low[i], high[i], cosines[i], sines[i]);
+KERNEL rotate(const Rotary p) {
+    const Cell<Pairs<T>::COUNT> cell(p.dim / 2);
+    const i64 row = cell.row / p.heads, head = cell.row % p.heads;
+    takeTurn();
+    if (row >= p.rows) return;
+    const Pairs<T> pairs(p.x.at<T>(row, head * p.dim), p.angles + p.positions[row] * p.dim, cell.column, p.dim, p.direction);
+    pairs.write(p.y.at<T>(row, head * p.dim));
+}
+
+// prepare turns the queries of a tile in place. It does the same to its keys or, if there is a cache,
+// puts turned keys and plain values there. The threads of a tile are spread over blockIdx.y.
+KERNEL prepare(const Attention p) {
+    constexpr int COUNT = Pairs<T>::COUNT;
+    const bool paged = p.cache.start != nullptr;
+    const int dim = p.dim, heads = p.heads, kvHeads = p.kvHeads, allHeads = heads + (paged ? 2 : 1) * kvHeads;
+    const u32 perHead = ((dim + 1) / 2 + COUNT - 1) / COUNT, thread = blockIdx.y * blockDim.x + threadIdx.x;
+    const int column = thread % perHead * COUNT, head = thread / perHead % allHeads, r = thread / perHead / allHeads;
+    takeTurn();
+    const Span span = p.tiles[blockIdx.x];
+    if (r >= span.length) return;
+
+    const int row = span.first + r, position = span.position + r, kvHead = (head - heads) % kvHeads;
+    const bool isQuery = head < heads, isValue = head >= heads + kvHeads;
+    T* from = isQuery ? p.q.at<T>(row, head * dim) : isValue ? p.v.at<T>(row, kvHead * dim) : p.k.at<T>(row, kvHead * dim);
+    T* to = from;
+    if (paged && !isQuery) {
+        const History<T> history(p, span, kvHead, true);
+        to = isValue ? history.value(position) : history.key(position);
     }
-    store(to + cell.column, low, cell.count);
-    store(to + half + cell.column, high, cell.count);
-}
-
-KERNEL rotate(T* qkv, const float* angles, i64 n, i64 length, i64 heads, i64 kvHeads, i64 dim) {
-    const HeadLayout layout(heads, kvHeads, dim);
-    const Cell<PAIRS> cell(dim / 2);
-    const i64 row = cell.row / (heads + kvHeads), head = cell.row % (heads + kvHeads);
-    if (row >= n) return;
-    T* at = qkv + row * layout.qkvWidth() + head * dim;
-    movePairs(at, at, angles + row % length * dim, cell, dim / 2);
-}
-
-// rotateAndCache turns queries in place, and puts turned keys and plain values in their slots.
-KERNEL rotateAndCache(T* qkv, T* cache, const CacheRow* rows, const float* angles, i64 n,
-                                            i64 heads, i64 kvHeads, i64 dim) {
-    const HeadLayout layout(heads, kvHeads, dim);
-    const Cell<PAIRS> cell(dim / 2);
-    const i64 row = cell.row / (heads + 2 * kvHeads), head = cell.row % (heads + 2 * kvHeads);
-    if (row >= n) return;
-    const CacheRow place = rows[row];
-    T* from = qkv + cell.row * dim;
-    T* to = head < heads ? from : cache + place.slot * 2 * layout.kvWidth() + (head - heads) * dim;
-    movePairs(to, from, head < heads + kvHeads ? angles + place.position() * dim : nullptr, cell, dim / 2);
+    Pairs<T>(from, isValue ? nullptr : p.anglesAt(position), column, dim).write(to);
 }

@@ -11,27 +11,27 @@ import (
 	"github.com/logitless/logitless/internal/kernel"
 )
 
-var layerRowsModule = kernels.Module{File: "layer_rows.cu"}
+var rowsModule = kernels.Module{File: "rows.cu"}
 
 // GatherRows implements kernel.Layers.
 func (b *Backend) GatherRows(dst, src kernel.Buffer, rows []int32, width int) error {
-	return b.dev.Do(func(c *driver.Call) {
-		gather := layerRowsModule.Kernel("gather_" + dst.Type.String() + "_from_" + src.Type.String())
-		c.Launch(gather, cells(len(rows), width, 4),
-			c.Ptr(dst), c.Ptr(src), driver.Upload(c, rows), driver.Int(len(rows)), driver.Int(width))
+	return b.do(func(c *driver.Call) {
+		gather := rowsModule.Kernel("gather_" + dst.Type.String() + "_from_" + src.Type.String())
+		c.Launch(gather, awaiting(cells(len(rows), width, 4)),
+			c.Ptr(dst), c.Ptr(src), driver.Table(c, rows), driver.Int(len(rows)), driver.Int(width))
 	})
 }
 
 // ScatterRows implements kernel.Layers.
 func (b *Backend) ScatterRows(dst, src kernel.Buffer, rows []int32, width int) error {
-	return b.dev.Do(func(c *driver.Call) {
+	return b.do(func(c *driver.Call) {
 		plan := &b.layers.scatter
 		plan.build(rows)
 		to, order := c.Ptr(dst), driver.Upload(c, plan.order)
 		// Sized for any ids, so that a later batch of this shape allocates nothing.
 		partial := c.Scratch(maxPartials(len(rows)) * width * dst.Type.Size())[0]
 		sum := func(from driver.Ptr, runs []rowRun) {
-			c.Launch(layerRowsModule.Kernel("sumRuns_"+dst.Type.String()), cells(len(runs), width, 4),
+			c.Launch(rowsModule.Kernel("sumRuns_"+dst.Type.String()), cells(len(runs), width, 4),
 				to, partial, from, order, driver.Upload(c, runs), driver.Int(len(runs)), driver.Int(width))
 		}
 		sum(pointer(c, src, dst.Type), plan.ofSource)
@@ -39,7 +39,31 @@ func (b *Backend) ScatterRows(dst, src kernel.Buffer, rows []int32, width int) e
 	})
 }
 
-// rowRun is Run in layer_rows.cu.
+// rowSums is RowSums in rows.cu.
+type rowSums struct {
+	X                   matrix
+	Partial             driver.Ptr
+	Rows, Width, Groups int
+}
+
+// SumRows implements kernel.Layers.
+func (b *Backend) SumRows(sum kernel.Buffer, x kernel.Matrix) error {
+	const groupRows, mostGroups = 16, 256
+	return b.do(func(c *driver.Call) {
+		p := rowSums{b.either(c, x), c.Scratch(mostGroups * sum.Size())[0], x.Rows, x.Cols, min(ceilDiv(x.Rows, groupRows), mostGroups)}
+		driver.LaunchStruct(c, rowsModule.Kernel("sumGroups"), cells(p.Groups, x.Cols, 4), p)
+		addColumns(c, sum, p.Partial, p.Groups)
+	})
+}
+
+// addColumns adds that many rows of partial sums to sum.
+func addColumns(c *driver.Call, sum kernel.Buffer, partial driver.Ptr, rows int) {
+	const columns, threads = 8, 1024 // as in rows.cu
+	c.Launch(rowsModule.Kernel("addColumns"), driver.Grid{X: ceilDiv(sum.Len, columns), Threads: threads},
+		wide(c, sum), partial, driver.Int(rows), driver.Int(sum.Len))
+}
+
+// rowRun is Run in rows.cu.
 type rowRun struct{ target, begin, end int32 }
 
 // scatterPlan groups the rows of a scatter by their target. A target with many

@@ -1,8 +1,9 @@
-// Gathering and scattering rows. One thread moves four elements.
+// Gathering, scattering and summing rows. One thread moves four elements.
 #include "layers.cuh"
 
 template <class To, class From>
 __device__ void gatherRows(To* dst, const From* src, const int* rows, i64 n, i64 width) {
+    takeTurn();
     const Cell<4> cell(width);
     if (cell.row >= n) return;
     const i64 row = rows[cell.row];
@@ -61,3 +62,50 @@ __device__ void sumRuns(Element* dst, Element* partial, const Element* src, cons
 
 SUM_RUNS(sumRuns_float32, float)
 SUM_RUNS(sumRuns_float64, double)
+
+struct RowSums {
+    Matrix x;
+    float* partial;
+    i64 rows, width, groups;
+};
+
+// sumGroups sets row g of partial to the sum of rows g, g + groups, and so on, for addColumns to finish.
+KERNEL sumGroups(const RowSums p) {
+    constexpr int IN_FLIGHT = 4;
+    const Cell<4> cell(p.width);
+    if (cell.row >= p.groups) return;
+    float sum[4] = {};
+    for (i64 first = cell.row; first < p.rows; first += IN_FLIGHT * p.groups) {
+        Values<4> terms[IN_FLIGHT];
+#pragma unroll
+        for (int r = 0; r < IN_FLIGHT; r++) {
+            const i64 row = first + r * p.groups;
+            terms[r] = p.x.read<4>(row, cell.column, row < p.rows ? cell.count : 0);
+        }
+#pragma unroll
+        for (int r = 0; r < IN_FLIGHT; r++)
+#pragma unroll
+            for (int i = 0; i < 4; i++) sum[i] += terms[r][i];
+    }
+    store(p.partial + cell.row * p.width + cell.column, sum, cell.count);
+}
+
+constexpr int SUM_COLUMNS = 8;  // for each block: one 32-byte sector of every row
+constexpr int SUM_THREADS = 1024;
+
+KERNEL __launch_bounds__(SUM_THREADS) addColumns(float* sums, const float* x, i64 n, i64 width) {
+    __shared__ float ofWarp[SUM_THREADS / 32][SUM_COLUMNS];
+    const i64 column = (i64)blockIdx.x * SUM_COLUMNS + threadIdx.x % SUM_COLUMNS;
+    float sum = 0;
+    if (column < width) {
+#pragma unroll 8
+        for (int row = threadIdx.x / SUM_COLUMNS; row < (int)n; row += SUM_THREADS / SUM_COLUMNS)
+            sum += x[row * width + column];
+    }
+    sum = sumLanes(sum, SUM_COLUMNS);
+    if (threadIdx.x % 32 < SUM_COLUMNS) ofWarp[threadIdx.x / 32][threadIdx.x % 32] = sum;
+    __syncthreads();
+    if (threadIdx.x >= SUM_COLUMNS || column >= width) return;
+    for (int warp = 1; warp < SUM_THREADS / 32; warp++) sum += ofWarp[warp][threadIdx.x];
+    sums[column] += sum;
+}

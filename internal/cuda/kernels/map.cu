@@ -1,0 +1,78 @@
+// Functions of each element, and their gradients. One thread takes eight elements of a row.
+#include "layers.cuh"
+
+enum Func { SCALE, ADD, MULTIPLY, GELU, GELU_TANH, SILU, RELU, SWIGLU };  // kernel.Func
+
+constexpr int RUN = 8;
+constexpr float CUBIC = 0.044715f, TWICE_ROOT_2_OVER_PI = 1.5957691216057308f;
+
+// Written with erfc and the sigmoid, the two GELUs lose nothing to cancellation where x is negative.
+DEVICE float normalBelow(float x) { return 0.5f * erfcf(-0.7071067811865476f * x); }
+DEVICE float tanhGate(float x) { return sigmoid(TWICE_ROOT_2_OVER_PI * (x + CUBIC * x * x * x)); }
+
+DEVICE float siluSlope(float x) {
+    const float s = sigmoid(x);
+    return s * (1.0f + x * (1.0f - s));
+}
+
+DEVICE float geluSlope(float x) { return normalBelow(x) + x * 0.3989422804014327f * expf(-0.5f * x * x); }
+
+DEVICE float geluTanhSlope(float x) {
+    const float s = tanhGate(x);
+    return s + x * s * (1.0f - s) * TWICE_ROOT_2_OVER_PI * (1.0f + 3 * CUBIC * x * x);
+}
+
+// EACH keeps the choice of function outside the loop over elements.
+#define EACH(statement)                             \
+    _Pragma("unroll") for (int i = 0; i < RUN; i++) { \
+        const float x = xs[i], z = zs[i];           \
+        statement;                                  \
+    }                                               \
+    break
+
+struct Map {
+    Matrix y, x, z;
+    i64 rows, width, func;
+    double factor;
+};
+
+KERNEL map(const Map p) {
+    const Cell<RUN> cell(p.width);
+    takeTurn();
+    if (cell.row >= p.rows) return;
+    const auto xs = p.x.read<RUN>(cell.row, cell.column, cell.count), zs = p.z.read<RUN>(cell.row, cell.column, cell.count);
+    float y[RUN];
+    switch (p.func) {
+        case SCALE: EACH(y[i] = (float)p.factor * x);
+        case ADD: EACH(y[i] = x + z);
+        case MULTIPLY: EACH(y[i] = x * z);
+        case GELU: EACH(y[i] = x * normalBelow(x));
+        case GELU_TANH: EACH(y[i] = x * tanhGate(x));
+        case SILU: EACH(y[i] = x * sigmoid(x));
+        case RELU: EACH(y[i] = x <= 0 ? 0 : x);
+        default: EACH(y[i] = x * sigmoid(x) * z);
+    }
+    p.y.write(cell.row, cell.column, y, cell.count);
+}
+
+struct MapGrad {
+    Matrix dx, dz, dy, x, z;
+    i64 rows, width, func;
+};
+
+KERNEL mapGrad(const MapGrad p) {
+    const Cell<RUN> cell(p.width);
+    if (cell.row >= p.rows) return;
+    const auto xs = p.x.read<RUN>(cell.row, cell.column, cell.count), zs = p.z.read<RUN>(cell.row, cell.column, cell.count);
+    const auto dy = p.dy.read<RUN>(cell.row, cell.column, cell.count);
+    float dx[RUN], dz[RUN] = {};
+    switch (p.func) {
+        case GELU: EACH(dx[i] = dy[i] * geluSlope(x));
+        case GELU_TANH: EACH(dx[i] = dy[i] * geluTanhSlope(x));
+        case SILU: EACH(dx[i] = dy[i] * siluSlope(x));
+        case RELU: EACH(dx[i] = x > 0 ? dy[i] : 0);
+        default: EACH(dx[i] = dy[i] * z * siluSlope(x); dz[i] = dy[i] * x * sigmoid(x));
+    }
+    p.dx.write(cell.row, cell.column, dx, cell.count);
+    if (p.dz.start) p.dz.write(cell.row, cell.column, dz, cell.count);
+}

@@ -1,0 +1,165 @@
+// RMSNorm, LayerNorm and their gradients. Each passes over a run of elements more than once, and the
+// later passes find it in L1.
+#include "layers.cuh"
+
+// Runs says how the rows of a job divide into the runs that are normalised.
+struct Runs {
+    i64 count, perRow, width;
+    i64 center;
+    double eps;
+
+    DEVICE i64 row(i64 run) const { return perRow == 1 ? run : run / perRow; }
+    DEVICE i64 column(i64 run) const { return (run - row(run) * perRow) * width; }
+    DEVICE float inverseRms(float squares) const { return 1.0f / sqrtf(squares / (float)width + (float)eps); }
+};
+
+constexpr int NORM_THREADS = 256;
+constexpr int SHARE = 8;  // elements that a thread takes at a time
+
+// sumTeam sums x over each team of neighbouring threads. All threads of the block must call it.
+DEVICE float sumTeam(float x, int team) {
+    __shared__ float ofWarp[NORM_THREADS / 32];
+    x = sumLanes(x, 1, team);
+    if (team <= 32) return x;
+    __syncthreads();  // the previous call may still be reading ofWarp
+    if (threadIdx.x % 32 == 0) ofWarp[threadIdx.x / 32] = x;
+    __syncthreads();
+    x = 0;
+    for (int warp = 0; warp < team / 32; warp++) x += ofWarp[(threadIdx.x & -team) / 32 + warp];
+    return x;
+}
+
+struct Norm {
+    Matrix y, x;
+    const float *weight, *bias;
+    Runs runs;
+    i64 team;  // threads for each run: a power of two that follows from the width alone
+};
+
+KERNEL __launch_bounds__(NORM_THREADS) normalize(const Norm p) {
+    allowNext();
+    const int team = p.team, first = (threadIdx.x & (team - 1)) * SHARE, step = team * SHARE;
+    const i64 run = globalThread() >> (__ffs(team) - 1), row = p.runs.row(run), column = p.runs.column(run);
+    const int width = run < p.runs.count ? p.runs.width : 0;
+    if (first < width) prefetch(p.weight + first);
+    awaitPrevious();
+
+    float mean = 0;
+    if (p.runs.center) {
+        for (int c = first; c < width; c += step) {
+            const auto xs = p.x.read<SHARE>(row, column + c, width - c);
+#pragma unroll
+            for (int i = 0; i < SHARE; i++) mean += xs[i];
+        }
+        mean = sumTeam(mean, team) / (float)p.runs.width;
+    }
+
+    float squares = 0;
+    for (int c = first; c < width; c += step) {
+        const auto xs = p.x.read<SHARE>(row, column + c, width - c);
+#pragma unroll
+        for (int i = 0; i < SHARE; i++)
+            if (c + i < width) squares = fmaf(xs[i] - mean, xs[i] - mean, squares);
+    }
+    auto ws = load<SHARE>(p.weight + first, width - first);  // on their way during the sum
+    const float scale = p.runs.inverseRms(sumTeam(squares, team));
+
+    for (int c = first; c < width; c += step) {
+        const auto xs = p.x.read<SHARE>(row, column + c, width - c);
+        const auto bs = load<SHARE>(p.bias + c, p.bias ? width - c : 0);
+        if (c > first) ws = load<SHARE>(p.weight + c, width - c);
+        float ys[SHARE];
+#pragma unroll
+        for (int i = 0; i < SHARE; i++) ys[i] = fmaf((xs[i] - mean) * scale, ws[i], bs[i]);
+        p.y.write(row, column + c, ys, width - c);
+    }
+}
+
+constexpr int GRAD_RUNS = 4;  // that a block works on at once, a warp for each
+constexpr int GRAD_THREADS = 32 * GRAD_RUNS;
+
+struct NormGrad {
+    Matrix dx, addend, dy, x;
+    const float* weight;
+    float* partial;  // null if the weight has no gradient
+    Runs runs;
+};
+
+// With n = (x − mean)·scale and g = dy·weight, dx = scale·(g − shift − n·pull) and dWeight = Σ dy·n.
+// pull is the mean of g·n, and shift is that of g under centring.
+struct Statistics {
+    i64 row, column;
+    float mean, scale, shift, pull;
+};
+
+// measure is the work of one warp.
+DEVICE Statistics measure(const NormGrad& p, i64 run) {
+    const int first = threadIdx.x % 32 * 4, width = p.runs.width;
+    Statistics s = {p.runs.row(run), p.runs.column(run)};
+    if (p.runs.center) {
+        for (int c = first; c < width; c += 32 * 4) {
+            const auto xs = p.x.read<4>(s.row, s.column + c, width - c);
+            s.mean += xs[0] + xs[1] + xs[2] + xs[3];
+        }
+        s.mean = sumLanes(s.mean) / (float)width;
+    }
+    float squares = 0, dot = 0, sum = 0;
+    for (int c = first; c < width; c += 32 * 4) {
+        const auto xs = p.x.read<4>(s.row, s.column + c, width - c), dys = p.dy.read<4>(s.row, s.column + c, width - c);
+        const auto ws = load<4>(p.weight + c, width - c);
+#pragma unroll
+        for (int i = 0; i < 4; i++) {
+            const float x = c + i < width ? xs[i] - s.mean : 0, g = dys[i] * ws[i];
+            squares += x * x;
+            dot += g * x;
+            sum += g;
+        }
+    }
+    s.scale = p.runs.inverseRms(sumLanes(squares));
+    s.pull = sumLanes(dot) / (float)width * s.scale;
+    if (p.runs.center) s.shift = sumLanes(sum) / (float)width;
+    return s;
+}
+
+// A block sums its runs' share of dWeight in its own row of partial, for addColumns to finish.
+KERNEL __launch_bounds__(GRAD_THREADS, 8) normalizeGrad(const NormGrad p) {
+    __shared__ Statistics of[GRAD_RUNS];
+    const int warp = threadIdx.x / 32, width = p.runs.width;
+    const i64 start = (i64)blockIdx.x * GRAD_RUNS;
+    float* partial = p.partial + (i64)blockIdx.x * width;
+
+    for (i64 top = start; top < p.runs.count; top += (i64)gridDim.x * GRAD_RUNS) {
+        const int runs = min((i64)GRAD_RUNS, p.runs.count - top);
+        if (warp < runs) {
+            const Statistics s = measure(p, top + warp);
+            if (threadIdx.x % 32 == 0) of[warp] = s;
+        }
+        __syncthreads();  // from here a thread takes columns, and needs every run's statistics
+
+        for (int c = threadIdx.x * 4; c < width; c += GRAD_THREADS * 4) {
+            const int count = width - c;
+            Values<4> addends[GRAD_RUNS];
+#pragma unroll
+            for (int r = 0; r < GRAD_RUNS; r++)
+                if (r < runs) addends[r] = p.addend.read<4>(of[r].row, of[r].column + c, count);
+            const auto ws = load<4>(p.weight + c, count);
+            auto dws = load<4>(partial + c, p.partial && top > start ? count : 0);
+#pragma unroll
+            for (int r = 0; r < GRAD_RUNS; r++) {
+                if (r >= runs) break;
+                const Statistics& s = of[r];
+                const auto xs = p.x.read<4>(s.row, s.column + c, count), dys = p.dy.read<4>(s.row, s.column + c, count);
+                float dxs[4];
+#pragma unroll
+                for (int i = 0; i < 4; i++) {
+                    const float normed = (xs[i] - s.mean) * s.scale;
+                    dxs[i] = s.scale * (dys[i] * ws[i] - s.shift - normed * s.pull) + addends[r][i];
+                    dws.at[i] += dys[i] * normed;
+                }
+                p.dx.write(s.row, s.column + c, dxs, count);
+            }
+            if (p.partial) store(partial + c, dws.at, count);
+        }
+        __syncthreads();  // the next runs overwrite the statistics
+    }
+}

@@ -1,0 +1,44 @@
+//go:build gpu
+
+package cuda
+
+import (
+	"github.com/logitless/logitless/internal/cuda/driver"
+	"github.com/logitless/logitless/internal/cuda/kernels"
+	"github.com/logitless/logitless/internal/kernel"
+)
+
+// These repeat map.cu.
+const mapRun = 8
+
+type mapParams struct {
+	Y, X, Z           matrix
+	Rows, Width, Func int
+	Factor            float64
+}
+
+type mapGradParams struct {
+	DX, DZ, DY, X, Z  matrix
+	Rows, Width, Func int
+}
+
+var mapModule = kernels.Module{File: "map.cu"}
+
+// Map implements kernel.Layers.
+func (b *Backend) Map(job kernel.MapJob) error {
+	return b.do(func(c *driver.Call) {
+		p := mapParams{b.either(c, job.Y), b.either(c, job.X), b.either(c, job.Z), job.Y.Rows, job.Y.Cols, int(job.Func), job.Factor}
+		driver.LaunchStruct(c, mapModule.Kernel("map"), awaiting(cells(p.Rows, p.Width, mapRun)), p)
+	})
+}
+
+// MapGrad implements kernel.Layers.
+func (b *Backend) MapGrad(job kernel.MapGradJob) error {
+	return b.do(func(c *driver.Call) {
+		p := mapGradParams{
+			b.either(c, job.DX), b.either(c, job.DZ), b.either(c, job.DY), b.either(c, job.X), b.either(c, job.Z),
+			job.DY.Rows, job.DY.Cols, int(job.Func),
+		}
+		driver.LaunchStruct(c, mapModule.Kernel("mapGrad"), cells(p.Rows, p.Width, mapRun), p)
+	})
+}

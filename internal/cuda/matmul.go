@@ -1,0 +1,139 @@
+//go:build gpu
+
+package cuda
+
+import (
+	"fmt"
+	"math"
+
+	"github.com/logitless/logitless/internal/cuda/driver"
+	"github.com/logitless/logitless/internal/cuda/kernels"
+	"github.com/logitless/logitless/internal/kernel"
+)
+
+// product is Product in matmul.cuh.
+type product struct {
+	A, B, C, Addend matrix
+	Bias            driver.Ptr
+	M, N, K         int
+	TransA, TransB  driver.Arg
+}
+
+// MatMul implements kernel.Layers. cuBLAS chooses the order of its sums by the
+// size of the whole job, so it gets only those whose rows may depend on each other.
+func (b *Backend) MatMul(job kernel.MatMulJob) error {
+	return b.do(func(c *driver.Call) {
+		p := product{
+			A: operand(c, job.A, b.narrow), B: operand(c, job.B, b.narrow), C: b.either(c, job.C),
+			Addend: operand(c, job.Addend, job.C.Type), Bias: wide(c, job.Bias),
+			TransA: driver.Bool(job.TransA), TransB: driver.Bool(job.TransB),
+		}
+		p.M, p.N, p.K = job.Size()
+		adds := p.Addend == p.C
+		if !job.TransA && !job.AnyOrder || p.Bias != 0 || job.Addend.Present() && !adds {
+			b.multiplyInOrder(c, p)
+			return
+		}
+		c.Gemm(driver.Gemm{
+			M: p.M, N: p.N, K: p.K, Beta: float32(driver.Bool(adds)),
+			A: p.A.forDriver(job.TransA), B: p.B.forDriver(job.TransB), C: p.C.forDriver(false),
+		})
+	})
+}
+
+func (m matrix) forDriver(trans bool) driver.Matrix {
+	if m.Narrow != 0 {
+		return driver.Matrix{Ptr: m.Start, Type: kernel.BFloat16, Stride: m.Stride, Trans: trans}
+	}
+	return driver.Matrix{Ptr: m.Start, Type: kernel.Float32, Stride: m.Stride, Trans: trans}
+}
+
+// orderedProduct is c.Gemm with rows that do not depend on each other. It takes
+// no Alpha, Beta or Batch, and C is not transposed.
+func (b *Backend) orderedProduct(c *driver.Call, g driver.Gemm) {
+	describe := func(m driver.Matrix) matrix { return matrix{m.Ptr, m.Stride, driver.Bool(m.Type == kernel.BFloat16)} }
+	b.multiplyInOrder(c, product{
+		A: describe(g.A), B: describe(g.B), C: describe(g.C), M: g.M, N: g.N, K: g.K,
+		TransA: driver.Bool(g.A.Trans), TransB: driver.Bool(g.B.Trans),
+	})
+}
+
+// multiplyInOrder chooses a kernel by the types and the layout. The number of rows chooses only the tile.
+func (b *Backend) multiplyInOrder(c *driver.Call, p product) {
+	tiles := func(rows, columns int) int { return ceilDiv(p.M, rows) * ceilDiv(p.N, columns) }
+	small := 4*tiles(128, 128) < b.dev.Multiprocessors || p.M <= 32
+	grid := driver.Grid{X: tiles(128, 128), Threads: 256, Awaits: true}
+	module := kernels.Module{File: "matmul_scalar.cu", Defines: fmt.Sprint("SMALL=", small)}
+	switch {
+	case p.A.Narrow == 0 || p.TransA != 0:
+		if small {
+			grid.X, grid.Threads = tiles(16, 32), 128
+		}
+	case b.hopper && aligned(p.A, p.B):
+		b.multiplyOnHopper(c, p, b.hopperTile(p))
+		return
+	default:
+		const mmaShared = 80 << 10
+		module = kernels.Module{File: "matmul_mma.cu", Defines: fmt.Sprintf("SMALL=%t TRANS_B=%t", small, p.TransB != 0)}
+		if grid.Shared = mmaShared; small {
+			grid.X, grid.Threads = tiles(32, 32), 128
+		}
+	}
+	driver.LaunchStruct(c, module.Kernel("multiply"), grid, p)
+}
+
+// These repeat matmul_hopper.cu.
+const (
+	stageDepth = 64
+	mostStages = 32
+)
+
+type tiledProduct struct {
+	A, B                driver.TensorMap
+	Product             product
+	Rows, Stages, Ahead int
+	_                   [5]int // the struct is aligned to 64 bytes
+}
+
+// productTile is the part of C that a block computes, and the shared memory that its stages may take.
+type productTile struct{ rows, columns, shared int }
+
+// hopperTile chooses the tile with which the busiest multiprocessor loads least.
+func (b *Backend) hopperTile(p product) productTile {
+	const halfShared = 100 << 10 // two blocks fit, so one's start and end hide behind the other's sums
+	best, least := productTile{}, math.MaxInt
+	for columns := 128; columns >= 16; columns /= 2 {
+		for rows := 128; rows >= 8; rows /= 2 {
+			loaded := rows + columns
+			if p.TransB == 0 {
+				loaded = rows + max(columns, 64)
+			}
+			if cost := loaded * ceilDiv(ceilDiv(p.M, rows)*ceilDiv(p.N, columns), b.dev.Multiprocessors); cost < least {
+				best, least = productTile{rows, columns, halfShared}, cost
+			}
+		}
+	}
+	return best
+}
+
+func (b *Backend) multiplyOnHopper(c *driver.Call, p product, tile productTile) {
+	const rowBytes, prefetchBytes = 2 * stageDepth, 20 << 20
+	params := tiledProduct{A: c.TensorMap(p.A.forDriver(false), p.M, p.K, tile.rows), Product: p, Rows: tile.rows}
+	aBytes, bBytes := tile.rows*rowBytes, tile.columns*rowBytes
+	if p.TransB != 0 {
+		params.B = c.TensorMap(p.B.forDriver(false), p.N, p.K, tile.columns)
+	} else {
+		params.B, bBytes = c.TensorMap(p.B.forDriver(false), p.K, p.N, stageDepth), max(tile.columns, 64)*rowBytes
+	}
+	params.Stages = min(mostStages, ceilDiv(p.K, stageDepth), tile.shared/(aBytes+bBytes))
+	if b.recording != nil {
+		params.Ahead = min(p.K, prefetchBytes/(2*p.N))
+	}
+	stages, sums := params.Stages*aBytes+max(params.Stages*bBytes, 64*rowBytes), 4*tile.rows*(tile.columns+8)
+	grid := driver.Grid{
+		X: ceilDiv(p.M, tile.rows) * ceilDiv(p.N, tile.columns), Threads: 128*ceilDiv(tile.rows, 64) + 64,
+		Shared: max(stages, sums) + 1024, Awaits: true,
+	}
+	module := kernels.Module{File: "matmul_hopper.cu", Defines: fmt.Sprintf("COLUMNS=%d TRANS_B=%d", tile.columns, p.TransB)}
+	driver.LaunchStruct(c, module.Kernel("multiplyTiles"), grid, params)
+}

@@ -1,0 +1,68 @@
+//go:build gpu
+
+package cuda
+
+import (
+	"math/bits"
+
+	"github.com/logitless/logitless/internal/cuda/driver"
+	"github.com/logitless/logitless/internal/cuda/kernels"
+	"github.com/logitless/logitless/internal/kernel"
+)
+
+// These repeat norm.cu.
+const (
+	normThreads  = 256
+	normShare    = 8
+	normGradRuns = 4
+)
+
+type normRuns struct {
+	Count, PerRow, Width int
+	Center               driver.Arg
+	Eps                  float64
+}
+
+type normParams struct {
+	Y, X         matrix
+	Weight, Bias driver.Ptr
+	Runs         normRuns
+	Team         int
+}
+
+type normGradParams struct {
+	DX, Addend, DY, X matrix
+	Weight, Partial   driver.Ptr
+	Runs              normRuns
+}
+
+var normModule = kernels.Module{File: "norm.cu"}
+
+func runsOf(x kernel.Matrix, width int, center bool, eps float64) normRuns {
+	return normRuns{x.Rows * (x.Cols / width), x.Cols / width, width, driver.Bool(center), eps}
+}
+
+// Norm implements kernel.Layers.
+func (b *Backend) Norm(job kernel.NormJob) error {
+	runs := runsOf(job.X, job.Weight.Len, job.Center, job.Eps)
+	team := min(normThreads, 1<<bits.Len(uint(ceilDiv(runs.Width, normShare)-1)))
+	return b.do(func(c *driver.Call) {
+		p := normParams{b.either(c, job.Y), b.either(c, job.X), wide(c, job.Weight), wide(c, job.Bias), runs, team}
+		grid := driver.Grid{X: ceilDiv(runs.Count*team, normThreads), Threads: normThreads, Awaits: true}
+		driver.LaunchStruct(c, normModule.Kernel("normalize"), grid, p)
+	})
+}
+
+// NormGrad implements kernel.Layers.
+func (b *Backend) NormGrad(job kernel.NormGradJob) error {
+	runs := runsOf(job.X, job.Weight.Len, job.Center, job.Eps)
+	grid := driver.Grid{X: min(ceilDiv(runs.Count, normGradRuns), partialSums), Threads: 32 * normGradRuns}
+	return b.do(func(c *driver.Call) {
+		p := normGradParams{
+			b.either(c, job.DX), b.either(c, job.Addend), b.either(c, job.DY), b.either(c, job.X),
+			wide(c, job.Weight), c.Scratch(partialSums * 4 * job.DWeight.Len)[0], runs,
+		}
+		driver.LaunchStruct(c, normModule.Kernel("normalizeGrad"), grid, p)
+		addColumns(c, job.DWeight, p.Partial, grid.X)
+	})
+}
