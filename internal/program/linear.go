@@ -28,7 +28,7 @@ func (t *Tracer) Linear(l Linear, x *Value) *Value {
 	t.Program.Linears = append(t.Program.Linears, l)
 	_, outputs := l.Widths()
 	y := t.value(outputs, t.narrow)
-	t.linear(linear{listOf(l.Weight), listOf(l.Bias), l.Transposed}, y, x, nil)
+	t.linear(linear{weights: listOf(l.Weight), biases: listOf(l.Bias), transposed: l.Transposed}, y, x, nil)
 	return t.result(y)
 }
 
@@ -44,6 +44,7 @@ func listOf(t *params.Tensor) []*params.Tensor {
 type linear struct {
 	weights, biases []*params.Tensor
 	transposed      bool
+	anyOrder        bool // in a backward pass, where a row's bits may depend on its batch
 }
 
 func (e *emitter) linear(l linear, y, x, addend *Value) {
@@ -59,7 +60,7 @@ func (l linear) matrix(b kernel.Buffer) kernel.Matrix { return kernel.Dense(b, l
 func (l linear) run(r *Runner, in, out []kernel.Matrix) error {
 	return r.backend.MatMul(kernel.MatMulJob{
 		C: out[0], A: in[0], B: l.matrix(r.Weights.Of(l.weights...)), TransB: !l.transposed,
-		Addend: in[1], Bias: r.Weights.Of(l.biases...),
+		Addend: in[1], Bias: r.Weights.Of(l.biases...), AnyOrder: l.anyOrder,
 	})
 }
 
@@ -72,7 +73,7 @@ func (l linear) backward(d *differentiator, ins *instruction, dy *Value) {
 	}
 	if d.wanted[x] {
 		dx, earlier := d.replace(x)
-		d.linear(linear{weights: l.weights, transposed: !l.transposed}, dx, dy, earlier)
+		d.linear(linear{weights: l.weights, transposed: !l.transposed, anyOrder: true}, dx, dy, earlier)
 	}
 }
 
