@@ -9,6 +9,7 @@ import (
 	"gorgonia.org/gorgonia"
 	"gorgonia.org/tensor"
 
+	"github.com/logitless/logitless/internal/checkpoint"
 	"github.com/logitless/logitless/internal/graph"
 	"github.com/logitless/logitless/internal/kernel"
 	"github.com/logitless/logitless/internal/params"
@@ -16,7 +17,7 @@ import (
 
 // ErrNotFinite means that a gradient or a weight is NaN or infinite. Whatever
 // returns it has changed no weight and no file.
-var ErrNotFinite = errors.New("NaN or infinite")
+var ErrNotFinite = checkpoint.ErrNotFinite
 
 // AdamWConfig holds the settings of [AdamW]. Start from [DefaultAdamW].
 type AdamWConfig struct {
@@ -91,6 +92,7 @@ func newAdamW(m *Model, cfg AdamWConfig) (*AdamW, error) {
 			return nil, fmt.Errorf("the float32 copy of %d parameters: %w", size, err)
 		}
 	}
+	store.MarkChanged(m.trainable()...)
 	memory := kernel.Allocator{Memory: store.Backend}
 	sum, mean, square := memory.Take(kernel.Float32, size), memory.Take(kernel.Float32, size), memory.Take(kernel.Float32, size)
 	if err := memory.Done(); err != nil {

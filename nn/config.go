@@ -7,7 +7,9 @@ import (
 	"slices"
 
 	"github.com/logitless/logitless/internal/kernel"
+	"github.com/logitless/logitless/internal/modelconfig"
 	"github.com/logitless/logitless/internal/program"
+	"github.com/logitless/logitless/layer"
 	"github.com/logitless/logitless/models"
 )
 
@@ -35,9 +37,9 @@ type Config struct {
 // Bounds far above any model that trains in one process. They keep a damaged
 // config from overflowing a size, or from asking for memory without end.
 const (
-	maxWidth      = 1 << 18
-	maxCount      = 1 << 12
-	maxTokens     = 1 << 24
+	maxWidth      = modelconfig.MaxWidth
+	maxCount      = modelconfig.MaxCount
+	maxTokens     = modelconfig.MaxTokens
 	maxParameters = min(1<<34, math.MaxInt/8)
 )
 
@@ -100,8 +102,13 @@ func (c *Config) llama() models.Llama {
 	}
 }
 
-// configOf returns the sizes that every model has.
-func configOf(p *program.Program) Config {
+func configOf(a layer.Architecture, p *program.Program) Config {
+	if c, ok := modelconfig.Sizes(modelconfig.Published(a)); ok {
+		return Config{
+			Vocab: c.Vocab, Hidden: c.Hidden, FeedForward: c.FeedForward, Layers: c.Layers, Heads: c.Heads, Context: c.Context,
+			KVHeads: c.KVHeads, HeadDim: c.HeadDim, NormEps: c.NormEps, RopeTheta: c.RopeTheta, TiedHead: c.TiedHead,
+		}
+	}
 	tied := p.Head != nil && slices.Contains(p.Reads(program.Adapter{}), p.Head)
 	return Config{Vocab: p.Vocab, Hidden: p.Output.Width, Context: p.Context, TiedHead: tied}
 }

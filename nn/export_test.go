@@ -4,6 +4,7 @@ import (
 	"errors"
 	"os"
 
+	"github.com/logitless/logitless/internal/checkpoint"
 	"github.com/logitless/logitless/internal/kernel"
 )
 
@@ -23,8 +24,8 @@ func (m *Model) Fill(f func(name string, i int) float32) error {
 
 // SaveUpTo is Save, stopped after so many of its files have taken their names.
 func (m *Model) SaveUpTo(files int, dir string, cfg SaveConfig) error {
-	defer func() { rename = os.Rename }()
-	rename = func(from, to string) error {
+	defer func() { checkpoint.Rename = os.Rename }()
+	checkpoint.Rename = func(from, to string) error {
 		if files--; files < 0 {
 			return errors.New("stopped")
 		}

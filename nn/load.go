@@ -1,150 +1,165 @@
 package nn
 
 import (
-	"crypto/sha256"
+	"context"
 	"errors"
 	"fmt"
-	"io/fs"
-	"math"
-	"os"
 	"path/filepath"
-	"strconv"
-	"strings"
+	"slices"
 
+	"github.com/logitless/logitless/hub"
+	"github.com/logitless/logitless/internal/checkpoint"
 	"github.com/logitless/logitless/internal/graph"
+	"github.com/logitless/logitless/internal/modelconfig"
+	"github.com/logitless/logitless/internal/params"
+	"github.com/logitless/logitless/layer"
 	"github.com/logitless/logitless/ops"
 )
 
-// Load reads a Hugging Face Llama folder, config.json and model.safetensors in
-// float32 or bfloat16, onto d. A feature that the decoder lacks is refused by
+// origin is what a model remembers of the folder that it came from.
+type origin struct {
+	name       string            // by which an adapter finds it again; empty if there is no such folder
+	kept       checkpoint.Object // of its config.json
+	companions checkpoint.Companions
+}
+
+var errNoArchitecture = errors.New("the architecture is nil")
+
+// Load reads a model of one of the families in package models onto d. name is a
+// Hugging Face folder, or a name on the hub, which is downloaded as package hub
+// describes if it is not cached. All of the model's tensors train.
+//
+// name may also be a PEFT adapter. Load then reads the base model that the adapter's
+// config names, and returns it with the adapter on. Only the adapter trains.
+//
+// A setting that would change the results and is not implemented is refused by
 // name, as is a tensor that is missing, misshapen or not finite.
-func Load(dir string, d ops.Device) (*Model, error) {
-	m, _, err := load(dir, d)
-	if err != nil {
-		return nil, graph.Fail("nn.Load", err)
+func Load(name string, d ops.Device) (*Model, error) {
+	m, err := load(nil, name, d)
+	return m, graph.Fail("nn.Load", err)
+}
+
+// LoadAs is [Load] for a model of the architecture a, whatever its config.json says.
+// The folder must hold the tensors of a, by their names and shapes.
+func LoadAs(a layer.Architecture, name string, d ops.Device) (*Model, error) {
+	if a == nil {
+		return nil, graph.Fail("nn.LoadAs", errNoArchitecture)
 	}
+	m, err := load(a, name, d)
+	return m, graph.Fail("nn.LoadAs", err)
+}
+
+// load takes the architecture from the folder if a is nil.
+func load(a layer.Architecture, name string, d ops.Device) (*Model, error) {
+	dir, err := hub.Model(context.Background(), name, nil)
+	if err != nil {
+		return nil, err
+	}
+	f, err := openFolder(dir, a == nil)
+	if err != nil {
+		return nil, err
+	}
+	defer f.close()
+	return f.load(a, name, d)
+}
+
+func (f *folder) load(a layer.Architecture, name string, d ops.Device) (*Model, error) {
+	if f.adapter != nil {
+		return f.loadAdapter(a, d)
+	}
+	m, added, err := f.declare(a, name, d)
+	if err != nil {
+		return nil, err
+	}
+	if err := m.allocate(f.trains, added, nil, nil); err != nil {
+		return nil, err
+	}
+	if err := fill(f.weights, m.weights("", m.tensors())); err != nil {
+		return nil, err
+	}
+	m.store.ForgetChanges()
 	return m, nil
 }
 
-// Resume is [Load] for a checkpoint that was saved with its optimiser. Given the
-// same cfg and batches, training goes on exactly as if it had not stopped.
-func Resume(dir string, d ops.Device, cfg AdamWConfig) (*Model, *AdamW, error) {
-	o, err := resume(dir, d, cfg)
-	if err != nil {
-		return nil, nil, graph.Fail("nn.Resume", err)
-	}
-	return o.model, o, nil
-}
-
-// inFile heads err with the path of a file.
-func inFile(dir, name string, err error) error { return graph.Fail(filepath.Join(dir, name), err) }
-
-// readFile refuses what is no plain file, since it may never end, or is above most bytes.
-func readFile(dir, name string, most int64) ([]byte, error) {
-	path := filepath.Join(dir, name)
-	switch info, err := os.Stat(path); {
-	case err != nil:
-		return nil, err
-	case !info.Mode().IsRegular():
-		return nil, fmt.Errorf("%s: it is not a regular file", path)
-	case info.Size() > most:
-		return nil, fmt.Errorf("%s: it has %d bytes, but no more than %d are expected", path, info.Size(), most)
-	}
-	return os.ReadFile(path)
-}
-
-func readConfig(dir string) (configFile, error) {
-	data, err := readFile(dir, configName, 1<<20)
-	if err != nil {
-		return configFile{}, err
-	}
-	f, err := parseConfig(data)
-	return f, inFile(dir, configName, err)
-}
-
-// mostBytes bounds a file of the model's tensors: the largest header, and three copies in float32.
-func (m *Model) mostBytes() int64 {
-	most := int64(128 << 20)
-	for _, t := range m.program.Tensors {
-		most += 12 * int64(t.Size())
-	}
-	return most
-}
-
-// load also returns the name of the optimiser's file, if there is one.
-func load(dir string, d ops.Device) (*Model, string, error) {
-	config, err := readConfig(dir)
-	if err != nil {
-		return nil, "", err
-	}
-	m, err := trace(config.llama(), d)
-	if err != nil {
-		return nil, "", err
-	}
-	data, err := readFile(dir, weightsName, m.mostBytes())
-	if errors.Is(err, fs.ErrNotExist) {
-		return nil, "", fmt.Errorf("%w (shards and PyTorch's pickles are not supported)", err)
-	} else if err != nil {
-		return nil, "", err
-	}
-	// Nothing is allocated on the config's word alone: the file must hold that much.
-	file, err := parseTensors(data)
-	if err == nil {
-		err = file.match(group{tensors: m.program.Tensors})
-	}
-	if err != nil {
-		return nil, "", inFile(dir, weightsName, err)
-	}
-	if err := m.allocate(); err != nil {
-		return nil, "", err
-	}
-	m.cfg, m.kept = config.Config, config.kept
-	for key, value := range file.metadata {
-		if key, ok := strings.CutPrefix(key, metadataPrefix); ok {
-			m.Metadata[key] = value
+// declare returns the whole model that f holds, and its added tensors. They have no
+// memory yet: nothing is allocated on a config's word alone.
+func (f *folder) declare(a layer.Architecture, name string, d ops.Device) (m *Model, added []*params.Tensor, err error) {
+	source := "the architecture"
+	if a == nil {
+		if a, source = f.config.Architecture, checkpoint.ConfigFile; a == nil {
+			return nil, nil, fmt.Errorf("%s holds a model of a program's own architecture: use LoadAs or ResumeAs", f.dir)
 		}
 	}
-	return m, file.metadata[optimizerKey], inFile(dir, weightsName, m.upload(file, m.weights("")))
+	if m, err = trace(a, d); err != nil {
+		return nil, nil, fmt.Errorf("%s for %s: %w", source, f.dir, err)
+	}
+	if added, err = f.added(addedKey); err != nil {
+		return nil, nil, err
+	}
+	if err := f.match(m, slices.Concat(m.program.Tensors, added), source); err != nil {
+		return nil, nil, err
+	}
+	if err := f.readEndTokens(m); err != nil {
+		return nil, nil, err
+	}
+	m.Metadata = f.metadata()
+	m.origin, err = f.origin(name)
+	return m, added, err
 }
 
-func resume(dir string, d ops.Device, cfg AdamWConfig) (*AdamW, error) {
-	m, name, err := load(dir, d)
-	switch {
-	case err != nil:
-		return nil, err
-	case name == "":
-		return nil, fmt.Errorf("%s was saved without an optimiser, so it can be loaded but not resumed", dir)
-	case !optimizerFile.MatchString(name):
-		return nil, inFile(dir, weightsName, fmt.Errorf("it gives %.80q as the name of its optimiser's file", name))
+// match checks that the weights of a whole model are those tensors of m.
+func (f *folder) match(m *Model, tensors []*params.Tensor, source string) error {
+	if err := modelconfig.NormalizeNames(modelconfig.Published(m.architecture), f.weights); err != nil {
+		return err
 	}
-	data, err := readFile(dir, name, m.mostBytes())
-	if err != nil {
-		return nil, fmt.Errorf("the optimiser's state: %w", err)
+	isHead := func(t *params.Tensor) bool { return t.Name == modelconfig.HeadName }
+	if m.cfg.TiedHead && !slices.ContainsFunc(tensors, isHead) {
+		modelconfig.Tie(f.weights, m.program.Head.Name)
 	}
-	o, err := newAdamW(m, cfg)
-	if err != nil {
-		return nil, err
-	}
-	return o, inFile(dir, name, o.restore(name, data))
+	return f.weights.Match(specsOf(group{tensors: tensors}), source)
 }
 
-func (o *AdamW) restore(name string, data []byte) error {
-	file, err := parseTensors(data)
-	if err != nil {
-		return err
+// readEndTokens gives m those of both configs.
+func (f *folder) readEndTokens(m *Model) error {
+	m.addEndTokens(f.config.EndTokens) // which has the family's default
+	for _, name := range []string{checkpoint.ConfigFile, checkpoint.GenerationFile} {
+		ids, err := modelconfig.EndTokensIn(f.dir, name)
+		if err != nil {
+			return err
+		}
+		m.addEndTokens(ids)
 	}
-	if digest := sha256.Sum256(data); optimizerName(digest[:]) != name {
-		return errors.New("it is damaged, or from another save: its content does not have the digest in its name")
+	return nil
+}
+
+// addEndTokens leaves out one that is outside the vocabulary, and so is never generated.
+func (m *Model) addEndTokens(ids []int) {
+	for _, id := range ids {
+		if id >= 0 && id < m.cfg.Vocab && !slices.Contains(m.cfg.EndTokens, id) {
+			m.cfg.EndTokens = append(m.cfg.EndTokens, id)
+		}
 	}
-	if o.steps, err = strconv.Atoi(file.metadata[stepsKey]); err != nil || o.steps < 0 || o.steps > math.MaxInt/2 {
-		return fmt.Errorf("its count of steps is %.20q", file.metadata[stepsKey])
+}
+
+func (f *folder) origin(name string) (o origin, err error) {
+	o = origin{name: name, kept: f.config.Kept}
+	if fromHub := name != f.dir && name != ""; !fromHub {
+		if o.name, err = filepath.Abs(f.dir); err != nil {
+			return o, err
+		}
 	}
-	m, groups := o.model, o.state(file.tensors[masterPrefix+embeddingName] != nil)
-	if err := file.match(groups...); err != nil {
-		return err
+	o.companions, err = checkpoint.ReadCompanions(f.dir)
+	return o, err
+}
+
+// allocate makes room for the model's tensors, in the order in which they were once added.
+func (m *Model) allocate(trains func(*params.Tensor) bool, added []*params.Tensor, a *adapter, addedLater []*params.Tensor) error {
+	batches := slices.AppendSeq([][]*params.Tensor{m.program.Tensors}, slices.Chunk(added, 1))
+	if m.adapter = a; a != nil {
+		batches = append(batches, a.tensors)
 	}
-	for _, g := range groups {
-		if err := m.upload(file, g); err != nil {
+	for _, batch := range slices.AppendSeq(batches, slices.Chunk(addedLater, 1)) {
+		if err := m.store.Add(batch, trains); err != nil {
 			return err
 		}
 	}

@@ -112,17 +112,21 @@ func selectTargets(targets []string, linears []program.Linear) ([]program.Linear
 	matches := func(l program.Linear, target string) bool { return strings.HasSuffix("."+l.Name, "."+target) }
 	for _, target := range targets {
 		if !slices.ContainsFunc(linears, func(l program.Linear) bool { return matches(l, target) }) {
-			var endings []string
-			for _, l := range linears {
-				endings = append(endings, l.Name[strings.LastIndex(l.Name, ".")+1:])
-			}
-			slices.Sort(endings)
-			return nil, fmt.Errorf("the target %q is no linear layer of the model, whose names end in %q", target, slices.Compact(endings))
+			return nil, fmt.Errorf("the target %q is no linear layer of the model, whose names end in %q", target, endingsOf(linears))
 		}
 	}
 	return slices.DeleteFunc(slices.Clone(linears), func(l program.Linear) bool {
 		return len(targets) > 0 && !slices.ContainsFunc(targets, func(target string) bool { return matches(l, target) })
 	}), nil
+}
+
+// endingsOf returns the last parts of the layers' names, sorted and once each.
+func endingsOf(linears []program.Linear) (endings []string) {
+	for _, l := range linears {
+		endings = append(endings, l.Name[strings.LastIndex(l.Name, ".")+1:])
+	}
+	slices.Sort(endings)
+	return slices.Compact(endings)
 }
 
 // Adapter describes the model's adapter, and reports whether it has one.

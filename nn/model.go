@@ -23,7 +23,7 @@ type Model struct {
 
 	architecture layer.Architecture
 	cfg          Config
-	kept         jsonObject // of the config.json that it came from
+	origin       origin
 
 	program *program.Program
 	store   *params.Store
@@ -68,7 +68,7 @@ func build(a layer.Architecture, d ops.Device, seed int64) (m *Model, err error)
 	if m, err = trace(a, d); err != nil {
 		return nil, err
 	}
-	if err := m.allocate(); err != nil {
+	if err := m.store.Add(m.program.Tensors, params.All); err != nil {
 		return nil, err
 	}
 	if err := m.store.Randomize(m.store.Tensors(), seed); err != nil {
@@ -80,7 +80,7 @@ func build(a layer.Architecture, d ops.Device, seed int64) (m *Model, err error)
 // trace returns a model that has no memory yet.
 func trace(a layer.Architecture, d ops.Device) (m *Model, err error) {
 	if a == nil {
-		return nil, errors.New("the architecture is nil")
+		return nil, errNoArchitecture
 	}
 	store, err := params.New(device.Handle(d).Backend())
 	if err != nil {
@@ -94,11 +94,8 @@ func trace(a layer.Architecture, d ops.Device) (m *Model, err error) {
 	if err != nil {
 		return nil, err
 	}
-	return Model{architecture: a, cfg: configOf(p), program: p, store: store}.distinct(), nil
+	return Model{architecture: a, cfg: configOf(a, p), program: p, store: store}.distinct(), nil
 }
-
-// allocate makes room for the weights, which are yet to be written. All of them train.
-func (m *Model) allocate() error { return m.store.Add(m.program.Tensors, params.All) }
 
 // distinct returns a copy of m with nodes, metadata and optimisers of its own.
 func (m Model) distinct() *Model {
@@ -134,8 +131,8 @@ func (m *Model) checkVersion(what string, version int) error {
 	return nil
 }
 
-// Config returns the sizes of a Llama, with the defaults filled in. For any other
-// model it has Vocab, Hidden, Context, TiedHead and EndTokens.
+// Config returns the sizes of a Llama, Mistral or Qwen, with the defaults filled in.
+// For any other model it has Vocab, Hidden, Context, TiedHead and EndTokens.
 func (m *Model) Config() Config {
 	cfg := m.cfg
 	cfg.EndTokens = slices.Clone(cfg.EndTokens)

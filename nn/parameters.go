@@ -8,6 +8,7 @@ import (
 
 	"gorgonia.org/tensor"
 
+	"github.com/logitless/logitless/internal/checkpoint"
 	"github.com/logitless/logitless/internal/device"
 	"github.com/logitless/logitless/internal/graph"
 	"github.com/logitless/logitless/internal/kernel"
@@ -23,6 +24,10 @@ func (m *Model) tensors() []*params.Tensor {
 }
 
 func (m *Model) trains(t *params.Tensor) bool { return !m.frozen && m.store.Trains(t) }
+
+func (m *Model) trainable() []*params.Tensor {
+	return slices.DeleteFunc(m.tensors(), func(t *params.Tensor) bool { return !m.trains(t) })
+}
 
 func (m *Model) find(name string) (*params.Tensor, error) {
 	if err := m.check(); err != nil {
@@ -166,5 +171,5 @@ func finiteValues(name string, value *tensor.Dense) (host kernel.Buffer, err err
 		}
 		host = kernel.Host(values)
 	}
-	return host, checkFinite(name, host)
+	return host, checkpoint.CheckFinite(name, host)
 }

@@ -17,6 +17,9 @@ const (
 	AdapterConfigFile  = "adapter_config.json"
 	AdapterWeightsFile = "adapter_model.safetensors"
 	TokenizerFile      = "tokenizer.json"
+
+	// BaseFolder, within an adapter's folder, holds a base model that exists nowhere else.
+	BaseFolder = "logitless-base"
 )
 
 // TokenizerFiles describe a tokenizer and its chat template. A folder may lack any.
@@ -33,8 +36,11 @@ func Has(dir, name string) bool {
 
 // IsAdapter reports whether dir holds an adapter rather than a whole model.
 func IsAdapter(dir string) bool {
-	return Has(dir, AdapterConfigFile) && !Has(dir, WeightsFile) && !Has(dir, IndexFile)
+	return Has(dir, AdapterConfigFile) && !HasWeights(dir)
 }
+
+// HasWeights reports whether dir holds the weights of a whole model.
+func HasWeights(dir string) bool { return Has(dir, WeightsFile) || Has(dir, IndexFile) }
 
 // sizeOf refuses what is no plain file, since reading it may never end.
 func sizeOf(path string) (int64, error) {

@@ -46,6 +46,9 @@ func BaseOf(dir string) (string, error) {
 	if json.Unmarshal(config["base_model_name_or_path"], &base) != nil || base == "" {
 		return "", InFile(path, errors.New("base_model_name_or_path does not name the model that the adapter is for"))
 	}
+	if filepath.Base(base) == BaseFolder && Has(dir, BaseFolder) {
+		return filepath.Join(dir, BaseFolder), nil // wherever dir has been moved
+	}
 	var revision string
 	if json.Unmarshal(config["revision"], &revision) == nil && revision != "" && !Has(base, ConfigFile) {
 		base += "@" + revision

@@ -82,7 +82,7 @@ func (t *Tensors) Read(name string) (kernel.Buffer, error) {
 			wide[i] = fromFloat16(uint16(raw[2*i]) | uint16(raw[2*i+1])<<8)
 		}
 	}
-	return values, InFile(s.path, checkFinite(s.name, values))
+	return values, InFile(s.path, CheckFinite(s.name, values))
 }
 
 // words returns how many float32s of memory a tensor takes when read.
@@ -121,7 +121,8 @@ func fromFloat16(h uint16) float32 {
 	return math.Float32frombits(sign|rest) * 0x1p112 // the exponents' biases are 15 and 127
 }
 
-func checkFinite(name string, host kernel.Buffer) error {
+// CheckFinite returns an ErrNotFinite that names the first such element of a tensor.
+func CheckFinite(name string, host kernel.Buffer) error {
 	var at int
 	if host.Type == kernel.Float32 {
 		at = slices.IndexFunc(kernel.View[float32](host), func(x float32) bool { return math.Float32bits(x)&0x7f800000 == 0x7f800000 })

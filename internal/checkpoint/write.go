@@ -64,7 +64,7 @@ func (v view) Data() []byte {
 	}
 	host := v.scratch.Slice(0, v.source.Values.Len)
 	if v.err = v.memory.Copy(host, v.source.Values); v.err == nil {
-		v.err = checkFinite(v.source.Name, host)
+		v.err = CheckFinite(v.source.Name, host)
 	}
 	return host.Bytes()
 }

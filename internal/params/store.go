@@ -2,6 +2,7 @@ package params
 
 import (
 	"fmt"
+	"maps"
 	"slices"
 
 	"github.com/logitless/logitless/internal/kernel"
@@ -15,6 +16,7 @@ type Store struct {
 	banks []bank
 	layout
 	version int
+	changed map[*Tensor]bool
 }
 
 type bank struct {
@@ -25,7 +27,7 @@ type bank struct {
 // New returns an empty store.
 func New(backend kernel.Backend) (*Store, error) {
 	narrow, err := backend.Narrow(kernel.Float32)
-	return &Store{Backend: backend, Narrow: narrow}, err
+	return &Store{Backend: backend, Narrow: narrow, changed: map[*Tensor]bool{}}, err
 }
 
 // Version changes whenever the runs do, which outdates every View.
@@ -106,7 +108,7 @@ func (s *Store) FrozenCopy() (*Store, error) {
 			return nil, err
 		}
 	}
-	return &Store{Backend: s.Backend, Narrow: s.Narrow, banks: banks, layout: layoutOf(banks, None)}, nil
+	return &Store{Backend: s.Backend, Narrow: s.Narrow, banks: banks, layout: layoutOf(banks, None), changed: maps.Clone(s.changed)}, nil
 }
 
 // All is the choice of every tensor.

@@ -38,6 +38,7 @@ func (s *Store) Value(t *Tensor) kernel.Buffer {
 func (s *Store) Write(t *Tensor, host kernel.Buffer) error {
 	p := s.places[t]
 	run := s.runs[p.run]
+	s.MarkChanged(t)
 	if run.lacksMaster() && !fitsBFloat16(host) {
 		if _, err := s.Master(run); err != nil {
 			return err
@@ -48,6 +49,19 @@ func (s *Store) Write(t *Tensor, host kernel.Buffer) error {
 	}
 	return s.Backend.Copy(p.in(run.Operand), p.in(run.master))
 }
+
+// Changed reports whether t has been written, or marked, since ForgetChanges.
+func (s *Store) Changed(t *Tensor) bool { return s.changed[t] }
+
+// MarkChanged is for a caller that changes tensors without Write.
+func (s *Store) MarkChanged(tensors ...*Tensor) {
+	for _, t := range tensors {
+		s.changed[t] = true
+	}
+}
+
+// ForgetChanges says that the values are now those of a file.
+func (s *Store) ForgetChanges() { clear(s.changed) }
 
 func fitsBFloat16(host kernel.Buffer) bool {
 	return host.Type == kernel.BFloat16 ||

@@ -55,7 +55,9 @@ def randomize(model: Any) -> None:
 
 def run(model: Any, dtype: torch.dtype, texts: torch.Tensor) -> dict[str, torch.Tensor]:
     """Returns each next token's log-probability, and their negated mean's gradients."""
-    model = copy.deepcopy(model).to(dtype).eval()
+    model = copy.deepcopy(model).eval()
+    for weight in model.parameters():  # and not the rotary frequencies
+        weight.data = weight.data.to(dtype)
     logits = model(texts[:, :-1]).logits.double()
     logprobs = logits.log_softmax(-1).gather(-1, texts[:, 1:, None])[..., 0]
     (-logprobs.mean()).backward()
@@ -69,14 +71,17 @@ def run(model: Any, dtype: torch.dtype, texts: torch.Tensor) -> dict[str, torch.
 
 
 def write_results(folder: Path, model: Any) -> None:
-    texts = torch.randint(VOCAB, (3, 25))
+    texts = torch.randint(VOCAB, (12, 25))
     texts[0, 3] = 0  # the pad token of llama2
     exact = run(model, torch.float64, texts)
     rounded = run(model, torch.bfloat16, texts)
-    errors = {name: (rounded[name] - want).abs().max() for name, want in exact.items()}
-    worst = [errors.pop("logprobs")]
-    worst.append(max(error / exact[name].abs().max() for name, error in errors.items()))
-    extras = {"texts": texts.float(), "bfloat16_errors": torch.stack(worst)}
+    errors = {name: rounded[name] - want for name, want in exact.items()}
+    logprobs = errors.pop("logprobs")
+    gradients = torch.cat([e.flatten() / exact[k].abs().max() for k, e in errors.items()])
+    extras = {"texts": texts.float()}
+    for name, e in (("logprobs", logprobs), ("gradients", gradients)):
+        summary = [e.square().mean().sqrt(), e.abs().max()]
+        extras["bfloat16_error." + name] = torch.stack(summary)
     save_file(exact | extras, folder / "results.safetensors")
 
 

@@ -1,0 +1,196 @@
+package models_test
+
+import (
+	"math"
+	"path"
+	"path/filepath"
+	"slices"
+	"strings"
+	"testing"
+
+	"github.com/stretchr/testify/require"
+	"gonum.org/v1/gonum/floats"
+	"gonum.org/v1/gonum/stat"
+
+	"github.com/logitless/logitless/internal/checkpoint"
+	"github.com/logitless/logitless/internal/kernel"
+	"github.com/logitless/logitless/internal/oracle"
+	"github.com/logitless/logitless/internal/testenv"
+	"github.com/logitless/logitless/layer"
+	"github.com/logitless/logitless/models"
+	"github.com/logitless/logitless/nn"
+	"github.com/logitless/logitless/ops"
+)
+
+const fixtures = "../testdata/models"
+
+var (
+	families = []string{"llama2", "llama3", "llama-linear", "smollm2", "mistral", "qwen2", "qwen3", "gpt2", "gpt2-bare"}
+	adapters = []string{"qwen2-lora", "gpt2-lora", "llama3-lora"}
+)
+
+// results are what transformers computed with one of the fixtures.
+type results struct {
+	values          map[string][]float64
+	inputs, targets []int
+	count, length   int
+}
+
+func resultsOf(t *testing.T, name string) results {
+	file, err := checkpoint.Open(filepath.Join(fixtures, name, "results.safetensors"))
+	require.NoError(t, err)
+	defer file.Close()
+	r := results{values: map[string][]float64{}, count: file.ByName["logprobs"].Shape[0], length: file.ByName["logprobs"].Shape[1]}
+	for _, name := range file.Names() {
+		values, err := file.Read(name)
+		require.NoError(t, err)
+		r.values[name] = widen(kernel.View[float32](values))
+	}
+	for text := range slices.Chunk(r.values["texts"], r.length+1) {
+		for i := range r.length {
+			r.inputs, r.targets = append(r.inputs, int(text[i])), append(r.targets, int(text[i+1]))
+		}
+	}
+	return r
+}
+
+func widen(values []float32) (wide []float64) {
+	for _, x := range values {
+		wide = append(wide, float64(x))
+	}
+	return wide
+}
+
+// requireSmall checks the errors of the log-probabilities, or those of the gradients
+// relative to each tensor's largest element.
+//
+// In bfloat16 they are rounding noise, as transformers' own are, so in one small
+// sample either may be the larger. It then returns the ratio of their root mean
+// squares, for the caller to average, and refuses only an element that stands out.
+func (r results) requireSmall(t *testing.T, env testenv.Env, kind string, errors []float64) (ratio float64) {
+	tolerance, gradientTolerance := env.Tolerance()
+	if kind == "gradients" {
+		tolerance = gradientTolerance
+	}
+	if env.BFloat16() {
+		theirs := r.values["bfloat16_error."+kind] // the root mean square, and the largest
+		ratio, tolerance = floats.Norm(errors, 2)/math.Sqrt(float64(len(errors)))/theirs[0], 3*theirs[1]
+		t.Logf("%s: the error is %.2f times transformers' in bfloat16", kind, ratio)
+	}
+	testenv.Near(t, kind, make([]float64, len(errors)), errors, tolerance)
+	return ratio
+}
+
+func errorsOf(want, got []float64, unit float64) []float64 {
+	errors := floats.SubTo(make([]float64, len(want)), got, want)
+	floats.Scale(1/unit, errors)
+	return errors
+}
+
+// run returns the log-probabilities, and a graph with the gradients of their negated mean.
+func (r results) run(t *testing.T, env testenv.Env, m *nn.Model) ([]float64, *testenv.Graph) {
+	g := env.Graph(t)
+	hidden, targets := g.Must(m.Hidden(g.Ints("inputs", r.inputs, r.count, r.length))), g.Ints("targets", r.targets, r.count, r.length)
+	logProbs := g.Must(ops.LinearLogProbNoGrad(m.Head(g.ExprGraph), hidden, targets, g.Options()...))
+	g.Grad(g.Must(ops.CrossEntropy(m.Head(g.ExprGraph), hidden, targets, g.Options()...)), m.Parameters(g.ExprGraph)...)
+	g.Run()
+	return g.Values(logProbs), g
+}
+
+func eachCase(t *testing.T, names []string, test func(t *testing.T, env testenv.Env, name string, m *nn.Model)) {
+	each := func(t *testing.T, env testenv.Env) {
+		for _, name := range names {
+			t.Run(name, func(t *testing.T) {
+				m, err := nn.Load(filepath.Join(fixtures, name), env.Device)
+				require.NoError(t, err)
+				test(t, env, name, m)
+			})
+		}
+	}
+	testenv.EachFloat32(t, each)
+	t.Run("bfloat16", func(t *testing.T) { each(t, testenv.PretendOn(oracle.NewBFloat16())) })
+}
+
+func TestLogProbsAndGradientsMatchTransformers(t *testing.T) {
+	logProbRatios, gradientRatios := map[string][]float64{}, map[string][]float64{}
+	eachCase(t, slices.Concat(families, adapters), func(t *testing.T, env testenv.Env, name string, m *nn.Model) {
+		want := resultsOf(t, name)
+		logProbs, g := want.run(t, env, m)
+		device := path.Dir(t.Name())
+		logProbRatios[device] = append(logProbRatios[device], want.requireSmall(t, env, "logprobs", errorsOf(want.values["logprobs"], logProbs, 1)))
+
+		var trained []string
+		var errors []float64
+		for key, wanted := range want.values {
+			tensor, ok := strings.CutPrefix(key, "gradient.")
+			if !ok {
+				continue
+			}
+			trained = append(trained, tensor)
+			dense, err := m.Gradient(g.ExprGraph, tensor)
+			require.NoError(t, err)
+			got := widen(dense.Float32s())
+			if width := m.Config().Hidden; name == "llama2" && tensor == "model.embed_tokens.weight" {
+				// The one difference: transformers gives the row of pad_token_id no gradient.
+				require.Zero(t, testenv.Largest(wanted[:width]))
+				require.Positive(t, testenv.Largest(got[:width]))
+				wanted, got = wanted[width:], got[width:]
+			}
+			errors = append(errors, errorsOf(wanted, got, testenv.Largest(wanted))...)
+		}
+		require.ElementsMatch(t, trained, m.Trainable())
+		gradientRatios[device] = append(gradientRatios[device], want.requireSmall(t, env, "gradients", errors))
+	})
+	for device := range logProbRatios {
+		require.LessOrEqual(t, stat.Mean(logProbRatios[device], nil), 1.0, device)
+		require.LessOrEqual(t, stat.Mean(gradientRatios[device], nil), 1.0, device)
+	}
+}
+
+func TestSavedModelLoadsWithTheSameResults(t *testing.T) {
+	eachCase(t, slices.Concat(families, adapters), func(t *testing.T, env testenv.Env, name string, m *nn.Model) {
+		dir, texts := t.TempDir(), resultsOf(t, name)
+		require.NoError(t, m.Save(dir, nn.SaveConfig{}))
+		loaded, err := nn.Load(dir, env.Device)
+		require.NoError(t, err)
+		require.Equal(t, m.Config(), loaded.Config())
+		want, _ := texts.run(t, env, m)
+		got, _ := texts.run(t, env, loaded)
+		require.Equal(t, want, got)
+	})
+}
+
+func TestMergedAdapterMatchesPEFT(t *testing.T) {
+	eachCase(t, adapters, func(t *testing.T, env testenv.Env, name string, m *nn.Model) {
+		dir, want := t.TempDir(), resultsOf(t, name)
+		require.NoError(t, m.MergeAdapter())
+		require.NoError(t, m.Save(dir, nn.SaveConfig{}))
+		// On the CPU, what error there is comes from the merging.
+		merged, err := nn.Load(dir, ops.Device{})
+		require.NoError(t, err)
+		_, hasAdapter := merged.Adapter()
+		require.False(t, hasAdapter)
+		got, _ := want.run(t, testenv.Env{Dtype: env.Dtype}, merged)
+		want.requireSmall(t, env, "logprobs", errorsOf(want.values["logprobs"], got, 1))
+	})
+}
+
+func TestSettingsThatAFamilyLacksAreRefused(t *testing.T) {
+	with := func(change func(*models.Llama)) models.Llama {
+		c := models.Llama{Vocab: 5, Hidden: 8, FeedForward: 4, Layers: 1, Heads: 2, Context: 8}
+		change(&c)
+		return c
+	}
+	biased := with(func(c *models.Llama) { c.MLPBias = true })
+	for want, a := range map[string]layer.Architecture{
+		"Mistral has no biases":   models.Mistral(biased),
+		"Qwen2 always has biases": models.Qwen2(biased),
+		"Qwen3 has no biases":     models.Qwen3(biased),
+		"Factor:-1":               with(func(c *models.Llama) { c.RopeScaling.Factor = -1 }),
+		"OriginalContext:4":       with(func(c *models.Llama) { c.RopeScaling = models.RopeScaling{Factor: 2, OriginalContext: 4} }),
+		"transformer.h.0":         models.GPT2{Vocab: 5, Hidden: 8, Layers: 1, Heads: 3, Context: 8},
+	} {
+		_, err := nn.Build(a, ops.Device{}, 1)
+		require.ErrorContains(t, err, want)
+	}
+}
