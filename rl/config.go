@@ -1,0 +1,131 @@
+package rl
+
+import (
+	"errors"
+	"fmt"
+	"time"
+
+	"github.com/logitless/logitless/dist"
+	"github.com/logitless/logitless/grpo"
+	"github.com/logitless/logitless/nn"
+)
+
+// Config holds the settings of a [Trainer]. Start from [Default].
+type Config struct {
+	Loss      grpo.Config  // for CISPO, cispo.Default().GRPO()
+	Scaling   grpo.Scaling // of the advantages
+	Optimizer nn.AdamWConfig
+
+	// Sampling says how completions are drawn. Its temperature is the loss's too, and
+	// its MaxTokens bounds one turn. A nil Stop means the model's EndTokens.
+	Sampling  nn.GeneratorConfig
+	GroupSize int   // completions of each prompt
+	Seed      int64 // decides the samples, and the tasks that Run draws
+
+	// A step's groups are cut into MiniBatches disjoint parts, each of which gets one
+	// update of the weights in each of Epochs passes.
+	Epochs, MiniBatches int
+
+	// TokenBudget is the most tokens in one pass through the model; a longer sequence
+	// gets a pass to itself. It bounds memory, and changes results only by rounding.
+	TokenBudget int
+
+	// MaskTruncated keeps the tokens of a cut-off completion out of the loss and its
+	// divisor. Its reward still counts in the advantages of its group.
+	MaskTruncated bool
+
+	// LengthPenalty is a number of tokens. Over the last so many before MaxTokens, a
+	// penalty that grows from 0 to 1 is taken off the reward, as in DAPO.
+	LengthPenalty int
+
+	// Refills turns on dynamic sampling: a group whose rewards are all equal teaches
+	// nothing, and is replaced by a new one, at most so many times in a step.
+	Refills int
+
+	// ShuffleRewards gives each completion of a step another's reward. It is a
+	// control, which should learn nothing.
+	ShuffleRewards bool
+
+	// Environment, if set, answers the model, in episodes of at most MaxTurns turns.
+	Environment Environment
+	MaxTurns    int
+
+	// Timeout bounds one call of a reward or of the environment; 0 means no bound.
+	Timeout time.Duration
+
+	// Reference is the model of the KL term, for a Loss.Beta above 0. Nil means the
+	// policy with its adapter off or, if more than an adapter trains, a frozen copy.
+	Reference *nn.Model
+
+	// Correction says that Sample.LogProbs come from another engine. The policy then
+	// scores the samples itself, and the loss is weighted by grpo.SamplerWeights.
+	Correction *grpo.SamplerCorrection
+
+	// Decode, if set, fills Sample.Text, and makes a run's samples readable.
+	Decode func(tokens []int) string
+
+	// Ranks, if set, are the processes that train together, from equal weights. All
+	// make the same calls, share the work, and get what one process would.
+	Ranks dist.Group
+}
+
+// Default returns GRPO with groups of 8 completions of at most 256 tokens, and one
+// update for each step, at a rate of 1e-5.
+func Default() Config {
+	return Config{
+		Loss:      grpo.Default(),
+		Optimizer: nn.DefaultAdamW(1e-5),
+		Sampling:  nn.GeneratorConfig{MaxTokens: 256, Temperature: 1},
+		GroupSize: 8, Epochs: 1, MiniBatches: 1, TokenBudget: 2048,
+		MaxTurns: 8, Timeout: 10 * time.Minute,
+	}
+}
+
+// Limits far above any real use, so that a mistake is an error and not a lack of memory.
+const (
+	maxCount   = 1 << 16 // completions of a prompt, prompts of a step, and the like
+	maxSamples = 1 << 24 // of a step
+)
+
+type bounded struct {
+	name               string
+	value, least, most int
+}
+
+func checkBounds(settings ...bounded) error {
+	for _, s := range settings {
+		if s.value < s.least || s.value > s.most {
+			return fmt.Errorf("%s is %d, want %d to %d", s.name, s.value, s.least, s.most)
+		}
+	}
+	return nil
+}
+
+// check leaves Loss, Optimizer and the rest of Sampling to their own packages.
+func (c *Config) check() error {
+	switch {
+	case c.Loss.Objective == nil:
+		return errors.New("Config.Loss has no Objective: start from rl.Default()")
+	case !(c.Sampling.Temperature > 0):
+		return fmt.Errorf("Config.Sampling.Temperature is %v, but the completions of a group only differ above 0", c.Sampling.Temperature)
+	case c.Reference != nil && c.Loss.Beta == 0:
+		return errors.New("Config.Reference is set, but nothing reads it while Loss.Beta is 0")
+	case c.Timeout < 0:
+		return fmt.Errorf("Config.Timeout is %v, want 0 for none, or more", c.Timeout)
+	}
+	if c.Correction != nil {
+		if _, err := grpo.SamplerWeights(nil, nil, *c.Correction); err != nil {
+			return err
+		}
+	}
+	return checkBounds(
+		bounded{"Config.Scaling", int(c.Scaling), int(grpo.GroupDeviation), int(grpo.LeaveOneOut)},
+		bounded{"Config.GroupSize", c.GroupSize, 2, maxCount},
+		bounded{"Config.Epochs", c.Epochs, 1, maxCount},
+		bounded{"Config.MiniBatches", c.MiniBatches, 1, maxCount},
+		bounded{"Config.TokenBudget", c.TokenBudget, 1, 1<<31 - 1},
+		bounded{"Config.LengthPenalty", c.LengthPenalty, 0, max(c.Sampling.MaxTokens, 0)},
+		bounded{"Config.Refills", c.Refills, 0, maxCount},
+		bounded{"Config.MaxTurns", c.MaxTurns, 1, maxCount},
+	)
+}

@@ -1,0 +1,86 @@
+package rl
+
+import (
+	"fmt"
+	"math"
+)
+
+// patience is how many steps in a row must teach nothing before that is worth a warning.
+const patience = 5
+
+// monitor warns of a run that is going nowhere.
+type monitor struct {
+	warn     func(string)
+	cfg      *Config
+	patience int
+
+	started    bool
+	idleSteps  int
+	peaks      map[string]Estimate // of the held-out rewards
+	warnedIdle bool
+	warnedFall bool
+}
+
+// observe takes each step's metrics. history holds the earlier ones of a resumed run.
+func (m *monitor) observe(history []Metrics, step Metrics) {
+	if m.warn == nil {
+		return
+	}
+	if !m.started {
+		m.started = true
+		for _, earlier := range history {
+			m.raisePeaks(earlier)
+		}
+	}
+	m.checkSignal(step)
+	m.checkCollapse(step)
+	m.raisePeaks(step)
+}
+
+func (m *monitor) checkSignal(step Metrics) {
+	allCutOff := step["truncated"] == 1
+	if m.idleSteps++; step["no_signal"] < 1 && (!allCutOff || !m.cfg.MaskTruncated) {
+		m.idleSteps = 0
+	}
+	if m.idleSteps < m.patience || m.warnedIdle {
+		return
+	}
+	cause := fmt.Sprintf("within each group all completions get the same reward (%.3g on average), so the tasks are too hard or too easy", step["reward"])
+	switch {
+	case allCutOff && (m.cfg.MaskTruncated || step["reward"] <= 0): // open-ended text is always cut off, and may earn its reward
+		cause = fmt.Sprintf("every completion is cut off, after %.0f tokens on average, so allow more tokens", step["length"])
+	case step["unscored"] == 1:
+		cause = "the rewards leave every completion unscored"
+	}
+	m.warnedIdle = true
+	m.warn(fmt.Sprintf("nothing could be learnt in steps %d to %d: %s", step.step()-m.idleSteps+1, step.step(), cause))
+}
+
+var heldOutRewards = []struct{ key, name string }{{evalRewardKey, "held-out reward"}, {evalGreedyKey, "held-out greedy reward"}}
+
+func (m Metrics) estimate(key string) (Estimate, bool) {
+	value, evaluated := m[key]
+	return Estimate{value, m[key+stdErrSuffix]}, evaluated
+}
+
+func (m *monitor) raisePeaks(step Metrics) {
+	for _, reward := range heldOutRewards {
+		now, evaluated := step.estimate(reward.key)
+		if peak, known := m.peaks[reward.key]; evaluated && (!known || now.Value > peak.Value) {
+			m.peaks[reward.key] = now
+		}
+	}
+}
+
+// checkCollapse looks for a fall by half of the peak, and by more than chance explains.
+func (m *monitor) checkCollapse(step Metrics) {
+	for _, reward := range heldOutRewards {
+		now, evaluated := step.estimate(reward.key)
+		peak := m.peaks[reward.key]
+		if fall := peak.Value - now.Value; evaluated && !m.warnedFall && fall > max(math.Abs(peak.Value)/2, 3*math.Hypot(peak.StdErr, now.StdErr)) {
+			m.warnedFall = true
+			m.warn(fmt.Sprintf("the %s has collapsed from %.3f to %.3f at step %d: try a lower rate, fewer updates on the same samples, or more prompts",
+				reward.name, peak.Value, now.Value, step.step()))
+		}
+	}
+}

@@ -1,0 +1,91 @@
+package rl_test
+
+import (
+	"fmt"
+	"math/rand/v2"
+	"testing"
+
+	"github.com/stretchr/testify/require"
+	"gorgonia.org/gorgonia"
+
+	"github.com/logitless/logitless/cispo"
+	"github.com/logitless/logitless/grpo"
+	"github.com/logitless/logitless/internal/testenv"
+	"github.com/logitless/logitless/nn"
+	"github.com/logitless/logitless/ops"
+)
+
+// randomSequences returns groups of ragged sequences with masks, off-policy enough to be clipped.
+func randomSequences(r *rand.Rand, vocab int, logProb float64) (sequences []grpo.Sequence) {
+	tokens := func(n int) (ids []int) {
+		for range n {
+			ids = append(ids, r.IntN(vocab))
+		}
+		return ids
+	}
+	for group := range 3 {
+		prompt := tokens(1 + 3*group)
+		for range 3 {
+			s := grpo.Sequence{Prompt: prompt, Completion: tokens(r.IntN(8)), Advantage: r.NormFloat64()}
+			for range s.Completion {
+				s.Mask = append(s.Mask, r.IntN(4) > 0)
+				s.OldLogProbs, s.RefLogProbs = append(s.OldLogProbs, logProb+0.3*r.NormFloat64()), append(s.RefLogProbs, logProb+r.NormFloat64())
+			}
+			sequences = append(sequences, s)
+		}
+	}
+	return sequences
+}
+
+// lossAndGradients returns the loss under the name "loss", and each tensor's gradient under its own.
+func lossAndGradients(t *testing.T, model *nn.Model, layout grpo.Layout, cfg grpo.Config, sequences []grpo.Sequence) map[string][]float64 {
+	g := gorgonia.NewGraph()
+	layout.OldLogProbs, layout.RefLogProbs = true, true
+	feed, err := grpo.NewFeed(g, layout)
+	require.NoError(t, err)
+	require.NoError(t, feed.Set(sequences))
+	var hidden *ops.Node
+	if layout.Rows > 0 {
+		hidden, err = model.HiddenPacked(feed.Inputs, feed.Segments)
+	} else {
+		hidden, err = model.Hidden(feed.Inputs)
+	}
+	require.NoError(t, err)
+	result, err := grpo.Loss(model.Head(g), hidden, feed.Batch, cfg, ops.WithDevice(model.Device()))
+	require.NoError(t, err)
+	require.NoError(t, second(gorgonia.Grad(result.Loss, model.Parameters(g)...)))
+	require.NoError(t, ops.Run(gorgonia.NewTapeMachine(g)))
+
+	values := map[string][]float64{"loss": {result.Metrics().Loss}}
+	for _, name := range model.Names() {
+		gradient, err := model.Gradient(g, name)
+		require.NoError(t, err)
+		for _, x := range gradient.Float32s() {
+			values[name] = append(values[name], float64(x))
+		}
+	}
+	return values
+}
+
+func TestPackedAndPaddedBatchesGiveTheSameGradients(t *testing.T) {
+	testenv.EachFloat32(t, func(t *testing.T, env testenv.Env) {
+		model, err := nn.Load("testdata/trl", env.Device) // whose large weights make attention matter
+		require.NoError(t, err)
+		_, tolerance := env.Tolerance()
+		r := rand.New(rand.NewPCG(1, 1))
+		for _, cfg := range []grpo.Config{grpo.Default(), cispo.Default().GRPO()} {
+			for _, cfg.Ratio = range []grpo.Ratio{grpo.PerToken, grpo.PerSequence} {
+				for _, cfg.Aggregation = range []grpo.Aggregation{grpo.TokenMean, grpo.SequenceMean, grpo.FixedLength} {
+					cfg.Beta, cfg.EntropyBonus, cfg.MaxLength = 0.1, 0.05, map[grpo.Aggregation]int{grpo.FixedLength: 7}[cfg.Aggregation]
+					sequences := randomSequences(r, model.Config().Vocab, -3)
+					padded := lossAndGradients(t, model, grpo.Layout{Sequences: len(sequences), Positions: 14}, cfg, sequences)
+					packed := lossAndGradients(t, model, grpo.Layout{Rows: grpo.CountRows(sequences) + 5}, cfg, sequences)
+					for name, want := range padded {
+						require.NotZero(t, testenv.Largest(want), name)
+						testenv.Near(t, fmt.Sprintf("%s of %+v", name, cfg), want, packed[name], tolerance*testenv.Largest(want))
+					}
+				}
+			}
+		}
+	})
+}

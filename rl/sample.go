@@ -1,0 +1,131 @@
+package rl
+
+import (
+	"fmt"
+	"math"
+	"slices"
+
+	"github.com/logitless/logitless/nn"
+)
+
+// Task is a prompt, with what a reward needs to know about it.
+type Task struct {
+	Prompt []int
+	Answer string // for rewards to read; the model never sees it
+
+	// ID is yours, such as a line of a file or an index into a table with more about
+	// the task. Errors and logs name a task by it.
+	ID int
+
+	MaxTokens int // if not 0, in place of Config.Sampling.MaxTokens
+}
+
+// Sample is one completion of a task or, with an [Environment], one episode.
+type Sample struct {
+	Task   Task
+	Tokens []int  // all that follows the prompt, with the stop token if there is one
+	Mask   []bool // nil, or false for each token that the environment gave
+
+	// LogProbs are those of the tokens when they were sampled, at the temperature of
+	// the loss and over the whole vocabulary. Update computes them if they are nil.
+	LogProbs []float64
+
+	Text      string // Config.Decode of the tokens, without the final stop token
+	Truncated bool   // it was cut off by MaxTokens, MaxTurns or the model's context
+
+	Reward  float64   // the weighted sum of Rewards; NaN means unscored
+	Rewards []float64 // one for each [Reward]
+}
+
+// LastTurn returns the tokens that follow the environment's last reply.
+func (s Sample) LastTurn() []int {
+	start := min(len(s.Mask), len(s.Tokens))
+	for start > 0 && s.Mask[start-1] {
+		start--
+	}
+	return s.Tokens[start:]
+}
+
+// sampled reports whether token t is the model's own.
+func (s Sample) sampled(t int) bool { return s.Mask == nil || s.Mask[t] }
+
+// length counts the model's own tokens.
+func (s Sample) length() (n int) {
+	for t := range s.Tokens {
+		if s.sampled(t) {
+			n++
+		}
+	}
+	return n
+}
+
+// hasSignal reports whether the rewards of a group differ, so that it has advantages.
+func hasSignal(group []Sample) bool {
+	lowest, highest := extremes(group)
+	return lowest >= 0 && group[lowest].Reward < group[highest].Reward
+}
+
+// extremes returns where a group has its lowest and its highest reward, or −1 if it has none.
+func extremes(group []Sample) (lowest, highest int) {
+	lowest = slices.IndexFunc(group, func(s Sample) bool { return !math.IsNaN(s.Reward) })
+	highest = lowest
+	for i := lowest; i >= 0 && i < len(group); i++ {
+		if group[i].Reward < group[lowest].Reward {
+			lowest = i
+		}
+		if group[i].Reward > group[highest].Reward {
+			highest = i
+		}
+	}
+	return lowest, highest
+}
+
+func checkTasks(model nn.Config, tasks ...Task) error {
+	for i, task := range tasks {
+		if err := task.check(model); err != nil {
+			return fmt.Errorf("task %d (ID %d): %w", i, task.ID, err)
+		}
+	}
+	return nil
+}
+
+func (t Task) check(model nn.Config) error {
+	switch n := len(t.Prompt); {
+	case n == 0 || n >= model.Context:
+		return fmt.Errorf("the prompt has %d tokens, want 1 to %d to leave room in the context of %d", n, model.Context-1, model.Context)
+	case t.MaxTokens < 0:
+		return fmt.Errorf("MaxTokens is %d, want 0 for the trainer's, or more", t.MaxTokens)
+	}
+	return checkTokens(model, "the prompt", t.Prompt)
+}
+
+func (s Sample) check(model nn.Config) error {
+	if err := s.Task.check(model); err != nil {
+		return err
+	}
+	switch n := len(s.Tokens); {
+	case len(s.Task.Prompt)+n-1 > model.Context:
+		return fmt.Errorf("a prompt of %d tokens and a completion of %d do not fit the context of %d", len(s.Task.Prompt), n, model.Context)
+	case s.Mask != nil && len(s.Mask) != n:
+		return fmt.Errorf("the Mask has %d entries for %d tokens", len(s.Mask), n)
+	case s.LogProbs != nil && len(s.LogProbs) != n:
+		return fmt.Errorf("LogProbs has %d entries for %d tokens", len(s.LogProbs), n)
+	case math.IsInf(s.Reward, 0):
+		return fmt.Errorf("the reward is %v", s.Reward)
+	}
+	for t, logProb := range s.LogProbs {
+		if s.sampled(t) && !finite(logProb) {
+			return fmt.Errorf("token %d has the log-probability %v", t, logProb)
+		}
+	}
+	return checkTokens(model, "the completion", s.Tokens)
+}
+
+func checkTokens(model nn.Config, name string, tokens []int) error {
+	if i := slices.IndexFunc(tokens, func(id int) bool { return id < 0 || id >= model.Vocab }); i >= 0 {
+		return fmt.Errorf("%s has the id %d, outside the vocabulary of %d", name, tokens[i], model.Vocab)
+	}
+	return nil
+}
+
+func finite(x float64) bool { return !math.IsNaN(x) && !math.IsInf(x, 0) }
