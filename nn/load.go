@@ -160,7 +160,7 @@ func (m *Model) allocate(trains func(*params.Tensor) bool, added []*params.Tenso
 	}
 	for _, batch := range slices.AppendSeq(batches, slices.Chunk(addedLater, 1)) {
 		if err := m.store.Add(batch, trains); err != nil {
-			return err
+			return fmt.Errorf("the model's weights: %w", err)
 		}
 	}
 	return nil

@@ -12,6 +12,7 @@ import (
 
 	"github.com/nlpodyssey/safetensors"
 
+	"github.com/logitless/logitless/internal/hostmem"
 	"github.com/logitless/logitless/internal/kernel"
 )
 
@@ -72,7 +73,10 @@ func (t *Tensors) Read(name string) (kernel.Buffer, error) {
 	if !s.readable() {
 		return kernel.Buffer{}, s.unreadable()
 	}
-	values := t.room(s)
+	values, err := t.room(s)
+	if err != nil {
+		return values, InFile(s.path, err)
+	}
 	raw := values.Bytes()[values.Size()-int(s.data.Size()):] // float16 is widened from the upper half
 	if _, err := io.ReadFull(io.NewSectionReader(s.data, 0, s.data.Size()), raw); err != nil {
 		return values, fmt.Errorf("%s: tensor %s: %w", s.path, s.name, err)
@@ -93,8 +97,7 @@ func (s Stored) words() int {
 	return elements(s.Shape)
 }
 
-// ScratchBytes returns the memory that Read needs.
-func (t *Tensors) ScratchBytes() (size int) {
+func (t *Tensors) scratchBytes() (size int) {
 	for _, s := range t.ByName {
 		if s.readable() {
 			size = max(size, 4*s.words())
@@ -103,14 +106,17 @@ func (t *Tensors) ScratchBytes() (size int) {
 	return size
 }
 
-func (t *Tensors) room(s Stored) kernel.Buffer {
+func (t *Tensors) room(s Stored) (kernel.Buffer, error) {
 	if len(t.scratch) < s.words() {
-		t.scratch = make([]float32, t.ScratchBytes()/4)
+		if err := hostmem.Check(int64(t.scratchBytes())); err != nil {
+			return kernel.Buffer{}, err
+		}
+		t.scratch = make([]float32, t.scratchBytes()/4)
 	}
 	if s.dtype == safetensors.BF16 {
-		return kernel.Host(unsafe.Slice((*kernel.BF16)(unsafe.Pointer(unsafe.SliceData(t.scratch))), elements(s.Shape)))
+		return kernel.Host(unsafe.Slice((*kernel.BF16)(unsafe.Pointer(unsafe.SliceData(t.scratch))), elements(s.Shape))), nil
 	}
-	return kernel.Host(t.scratch[:s.words()])
+	return kernel.Host(t.scratch[:s.words()]), nil
 }
 
 func fromFloat16(h uint16) float32 {

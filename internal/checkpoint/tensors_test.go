@@ -111,7 +111,7 @@ func FuzzTensors(f *testing.F) {
 			}
 		}
 		require.EqualValues(t, len(data), size)
-		require.LessOrEqual(t, file.ScratchBytes(), 2*len(data))
+		require.LessOrEqual(t, file.scratchBytes(), 2*len(data))
 	})
 }
 

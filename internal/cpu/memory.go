@@ -2,7 +2,9 @@ package cpu
 
 import (
 	"fmt"
+	"math"
 
+	"github.com/logitless/logitless/internal/hostmem"
 	"github.com/logitless/logitless/internal/kernel"
 )
 
@@ -24,6 +26,9 @@ func (b *Backend) Narrow(wide kernel.DType) (kernel.DType, error) {
 func (b *Backend) Alloc(t kernel.DType, n int) (buffer kernel.Buffer, err error) {
 	if n <= 0 {
 		return buffer, fmt.Errorf("cpu: cannot allocate %d elements", n)
+	}
+	if err := hostmem.Check(int64(min(n, math.MaxInt/8)) * int64(t.Size())); err != nil {
+		return buffer, err
 	}
 	err = guarded("Alloc", func() { buffer = kernel.NewHost(t, n) })
 	return buffer, err

@@ -1,0 +1,6 @@
+//go:build !linux && !darwin
+
+package hostmem
+
+// Limit returns Unknown.
+func Limit() int64 { return Unknown }
