@@ -95,8 +95,8 @@ func rootsWithout(logits *ops.Node, outputs []*ops.Node) ([]*ops.Node, error) {
 	}
 	roots := slices.Clone(outputs)
 	for _, n := range logits.Graph().AllNodes() {
-		switch isStatement := n.Type() == nil; {
-		case isStatement && !needsLogits(n):
+		switch {
+		case is(n, graph.Statement) && !needsLogits(n):
 			roots = append(roots, n)
 		case n.IsVar() && n.Deriv() != nil:
 			if needsLogits(n.Deriv()) {

@@ -3,26 +3,12 @@ package lmhead
 import (
 	"fmt"
 	"slices"
-	"strings"
 
 	"github.com/logitless/logitless/internal/graph"
 	"github.com/logitless/logitless/ops"
 )
 
-// Stock ops are unexported, so they are known by how they print.
-const (
-	addOp       = "+ "
-	reshapeOp   = "Reshape("
-	repeatOp    = "Repeat"
-	transposeOp = "Aᵀ{1, 0}"
-	matMulOp    = "A × B"  // Mul(x, w)
-	matVecOp    = "A × b"  // Mul(w, x) for a vector x
-	vecMatOp    = "Aᵀ × b" // Mul(x, w) for a vector x, with w as its first operand
-)
-
-func is(n *ops.Node, kinds ...string) bool {
-	return n.Op() != nil && slices.ContainsFunc(kinds, func(kind string) bool { return strings.HasPrefix(n.Op().String(), kind) })
-}
+func is(n *ops.Node, kinds ...graph.Kind) bool { return slices.Contains(kinds, graph.KindOf(n)) }
 
 func operand(n *ops.Node) *ops.Node { return graph.Children(n)[0] }
 
@@ -35,7 +21,7 @@ func lastAxis(n *ops.Node) int {
 }
 
 func beforeReshapes(n *ops.Node) *ops.Node {
-	for is(n, reshapeOp) {
+	for is(n, graph.Reshape) {
 		n = operand(n)
 	}
 	return n
@@ -70,33 +56,28 @@ func recogniseLast(n *ops.Node) (stockHead, error) {
 	switch {
 	case isProduct(n):
 		return recogniseProduct(n), nil
-	case is(n, addOp):
+	case is(n, graph.Add):
 		return recogniseSum(n)
 	case n.Op() == nil:
 		return stockHead{}, notPlain(n, "the logits are the input %s, not a matrix product", n.Name())
 	default:
-		return stockHead{}, notPlain(n, "the logits come from the op %q, where only a matrix product, a bias and reshapes may be", opName(n))
+		return stockHead{}, notPlain(n, "the logits come from the op %q, where only a matrix product, a bias and reshapes may be", graph.OpName(n))
 	}
 }
 
-// opName leaves out the flag that binary ops print after their symbol.
-func opName(n *ops.Node) string { return strings.TrimSuffix(n.Op().String(), " false") }
-
-func isProduct(n *ops.Node) bool {
-	return n.Op() != nil && slices.Contains([]string{matMulOp, matVecOp, vecMatOp}, n.Op().String())
-}
+func isProduct(n *ops.Node) bool { return is(n, graph.MatMul, graph.MatVec, graph.VecMat) }
 
 func recogniseProduct(product *ops.Node) stockHead {
 	operands := graph.Children(product)
 	w, x := operands[0], operands[1]
-	if is(product, matMulOp) {
+	if is(product, graph.MatMul) {
 		w, x = x, w
 	}
 	found := stockHead{
-		product: product, hidden: beforeReshapes(x), weight: w, transposed: !is(product, matVecOp),
+		product: product, hidden: beforeReshapes(x), weight: w, transposed: !is(product, graph.MatVec),
 		h: lastAxis(x), v: graph.Size(w) / lastAxis(x),
 	}
-	for is(found.weight, transposeOp) {
+	for is(found.weight, graph.Transpose) {
 		found.weight, found.transposed = operand(found.weight), !found.transposed
 	}
 	return found
@@ -114,10 +95,10 @@ func recogniseSum(sum *ops.Node) (stockHead, error) {
 	}
 	found := recogniseProduct(product)
 	found.bias = addend
-	for graph.Size(found.bias) > found.v && is(found.bias, reshapeOp, repeatOp) && lastAxis(operand(found.bias)) == found.v {
+	for graph.Size(found.bias) > found.v && is(found.bias, graph.Reshape, graph.Repeat) && lastAxis(operand(found.bias)) == found.v {
 		found.bias = operand(found.bias)
 	}
-	for is(found.bias, reshapeOp, repeatOp) && graph.Size(operand(found.bias)) == found.v && graph.Size(found.bias) == found.v {
+	for is(found.bias, graph.Reshape, graph.Repeat) && graph.Size(operand(found.bias)) == found.v && graph.Size(found.bias) == found.v {
 		found.bias = operand(found.bias)
 	}
 	// If the product is the second half of a low-rank adapter, the other term
@@ -127,9 +108,9 @@ func recogniseSum(sum *ops.Node) (stockHead, error) {
 		trunk = recogniseProduct(trunk).hidden
 	}
 	switch {
-	case dependsOn(trunk)(found.bias) && !is(found.bias, repeatOp):
+	case dependsOn(trunk)(found.bias) && !is(found.bias, graph.Repeat):
 		return found, notPlain(addend, "a second function of the hidden states, such as an adapter, is added to the product")
-	case graph.Size(found.bias) != found.v || is(found.bias, repeatOp):
+	case graph.Size(found.bias) != found.v || is(found.bias, graph.Repeat):
 		return found, notPlain(addend, "what is added to the product is not one bias of %d tokens for all rows", found.v)
 	}
 	return found, nil

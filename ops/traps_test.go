@@ -44,37 +44,6 @@ func TestCheckFindsAHashCollision(t *testing.T) {
 	require.NotEqual(t, []float64{11}, g.Values(sum), "Gorgonia no longer confuses the two")
 }
 
-func TestCheckFindsAnInputOverwrittenThroughAReshape(t *testing.T) {
-	var caught int
-	for _, c := range []struct{ addFirst, reshape bool }{{true, true}, {false, true}, {true, false}, {false, false}} {
-		g, p := onCPU(t), onlyLogProb(fixedProblem())
-		in := p.build(g)
-		source := g.Must(gorgonia.Mul(in.hidden, g.Scalar("one", 1)))
-		hidden, addend := source, g.Floats("addend", slices.Repeat([]float64{1}, p.n*p.h), p.n, p.h)
-		if c.reshape {
-			hidden = g.Must(gorgonia.Reshape(source, tensor.Shape{p.n, p.h}))
-		}
-		if c.addFirst {
-			g.Must(gorgonia.Add(source, addend))
-		}
-		logProb := g.Must(ops.LinearLogProb(in.head, hidden, in.targets))
-		g.Grad(g.Dot(logProb, p.gLogProb), in.head.Weight)
-		g.Must(gorgonia.Add(source, addend))
-		g.Run()
-
-		want := p.solve().dw
-		if err := ops.Check(g.ExprGraph); err != nil {
-			require.ErrorContains(t, err, "a Reshape shares their memory")
-			require.True(t, c.reshape)
-			require.Greater(t, math.Abs(want[0]-g.Values(in.head.Weight.Deriv())[0]), 1e-3, "a false alarm")
-			caught++
-		} else {
-			g.GradNear(want, in.head.Weight)
-		}
-	}
-	require.NotZero(t, caught)
-}
-
 func TestInputsAndConstantsMerge(t *testing.T) {
 	g := onCPU(t)
 	unnamed := func() *ops.Node { return gorgonia.NewVector(g.ExprGraph, tensor.Int, gorgonia.WithShape(6)) }
@@ -139,8 +108,12 @@ func TestStockOpsThatAreWrong(t *testing.T) {
 	require.InDelta(t, -4, g.Values(x.Deriv())[0], 1e-6, "and not -0.0625")
 }
 
-func TestSlicesMerge(t *testing.T) {
-	g := onCPU(t)
-	x := g.Floats("x", make([]float64, 512*2), 512, 2)
-	require.Same(t, g.Must(gorgonia.Slice(x, gorgonia.S(0, 256))), g.Must(gorgonia.Slice(x, gorgonia.S(256, 512))))
+func TestStockSumDriftsInFloat32(t *testing.T) {
+	g := testenv.Env{Dtype: gorgonia.Float32}.Graph(t)
+	x := g.Floats("x", slices.Repeat([]float64{2e-4}, 1<<21), 1<<11, 1<<10)
+	whole := g.Must(gorgonia.Sum(g.Must(gorgonia.Reshape(x, tensor.Shape{1 << 21}))))
+	byAxis := g.Must(gorgonia.Sum(g.Must(gorgonia.Sum(x, 1))))
+	g.Run()
+	require.InDelta(t, 428.6, g.Values(whole)[0], 0.1, "and not 419.43")
+	require.InDelta(t, 419.43, g.Values(byAxis)[0], 0.02)
 }

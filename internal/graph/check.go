@@ -1,6 +1,7 @@
 package graph
 
 import (
+	"cmp"
 	"errors"
 	"fmt"
 	"slices"
@@ -8,16 +9,16 @@ import (
 	"gorgonia.org/gorgonia"
 )
 
-// Check looks for the two ways in which Gorgonia runs a sound graph wrongly.
+// Check reports nodes that Gorgonia confuses, and repairs those that it would overwrite too early.
 func Check(g *gorgonia.ExprGraph) (err error) {
 	if g == nil {
 		return errors.New("the graph is nil")
 	}
 	defer Recover(&err)
-	if err := checkHashes(g); err != nil {
+	if err := cmp.Or(checkHashes(g), checkSlices(g)); err != nil {
 		return err
 	}
-	return checkAliases(g)
+	return repairGraph(g)
 }
 
 // checkHashes finds two different nodes with one hash, which the compiler would
@@ -43,50 +44,23 @@ func alike(a, b *gorgonia.Node) bool {
 		slices.EqualFunc(Children(a), Children(b), alike)
 }
 
-// checkAliases finds an input of one of our ops that a stock op overwrites first.
-// The compiler lets an op work in place once its operand is no longer needed,
-// without knowing that a Reshape shares its source's memory.
-func checkAliases(g *gorgonia.ExprGraph) error {
-	if !slices.ContainsFunc(g.AllNodes(), isReshape) {
-		return nil
-	}
-	_, registers, err := gorgonia.Compile(g)
-	if err != nil {
-		return err
-	}
-	order, err := gorgonia.Sort(g)
-	if err != nil {
-		return err
-	}
-	// A node shows the content that its writer left in some node's memory.
-	type content struct{ memory, writer *gorgonia.Node }
-	shows, lastWriter := map[*gorgonia.Node]content{}, map[*gorgonia.Node]*gorgonia.Node{}
-	for _, n := range slices.Backward(order) {
-		children := Children(n)
-		if isReshape(n) {
-			shows[n] = shows[children[0]]
+// checkSlices finds a Slice that Gorgonia returned in place of one with other
+// bounds. The same slice made twice looks no different, so it is refused too if
+// its axis has room for such another.
+func checkSlices(g *gorgonia.ExprGraph) error {
+	for _, n := range g.AllNodes() {
+		if ours, ok := n.Op().(*node); ok && ours.sliceErr != nil {
+			return ours.sliceErr
+		}
+		axis, start, end, ok := sliceBounds(n)
+		if !ok || !madeTwice(g, n) {
 			continue
 		}
-		memory := n
-		if _, inPlace := n.Op().(gorgonia.UsePreallocDoer); inPlace {
-			if at := n.Op().OverwritesInput(); at >= 0 && registers[children[at]] == registers[n] {
-				memory = shows[children[at]].memory
-			}
+		if source := Children(n)[0]; start >= sliceHashPeriod || end+sliceHashPeriod <= source.Shape()[axis] {
+			return fmt.Errorf("several slices along axis %d of %s, of shape %v, are all the node %s, since Gorgonia compares bounds modulo %d: "+
+				"reshape the axis into [parts, %d] and slice out each part by its index, or make the slice once if the same one is meant",
+				axis, source.Name(), source.Shape(), n.Name(), sliceHashPeriod, end-start)
 		}
-		for _, child := range children {
-			if c := shows[child]; lastWriter[c.memory] != c.writer && readsValueOf(n, child) {
-				return fmt.Errorf("%s overwrites %s before %s reads it, since a Reshape shares their memory: give the op its input without the Reshape",
-					lastWriter[c.memory].Name(), child.Name(), n.Name())
-			}
-		}
-		shows[n], lastWriter[memory] = content{memory, n}, n
 	}
 	return nil
-}
-
-// readsValueOf reports whether n is one of our ops, and has child for more than its place in the order.
-func readsValueOf(n, child *gorgonia.Node) bool {
-	ours, ok := n.Op().(*node)
-	producer, _ := child.Op().(*node)
-	return ok && (producer == nil || producer.owner != ours.owner)
 }

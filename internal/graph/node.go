@@ -27,6 +27,7 @@ type node struct {
 	id       int64
 	children []hm.Type
 	self     *gorgonia.Node
+	sliceErr error // for Check, since gorgonia.Grad may erase the signs of merged slices
 }
 
 var (
@@ -43,6 +44,9 @@ func (n *node) add(g *gorgonia.ExprGraph, children ...*gorgonia.Node) *gorgonia.
 		if ours, ok := other.Op().(*node); ok && ours.ordered {
 			previous = other
 		}
+	}
+	if n.differentiate != nil {
+		n.sliceErr = checkSlices(g)
 	}
 	children = slices.Clone(children)
 	if n.ordered && previous != nil {

@@ -49,7 +49,7 @@ func (r *result) mayBeOverwritten(n *gorgonia.Node) bool {
 	if count := len(g.AllNodes()); count != r.seenNodes {
 		r.seenNodes, r.overwritten = count, false
 		for consumers := g.To(n.ID()); consumers.Next(); {
-			if c := consumers.Node().(*gorgonia.Node); c.Op().OverwritesInput() >= 0 && !isRead(c) {
+			if c := consumers.Node().(*gorgonia.Node); c.Op().OverwritesInput() >= 0 && KindOf(c) != Statement {
 				r.overwritten = true
 			}
 		}

@@ -4,7 +4,6 @@ import (
 	"errors"
 	"fmt"
 	"slices"
-	"strings"
 
 	"gorgonia.org/gorgonia"
 )
@@ -28,17 +27,34 @@ func Run(vm gorgonia.VM) error {
 	return err
 }
 
-func execute(vm gorgonia.VM) error {
+func execute(vm gorgonia.VM) (err error) {
+	defer Recover(&err)
 	vm.Reset()
-	if tape, ok := madeBy(gorgonia.NewTapeMachine, vm); ok {
-		if err := checkPlacement(tape.Prog().Graph()); err != nil {
-			return err
-		}
-		if ran, err := runInline(vm, tape.LocMap(), tape.Run); ran {
-			return err
-		}
+	tape, ok := madeBy(gorgonia.NewTapeMachine, vm)
+	if !ok {
+		return vm.RunAll()
 	}
-	return vm.RunAll()
+	notes, err := prepare(vm)
+	if err != nil {
+		return err
+	}
+	g := tape.Prog().Graph()
+	if err := checkPlacement(g); err != nil {
+		return err
+	}
+	defer ownHeaders(g, notes.stockInputs)()
+	// RunAll hands the program to another thread, which costs about 100 µs in a
+	// virtual machine. The method Run does not, but it ignores options, and ends by
+	// binding each node to its register, which must not have been reused.
+	if hasOptions(vm) || notes.reusesRegisters {
+		err = vm.RunAll()
+	} else {
+		err = runInstructions(tape.Prog(), tape.Run)
+	}
+	if err != nil {
+		return err
+	}
+	return copyGradients(g, notes.sharingGradients)
 }
 
 // madeBy asserts that vm has the unexported type that a constructor returns.
@@ -61,13 +77,13 @@ func checkPlacement(g *gorgonia.ExprGraph) error {
 			ours, _ := n.Op().(*node)
 			is = startsOnDevice(n) ||
 				ours != nil && ours.result.follows != nil && onDevice(ours.result.follows) ||
-				isAdd(n) && slices.ContainsFunc(Children(n), onDevice)
+				KindOf(n) == Add && slices.ContainsFunc(Children(n), onDevice)
 			known[n] = is
 		}
 		return is
 	}
 	for _, n := range g.AllNodes() {
-		if _, ours := n.Op().(*node); ours || n.Op() == nil || isAdd(n) || isRead(n) {
+		if _, ours := n.Op().(*node); ours || n.Op() == nil || KindOf(n) == Add || KindOf(n) == Statement {
 			continue
 		}
 		for _, child := range Children(n) {
@@ -97,13 +113,3 @@ func Children(n *gorgonia.Node) (children gorgonia.Nodes) {
 	}
 	return children
 }
-
-// Stock ops are unexported, so they are known by how they print.
-
-func printsAs(n *gorgonia.Node, prefix string) bool {
-	return n.Op() != nil && strings.HasPrefix(n.Op().String(), prefix)
-}
-
-func isAdd(n *gorgonia.Node) bool     { return printsAs(n, "+ ") }
-func isReshape(n *gorgonia.Node) bool { return printsAs(n, "Reshape") }
-func isRead(n *gorgonia.Node) bool    { return n.Type() == nil }

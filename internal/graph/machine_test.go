@@ -1,0 +1,56 @@
+package graph
+
+import (
+	"runtime"
+	"testing"
+	"time"
+
+	"github.com/stretchr/testify/require"
+	"gorgonia.org/gorgonia"
+	"gorgonia.org/tensor"
+)
+
+func TestOnlyATroubledProgramIsCompiledAgain(t *testing.T) {
+	for _, sourceIsNeeded := range []bool{false, true} {
+		g := gorgonia.NewGraph()
+		source, addend := must(gorgonia.Neg(counting(g, "x", 1, 2))), counting(g, "addend", 2)
+		result := must(gorgonia.Add(must(gorgonia.Reshape(source, tensor.Shape{2})), addend))
+		if sourceIsNeeded {
+			must(gorgonia.Mul(source, result))
+		}
+		vm := gorgonia.NewTapeMachine(g)
+		program := vm.Prog()
+		require.NoError(t, Run(vm))
+		require.Equal(t, sourceIsNeeded, vm.Prog() != program)
+		require.Equal(t, sourceIsNeeded, vm.LocMap()[result] != vm.LocMap()[source], "whether Add stops working in place")
+
+		vm = gorgonia.NewTapeMachine(g)
+		program = vm.Prog()
+		require.NoError(t, Run(vm))
+		require.Same(t, program, vm.Prog(), "the graph stays repaired")
+	}
+}
+
+func TestRunSeparatesNodesWithOneHash(t *testing.T) {
+	g := gorgonia.NewGraph()
+	x := counting(g, "x", 2)
+	square, negated, cube := must(gorgonia.Square(x)), must(gorgonia.Neg(x)), must(gorgonia.Cube(x))
+	sum := must(gorgonia.ReduceAdd(gorgonia.Nodes{square, negated, cube, counting(g, "y", 2)}))
+	setHash(negated, square.Hashcode())
+	setHash(cube, g.ByName("y")[0].Hashcode())
+	require.NoError(t, Run(gorgonia.NewTapeMachine(g)))
+	require.Equal(t, []float64{2, 12}, sum.Value().Data())
+}
+
+func TestNotesGoWithTheirMachine(t *testing.T) {
+	g := gorgonia.NewGraph()
+	must(gorgonia.Neg(counting(g, "x", 2)))
+	require.NoError(t, Run(gorgonia.NewTapeMachine(g)))
+	require.Eventually(t, func() bool {
+		runtime.GC()
+		for range notesByMachine.Range {
+			return false
+		}
+		return true
+	}, time.Minute, 10*time.Millisecond)
+}

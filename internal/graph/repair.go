@@ -1,0 +1,159 @@
+package graph
+
+import (
+	"fmt"
+	"math"
+	"slices"
+
+	"gorgonia.org/gorgonia"
+)
+
+// Gorgonia's compiler lets an op write into its operand once no later node reads
+// that operand, but it does not know that another node, such as a Reshape, may show
+// the same memory. It also takes two nodes with the same 32-bit hash for one.
+
+// repairGraph changes the nodes of g that the compiler would get wrong.
+func repairGraph(g *gorgonia.ExprGraph) error {
+	order, err := gorgonia.Sort(g)
+	slices.Reverse(order)
+	repair(order)
+	return err
+}
+
+// repair is repairGraph for nodes that run in the given order.
+func repair(order gorgonia.Nodes) {
+	separateHashes(order)
+	memory := analyse(order)
+	for i, n := range order {
+		operand := overwritable(n)
+		if operand != nil && memory.lastUse[operand] == i && memory.neededAfter(operand, i) {
+			setOp(n, outOfPlace{n.Op()})
+		}
+	}
+}
+
+// separateHashes gives each computed node a hash of its own.
+func separateHashes(order gorgonia.Nodes) {
+	taken := map[uint32]bool{}
+	for _, n := range order {
+		if isLeaf(n) {
+			taken[n.Hashcode()] = true
+		}
+	}
+	for _, n := range order {
+		if isLeaf(n) {
+			continue
+		}
+		for taken[n.Hashcode()] {
+			setHash(n, n.Hashcode()+1)
+		}
+		taken[n.Hashcode()] = true
+	}
+}
+
+func isLeaf(n *gorgonia.Node) bool { return n.Op() == nil || n.Op().Arity() == 0 }
+
+// overwritable returns the operand that n writes into if it is the last to read it.
+func overwritable(n *gorgonia.Node) *gorgonia.Node {
+	if _, can := n.Op().(gorgonia.UsePreallocDoer); !can || n.Op().OverwritesInput() < 0 || n.Op().CallsExtern() {
+		return nil
+	}
+	return Children(n)[n.Op().OverwritesInput()]
+}
+
+// liveness says which memory each node may show, and until when it is needed.
+// Memory is known by its owner, the node whose result it first held.
+type liveness struct {
+	owners   map[*gorgonia.Node]gorgonia.Nodes
+	lastUse  map[*gorgonia.Node]int // the position of a node's last reader
+	lastNeed map[*gorgonia.Node]int // the same for an owner, over all nodes that show its memory
+}
+
+// afterRun is the last use of what the caller keeps: inputs, their gradients and final results.
+const afterRun = math.MaxInt
+
+func analyse(order gorgonia.Nodes) liveness {
+	l := liveness{map[*gorgonia.Node]gorgonia.Nodes{}, map[*gorgonia.Node]int{}, map[*gorgonia.Node]int{}}
+	for i, n := range order {
+		_, ours := n.Op().(*node)
+		owners := gorgonia.Nodes{n}
+		for _, child := range Children(n) {
+			l.lastUse[child] = i
+			if !ours && !allocates(n) {
+				owners = append(owners, l.owners[child]...)
+			}
+		}
+		l.owners[n] = owners.Set()
+	}
+	for _, n := range order {
+		_, isRead := l.lastUse[n]
+		isResult := !isRead && KindOf(n) != Statement
+		if isResult || isLeaf(n) || slices.ContainsFunc(n.DerivOf(), (*gorgonia.Node).IsVar) {
+			l.lastUse[n] = afterRun
+		}
+		for _, owner := range l.owners[n] {
+			l.lastNeed[owner] = max(l.lastNeed[owner], l.lastUse[n])
+		}
+	}
+	return l
+}
+
+// neededAfter reports whether n's memory may be read after position i.
+func (l liveness) neededAfter(n *gorgonia.Node, i int) bool {
+	return slices.ContainsFunc(l.owners[n], func(owner *gorgonia.Node) bool { return l.lastNeed[owner] > i })
+}
+
+// sharingGradients returns the inputs whose gradient may be in the memory of
+// another gradient, of an input or of a constant.
+func (l liveness) sharingGradients(order gorgonia.Nodes) (inputs gorgonia.Nodes) {
+	holders := map[*gorgonia.Node]int{}
+	for _, n := range order {
+		if isLeaf(n) {
+			holders[n]++
+			for _, owner := range l.owners[n.Deriv()] {
+				holders[owner]++
+			}
+		}
+	}
+	for _, n := range order {
+		if n.IsVar() && slices.ContainsFunc(l.owners[n.Deriv()], func(owner *gorgonia.Node) bool { return holders[owner] > 1 }) {
+			inputs = append(inputs, n)
+		}
+	}
+	return inputs
+}
+
+// outOfPlace is an op without its ways of working in place.
+type outOfPlace struct{ gorgonia.Op }
+
+func (outOfPlace) OverwritesInput() int { return -1 }
+
+// The other methods hand on what Gorgonia asks of an op by type assertion.
+
+func (o outOfPlace) DiffWRT(inputs int) []bool {
+	if op, ok := o.Op.(gorgonia.SDOp); ok {
+		return op.DiffWRT(inputs)
+	}
+	return make([]bool, inputs)
+}
+
+func (o outOfPlace) SymDiff(inputs gorgonia.Nodes, output, grad *gorgonia.Node) (gorgonia.Nodes, error) {
+	if op, ok := o.Op.(gorgonia.SDOp); ok {
+		return op.SymDiff(inputs, output, grad)
+	}
+	return nil, fmt.Errorf("%v has no gradient", o.Op)
+}
+
+func (o outOfPlace) DoDiff(ctx gorgonia.ExecutionContext, inputs gorgonia.Nodes, output *gorgonia.Node) error {
+	if op, ok := o.Op.(gorgonia.ADOp); ok {
+		return op.DoDiff(ctx, inputs, output)
+	}
+	return fmt.Errorf("%v has no gradient on a LispMachine", o.Op)
+}
+
+func (o outOfPlace) SetTraining(training bool) error {
+	if op, ok := o.Op.(gorgonia.TrainModeOp); ok {
+		return op.SetTraining(training)
+	}
+	return nil
+}
