@@ -62,7 +62,7 @@ func SumGradients(g Group, params ...*gorgonia.Node) error {
 	return nil
 }
 
-// gradientsOf lists each gradient once: a and b in a + b share theirs.
+// gradientsOf lists each gradient once: after RunAll, a and b in a + b share theirs.
 func gradientsOf(params gorgonia.Nodes) (gradients []tensor.Tensor, err error) {
 	seen := map[uintptr]bool{}
 	for i, n := range params {

@@ -7,6 +7,7 @@ import (
 
 	"github.com/stretchr/testify/require"
 	"gorgonia.org/gorgonia"
+	"gorgonia.org/tensor"
 
 	"github.com/logitless/logitless/dist"
 	"github.com/logitless/logitless/grpo"
@@ -26,11 +27,32 @@ func TestRanks(t *testing.T) {
 		{3, func() testenv.Env { return testenv.Env{Dtype: gorgonia.Float32} }},
 		{3, testenv.Pretend},
 	} {
-		onRanks(c.ranks, func(g *goroutineRank) {
+		disttest.OnGoroutines(c.ranks, func(g dist.Group) {
 			env := c.env()
-			t.Run(fmt.Sprintf("%v-%v-rank%dof%d", env.Device, env.Dtype, g.rank, c.ranks), func(t *testing.T) { disttest.Run(t, g, env) })
+			t.Run(fmt.Sprintf("%v-%v-rank%dof%d", env.Device, env.Dtype, g.Rank(), c.ranks), func(t *testing.T) { disttest.Run(t, g, env) })
 		})
 	}
+}
+
+// counting counts the bytes that a rank hands to the collectives.
+type counting struct {
+	dist.Group
+	sent int
+}
+
+func (g *counting) AllGather(dst, src []byte) error {
+	g.sent += len(src)
+	return g.Group.AllGather(dst, src)
+}
+
+func (g *counting) AllToAll(dst, src []byte) error {
+	g.sent += len(src)
+	return g.Group.AllToAll(dst, src)
+}
+
+func (g *counting) Sum(t tensor.Tensor) error {
+	g.sent += t.Size() * int(t.Dtype().Size())
+	return g.Group.Sum(t)
 }
 
 // TestBytesExchanged measures the figures in docs/distributed.md.
@@ -38,8 +60,9 @@ func TestBytesExchanged(t *testing.T) {
 	const ranks, n, h, vocab = 2, 256, 896, 8192
 	random := rand.New(rand.NewPCG(1, 1))
 	x, w := testenv.Normal(random, n*h, 1), testenv.Normal(random, vocab/ranks*h, 0.02)
-	onRanks(ranks, func(group *goroutineRank) {
-		t.Run(fmt.Sprint("rank", group.rank), func(t *testing.T) {
+	disttest.OnGoroutines(ranks, func(g dist.Group) {
+		group := &counting{Group: g}
+		t.Run(fmt.Sprint("rank", group.Rank()), func(t *testing.T) {
 			shard, _, err := dist.EvenShard(group, vocab)
 			require.NoError(t, err)
 			measure := func(name string, perRow int, build func(g *testenv.Graph, head ops.Head, hidden, ids *ops.Node) error) {

@@ -40,8 +40,11 @@ func run(vm gorgonia.VM) func() error { return func() error { return ops.Run(vm)
 
 func TestRandomGraphs(t *testing.T) {
 	count := 400
-	if testenv.Long() {
+	switch {
+	case testenv.Long():
 		count = 5000
+	case testing.Short():
+		count = 50
 	}
 	for seed := range count {
 		t.Run(fmt.Sprint(seed), func(t *testing.T) {

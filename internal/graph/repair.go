@@ -69,7 +69,7 @@ type liveness struct {
 	lastNeed map[*gorgonia.Node]int // the same for an owner, over all nodes that show its memory
 }
 
-// afterRun is the last use of what the caller keeps: inputs, their gradients and final results.
+// afterRun is the last use of what the caller keeps, such as inputs, their gradients and final results.
 const afterRun = math.MaxInt
 
 func analyse(order gorgonia.Nodes) liveness {
@@ -86,16 +86,25 @@ func analyse(order gorgonia.Nodes) liveness {
 		l.owners[n] = owners.Set()
 	}
 	for _, n := range order {
-		_, isRead := l.lastUse[n]
-		isResult := !isRead && KindOf(n) != Statement
-		if isResult || isLeaf(n) || slices.ContainsFunc(n.DerivOf(), (*gorgonia.Node).IsVar) {
-			l.lastUse[n] = afterRun
+		if isLeaf(n) || slices.ContainsFunc(n.DerivOf(), (*gorgonia.Node).IsVar) {
+			l.lastUse[n] = afterRun // as the compiler knows
+		}
+		need, isRead := l.lastUse[n]
+		if isResult := !isRead && KindOf(n) != Statement; isResult || isRemoteOutput(n) {
+			need = afterRun
 		}
 		for _, owner := range l.owners[n] {
-			l.lastNeed[owner] = max(l.lastNeed[owner], l.lastUse[n])
+			l.lastNeed[owner] = max(l.lastNeed[owner], need)
 		}
 	}
 	return l
+}
+
+// isRemoteOutput reports whether n is an output of ours on a device. Unlike one on
+// the host, it is not shielded by a copy, and it may be a model's own weights.
+func isRemoteOutput(n *gorgonia.Node) bool {
+	ours, ok := n.Op().(*node)
+	return ok && ours.result.remote
 }
 
 // neededAfter reports whether n's memory may be read after position i.
@@ -103,21 +112,20 @@ func (l liveness) neededAfter(n *gorgonia.Node, i int) bool {
 	return slices.ContainsFunc(l.owners[n], func(owner *gorgonia.Node) bool { return l.lastNeed[owner] > i })
 }
 
-// sharingGradients returns the inputs whose gradient may be in the memory of
-// another gradient, of an input or of a constant.
+// sharingGradients returns the inputs whose gradient may be in the memory of an
+// input, of a constant, or of an earlier input's gradient.
 func (l liveness) sharingGradients(order gorgonia.Nodes) (inputs gorgonia.Nodes) {
-	holders := map[*gorgonia.Node]int{}
+	claimed := map[*gorgonia.Node]bool{}
+	isTaken := func(owner *gorgonia.Node) bool { return claimed[owner] || isLeaf(owner) }
 	for _, n := range order {
-		if isLeaf(n) {
-			holders[n]++
-			for _, owner := range l.owners[n.Deriv()] {
-				holders[owner]++
-			}
+		if !n.IsVar() {
+			continue
 		}
-	}
-	for _, n := range order {
-		if n.IsVar() && slices.ContainsFunc(l.owners[n.Deriv()], func(owner *gorgonia.Node) bool { return holders[owner] > 1 }) {
+		if slices.ContainsFunc(l.owners[n.Deriv()], isTaken) {
 			inputs = append(inputs, n)
+		}
+		for _, owner := range l.owners[n.Deriv()] {
+			claimed[owner] = true
 		}
 	}
 	return inputs

@@ -166,3 +166,12 @@ func TestColumnsSplitByIndex(t *testing.T) {
 	g.Near(values(cost.plain), cost.Node)
 	g.GradNear(grads(fused.plain), fused.Node)
 }
+
+func TestAddLeavesAnOutputOnADeviceAlone(t *testing.T) {
+	g := testenv.Pretend().Graph(t)
+	rows := g.Must(ops.SelectRows(g.Resident("table", []float64{1, 2, 3, 4}, 2, 2), g.Ints("ids", []int{1, 0}), g.Options()...))
+	sum := g.Must(gorgonia.Add(rows, g.Resident("addend", []float64{10, 10, 10, 10}, 2, 2)))
+	g.Run()
+	require.Equal(t, []float64{13, 14, 11, 12}, g.Values(sum))
+	require.Equal(t, []float64{3, 4, 1, 2}, g.Values(rows))
+}
