@@ -72,6 +72,7 @@ func testAttention(s suite) {
 	run("T257", attentionShape{2, 1, 8}, prompt(255), prompt(256), prompt(257))
 	run("long_prefix", attentionShape{2, 1, 64}, prompt(131, 70, 129))
 	run("T530", attentionShape{1, 1, 16}, prompt(500, 30))
+	run("one_long_prompt", attentionShape{3, 1, 64}, prompt(420, 9, 2))
 }
 
 func (s *sequences) attend(r *rig, p packing) kernel.AttentionJob {

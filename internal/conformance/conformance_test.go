@@ -25,6 +25,10 @@ func (f faulty) Score(job *kernel.ScoreJob) error {
 		wrong.Vocab = wrong.V
 	case "writes to an input":
 		defer clear(job.X.Bytes())
+	case "scores a lone row apart":
+		if len(job.Live) == 1 {
+			wrong.Scale *= 1 + 1e-9
+		}
 	case "ignores the workspace":
 		wrong.Workspace = 0
 	}
@@ -94,6 +98,7 @@ func TestOracle(t *testing.T) {
 	t.Run("Heads", func(t *testing.T) { Heads(t, b) })
 	t.Run("Layers", func(t *testing.T) { Layers(t, b) })
 	t.Run("Invariance", func(t *testing.T) { Invariance(t, b) })
+	t.Run("HeadInvariance", func(t *testing.T) { HeadInvariance(t, b) })
 }
 
 // A suite reports by failing its test, so each of these runs in a process of its own.
@@ -112,6 +117,7 @@ func TestFaultsAreCaught(t *testing.T) {
 		{"forgets prefixes", "Layers/bfloat16/^Attention/D16", "Out: ["},
 		{"writes between rows", "Layers/bfloat16/Map/ReLU", "was overwritten with 0"},
 		{"treats a lone row apart", "Invariance/bfloat16/Norm", "a batch of 1"},
+		{"scores a lone row apart", "HeadInvariance/bfloat16/plain", "from Score, for 1 rows"},
 		{"decodes apart", "Invariance/bfloat16/Attention/D16", "decoded"},
 	} {
 		cmd := exec.CommandContext(t.Context(), os.Args[0], "-test.short", "-test.run", "TestOracle/"+c.test)

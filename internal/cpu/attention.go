@@ -20,12 +20,15 @@ func (b *Backend) attention(in *kernel.AttentionInput) *attention {
 	}
 }
 
-// queryHeads views the heads that use key-value head h, from a row on, in a matrix shaped like Q.
-func (a *attention) queryHeads(m matrix[float32], row int32, h int) matrix[float32] {
-	return m.from(int(row), h*a.group*a.headDim)
+// heads is a key-value head, and queries lo to hi of the group that uses it.
+type heads struct{ kv, part, lo, hi int }
+
+// queryHeads views those of a task, from a row on, in a matrix shaped like Q.
+func (a *attention) queryHeads(m matrix[float32], row int32, h heads) matrix[float32] {
+	return m.from(int(row), (h.kv*a.group+h.lo)*a.headDim)
 }
 
-// keyHead is queryHeads for a matrix shaped like K.
+// keyHead views head h, from a row on, in a matrix shaped like K.
 func (a *attention) keyHead(m matrix[float32], row int32, h int) matrix[float32] {
 	return m.from(int(row), h*a.headDim)
 }
@@ -53,25 +56,42 @@ func (a *attention) turnSegments(q, k matrix[float32], segments []kernel.Segment
 	})
 }
 
-// rowsCost returns the cost of so many rows that follow past positions.
-func (a *attention) rowsCost(past, rows int32) int64 {
-	return cost(int(rows), int(2*past+rows)+4*elementCost, 2*a.kvHeads*a.group*a.headDim)
+// load is the cost of some sequences' attention, and that of the dearest.
+type load struct{ total, largest int64 }
+
+// add counts so many rows that follow past positions.
+func (l *load) add(a *attention, past, rows int32) {
+	c := cost(int(rows), int(2*past+rows)+4*elementCost, 2*a.kvHeads*a.group*a.headDim)
+	l.total, l.largest = l.total+c, max(l.largest, c)
 }
 
-// eachSequence calls do for each key-value head h of each segment i.
-func (a *attention) eachSequence(segments []kernel.Segment, do func(s sequence, i, h int)) {
-	var total int64
+func (a *attention) loadOf(segments []kernel.Segment) (l load) {
 	for _, s := range segments {
-		total += a.rowsCost(s.PrefixLen, s.Len)
+		l.add(a, s.PrefixLen, s.Len)
 	}
-	a.each(len(segments)*a.kvHeads, threadsFor(total), func(w *worker[float32], task int) {
-		i, h := task/a.kvHeads, task%a.kvHeads
-		s := segments[i]
-		do(sequence{
-			worker: w, headDim: a.headDim, group: a.group, past: int(s.PrefixLen), rows: int(s.Len),
-			q: a.queryHeads(a.q, s.First, h), k: a.joined(&w.keys, a.k, s, h), v: a.joined(&w.values, a.v, s, h),
-		}, i, h)
+	return l
+}
+
+// partsFor returns into how many parts to cut each group of queries, so that no task is more than a thread's share.
+func (a *attention) partsFor(l load, threads int) int {
+	whole := l.total * int64(a.kvHeads)
+	return int(min(int64(a.group), (l.largest*int64(threads)+whole-1)/whole))
+}
+
+// eachHeads calls do for each part of each group of each of n sequences.
+func (a *attention) eachHeads(n, parts, threads int, do func(w *worker[float32], i int, h heads)) {
+	a.each(n*a.kvHeads*parts, threads, func(w *worker[float32], task int) {
+		h := heads{kv: task / parts % a.kvHeads, part: task % parts}
+		h.lo, h.hi = share(a.group, 1, parts, h.part)
+		do(w, task/parts/a.kvHeads, h)
 	})
+}
+
+func (a *attention) sequence(w *worker[float32], s kernel.Segment, h heads) sequence {
+	return sequence{
+		worker: w, headDim: a.headDim, heads: h.hi - h.lo, past: int(s.PrefixLen), rows: int(s.Len),
+		q: a.queryHeads(a.q, s.First, h), k: a.joined(&w.keys, a.k, s, h.kv), v: a.joined(&w.values, a.v, s, h.kv),
+	}
 }
 
 // joined returns head h of a segment's prefix and then of its own rows, as one matrix.
@@ -92,73 +112,11 @@ func (b *Backend) Attention(job kernel.AttentionJob) error {
 		clear(floats(job.Saved))
 		a, out, segments := b.attention(&job.AttentionInput), view(job.Out), job.Segments
 		a.turnSegments(a.q, a.k, segments)
-		a.eachSequence(segments, func(s sequence, i, h int) { s.attend(a.queryHeads(out, segments[i].First, h)) })
+		work := a.loadOf(segments)
+		threads := threadsFor(work.total)
+		a.eachHeads(len(segments), a.partsFor(work, threads), threads, func(w *worker[float32], i int, h heads) {
+			s := a.sequence(w, segments[i], h)
+			s.attend(a.queryHeads(out, segments[i].First, h))
+		})
 	})
-}
-
-// attentionGrad is an AttentionGradJob with its operands in view.
-type attentionGrad struct {
-	*attention
-	dq, dk, dv, dOut matrix[float32]
-}
-
-// AttentionGrad implements kernel.Layers.
-func (b *Backend) AttentionGrad(job kernel.AttentionGradJob) error {
-	return guarded("AttentionGrad", func() {
-		g := attentionGrad{b.attention(&job.AttentionInput), view(job.DQ), view(job.DK), view(job.DV), view(job.DOut)}
-		for rest := job.Segments; len(rest) > 0; {
-			rest = rest[g.someSegments(rest, 2*job.Q.Rows):]
-		}
-		g.back = true
-		g.turnSegments(g.dq, g.dk, job.Segments)
-	})
-}
-
-// someSegments does as many of the first segments as see mostRows rows of prefixes
-// between them, and returns their number. Each leaves what it owes its prefix in
-// scratch, from which it is added in order.
-func (g *attentionGrad) someSegments(segments []kernel.Segment, mostRows int) int {
-	scratch := g.borrow()
-	defer g.giveBack(scratch)
-	starts, rows, n := scratch.offsets.take(len(segments)), 0, 0
-	for ; n < len(segments) && rows+int(segments[n].PrefixLen) <= mostRows; n++ {
-		starts[n], rows = rows, rows+int(segments[n].PrefixLen)
-	}
-	segments = segments[:n]
-	width := g.kvHeads * g.headDim
-	owedKeys, owedValues := rowMajor(scratch.partial.take(rows*width), width), rowMajor(scratch.packed.take(rows*width), width)
-
-	g.eachSequence(segments, func(s sequence, i, h int) {
-		first := segments[i].First
-		dq, dk, dv, dOut := g.queryHeads(g.dq, first, h), g.keyHead(g.dk, first, h), g.keyHead(g.dv, first, h), g.queryHeads(g.dOut, first, h)
-		if s.past == 0 {
-			s.attendGrad(dq, dk, dv, dOut)
-			return
-		}
-		size := (s.past + s.rows) * s.headDim
-		allKeys, allValues := rowMajor(s.dKeys.take(size), s.headDim), rowMajor(s.dValues.take(size), s.headDim)
-		s.attendGrad(dq, allKeys, allValues, dOut)
-		s.separate(g.keyHead(owedKeys, int32(starts[i]), h), dk, allKeys)
-		s.separate(g.keyHead(owedValues, int32(starts[i]), h), dv, allValues)
-	})
-	if rows == 0 {
-		return n
-	}
-	tasks := threadsFor(cost(rows, 2*width, elementCost))
-	spread(tasks, tasks, func(task int) {
-		for i, s := range segments {
-			for t, end := share(int(s.PrefixLen), 1, tasks, task); t < end; t++ {
-				dk, dv := g.dk.row(int(s.Prefix)+t, width), g.dv.row(int(s.Prefix)+t, width)
-				g.Add(dk, dk, owedKeys.row(starts[i]+t, width))
-				g.Add(dv, dv, owedValues.row(starts[i]+t, width))
-			}
-		}
-	})
-	return n
-}
-
-// separate is the inverse of joined.
-func (s *sequence) separate(prefix, own, all matrix[float32]) {
-	s.place(prefix.data, prefix.rowStride, all, s.past, s.headDim)
-	s.place(own.data, own.rowStride, all.from(s.past, 0), s.rows, s.headDim)
 }

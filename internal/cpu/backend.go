@@ -4,9 +4,12 @@
 // left operand from wherever they lie and reads its right operand as vectors.
 // For a head the left operand is W, which is therefore never copied, and the
 // right one is a packed panel of rows of X. Each row then has a vector lane to
-// itself, so its softmax needs no step across lanes. A row's results do not
-// depend on its batch, except that a few rows against a large W (see pairs) and
-// a long shared list (see tiled) take faster paths, which round differently.
+// itself, so its softmax needs no step across lanes.
+//
+// A tile adds its products one by one, in order, and so do the routines that stand
+// in for it when there are few rows (see multiplyThin and attendRow). A row's results
+// therefore do not depend on its batch. The one exception is a long shared list of
+// candidates (see tiled).
 //
 // Sums are split in ways that depend on the shapes alone. The number of threads
 // only decides who computes which part, so it never changes a bit of a result.

@@ -1,8 +1,10 @@
 package cpu_test
 
 import (
+	"errors"
 	"fmt"
 	"math"
+	"slices"
 	"testing"
 	"time"
 
@@ -47,7 +49,7 @@ func benchmarkVariants(b *testing.B, run func(*testing.B, *cpu.Backend)) {
 func benchmarkHeads(b *testing.B, products float64, prepare func(*testing.B, *cpu.Backend, *operands, kernel.Batch) func() error) {
 	benchmarkVariants(b, func(b *testing.B, backend *cpu.Backend) {
 		for _, layout := range []string{"VxH", "HxV"} {
-			for _, size := range [][3]int{{1024, 256, 32000}, {512, 768, 50257}, {8, 768, 50257}, {1024, 128, 4096}, {1024, 128, 50257}} {
+			for _, size := range [][3]int{{1024, 256, 32000}, {512, 768, 50257}, {1, 576, 49152}, {8, 576, 49152}, {32, 576, 49152}, {1024, 128, 4096}, {1024, 128, 50257}} {
 				n, h, v := size[0], size[1], size[2]
 				b.Run(fmt.Sprintf("%s/N=%d,H=%d,V=%d", layout, n, h, v), func(b *testing.B) {
 					o, shape := newOperands(kernel.NewHost), headShape(kernel.Float32, h, v)
@@ -102,6 +104,36 @@ func BenchmarkMatMul(b *testing.B) {
 				job := newOperands(kernel.NewHost).matMulJob(c.m, c.n, c.k, c.transA, c.transB)
 				measure(b, backend, float64(c.m*c.n)*float64(c.k), func() error { return backend.MatMul(job) })
 			})
+		}
+	})
+}
+
+// BenchmarkLinear takes rows through the four matrices of a layer of SmolLM2-135M.
+// A few rows go through enough layers for the weights to come from memory, as in decoding.
+func BenchmarkLinear(b *testing.B) {
+	benchmarkVariants(b, func(b *testing.B, backend *cpu.Backend) {
+		run := func(pass string, rows, layers int, job func(o *operands, in, out int) kernel.MatMulJob) {
+			b.Run(fmt.Sprintf("%s/rows=%d", pass, rows), func(b *testing.B) {
+				var jobs []kernel.MatMulJob
+				o, weights := newOperands(kernel.NewHost), 0
+				for _, size := range slices.Repeat([][2]int{{576, 960}, {576, 576}, {576, 3072}, {1536, 576}}, layers) {
+					jobs, weights = append(jobs, job(o, size[0], size[1])), weights+size[0]*size[1]
+				}
+				measure(b, backend, float64(rows)*float64(weights), func() (err error) {
+					for _, job := range jobs {
+						err = errors.Join(err, backend.MatMul(job))
+					}
+					return err
+				})
+			})
+		}
+		for _, rows := range []int{1, 2, 4, 8, 12, 16, 32, 48, 64} {
+			run("decode", rows, 4, func(o *operands, in, out int) kernel.MatMulJob { return o.matMulJob(rows, out, in, false, true) })
+		}
+		for _, rows := range []int{256, 1792} {
+			run("forward", rows, 1, func(o *operands, in, out int) kernel.MatMulJob { return o.matMulJob(rows, out, in, false, true) })
+			run("inputGrad", rows, 1, func(o *operands, in, out int) kernel.MatMulJob { return o.matMulJob(rows, in, out, false, false) })
+			run("weightGrad", rows, 1, func(o *operands, in, out int) kernel.MatMulJob { return o.matMulJob(out, in, rows, true, false) })
 		}
 	})
 }

@@ -2,7 +2,12 @@ package cpu
 
 import "github.com/logitless/logitless/internal/kernel"
 
-const pageSize = kernel.PageSize
+const (
+	pageSize = kernel.PageSize
+
+	// fewQueries is the longest span that is taken row by row.
+	fewQueries = 4
+)
 
 // cachedAttention is a CachedAttentionJob with its operands in view. For each
 // key-value head in turn, a page holds the rotated keys as [HeadDim,PageSize] and
@@ -17,13 +22,20 @@ type cachedAttention struct {
 func (b *Backend) CachedAttention(job kernel.CachedAttentionJob) error {
 	return guarded("CachedAttention", func() {
 		c, spans := cachedAttention{b.attention(&job.AttentionInput), view(job.Cache), view(job.Out), job.PageTable}, job.Spans
-		var total int64
+		var work load
 		for _, s := range spans {
-			total += c.rowsCost(s.Position, s.Len)
+			work.add(c.attention, s.Position, max(s.Len, 2*fewQueries)) // reading the cache takes as long as so many rows
 		}
 		spread(len(spans), threadsFor(cost(job.Q.Rows, job.Q.Cols+4*job.K.Cols, elementCost)), func(i int) { c.store(spans[i]) })
-		c.each(len(spans)*c.kvHeads, threadsFor(total), func(w *worker[float32], task int) {
-			c.attendSpan(w, spans[task/c.kvHeads], task%c.kvHeads)
+		threads := threadsFor(work.total)
+		c.eachHeads(len(spans), c.partsFor(work, threads), threads, func(w *worker[float32], i int, h heads) {
+			if spans[i].Len > fewQueries {
+				c.attendSpan(w, spans[i], h)
+				return
+			}
+			for row := range spans[i].Len {
+				c.attendRow(w, spans[i], row, h)
+			}
 		})
 	})
 }
@@ -50,17 +62,17 @@ func (c *cachedAttention) store(s kernel.Span) {
 	}
 }
 
-// attendSpan copies head h of a sequence out of the cache, and goes on as Attention does.
-func (c *cachedAttention) attendSpan(w *worker[float32], s kernel.Span, h int) {
+// attendSpan copies the keys and values of a sequence out of the cache, and goes on as Attention does.
+func (c *cachedAttention) attendSpan(w *worker[float32], s kernel.Span, h heads) {
 	count, dim := int(s.Position+s.Len), c.headDim
 	k, v := w.keys.take(count*dim), w.values.take(count*dim)
 	for t := 0; t < count; t += pageSize {
-		keys, values := c.page(s, t, h)
+		keys, values := c.page(s, t, h.kv)
 		w.transpose(k[t*dim:], dim, keys, pageSize, dim, min(pageSize, count-t))
 		copy(v[t*dim:], values)
 	}
 	all := sequence{
-		worker: w, headDim: dim, group: c.group, past: int(s.Position), rows: int(s.Len),
+		worker: w, headDim: dim, heads: h.hi - h.lo, past: int(s.Position), rows: int(s.Len),
 		q: c.queryHeads(c.q, s.First, h), k: rowMajor(k, dim), v: rowMajor(v, dim),
 	}
 	all.attend(c.queryHeads(c.out, s.First, h))

@@ -25,5 +25,6 @@ func TestConformance(t *testing.T) {
 		t.Run("Heads", func(t *testing.T) { conformance.Heads(t, b) })
 		t.Run("Layers", func(t *testing.T) { conformance.Layers(t, b) })
 		t.Run("Invariance", func(t *testing.T) { conformance.Invariance(t, b) })
+		t.Run("HeadInvariance", func(t *testing.T) { conformance.HeadInvariance(t, b) })
 	})
 }

@@ -45,6 +45,8 @@ func TestBitsIgnoreThreads(t *testing.T) {
 				results += o.runHeads(t, b, shape, 150)
 			}
 			results += o.runHeads(t, b, headShape(kernel.Float32, 70, 13000), 5)
+			long := o.attentionJob(attentionShape{3, 1, 64}, 420, 2, 9)
+			require.NoError(t, errors.Join(b.Attention(long.AttentionJob), b.AttentionGrad(long)))
 			for _, buffer := range o.all {
 				checksums = append(checksums, crc32.ChecksumIEEE(buffer.Bytes()))
 			}
@@ -56,22 +58,8 @@ func TestBitsIgnoreThreads(t *testing.T) {
 	})
 }
 
-func TestRowIgnoresItsBatch(t *testing.T) {
-	forEachVariant(t, func(t *testing.T, b *cpu.Backend) {
-		batch := newOperands(kernel.NewHost).batch(headShape(kernel.Float32, 70, 7000), 70)
-		all := scoreJob(batch)
-		require.NoError(t, b.Score(all))
-		for _, i := range []int{0, 37, 69} {
-			one := scoreJob(batch)
-			one.Live, one.InvTemp, one.Targets = batch.Live[i:i+1], batch.InvTemp[i:i+1], batch.Targets[i:i+1]
-			require.NoError(t, b.Score(one))
-			assert.Equal(t, all.Moments[i], one.Moments[0], "row %d", i)
-		}
-	})
-}
-
-// The conformance suite's sizes stop short of these paths: pairs of steps for a
-// few rows, products in several stretches, a block in several groups, and a
+// The conformance suite's sizes stop short of these paths: thin tiles and other
+// products in several stretches, a block in several groups, and a
 // shared list in several pieces.
 func TestLargeSizesMatchTheOracle(t *testing.T) {
 	run := func(t *testing.T, b kernel.Backend, n, h, v int) (results [][]float64) {
@@ -92,7 +80,7 @@ func TestLargeSizesMatchTheOracle(t *testing.T) {
 		}
 		return results
 	}
-	for _, size := range [][3]int{{8, 1030, 521}, {3, 1031, 521}, {1, 64, 8213}, {1100, 9, 800}} {
+	for _, size := range [][3]int{{8, 1032, 521}, {3, 1031, 521}, {1, 64, 8213}, {1100, 9, 800}} {
 		t.Run(fmt.Sprintf("N=%d,H=%d,V=%d", size[0], size[1], size[2]), func(t *testing.T) {
 			want := run(t, oracle.New(), size[0], size[1], size[2])
 			forEachVariant(t, func(t *testing.T, b *cpu.Backend) {

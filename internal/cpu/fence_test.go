@@ -79,7 +79,7 @@ func TestRoutinesStayWithinFences(t *testing.T) {
 		onBothFences(t, v.Name, func(t *testing.T, atEnd bool) {
 			checkTiles(t, v.Float32, atEnd)
 			checkTiles(t, v.Float64, atEnd)
-			checkPairTiles(t, v.Float32, atEnd)
+			checkThinTiles(t, v.Float32, atEnd)
 			for _, n := range []int{1, 3, 16, 17, 85} {
 				got := runRoutines(t, v.Float32, v.Float32.Lanes, n, atEnd)
 				want := runRoutines(t, variants[len(variants)-1].Float32, v.Float32.Lanes, n, atEnd)
@@ -120,22 +120,22 @@ func checkTiles[F kernel.Float](t *testing.T, r *simd.Routines[F], atEnd bool) {
 	}
 }
 
-func checkPairTiles(t *testing.T, r *simd.Routines[float32], atEnd bool) {
-	const k = 6
+func checkThinTiles(t *testing.T, r *simd.Routines[float32], atEnd bool) {
+	const k, stride = 12, 13
 	rng := newOperands(nil).rng
-	for _, tile := range r.PairTiles {
-		a, b, c := fenced[float32](t, tile.Rows*k, atEnd), fenced[float32](t, k/2*r.Lanes, atEnd), fenced[float32](t, tile.Rows*r.Lanes, atEnd)
+	for i, tile := range r.ThinTiles {
+		a, b, c := fenced[float32](t, i*stride+k, atEnd), fenced[float32](t, r.Lanes*k, atEnd), fenced[float32](t, (i+1)*r.Lanes, atEnd)
 		for _, s := range [][]float32{a, b, c} {
 			randomize(rng, s, 1)
 		}
 		want := slices.Clone(c)
 		for at := range want {
-			for step, j := 0, at%r.Lanes; step < k && j < r.Lanes/2; step++ {
-				want[at] += a[at/r.Lanes*k+step] * b[step/2*r.Lanes+2*j+step%2]
+			for step := range k {
+				want[at] += a[at/r.Lanes*stride+step] * b[at%r.Lanes*k+step]
 			}
 		}
-		tile.Multiply(c, c, r.Lanes, a, k, 2, b, r.Lanes, k/2, 0, 64)
-		require.InDeltaSlice(t, want, c, 1e-6, "pair tile of %d rows", tile.Rows)
+		tile(c, c, r.Lanes, a, stride, b, k, k/4, 0)
+		require.InDeltaSlice(t, want, c, 1e-6, "thin tile of %d rows", i+1)
 	}
 }
 
@@ -166,6 +166,14 @@ func runRoutines(t *testing.T, r *simd.Routines[float32], lanes, n int, atEnd bo
 	r.SwiGLUGrad(of(n), of(n), of(n), of(n), of(n))
 	r.Rotate(of(n), of(n), of(2*n+1), of(2*n+1), n+1, 2)
 	r.AdamW(of(n), of(n), of(n), of(n), 2, 0.9, 0.1, 0.8, 0.2, 0.99, 0.01, 1e-3)
+	for _, forward := range []func(y, x []float32){r.GELU, r.GELUTanh, r.SiLU, r.ReLU} {
+		forward(of(n), of(n))
+	}
+	for _, backward := range []func(dx, dy, x []float32){r.GELUGrad, r.GELUTanhGrad, r.SiLUGrad, r.ReLUGrad} {
+		backward(of(n), of(n), of(n))
+	}
+	r.Scores(of(4*lanes), of(n), column(), column(), column(), column(), stride)
+	r.AddWeighted(of(n), of(3), of(3*n+2), n+1)
 	r.Dots(of(3), of(n), of(3*n+2), n+1)
 	r.Transpose4(of(20*n-1), 5, of(16*n+3), 4*n+1, n)
 	return all

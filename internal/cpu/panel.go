@@ -14,7 +14,7 @@ var negInf32 = float32(math.Inf(-1))
 // 0, so a query's result does not depend on the others.
 type sequence struct {
 	*worker[float32]
-	headDim, group int             // group is the number of heads in a row of q
+	headDim, heads int             // heads are those in a row of q
 	past, rows     int             // positions before the first row of q, and rows of q
 	q, k, v        matrix[float32] // k and v start at position 0
 }
@@ -31,7 +31,7 @@ type queries struct {
 // panels calls do for all the queries, the last rows of each head first.
 func (s *sequence) panels(do func(queries)) {
 	size, q := min(queryPanel, s.panel), queries{first: true}
-	for q.column = 0; q.column < s.group*s.headDim; q.column += s.headDim {
+	for q.column = 0; q.column < s.heads*s.headDim; q.column += s.headDim {
 		for q.top = (s.rows - 1) / size * size; q.top >= 0; q.top -= size {
 			q.rows = min(size, s.rows-q.top)
 			q.width, q.seen = roundUp(q.rows, s.Lanes), s.past+q.top+q.rows
@@ -51,7 +51,7 @@ func (s *sequence) attendGrad(dq, dk, dv, dOut matrix[float32]) {
 	s.panels(func(q queries) {
 		p, d := s.softmax(&q), s.against(&s.spare, s.v, dOut, &q)
 		for lane := 0; lane < q.width; lane += s.Lanes {
-			s.SoftmaxGrad(d[lane:], p[lane:], q.width, q.seen, s.scoreScale())
+			s.SoftmaxGrad(d[lane:], p[lane:], q.width, q.seen, scoreScale(s.worker, s.headDim))
 		}
 		s.toKeys(dv, p, dOut, &q)
 		s.toKeys(dk, d, s.q, &q)
@@ -68,9 +68,9 @@ func (s *sequence) against(dst *buffer[float32], left, right matrix[float32], q 
 }
 
 // scoreScale returns 1/√headDim in every lane.
-func (s *sequence) scoreScale() []float32 {
-	scale := s.uniform[:s.Lanes]
-	fill(scale, float32(1/math.Sqrt(float64(s.headDim))))
+func scoreScale(w *worker[float32], headDim int) []float32 {
+	scale := w.uniform[:w.Lanes]
+	fill(scale, float32(1/math.Sqrt(float64(headDim))))
 	return scale
 }
 
@@ -82,7 +82,7 @@ func (s *sequence) softmax(q *queries) []float32 {
 	for i := 1; i < q.rows; i++ {
 		copy(p[(s.past+q.top+i)*q.width:], masked[:i])
 	}
-	scale, peak, sum := s.scoreScale(), s.peak[:s.Lanes], s.sum[:s.Lanes]
+	scale, peak, sum := scoreScale(s.worker, s.headDim), s.peak[:s.Lanes], s.sum[:s.Lanes]
 	for lane := 0; lane < q.width; lane += s.Lanes {
 		s.Affine(p[lane:], q.width, q.seen, s.noBias[:], 0, scale, peak)
 		s.ExpSum(p[lane:], q.width, p[lane:], q.width, q.seen, peak, sum, s.dot[:s.Lanes])

@@ -9,10 +9,13 @@ import (
 
 // Costs are counted in multiply-adds of a tile.
 const (
-	threadCost  = 1 << 20 // the least that repays another thread: about 10 µs
+	threadCost  = 1 << 20 // the least that repays waking a thread: about 10 µs
 	taskCost    = 1 << 18 // of one task, where the size is free to choose
 	elementCost = 16      // of taking one element through a pass that memory bounds
 )
+
+// tasksEach is how many tasks a thread should get, for all to end at about the same time.
+const tasksEach = 6
 
 // patience is how long a thread polls before it stops. Waking one takes tens of
 // microseconds, which is as long as many a call of a small model.
@@ -39,12 +42,15 @@ type job struct {
 // failure carries a task's panic to the caller.
 type failure struct{ cause any }
 
-// threadsFor returns how many threads work of the given cost should get.
+// threadsFor returns how many threads work of the given cost should get. A
+// helper that is still polling need not be woken, so a single task repays it.
 func threadsFor(cost int64) int {
-	if cost < 2*threadCost {
+	awake := int64(crew.helpers.Load()) + 1
+	threads := max(cost/threadCost, min(cost/taskCost, awake))
+	if threads < 2 {
 		return 1
 	}
-	return int(min(int64(runtime.GOMAXPROCS(0)), cost/threadCost))
+	return int(min(int64(runtime.GOMAXPROCS(0)), threads))
 }
 
 // cost multiplies sizes without overflow where int has 32 bits.

@@ -16,9 +16,6 @@ const (
 	// unpackedRows is the most rows for which packing b costs more than it gains.
 	unpackedRows = 64
 
-	// pairWeights is the least size of a matrix that PairTiles are used for.
-	pairWeights = 1 << 19
-
 	// tileRows is a whole number of tiles in every variant.
 	tileRows = 12
 )
@@ -30,7 +27,6 @@ type product[F kernel.Float] struct {
 	c, addend []F // addend is absent, or laid out like c
 	ldc       int
 	packed    bool // b is row-major, and padded to whole vectors
-	paired    bool // b is packed by packPairs
 	stretch   int  // steps of k that are summed at a time, if not the usual number
 	next      []F  // memory to fetch into the cache meanwhile
 }
@@ -49,7 +45,7 @@ func (w *worker[F]) multiply(p *product[F]) {
 	for j := 0; j < p.n; j += w.panel {
 		cols := min(w.panel, p.n-j)
 		width := roundUp(cols, w.Lanes)
-		part := product[F]{m: p.m, n: width, c: p.c[j:], addend: tail(p.addend, j), ldc: p.ldc, paired: p.paired}
+		part := product[F]{m: p.m, n: width, c: p.c[j:], addend: tail(p.addend, j), ldc: p.ldc}
 		if cols < width {
 			part.c, part.ldc = w.edge.take(p.m*width), width
 			if part.addend != nil {
@@ -81,19 +77,15 @@ type prefetch struct {
 
 // tiles computes a product that is one tile wide.
 func (e *engine[F]) tiles(p *product[F], ahead *prefetch) {
-	a, b, tiles, stride := p.a, p.b, e.Tiles[p.n/e.Lanes-1], 1
-	if p.paired {
-		tiles, stride = e.PairTiles, 2
-	}
+	a, b := p.a, p.b
 	a.data = span(a.data, a.rowStride, p.m, (p.k-1)*a.colStride+1)
-	steps, stepStride, ldb := p.k/stride, a.colStride*stride, b.rowStride*stride
-	b.data = span(b.data, ldb, steps, p.n)
+	b.data = span(b.data, b.rowStride, p.k, p.n)
 	c, addend := span(p.c, p.ldc, p.m, p.n), p.addend
 	if addend != nil {
 		addend = span(addend, p.ldc, p.m, p.n)
 	}
 	i := 0
-	for _, tile := range tiles {
+	for _, tile := range e.Tiles[p.n/e.Lanes-1] {
 		for ; i+tile.Rows <= p.m; i += tile.Rows {
 			rows, fetch := a.data[i*a.rowStride:], *ahead
 			if fetch.step == 0 && a.colStride > 1 {
@@ -102,29 +94,20 @@ func (e *engine[F]) tiles(p *product[F], ahead *prefetch) {
 			} else if fetch.step == 0 {
 				fetch.at = address(rows)
 			}
-			tile.Multiply(c[i*p.ldc:], tail(addend, i*p.ldc), p.ldc, rows, a.rowStride, stepStride, b.data, ldb, steps, fetch.at, fetch.step)
+			tile.Multiply(c[i*p.ldc:], tail(addend, i*p.ldc), p.ldc, rows, a.rowStride, a.colStride, b.data, b.rowStride, p.k, fetch.at, fetch.step)
 			ahead.at += uintptr(ahead.step * p.k)
 		}
 	}
 }
 
-// pairs reports whether the product of a large [tokens,k] matrix with so few
-// rows should use PairTiles. They round differently, so a small matrix, where
-// little is gained, keeps a row's result independent of its batch.
-func (e *engine[F]) pairs(rows, tokens, k int) bool {
-	return e.PairTiles != nil && rows <= e.Lanes/2 && k%2 == 0 && cost(tokens, k, 1) >= pairWeights
-}
-
-// packPairs lays out k elements of each of a few rows for PairTiles.
-func (e *engine[F]) packPairs(dst []F, k, rows int, row func(r int) matrix[F]) matrix[F] {
-	clear(dst[:k/2*e.Lanes])
-	for r := range rows {
-		src := row(r)
-		for i := range k {
-			dst[i/2*e.Lanes+2*r+i%2] = src.data[i*src.colStride]
-		}
+// fetchShare returns which rows of a matrix, counted from the start of a chunk of
+// them, panel i should fetch while it takes that chunk. Panels share the next one.
+func fetchShare(rows, i, panels int) (from, to int) {
+	if panels == 1 {
+		return fetchAhead, fetchAhead + rows
 	}
-	return rowMajor(dst, e.Lanes/2)
+	from, to = share(rows, 1, panels, i)
+	return rows + from, rows + to
 }
 
 // window returns as much as there is of the n elements of s from the given one on.

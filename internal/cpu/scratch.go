@@ -41,7 +41,6 @@ type worker[F kernel.Float] struct {
 	packed, edge              buffer[F] // of multiply
 	block, spare, extra, sums buffer[F]
 	keys, values, ones        buffer[F]
-	dKeys, dValues            buffer[F]
 	opRows                    [2][kernel.MaxRowOpInputs][]F
 	peak, ref, sum, dot       [simd.MaxPanel]F
 	uniform, discard          [simd.MaxPanel]F

@@ -17,7 +17,6 @@ type head[F kernel.Float] struct {
 	scratch *arena[F]
 	w, x    matrix[F] // [V,H] and [N,H]
 	bias    []F
-	paired  bool // the forward product uses PairTiles
 }
 
 // open returns a head, which the caller must close.
@@ -25,7 +24,6 @@ func (e *engine[F]) open(b *kernel.Batch) *head[F] {
 	return &head[F]{
 		engine: e, Batch: b, scratch: e.borrow(), bias: kernel.View[F](b.Bias),
 		w: stored[F](b.W, b.V, b.H, b.Transposed), x: rowMajor(kernel.View[F](b.X), b.H),
-		paired: !b.Transposed && !b.Identity && e.pairs(len(b.Live), b.Vocab, b.H),
 	}
 }
 
@@ -33,7 +31,7 @@ func (h *head[F]) close() { h.giveBack(h.scratch) }
 
 // weights returns what there is of n rows of W from token v on, if they are contiguous.
 func (h *head[F]) weights(v, n int) []F {
-	if h.Transposed {
+	if h.Transposed || h.Identity {
 		return nil
 	}
 	return window(h.w.data[:h.Vocab*h.H], v*h.H, n*h.H)
@@ -80,7 +78,9 @@ func (s *sweep[F]) run() {
 	}
 }
 
-// packRows lays the block out as panels [H,width], and notes each row's last factor.
+func (s *sweep[F]) isThin() bool { return !s.Transposed && s.thin(s.rows, s.H) }
+
+// packRows lays the block out as panels [H,width], or a thin one as [rows,H], and notes each row's last factor.
 func (s *sweep[F]) packRows() {
 	padded := roundUp(s.rows, s.Lanes)
 	s.scales = s.scratch.scales.zeros(padded)
@@ -94,11 +94,11 @@ func (s *sweep[F]) packRows() {
 	if s.Identity {
 		return
 	}
-	s.packed = s.scratch.packed.take(padded * s.H)
-	if s.paired {
-		s.packPairs(s.packed, s.H, s.rows, func(r int) matrix[F] { return s.x.from(int(s.Live[s.first+r]), 0) })
+	if s.isThin() {
+		s.packed = pick(&s.scratch.packed, s.x, s.Live[s.first:][:s.rows], s.H).data
 		return
 	}
+	s.packed = s.scratch.packed.take(padded * s.H)
 	s.ranges(ceilDiv(s.rows, s.panel), s.panel*s.H*elementCost, func(_ *worker[F], lo, hi int) {
 		for top := lo * s.panel; top < hi*s.panel; top += s.panel {
 			rows := min(s.panel, s.rows-top)
@@ -127,12 +127,7 @@ func (s *sweep[F]) runSplit(w *worker[F], split, splits, top, bottom int) {
 			p := patch[F]{row: top + i*s.panel, token: v, tokens: min(chunk, hi-v), split: split}
 			p.rows = min(s.panel, bottom-p.row)
 			p.width = roundUp(p.rows, s.Lanes)
-
-			// The panels share the fetching of the next chunk.
-			from, to := share(chunk, 1, panels, i)
-			if from, to = from+chunk, to+chunk; panels == 1 {
-				from, to = fetchAhead, fetchAhead+chunk
-			}
+			from, to := fetchShare(chunk, i, panels)
 			s.runPatch(w, p, v+from, v+to)
 		}
 	}
@@ -145,18 +140,7 @@ func (s *sweep[F]) runPatch(w *worker[F], p patch[F], fetchFrom, fetchTo int) {
 	} else {
 		p.z = w.block.take(p.tokens * p.width)
 	}
-	if s.Identity {
-		s.gather(p.z, p.width, p.row, p.rows, p.token)
-	} else {
-		rows := rowMajor(s.packed[p.row*s.H:], p.width)
-		if s.paired {
-			rows.rowStride /= 2
-		}
-		w.multiply(&product[F]{
-			m: p.tokens, n: p.width, k: s.H, a: s.w.from(p.token, 0), b: rows, packed: true, paired: s.paired,
-			c: p.z, ldc: p.width, next: s.weights(fetchFrom, fetchTo-fetchFrom),
-		})
-	}
+	s.products(w, &p, s.weights(fetchFrom, fetchTo-fetchFrom))
 	s.finishLogits(w, &p)
 	p.peaks = w.peak[:p.rows]
 	if s.moments != nil {
@@ -167,6 +151,26 @@ func (s *sweep[F]) runPatch(w *worker[F], p patch[F], fetchFrom, fetchTo int) {
 	}
 	if s.visit != nil {
 		s.visit(p)
+	}
+}
+
+// products fills a patch with x·W_v.
+func (s *sweep[F]) products(w *worker[F], p *patch[F], next []F) {
+	switch {
+	case s.Identity:
+		s.gather(p.z, p.width, p.row, p.rows, p.token)
+	case s.isThin():
+		byRow := w.spare.take(p.rows * p.tokens)
+		w.multiplyThin(&product[F]{
+			m: p.rows, n: p.tokens, k: s.H, a: rowMajor(s.packed, s.H), b: s.w.from(p.token, 0).transposed(), stretch: packedSteps,
+			c: byRow, ldc: p.tokens,
+		})
+		w.pack(p.z, rowMajor(byRow, p.tokens).transposed(), p.tokens, p.rows)
+	default:
+		w.multiply(&product[F]{
+			m: p.tokens, n: p.width, k: s.H, a: s.w.from(p.token, 0), b: rowMajor(s.packed[p.row*s.H:], p.width), packed: true,
+			c: p.z, ldc: p.width, next: next,
+		})
 	}
 }
 

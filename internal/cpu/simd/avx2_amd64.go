@@ -13,6 +13,7 @@ func avx2() Variant {
 		{{12, tile12x4F64AVX2}, {6, tile6x4F64AVX2}, {2, tile2x4F64AVX2}, {1, tile1x4F64AVX2}},
 		{{6, tile6x8F64AVX2}, {2, tile2x8F64AVX2}, {1, tile1x8F64AVX2}},
 	})
+	single.ThinTiles = []ThinTile[float32]{thinTile1AVX2, thinTile2AVX2, thinTile3AVX2, thinTile4AVX2}
 	single.Affine = affineAVX2
 	single.Softcap = softcapAVX2
 	single.ExpSum = expSumAVX2
@@ -28,8 +29,19 @@ func avx2() Variant {
 	single.SwiGLUGrad = swiGLUGradAVX2
 	single.Rotate = rotateAVX2
 	single.AdamW = adamWAVX2
+	single.GELU = geluAVX2
+	single.GELUGrad = geluGradAVX2
+	single.GELUTanh = geluTanhAVX2
+	single.GELUTanhGrad = geluTanhGradAVX2
+	single.SiLU = siLUAVX2
+	single.SiLUGrad = siLUGradAVX2
+	single.ReLU = reLUAVX2
+	single.ReLUGrad = reLUGradAVX2
 	single.Dots = dotsAVX2
 	single.Transpose4 = transpose4AVX2
+	single.TransposeLanes = transposeLanesAVX2
+	single.Scores = scoresAVX2
+	single.AddWeighted = addWeightedAVX2
 	return Variant{Name: "avx2", Float32: single, Float64: double, Spin: spinAVX2, SpinFLOPs: 192}
 }
 
@@ -74,6 +86,18 @@ func tile2x8F64AVX2(c, addend []float64, ldc int, a []float64, rowStride, stepSt
 
 //go:noescape
 func tile1x8F64AVX2(c, addend []float64, ldc int, a []float64, rowStride, stepStride int, b []float64, ldb, steps int, fetch uintptr, fetchStep int)
+
+//go:noescape
+func thinTile1AVX2(c, addend []float32, ldc int, a []float32, lda int, b []float32, ldb, blocks int, fetch uintptr)
+
+//go:noescape
+func thinTile2AVX2(c, addend []float32, ldc int, a []float32, lda int, b []float32, ldb, blocks int, fetch uintptr)
+
+//go:noescape
+func thinTile3AVX2(c, addend []float32, ldc int, a []float32, lda int, b []float32, ldb, blocks int, fetch uintptr)
+
+//go:noescape
+func thinTile4AVX2(c, addend []float32, ldc int, a []float32, lda int, b []float32, ldb, blocks int, fetch uintptr)
 
 //go:noescape
 func affineAVX2(z []float32, stride, count int, bias []float32, biasStride int, scale, peak []float32)
@@ -121,10 +145,43 @@ func rotateAVX2(cos, sin, a, b []float32, stride, count int)
 func adamWAVX2(param, m, v, grad []float32, gradScale, beta1, gain1, beta2, gain2, keep, rate, eps float32)
 
 //go:noescape
+func geluAVX2(y, x []float32)
+
+//go:noescape
+func geluGradAVX2(dx, dy, x []float32)
+
+//go:noescape
+func geluTanhAVX2(y, x []float32)
+
+//go:noescape
+func geluTanhGradAVX2(dx, dy, x []float32)
+
+//go:noescape
+func siLUAVX2(y, x []float32)
+
+//go:noescape
+func siLUGradAVX2(dx, dy, x []float32)
+
+//go:noescape
+func reLUAVX2(y, x []float32)
+
+//go:noescape
+func reLUGradAVX2(dx, dy, x []float32)
+
+//go:noescape
 func dotsAVX2(out, x, rows []float32, stride int)
 
 //go:noescape
 func transpose4AVX2(dst []float32, dstStride int, src []float32, srcStride, blocks int)
+
+//go:noescape
+func transposeLanesAVX2(dst []float32, dstStride int, src []float32, srcStride, blocks int)
+
+//go:noescape
+func scoresAVX2(out, query, keys0, keys1, keys2, keys3 []float32, stride int)
+
+//go:noescape
+func addWeightedAVX2(sum, weights, rows []float32, stride int)
 
 //go:noescape
 func spinAVX2(rounds int)

@@ -17,7 +17,7 @@ func avx512() Variant {
 		{{6, tile6x24F64AVX512}, {2, tile2x24F64AVX512}, {1, tile1x24F64AVX512}},
 		{{6, tile6x32F64AVX512}, {2, tile2x32F64AVX512}, {1, tile1x32F64AVX512}},
 	})
-	single.PairTiles = []Tile[float32]{{12, pairTile12x16F32AVX512}, {6, pairTile6x16F32AVX512}, {2, pairTile2x16F32AVX512}, {1, pairTile1x16F32AVX512}}
+	single.ThinTiles = []ThinTile[float32]{thinTile1AVX512, thinTile2AVX512, thinTile3AVX512, thinTile4AVX512, thinTile5AVX512, thinTile6AVX512, thinTile7AVX512, thinTile8AVX512}
 	single.Affine = affineAVX512
 	single.Softcap = softcapAVX512
 	single.ExpSum = expSumAVX512
@@ -33,8 +33,19 @@ func avx512() Variant {
 	single.SwiGLUGrad = swiGLUGradAVX512
 	single.Rotate = rotateAVX512
 	single.AdamW = adamWAVX512
+	single.GELU = geluAVX512
+	single.GELUGrad = geluGradAVX512
+	single.GELUTanh = geluTanhAVX512
+	single.GELUTanhGrad = geluTanhGradAVX512
+	single.SiLU = siLUAVX512
+	single.SiLUGrad = siLUGradAVX512
+	single.ReLU = reLUAVX512
+	single.ReLUGrad = reLUGradAVX512
 	single.Dots = dotsAVX512
 	single.Transpose4 = transpose4AVX512
+	single.TransposeLanes = transposeLanesAVX512
+	single.Scores = scoresAVX512
+	single.AddWeighted = addWeightedAVX512
 	return Variant{Name: "avx512", Float32: single, Float64: double, Spin: spinAVX512, SpinFLOPs: 768}
 }
 
@@ -123,16 +134,28 @@ func tile2x32F64AVX512(c, addend []float64, ldc int, a []float64, rowStride, ste
 func tile1x32F64AVX512(c, addend []float64, ldc int, a []float64, rowStride, stepStride int, b []float64, ldb, steps int, fetch uintptr, fetchStep int)
 
 //go:noescape
-func pairTile12x16F32AVX512(c, addend []float32, ldc int, a []float32, rowStride, stepStride int, b []float32, ldb, steps int, fetch uintptr, fetchStep int)
+func thinTile1AVX512(c, addend []float32, ldc int, a []float32, lda int, b []float32, ldb, blocks int, fetch uintptr)
 
 //go:noescape
-func pairTile6x16F32AVX512(c, addend []float32, ldc int, a []float32, rowStride, stepStride int, b []float32, ldb, steps int, fetch uintptr, fetchStep int)
+func thinTile2AVX512(c, addend []float32, ldc int, a []float32, lda int, b []float32, ldb, blocks int, fetch uintptr)
 
 //go:noescape
-func pairTile2x16F32AVX512(c, addend []float32, ldc int, a []float32, rowStride, stepStride int, b []float32, ldb, steps int, fetch uintptr, fetchStep int)
+func thinTile3AVX512(c, addend []float32, ldc int, a []float32, lda int, b []float32, ldb, blocks int, fetch uintptr)
 
 //go:noescape
-func pairTile1x16F32AVX512(c, addend []float32, ldc int, a []float32, rowStride, stepStride int, b []float32, ldb, steps int, fetch uintptr, fetchStep int)
+func thinTile4AVX512(c, addend []float32, ldc int, a []float32, lda int, b []float32, ldb, blocks int, fetch uintptr)
+
+//go:noescape
+func thinTile5AVX512(c, addend []float32, ldc int, a []float32, lda int, b []float32, ldb, blocks int, fetch uintptr)
+
+//go:noescape
+func thinTile6AVX512(c, addend []float32, ldc int, a []float32, lda int, b []float32, ldb, blocks int, fetch uintptr)
+
+//go:noescape
+func thinTile7AVX512(c, addend []float32, ldc int, a []float32, lda int, b []float32, ldb, blocks int, fetch uintptr)
+
+//go:noescape
+func thinTile8AVX512(c, addend []float32, ldc int, a []float32, lda int, b []float32, ldb, blocks int, fetch uintptr)
 
 //go:noescape
 func affineAVX512(z []float32, stride, count int, bias []float32, biasStride int, scale, peak []float32)
@@ -180,10 +203,43 @@ func rotateAVX512(cos, sin, a, b []float32, stride, count int)
 func adamWAVX512(param, m, v, grad []float32, gradScale, beta1, gain1, beta2, gain2, keep, rate, eps float32)
 
 //go:noescape
+func geluAVX512(y, x []float32)
+
+//go:noescape
+func geluGradAVX512(dx, dy, x []float32)
+
+//go:noescape
+func geluTanhAVX512(y, x []float32)
+
+//go:noescape
+func geluTanhGradAVX512(dx, dy, x []float32)
+
+//go:noescape
+func siLUAVX512(y, x []float32)
+
+//go:noescape
+func siLUGradAVX512(dx, dy, x []float32)
+
+//go:noescape
+func reLUAVX512(y, x []float32)
+
+//go:noescape
+func reLUGradAVX512(dx, dy, x []float32)
+
+//go:noescape
 func dotsAVX512(out, x, rows []float32, stride int)
 
 //go:noescape
 func transpose4AVX512(dst []float32, dstStride int, src []float32, srcStride, blocks int)
+
+//go:noescape
+func transposeLanesAVX512(dst []float32, dstStride int, src []float32, srcStride, blocks int)
+
+//go:noescape
+func scoresAVX512(out, query, keys0, keys1, keys2, keys3 []float32, stride int)
+
+//go:noescape
+func addWeightedAVX512(sum, weights, rows []float32, stride int)
 
 //go:noescape
 func spinAVX512(rounds int)

@@ -1318,6 +1318,10 @@ loop1:
 	VFMADD231PS  Z25, Z29, Z21
 	VFMADD231PS  Z26, Z29, Z22
 	VFMADD231PS  Z27, Z29, Z23
+	PREFETCHT0   1024(R9)
+	PREFETCHT0   1088(R9)
+	PREFETCHT0   1152(R9)
+	PREFETCHT0   1216(R9)
 	PREFETCHT1   (R11)
 	ADDQ         R12, R11
 	ADDQ         R10, R9
@@ -1471,6 +1475,10 @@ loop1:
 	VFMADD231PS  Z9, Z13, Z5
 	VFMADD231PS  Z10, Z13, Z6
 	VFMADD231PS  Z11, Z13, Z7
+	PREFETCHT0   1024(BX)
+	PREFETCHT0   1088(BX)
+	PREFETCHT0   1152(BX)
+	PREFETCHT0   1216(BX)
 	PREFETCHT1   (DI)
 	ADDQ         R8, DI
 	ADDQ         SI, BX
@@ -1554,6 +1562,10 @@ loop1:
 	VFMADD231PS  Z5, Z8, Z1
 	VFMADD231PS  Z6, Z8, Z2
 	VFMADD231PS  Z7, Z8, Z3
+	PREFETCHT0   1024(DX)
+	PREFETCHT0   1088(DX)
+	PREFETCHT0   1152(DX)
+	PREFETCHT0   1216(DX)
 	PREFETCHT1   (SI)
 	ADDQ         DI, SI
 	ADDQ         BX, DX
@@ -2900,6 +2912,10 @@ loop1:
 	VFMADD231PD  Z25, Z29, Z21
 	VFMADD231PD  Z26, Z29, Z22
 	VFMADD231PD  Z27, Z29, Z23
+	PREFETCHT0   1024(R9)
+	PREFETCHT0   1088(R9)
+	PREFETCHT0   1152(R9)
+	PREFETCHT0   1216(R9)
 	PREFETCHT1   (R11)
 	ADDQ         R12, R11
 	ADDQ         R10, R9
@@ -3053,6 +3069,10 @@ loop1:
 	VFMADD231PD  Z9, Z13, Z5
 	VFMADD231PD  Z10, Z13, Z6
 	VFMADD231PD  Z11, Z13, Z7
+	PREFETCHT0   1024(BX)
+	PREFETCHT0   1088(BX)
+	PREFETCHT0   1152(BX)
+	PREFETCHT0   1216(BX)
 	PREFETCHT1   (DI)
 	ADDQ         R8, DI
 	ADDQ         SI, BX
@@ -3136,6 +3156,10 @@ loop1:
 	VFMADD231PD  Z5, Z8, Z1
 	VFMADD231PD  Z6, Z8, Z2
 	VFMADD231PD  Z7, Z8, Z3
+	PREFETCHT0   1024(DX)
+	PREFETCHT0   1088(DX)
+	PREFETCHT0   1152(DX)
+	PREFETCHT0   1216(DX)
 	PREFETCHT1   (SI)
 	ADDQ         DI, SI
 	ADDQ         BX, DX
@@ -3168,184 +3192,974 @@ store:
 	VZEROUPPER
 	RET
 
-// func pairTile12x16F32AVX512(c []float32, addend []float32, ldc int, a []float32, rowStride int, stepStride int, b []float32, ldb int, steps int, fetch uintptr, fetchStep int)
+// func thinTile1AVX512(c []float32, addend []float32, ldc int, a []float32, lda int, b []float32, ldb int, blocks int, fetch uintptr)
 // Requires: AVX, AVX512F, MMX+
-TEXT ·pairTile12x16F32AVX512(SB), NOSPLIT, $0-152
-	MOVQ       c_base+0(FP), AX
-	MOVQ       ldc+48(FP), CX
-	SHLQ       $0x02, CX
-	PREFETCHT0 (AX)
-	ADDQ       CX, AX
-	PREFETCHT0 (AX)
-	ADDQ       CX, AX
-	PREFETCHT0 (AX)
-	ADDQ       CX, AX
-	PREFETCHT0 (AX)
-	ADDQ       CX, AX
-	PREFETCHT0 (AX)
-	ADDQ       CX, AX
-	PREFETCHT0 (AX)
-	ADDQ       CX, AX
-	PREFETCHT0 (AX)
-	ADDQ       CX, AX
-	PREFETCHT0 (AX)
-	ADDQ       CX, AX
-	PREFETCHT0 (AX)
-	ADDQ       CX, AX
-	PREFETCHT0 (AX)
-	ADDQ       CX, AX
-	PREFETCHT0 (AX)
-	ADDQ       CX, AX
-	PREFETCHT0 (AX)
-	ADDQ       CX, AX
-	VPXORD     Z0, Z0, Z0
-	VPXORD     Z1, Z1, Z1
-	VPXORD     Z2, Z2, Z2
-	VPXORD     Z3, Z3, Z3
-	VPXORD     Z4, Z4, Z4
-	VPXORD     Z5, Z5, Z5
-	VPXORD     Z6, Z6, Z6
-	VPXORD     Z7, Z7, Z7
-	VPXORD     Z8, Z8, Z8
-	VPXORD     Z9, Z9, Z9
-	VPXORD     Z10, Z10, Z10
-	VPXORD     Z11, Z11, Z11
-	MOVQ       a_base+56(FP), AX
-	MOVQ       rowStride+80(FP), CX
-	SHLQ       $0x02, CX
-	MOVQ       CX, DX
-	ADDQ       CX, DX
-	MOVQ       DX, BX
-	ADDQ       CX, BX
-	MOVQ       BX, SI
-	ADDQ       CX, SI
-	MOVQ       SI, DI
-	ADDQ       CX, DI
-	MOVQ       AX, R8
-	ADDQ       DI, R8
-	ADDQ       CX, R8
-	MOVQ       stepStride+88(FP), R9
-	SHLQ       $0x02, R9
-	MOVQ       b_base+96(FP), R10
-	MOVQ       ldb+120(FP), R11
-	SHLQ       $0x02, R11
-	MOVQ       fetch+136(FP), R12
-	MOVQ       fetchStep+144(FP), R13
-	MOVQ       steps+128(FP), R14
+TEXT ·thinTile1AVX512(SB), NOSPLIT, $0-136
+	VPXORD Z0, Z0, Z0
+	MOVQ   b_base+88(FP), AX
+	MOVQ   ldb+112(FP), CX
+	SHLQ   $0x02, CX
+	MOVQ   CX, DX
+	ADDQ   CX, DX
+	MOVQ   DX, BX
+	ADDQ   CX, BX
+	MOVQ   AX, SI
+	ADDQ   BX, SI
+	ADDQ   CX, SI
+	MOVQ   SI, DI
+	ADDQ   BX, DI
+	ADDQ   CX, DI
+	MOVQ   DI, R8
+	ADDQ   BX, R8
+	ADDQ   CX, R8
+	MOVQ   a_base+56(FP), R9
+	MOVQ   lda+80(FP), R10
+	SHLQ   $0x02, R10
+	MOVQ   fetch+128(FP), R10
+	MOVQ   blocks+120(FP), R11
 
 loop1:
-	VMOVUPS      (R10), Z12
-	VBROADCASTSD (AX), Z13
-	VFMADD231PS  Z12, Z13, Z0
-	VBROADCASTSD (AX)(CX*1), Z14
-	VFMADD231PS  Z12, Z14, Z1
-	VBROADCASTSD (AX)(DX*1), Z13
-	VFMADD231PS  Z12, Z13, Z2
-	VBROADCASTSD (AX)(BX*1), Z14
-	VFMADD231PS  Z12, Z14, Z3
-	VBROADCASTSD (AX)(SI*1), Z13
-	VFMADD231PS  Z12, Z13, Z4
-	VBROADCASTSD (AX)(DI*1), Z14
-	VFMADD231PS  Z12, Z14, Z5
-	VBROADCASTSD (R8), Z13
-	VFMADD231PS  Z12, Z13, Z6
-	VBROADCASTSD (R8)(CX*1), Z14
-	VFMADD231PS  Z12, Z14, Z7
-	VBROADCASTSD (R8)(DX*1), Z13
-	VFMADD231PS  Z12, Z13, Z8
-	VBROADCASTSD (R8)(BX*1), Z14
-	VFMADD231PS  Z12, Z14, Z9
-	VBROADCASTSD (R8)(SI*1), Z13
-	VFMADD231PS  Z12, Z13, Z10
-	VBROADCASTSD (R8)(DI*1), Z14
-	VFMADD231PS  Z12, Z14, Z11
-	PREFETCHT1   (R12)
-	ADDQ         R13, R12
-	PREFETCHT1   (R12)
-	ADDQ         R13, R12
-	ADDQ         R11, R10
-	ADDQ         R9, AX
-	ADDQ         R9, R8
-	DECQ         R14
-	JNE          loop1
-	VPSRLQ       $0x20, Z0, Z13
-	VADDPS       Z13, Z0, Z0
-	VPMOVQD      Z0, Y0
-	VPSRLQ       $0x20, Z1, Z13
-	VADDPS       Z13, Z1, Z1
-	VPMOVQD      Z1, Y1
-	VPSRLQ       $0x20, Z2, Z13
-	VADDPS       Z13, Z2, Z2
-	VPMOVQD      Z2, Y2
-	VPSRLQ       $0x20, Z3, Z13
-	VADDPS       Z13, Z3, Z3
-	VPMOVQD      Z3, Y3
-	VPSRLQ       $0x20, Z4, Z13
-	VADDPS       Z13, Z4, Z4
-	VPMOVQD      Z4, Y4
-	VPSRLQ       $0x20, Z5, Z13
-	VADDPS       Z13, Z5, Z5
-	VPMOVQD      Z5, Y5
-	VPSRLQ       $0x20, Z6, Z13
-	VADDPS       Z13, Z6, Z6
-	VPMOVQD      Z6, Y6
-	VPSRLQ       $0x20, Z7, Z13
-	VADDPS       Z13, Z7, Z7
-	VPMOVQD      Z7, Y7
-	VPSRLQ       $0x20, Z8, Z13
-	VADDPS       Z13, Z8, Z8
-	VPMOVQD      Z8, Y8
-	VPSRLQ       $0x20, Z9, Z13
-	VADDPS       Z13, Z9, Z9
-	VPMOVQD      Z9, Y9
-	VPSRLQ       $0x20, Z10, Z13
-	VADDPS       Z13, Z10, Z10
-	VPMOVQD      Z10, Y10
-	VPSRLQ       $0x20, Z11, Z13
-	VADDPS       Z13, Z11, Z11
-	VPMOVQD      Z11, Y11
-	MOVQ         ldc+48(FP), AX
-	SHLQ         $0x02, AX
-	MOVQ         addend_len+32(FP), CX
-	CMPQ         CX, $+1
-	JLT          store
-	MOVQ         addend_base+24(FP), CX
-	VMOVUPS      (CX), Z13
-	VADDPS       Z13, Z0, Z0
-	ADDQ         AX, CX
-	VMOVUPS      (CX), Z13
-	VADDPS       Z13, Z1, Z1
-	ADDQ         AX, CX
-	VMOVUPS      (CX), Z13
-	VADDPS       Z13, Z2, Z2
-	ADDQ         AX, CX
-	VMOVUPS      (CX), Z13
-	VADDPS       Z13, Z3, Z3
-	ADDQ         AX, CX
-	VMOVUPS      (CX), Z13
-	VADDPS       Z13, Z4, Z4
-	ADDQ         AX, CX
-	VMOVUPS      (CX), Z13
-	VADDPS       Z13, Z5, Z5
-	ADDQ         AX, CX
-	VMOVUPS      (CX), Z13
-	VADDPS       Z13, Z6, Z6
-	ADDQ         AX, CX
-	VMOVUPS      (CX), Z13
-	VADDPS       Z13, Z7, Z7
-	ADDQ         AX, CX
-	VMOVUPS      (CX), Z13
-	VADDPS       Z13, Z8, Z8
-	ADDQ         AX, CX
-	VMOVUPS      (CX), Z13
-	VADDPS       Z13, Z9, Z9
-	ADDQ         AX, CX
-	VMOVUPS      (CX), Z13
-	VADDPS       Z13, Z10, Z10
-	ADDQ         AX, CX
-	VMOVUPS      (CX), Z13
-	VADDPS       Z13, Z11, Z11
-	ADDQ         AX, CX
+	VMOVUPS          (AX), X2
+	VINSERTF32X4     $0x01, (SI), Z2, Z2
+	VINSERTF32X4     $0x02, (DI), Z2, Z2
+	VINSERTF32X4     $0x03, (R8), Z2, Z2
+	VMOVUPS          (AX)(CX*1), X3
+	VINSERTF32X4     $0x01, (SI)(CX*1), Z3, Z3
+	VINSERTF32X4     $0x02, (DI)(CX*1), Z3, Z3
+	VINSERTF32X4     $0x03, (R8)(CX*1), Z3, Z3
+	VMOVUPS          (AX)(DX*1), X4
+	VINSERTF32X4     $0x01, (SI)(DX*1), Z4, Z4
+	VINSERTF32X4     $0x02, (DI)(DX*1), Z4, Z4
+	VINSERTF32X4     $0x03, (R8)(DX*1), Z4, Z4
+	VMOVUPS          (AX)(BX*1), X5
+	VINSERTF32X4     $0x01, (SI)(BX*1), Z5, Z5
+	VINSERTF32X4     $0x02, (DI)(BX*1), Z5, Z5
+	VINSERTF32X4     $0x03, (R8)(BX*1), Z5, Z5
+	ADDQ             $+16, AX
+	ADDQ             $+16, SI
+	ADDQ             $+16, DI
+	ADDQ             $+16, R8
+	VUNPCKLPS        Z4, Z2, Z6
+	VUNPCKHPS        Z4, Z2, Z7
+	VUNPCKLPS        Z5, Z3, Z8
+	VUNPCKHPS        Z5, Z3, Z9
+	VUNPCKLPS        Z8, Z6, Z2
+	VUNPCKHPS        Z8, Z6, Z3
+	VUNPCKLPS        Z9, Z7, Z4
+	VUNPCKHPS        Z9, Z7, Z5
+	VFMADD231PS.BCST (R9), Z2, Z0
+	VFMADD231PS.BCST 4(R9), Z3, Z0
+	VFMADD231PS.BCST 8(R9), Z4, Z0
+	VFMADD231PS.BCST 12(R9), Z5, Z0
+	ADDQ             $+16, R9
+	PREFETCHT1       (R10)
+	PREFETCHT1       64(R10)
+	PREFETCHT1       128(R10)
+	PREFETCHT1       192(R10)
+	ADDQ             $+256, R10
+	DECQ             R11
+	JNE              loop1
+	MOVQ             ldc+48(FP), AX
+	SHLQ             $0x02, AX
+	MOVQ             addend_len+32(FP), CX
+	CMPQ             CX, $+1
+	JLT              store
+	MOVQ             addend_base+24(FP), CX
+	VMOVUPS          (CX), Z1
+	VADDPS           Z1, Z0, Z0
+	ADDQ             AX, CX
+
+store:
+	MOVQ    c_base+0(FP), CX
+	VMOVUPS Z0, (CX)
+	ADDQ    AX, CX
+	VZEROUPPER
+	RET
+
+// func thinTile2AVX512(c []float32, addend []float32, ldc int, a []float32, lda int, b []float32, ldb int, blocks int, fetch uintptr)
+// Requires: AVX, AVX512F, MMX+
+TEXT ·thinTile2AVX512(SB), NOSPLIT, $0-136
+	VPXORD Z0, Z0, Z0
+	VPXORD Z1, Z1, Z1
+	MOVQ   b_base+88(FP), AX
+	MOVQ   ldb+112(FP), CX
+	SHLQ   $0x02, CX
+	MOVQ   CX, DX
+	ADDQ   CX, DX
+	MOVQ   DX, BX
+	ADDQ   CX, BX
+	MOVQ   AX, SI
+	ADDQ   BX, SI
+	ADDQ   CX, SI
+	MOVQ   SI, DI
+	ADDQ   BX, DI
+	ADDQ   CX, DI
+	MOVQ   DI, R8
+	ADDQ   BX, R8
+	ADDQ   CX, R8
+	MOVQ   a_base+56(FP), R9
+	MOVQ   lda+80(FP), R10
+	SHLQ   $0x02, R10
+	MOVQ   fetch+128(FP), R11
+	MOVQ   blocks+120(FP), R12
+
+loop1:
+	VMOVUPS          (AX), X3
+	VINSERTF32X4     $0x01, (SI), Z3, Z3
+	VINSERTF32X4     $0x02, (DI), Z3, Z3
+	VINSERTF32X4     $0x03, (R8), Z3, Z3
+	VMOVUPS          (AX)(CX*1), X4
+	VINSERTF32X4     $0x01, (SI)(CX*1), Z4, Z4
+	VINSERTF32X4     $0x02, (DI)(CX*1), Z4, Z4
+	VINSERTF32X4     $0x03, (R8)(CX*1), Z4, Z4
+	VMOVUPS          (AX)(DX*1), X5
+	VINSERTF32X4     $0x01, (SI)(DX*1), Z5, Z5
+	VINSERTF32X4     $0x02, (DI)(DX*1), Z5, Z5
+	VINSERTF32X4     $0x03, (R8)(DX*1), Z5, Z5
+	VMOVUPS          (AX)(BX*1), X6
+	VINSERTF32X4     $0x01, (SI)(BX*1), Z6, Z6
+	VINSERTF32X4     $0x02, (DI)(BX*1), Z6, Z6
+	VINSERTF32X4     $0x03, (R8)(BX*1), Z6, Z6
+	ADDQ             $+16, AX
+	ADDQ             $+16, SI
+	ADDQ             $+16, DI
+	ADDQ             $+16, R8
+	VUNPCKLPS        Z5, Z3, Z7
+	VUNPCKHPS        Z5, Z3, Z8
+	VUNPCKLPS        Z6, Z4, Z9
+	VUNPCKHPS        Z6, Z4, Z10
+	VUNPCKLPS        Z9, Z7, Z3
+	VUNPCKHPS        Z9, Z7, Z4
+	VUNPCKLPS        Z10, Z8, Z5
+	VUNPCKHPS        Z10, Z8, Z6
+	VFMADD231PS.BCST (R9), Z3, Z0
+	VFMADD231PS.BCST (R9)(R10*1), Z3, Z1
+	VFMADD231PS.BCST 4(R9), Z4, Z0
+	VFMADD231PS.BCST 4(R9)(R10*1), Z4, Z1
+	VFMADD231PS.BCST 8(R9), Z5, Z0
+	VFMADD231PS.BCST 8(R9)(R10*1), Z5, Z1
+	VFMADD231PS.BCST 12(R9), Z6, Z0
+	VFMADD231PS.BCST 12(R9)(R10*1), Z6, Z1
+	ADDQ             $+16, R9
+	PREFETCHT1       (R11)
+	PREFETCHT1       64(R11)
+	PREFETCHT1       128(R11)
+	PREFETCHT1       192(R11)
+	ADDQ             $+256, R11
+	DECQ             R12
+	JNE              loop1
+	MOVQ             ldc+48(FP), AX
+	SHLQ             $0x02, AX
+	MOVQ             addend_len+32(FP), CX
+	CMPQ             CX, $+1
+	JLT              store
+	MOVQ             addend_base+24(FP), CX
+	VMOVUPS          (CX), Z2
+	VADDPS           Z2, Z0, Z0
+	ADDQ             AX, CX
+	VMOVUPS          (CX), Z2
+	VADDPS           Z2, Z1, Z1
+	ADDQ             AX, CX
+
+store:
+	MOVQ    c_base+0(FP), CX
+	VMOVUPS Z0, (CX)
+	ADDQ    AX, CX
+	VMOVUPS Z1, (CX)
+	ADDQ    AX, CX
+	VZEROUPPER
+	RET
+
+// func thinTile3AVX512(c []float32, addend []float32, ldc int, a []float32, lda int, b []float32, ldb int, blocks int, fetch uintptr)
+// Requires: AVX, AVX512F, MMX+
+TEXT ·thinTile3AVX512(SB), NOSPLIT, $0-136
+	VPXORD Z0, Z0, Z0
+	VPXORD Z1, Z1, Z1
+	VPXORD Z2, Z2, Z2
+	MOVQ   b_base+88(FP), AX
+	MOVQ   ldb+112(FP), CX
+	SHLQ   $0x02, CX
+	MOVQ   CX, DX
+	ADDQ   CX, DX
+	MOVQ   DX, BX
+	ADDQ   CX, BX
+	MOVQ   AX, SI
+	ADDQ   BX, SI
+	ADDQ   CX, SI
+	MOVQ   SI, DI
+	ADDQ   BX, DI
+	ADDQ   CX, DI
+	MOVQ   DI, R8
+	ADDQ   BX, R8
+	ADDQ   CX, R8
+	MOVQ   a_base+56(FP), R9
+	MOVQ   lda+80(FP), R10
+	SHLQ   $0x02, R10
+	MOVQ   R10, R11
+	ADDQ   R10, R11
+	MOVQ   fetch+128(FP), R12
+	MOVQ   blocks+120(FP), R13
+
+loop1:
+	VMOVUPS          (AX), X4
+	VINSERTF32X4     $0x01, (SI), Z4, Z4
+	VINSERTF32X4     $0x02, (DI), Z4, Z4
+	VINSERTF32X4     $0x03, (R8), Z4, Z4
+	VMOVUPS          (AX)(CX*1), X5
+	VINSERTF32X4     $0x01, (SI)(CX*1), Z5, Z5
+	VINSERTF32X4     $0x02, (DI)(CX*1), Z5, Z5
+	VINSERTF32X4     $0x03, (R8)(CX*1), Z5, Z5
+	VMOVUPS          (AX)(DX*1), X6
+	VINSERTF32X4     $0x01, (SI)(DX*1), Z6, Z6
+	VINSERTF32X4     $0x02, (DI)(DX*1), Z6, Z6
+	VINSERTF32X4     $0x03, (R8)(DX*1), Z6, Z6
+	VMOVUPS          (AX)(BX*1), X7
+	VINSERTF32X4     $0x01, (SI)(BX*1), Z7, Z7
+	VINSERTF32X4     $0x02, (DI)(BX*1), Z7, Z7
+	VINSERTF32X4     $0x03, (R8)(BX*1), Z7, Z7
+	ADDQ             $+16, AX
+	ADDQ             $+16, SI
+	ADDQ             $+16, DI
+	ADDQ             $+16, R8
+	VUNPCKLPS        Z6, Z4, Z8
+	VUNPCKHPS        Z6, Z4, Z9
+	VUNPCKLPS        Z7, Z5, Z10
+	VUNPCKHPS        Z7, Z5, Z11
+	VUNPCKLPS        Z10, Z8, Z4
+	VUNPCKHPS        Z10, Z8, Z5
+	VUNPCKLPS        Z11, Z9, Z6
+	VUNPCKHPS        Z11, Z9, Z7
+	VFMADD231PS.BCST (R9), Z4, Z0
+	VFMADD231PS.BCST (R9)(R10*1), Z4, Z1
+	VFMADD231PS.BCST (R9)(R11*1), Z4, Z2
+	VFMADD231PS.BCST 4(R9), Z5, Z0
+	VFMADD231PS.BCST 4(R9)(R10*1), Z5, Z1
+	VFMADD231PS.BCST 4(R9)(R11*1), Z5, Z2
+	VFMADD231PS.BCST 8(R9), Z6, Z0
+	VFMADD231PS.BCST 8(R9)(R10*1), Z6, Z1
+	VFMADD231PS.BCST 8(R9)(R11*1), Z6, Z2
+	VFMADD231PS.BCST 12(R9), Z7, Z0
+	VFMADD231PS.BCST 12(R9)(R10*1), Z7, Z1
+	VFMADD231PS.BCST 12(R9)(R11*1), Z7, Z2
+	ADDQ             $+16, R9
+	PREFETCHT1       (R12)
+	PREFETCHT1       64(R12)
+	PREFETCHT1       128(R12)
+	PREFETCHT1       192(R12)
+	ADDQ             $+256, R12
+	DECQ             R13
+	JNE              loop1
+	MOVQ             ldc+48(FP), AX
+	SHLQ             $0x02, AX
+	MOVQ             addend_len+32(FP), CX
+	CMPQ             CX, $+1
+	JLT              store
+	MOVQ             addend_base+24(FP), CX
+	VMOVUPS          (CX), Z3
+	VADDPS           Z3, Z0, Z0
+	ADDQ             AX, CX
+	VMOVUPS          (CX), Z3
+	VADDPS           Z3, Z1, Z1
+	ADDQ             AX, CX
+	VMOVUPS          (CX), Z3
+	VADDPS           Z3, Z2, Z2
+	ADDQ             AX, CX
+
+store:
+	MOVQ    c_base+0(FP), CX
+	VMOVUPS Z0, (CX)
+	ADDQ    AX, CX
+	VMOVUPS Z1, (CX)
+	ADDQ    AX, CX
+	VMOVUPS Z2, (CX)
+	ADDQ    AX, CX
+	VZEROUPPER
+	RET
+
+// func thinTile4AVX512(c []float32, addend []float32, ldc int, a []float32, lda int, b []float32, ldb int, blocks int, fetch uintptr)
+// Requires: AVX, AVX512F, MMX+
+TEXT ·thinTile4AVX512(SB), NOSPLIT, $0-136
+	VPXORD Z0, Z0, Z0
+	VPXORD Z1, Z1, Z1
+	VPXORD Z2, Z2, Z2
+	VPXORD Z3, Z3, Z3
+	MOVQ   b_base+88(FP), AX
+	MOVQ   ldb+112(FP), CX
+	SHLQ   $0x02, CX
+	MOVQ   CX, DX
+	ADDQ   CX, DX
+	MOVQ   DX, BX
+	ADDQ   CX, BX
+	MOVQ   AX, SI
+	ADDQ   BX, SI
+	ADDQ   CX, SI
+	MOVQ   SI, DI
+	ADDQ   BX, DI
+	ADDQ   CX, DI
+	MOVQ   DI, R8
+	ADDQ   BX, R8
+	ADDQ   CX, R8
+	MOVQ   a_base+56(FP), R9
+	MOVQ   lda+80(FP), R10
+	SHLQ   $0x02, R10
+	MOVQ   R10, R11
+	ADDQ   R10, R11
+	MOVQ   R11, R12
+	ADDQ   R10, R12
+	MOVQ   fetch+128(FP), R13
+	MOVQ   blocks+120(FP), R14
+
+loop1:
+	VMOVUPS          (AX), X5
+	VINSERTF32X4     $0x01, (SI), Z5, Z5
+	VINSERTF32X4     $0x02, (DI), Z5, Z5
+	VINSERTF32X4     $0x03, (R8), Z5, Z5
+	VMOVUPS          (AX)(CX*1), X6
+	VINSERTF32X4     $0x01, (SI)(CX*1), Z6, Z6
+	VINSERTF32X4     $0x02, (DI)(CX*1), Z6, Z6
+	VINSERTF32X4     $0x03, (R8)(CX*1), Z6, Z6
+	VMOVUPS          (AX)(DX*1), X7
+	VINSERTF32X4     $0x01, (SI)(DX*1), Z7, Z7
+	VINSERTF32X4     $0x02, (DI)(DX*1), Z7, Z7
+	VINSERTF32X4     $0x03, (R8)(DX*1), Z7, Z7
+	VMOVUPS          (AX)(BX*1), X8
+	VINSERTF32X4     $0x01, (SI)(BX*1), Z8, Z8
+	VINSERTF32X4     $0x02, (DI)(BX*1), Z8, Z8
+	VINSERTF32X4     $0x03, (R8)(BX*1), Z8, Z8
+	ADDQ             $+16, AX
+	ADDQ             $+16, SI
+	ADDQ             $+16, DI
+	ADDQ             $+16, R8
+	VUNPCKLPS        Z7, Z5, Z9
+	VUNPCKHPS        Z7, Z5, Z10
+	VUNPCKLPS        Z8, Z6, Z11
+	VUNPCKHPS        Z8, Z6, Z12
+	VUNPCKLPS        Z11, Z9, Z5
+	VUNPCKHPS        Z11, Z9, Z6
+	VUNPCKLPS        Z12, Z10, Z7
+	VUNPCKHPS        Z12, Z10, Z8
+	VFMADD231PS.BCST (R9), Z5, Z0
+	VFMADD231PS.BCST (R9)(R10*1), Z5, Z1
+	VFMADD231PS.BCST (R9)(R11*1), Z5, Z2
+	VFMADD231PS.BCST (R9)(R12*1), Z5, Z3
+	VFMADD231PS.BCST 4(R9), Z6, Z0
+	VFMADD231PS.BCST 4(R9)(R10*1), Z6, Z1
+	VFMADD231PS.BCST 4(R9)(R11*1), Z6, Z2
+	VFMADD231PS.BCST 4(R9)(R12*1), Z6, Z3
+	VFMADD231PS.BCST 8(R9), Z7, Z0
+	VFMADD231PS.BCST 8(R9)(R10*1), Z7, Z1
+	VFMADD231PS.BCST 8(R9)(R11*1), Z7, Z2
+	VFMADD231PS.BCST 8(R9)(R12*1), Z7, Z3
+	VFMADD231PS.BCST 12(R9), Z8, Z0
+	VFMADD231PS.BCST 12(R9)(R10*1), Z8, Z1
+	VFMADD231PS.BCST 12(R9)(R11*1), Z8, Z2
+	VFMADD231PS.BCST 12(R9)(R12*1), Z8, Z3
+	ADDQ             $+16, R9
+	PREFETCHT1       (R13)
+	PREFETCHT1       64(R13)
+	PREFETCHT1       128(R13)
+	PREFETCHT1       192(R13)
+	ADDQ             $+256, R13
+	DECQ             R14
+	JNE              loop1
+	MOVQ             ldc+48(FP), AX
+	SHLQ             $0x02, AX
+	MOVQ             addend_len+32(FP), CX
+	CMPQ             CX, $+1
+	JLT              store
+	MOVQ             addend_base+24(FP), CX
+	VMOVUPS          (CX), Z4
+	VADDPS           Z4, Z0, Z0
+	ADDQ             AX, CX
+	VMOVUPS          (CX), Z4
+	VADDPS           Z4, Z1, Z1
+	ADDQ             AX, CX
+	VMOVUPS          (CX), Z4
+	VADDPS           Z4, Z2, Z2
+	ADDQ             AX, CX
+	VMOVUPS          (CX), Z4
+	VADDPS           Z4, Z3, Z3
+	ADDQ             AX, CX
+
+store:
+	MOVQ    c_base+0(FP), CX
+	VMOVUPS Z0, (CX)
+	ADDQ    AX, CX
+	VMOVUPS Z1, (CX)
+	ADDQ    AX, CX
+	VMOVUPS Z2, (CX)
+	ADDQ    AX, CX
+	VMOVUPS Z3, (CX)
+	ADDQ    AX, CX
+	VZEROUPPER
+	RET
+
+// func thinTile5AVX512(c []float32, addend []float32, ldc int, a []float32, lda int, b []float32, ldb int, blocks int, fetch uintptr)
+// Requires: AVX, AVX512F, MMX+
+TEXT ·thinTile5AVX512(SB), NOSPLIT, $0-136
+	VPXORD Z0, Z0, Z0
+	VPXORD Z1, Z1, Z1
+	VPXORD Z2, Z2, Z2
+	VPXORD Z3, Z3, Z3
+	VPXORD Z4, Z4, Z4
+	MOVQ   b_base+88(FP), AX
+	MOVQ   ldb+112(FP), CX
+	SHLQ   $0x02, CX
+	MOVQ   CX, DX
+	ADDQ   CX, DX
+	MOVQ   DX, BX
+	ADDQ   CX, BX
+	MOVQ   AX, SI
+	ADDQ   BX, SI
+	ADDQ   CX, SI
+	MOVQ   SI, DI
+	ADDQ   BX, DI
+	ADDQ   CX, DI
+	MOVQ   DI, R8
+	ADDQ   BX, R8
+	ADDQ   CX, R8
+	MOVQ   a_base+56(FP), R9
+	MOVQ   lda+80(FP), R10
+	SHLQ   $0x02, R10
+	MOVQ   R10, R11
+	ADDQ   R10, R11
+	MOVQ   R11, R12
+	ADDQ   R10, R12
+	MOVQ   R9, R13
+	ADDQ   R12, R13
+	ADDQ   R10, R13
+	MOVQ   fetch+128(FP), R14
+	MOVQ   blocks+120(FP), R15
+
+loop1:
+	VMOVUPS          (AX), X6
+	VINSERTF32X4     $0x01, (SI), Z6, Z6
+	VINSERTF32X4     $0x02, (DI), Z6, Z6
+	VINSERTF32X4     $0x03, (R8), Z6, Z6
+	VMOVUPS          (AX)(CX*1), X7
+	VINSERTF32X4     $0x01, (SI)(CX*1), Z7, Z7
+	VINSERTF32X4     $0x02, (DI)(CX*1), Z7, Z7
+	VINSERTF32X4     $0x03, (R8)(CX*1), Z7, Z7
+	VMOVUPS          (AX)(DX*1), X8
+	VINSERTF32X4     $0x01, (SI)(DX*1), Z8, Z8
+	VINSERTF32X4     $0x02, (DI)(DX*1), Z8, Z8
+	VINSERTF32X4     $0x03, (R8)(DX*1), Z8, Z8
+	VMOVUPS          (AX)(BX*1), X9
+	VINSERTF32X4     $0x01, (SI)(BX*1), Z9, Z9
+	VINSERTF32X4     $0x02, (DI)(BX*1), Z9, Z9
+	VINSERTF32X4     $0x03, (R8)(BX*1), Z9, Z9
+	ADDQ             $+16, AX
+	ADDQ             $+16, SI
+	ADDQ             $+16, DI
+	ADDQ             $+16, R8
+	VUNPCKLPS        Z8, Z6, Z10
+	VUNPCKHPS        Z8, Z6, Z11
+	VUNPCKLPS        Z9, Z7, Z12
+	VUNPCKHPS        Z9, Z7, Z13
+	VUNPCKLPS        Z12, Z10, Z6
+	VUNPCKHPS        Z12, Z10, Z7
+	VUNPCKLPS        Z13, Z11, Z8
+	VUNPCKHPS        Z13, Z11, Z9
+	VFMADD231PS.BCST (R9), Z6, Z0
+	VFMADD231PS.BCST (R9)(R10*1), Z6, Z1
+	VFMADD231PS.BCST (R9)(R11*1), Z6, Z2
+	VFMADD231PS.BCST (R9)(R12*1), Z6, Z3
+	VFMADD231PS.BCST (R13), Z6, Z4
+	VFMADD231PS.BCST 4(R9), Z7, Z0
+	VFMADD231PS.BCST 4(R9)(R10*1), Z7, Z1
+	VFMADD231PS.BCST 4(R9)(R11*1), Z7, Z2
+	VFMADD231PS.BCST 4(R9)(R12*1), Z7, Z3
+	VFMADD231PS.BCST 4(R13), Z7, Z4
+	VFMADD231PS.BCST 8(R9), Z8, Z0
+	VFMADD231PS.BCST 8(R9)(R10*1), Z8, Z1
+	VFMADD231PS.BCST 8(R9)(R11*1), Z8, Z2
+	VFMADD231PS.BCST 8(R9)(R12*1), Z8, Z3
+	VFMADD231PS.BCST 8(R13), Z8, Z4
+	VFMADD231PS.BCST 12(R9), Z9, Z0
+	VFMADD231PS.BCST 12(R9)(R10*1), Z9, Z1
+	VFMADD231PS.BCST 12(R9)(R11*1), Z9, Z2
+	VFMADD231PS.BCST 12(R9)(R12*1), Z9, Z3
+	VFMADD231PS.BCST 12(R13), Z9, Z4
+	ADDQ             $+16, R9
+	ADDQ             $+16, R13
+	PREFETCHT1       (R14)
+	PREFETCHT1       64(R14)
+	PREFETCHT1       128(R14)
+	PREFETCHT1       192(R14)
+	ADDQ             $+256, R14
+	DECQ             R15
+	JNE              loop1
+	MOVQ             ldc+48(FP), AX
+	SHLQ             $0x02, AX
+	MOVQ             addend_len+32(FP), CX
+	CMPQ             CX, $+1
+	JLT              store
+	MOVQ             addend_base+24(FP), CX
+	VMOVUPS          (CX), Z5
+	VADDPS           Z5, Z0, Z0
+	ADDQ             AX, CX
+	VMOVUPS          (CX), Z5
+	VADDPS           Z5, Z1, Z1
+	ADDQ             AX, CX
+	VMOVUPS          (CX), Z5
+	VADDPS           Z5, Z2, Z2
+	ADDQ             AX, CX
+	VMOVUPS          (CX), Z5
+	VADDPS           Z5, Z3, Z3
+	ADDQ             AX, CX
+	VMOVUPS          (CX), Z5
+	VADDPS           Z5, Z4, Z4
+	ADDQ             AX, CX
+
+store:
+	MOVQ    c_base+0(FP), CX
+	VMOVUPS Z0, (CX)
+	ADDQ    AX, CX
+	VMOVUPS Z1, (CX)
+	ADDQ    AX, CX
+	VMOVUPS Z2, (CX)
+	ADDQ    AX, CX
+	VMOVUPS Z3, (CX)
+	ADDQ    AX, CX
+	VMOVUPS Z4, (CX)
+	ADDQ    AX, CX
+	VZEROUPPER
+	RET
+
+// func thinTile6AVX512(c []float32, addend []float32, ldc int, a []float32, lda int, b []float32, ldb int, blocks int, fetch uintptr)
+// Requires: AVX, AVX512F, MMX+
+TEXT ·thinTile6AVX512(SB), NOSPLIT, $0-136
+	VPXORD Z0, Z0, Z0
+	VPXORD Z1, Z1, Z1
+	VPXORD Z2, Z2, Z2
+	VPXORD Z3, Z3, Z3
+	VPXORD Z4, Z4, Z4
+	VPXORD Z5, Z5, Z5
+	MOVQ   b_base+88(FP), AX
+	MOVQ   ldb+112(FP), CX
+	SHLQ   $0x02, CX
+	MOVQ   CX, DX
+	ADDQ   CX, DX
+	MOVQ   DX, BX
+	ADDQ   CX, BX
+	MOVQ   AX, SI
+	ADDQ   BX, SI
+	ADDQ   CX, SI
+	MOVQ   SI, DI
+	ADDQ   BX, DI
+	ADDQ   CX, DI
+	MOVQ   DI, R8
+	ADDQ   BX, R8
+	ADDQ   CX, R8
+	MOVQ   a_base+56(FP), R9
+	MOVQ   lda+80(FP), R10
+	SHLQ   $0x02, R10
+	MOVQ   R10, R11
+	ADDQ   R10, R11
+	MOVQ   R11, R12
+	ADDQ   R10, R12
+	MOVQ   R9, R13
+	ADDQ   R12, R13
+	ADDQ   R10, R13
+	MOVQ   fetch+128(FP), R14
+	MOVQ   blocks+120(FP), R15
+
+loop1:
+	VMOVUPS          (AX), X7
+	VINSERTF32X4     $0x01, (SI), Z7, Z7
+	VINSERTF32X4     $0x02, (DI), Z7, Z7
+	VINSERTF32X4     $0x03, (R8), Z7, Z7
+	VMOVUPS          (AX)(CX*1), X8
+	VINSERTF32X4     $0x01, (SI)(CX*1), Z8, Z8
+	VINSERTF32X4     $0x02, (DI)(CX*1), Z8, Z8
+	VINSERTF32X4     $0x03, (R8)(CX*1), Z8, Z8
+	VMOVUPS          (AX)(DX*1), X9
+	VINSERTF32X4     $0x01, (SI)(DX*1), Z9, Z9
+	VINSERTF32X4     $0x02, (DI)(DX*1), Z9, Z9
+	VINSERTF32X4     $0x03, (R8)(DX*1), Z9, Z9
+	VMOVUPS          (AX)(BX*1), X10
+	VINSERTF32X4     $0x01, (SI)(BX*1), Z10, Z10
+	VINSERTF32X4     $0x02, (DI)(BX*1), Z10, Z10
+	VINSERTF32X4     $0x03, (R8)(BX*1), Z10, Z10
+	ADDQ             $+16, AX
+	ADDQ             $+16, SI
+	ADDQ             $+16, DI
+	ADDQ             $+16, R8
+	VUNPCKLPS        Z9, Z7, Z11
+	VUNPCKHPS        Z9, Z7, Z12
+	VUNPCKLPS        Z10, Z8, Z13
+	VUNPCKHPS        Z10, Z8, Z14
+	VUNPCKLPS        Z13, Z11, Z7
+	VUNPCKHPS        Z13, Z11, Z8
+	VUNPCKLPS        Z14, Z12, Z9
+	VUNPCKHPS        Z14, Z12, Z10
+	VFMADD231PS.BCST (R9), Z7, Z0
+	VFMADD231PS.BCST (R9)(R10*1), Z7, Z1
+	VFMADD231PS.BCST (R9)(R11*1), Z7, Z2
+	VFMADD231PS.BCST (R9)(R12*1), Z7, Z3
+	VFMADD231PS.BCST (R13), Z7, Z4
+	VFMADD231PS.BCST (R13)(R10*1), Z7, Z5
+	VFMADD231PS.BCST 4(R9), Z8, Z0
+	VFMADD231PS.BCST 4(R9)(R10*1), Z8, Z1
+	VFMADD231PS.BCST 4(R9)(R11*1), Z8, Z2
+	VFMADD231PS.BCST 4(R9)(R12*1), Z8, Z3
+	VFMADD231PS.BCST 4(R13), Z8, Z4
+	VFMADD231PS.BCST 4(R13)(R10*1), Z8, Z5
+	VFMADD231PS.BCST 8(R9), Z9, Z0
+	VFMADD231PS.BCST 8(R9)(R10*1), Z9, Z1
+	VFMADD231PS.BCST 8(R9)(R11*1), Z9, Z2
+	VFMADD231PS.BCST 8(R9)(R12*1), Z9, Z3
+	VFMADD231PS.BCST 8(R13), Z9, Z4
+	VFMADD231PS.BCST 8(R13)(R10*1), Z9, Z5
+	VFMADD231PS.BCST 12(R9), Z10, Z0
+	VFMADD231PS.BCST 12(R9)(R10*1), Z10, Z1
+	VFMADD231PS.BCST 12(R9)(R11*1), Z10, Z2
+	VFMADD231PS.BCST 12(R9)(R12*1), Z10, Z3
+	VFMADD231PS.BCST 12(R13), Z10, Z4
+	VFMADD231PS.BCST 12(R13)(R10*1), Z10, Z5
+	ADDQ             $+16, R9
+	ADDQ             $+16, R13
+	PREFETCHT1       (R14)
+	PREFETCHT1       64(R14)
+	PREFETCHT1       128(R14)
+	PREFETCHT1       192(R14)
+	ADDQ             $+256, R14
+	DECQ             R15
+	JNE              loop1
+	MOVQ             ldc+48(FP), AX
+	SHLQ             $0x02, AX
+	MOVQ             addend_len+32(FP), CX
+	CMPQ             CX, $+1
+	JLT              store
+	MOVQ             addend_base+24(FP), CX
+	VMOVUPS          (CX), Z6
+	VADDPS           Z6, Z0, Z0
+	ADDQ             AX, CX
+	VMOVUPS          (CX), Z6
+	VADDPS           Z6, Z1, Z1
+	ADDQ             AX, CX
+	VMOVUPS          (CX), Z6
+	VADDPS           Z6, Z2, Z2
+	ADDQ             AX, CX
+	VMOVUPS          (CX), Z6
+	VADDPS           Z6, Z3, Z3
+	ADDQ             AX, CX
+	VMOVUPS          (CX), Z6
+	VADDPS           Z6, Z4, Z4
+	ADDQ             AX, CX
+	VMOVUPS          (CX), Z6
+	VADDPS           Z6, Z5, Z5
+	ADDQ             AX, CX
+
+store:
+	MOVQ    c_base+0(FP), CX
+	VMOVUPS Z0, (CX)
+	ADDQ    AX, CX
+	VMOVUPS Z1, (CX)
+	ADDQ    AX, CX
+	VMOVUPS Z2, (CX)
+	ADDQ    AX, CX
+	VMOVUPS Z3, (CX)
+	ADDQ    AX, CX
+	VMOVUPS Z4, (CX)
+	ADDQ    AX, CX
+	VMOVUPS Z5, (CX)
+	ADDQ    AX, CX
+	VZEROUPPER
+	RET
+
+// func thinTile7AVX512(c []float32, addend []float32, ldc int, a []float32, lda int, b []float32, ldb int, blocks int, fetch uintptr)
+// Requires: AVX, AVX512F, MMX+
+TEXT ·thinTile7AVX512(SB), NOSPLIT, $0-136
+	VPXORD Z0, Z0, Z0
+	VPXORD Z1, Z1, Z1
+	VPXORD Z2, Z2, Z2
+	VPXORD Z3, Z3, Z3
+	VPXORD Z4, Z4, Z4
+	VPXORD Z5, Z5, Z5
+	VPXORD Z6, Z6, Z6
+	MOVQ   b_base+88(FP), AX
+	MOVQ   ldb+112(FP), CX
+	SHLQ   $0x02, CX
+	MOVQ   CX, DX
+	ADDQ   CX, DX
+	MOVQ   DX, BX
+	ADDQ   CX, BX
+	MOVQ   AX, SI
+	ADDQ   BX, SI
+	ADDQ   CX, SI
+	MOVQ   SI, DI
+	ADDQ   BX, DI
+	ADDQ   CX, DI
+	MOVQ   DI, R8
+	ADDQ   BX, R8
+	ADDQ   CX, R8
+	MOVQ   a_base+56(FP), R9
+	MOVQ   lda+80(FP), R10
+	SHLQ   $0x02, R10
+	MOVQ   R10, R11
+	ADDQ   R10, R11
+	MOVQ   R11, R12
+	ADDQ   R10, R12
+	MOVQ   R9, R13
+	ADDQ   R12, R13
+	ADDQ   R10, R13
+	MOVQ   fetch+128(FP), R14
+	MOVQ   blocks+120(FP), R15
+
+loop1:
+	VMOVUPS          (AX), X8
+	VINSERTF32X4     $0x01, (SI), Z8, Z8
+	VINSERTF32X4     $0x02, (DI), Z8, Z8
+	VINSERTF32X4     $0x03, (R8), Z8, Z8
+	VMOVUPS          (AX)(CX*1), X9
+	VINSERTF32X4     $0x01, (SI)(CX*1), Z9, Z9
+	VINSERTF32X4     $0x02, (DI)(CX*1), Z9, Z9
+	VINSERTF32X4     $0x03, (R8)(CX*1), Z9, Z9
+	VMOVUPS          (AX)(DX*1), X10
+	VINSERTF32X4     $0x01, (SI)(DX*1), Z10, Z10
+	VINSERTF32X4     $0x02, (DI)(DX*1), Z10, Z10
+	VINSERTF32X4     $0x03, (R8)(DX*1), Z10, Z10
+	VMOVUPS          (AX)(BX*1), X11
+	VINSERTF32X4     $0x01, (SI)(BX*1), Z11, Z11
+	VINSERTF32X4     $0x02, (DI)(BX*1), Z11, Z11
+	VINSERTF32X4     $0x03, (R8)(BX*1), Z11, Z11
+	ADDQ             $+16, AX
+	ADDQ             $+16, SI
+	ADDQ             $+16, DI
+	ADDQ             $+16, R8
+	VUNPCKLPS        Z10, Z8, Z12
+	VUNPCKHPS        Z10, Z8, Z13
+	VUNPCKLPS        Z11, Z9, Z14
+	VUNPCKHPS        Z11, Z9, Z15
+	VUNPCKLPS        Z14, Z12, Z8
+	VUNPCKHPS        Z14, Z12, Z9
+	VUNPCKLPS        Z15, Z13, Z10
+	VUNPCKHPS        Z15, Z13, Z11
+	VFMADD231PS.BCST (R9), Z8, Z0
+	VFMADD231PS.BCST (R9)(R10*1), Z8, Z1
+	VFMADD231PS.BCST (R9)(R11*1), Z8, Z2
+	VFMADD231PS.BCST (R9)(R12*1), Z8, Z3
+	VFMADD231PS.BCST (R13), Z8, Z4
+	VFMADD231PS.BCST (R13)(R10*1), Z8, Z5
+	VFMADD231PS.BCST (R13)(R11*1), Z8, Z6
+	VFMADD231PS.BCST 4(R9), Z9, Z0
+	VFMADD231PS.BCST 4(R9)(R10*1), Z9, Z1
+	VFMADD231PS.BCST 4(R9)(R11*1), Z9, Z2
+	VFMADD231PS.BCST 4(R9)(R12*1), Z9, Z3
+	VFMADD231PS.BCST 4(R13), Z9, Z4
+	VFMADD231PS.BCST 4(R13)(R10*1), Z9, Z5
+	VFMADD231PS.BCST 4(R13)(R11*1), Z9, Z6
+	VFMADD231PS.BCST 8(R9), Z10, Z0
+	VFMADD231PS.BCST 8(R9)(R10*1), Z10, Z1
+	VFMADD231PS.BCST 8(R9)(R11*1), Z10, Z2
+	VFMADD231PS.BCST 8(R9)(R12*1), Z10, Z3
+	VFMADD231PS.BCST 8(R13), Z10, Z4
+	VFMADD231PS.BCST 8(R13)(R10*1), Z10, Z5
+	VFMADD231PS.BCST 8(R13)(R11*1), Z10, Z6
+	VFMADD231PS.BCST 12(R9), Z11, Z0
+	VFMADD231PS.BCST 12(R9)(R10*1), Z11, Z1
+	VFMADD231PS.BCST 12(R9)(R11*1), Z11, Z2
+	VFMADD231PS.BCST 12(R9)(R12*1), Z11, Z3
+	VFMADD231PS.BCST 12(R13), Z11, Z4
+	VFMADD231PS.BCST 12(R13)(R10*1), Z11, Z5
+	VFMADD231PS.BCST 12(R13)(R11*1), Z11, Z6
+	ADDQ             $+16, R9
+	ADDQ             $+16, R13
+	PREFETCHT1       (R14)
+	PREFETCHT1       64(R14)
+	PREFETCHT1       128(R14)
+	PREFETCHT1       192(R14)
+	ADDQ             $+256, R14
+	DECQ             R15
+	JNE              loop1
+	MOVQ             ldc+48(FP), AX
+	SHLQ             $0x02, AX
+	MOVQ             addend_len+32(FP), CX
+	CMPQ             CX, $+1
+	JLT              store
+	MOVQ             addend_base+24(FP), CX
+	VMOVUPS          (CX), Z7
+	VADDPS           Z7, Z0, Z0
+	ADDQ             AX, CX
+	VMOVUPS          (CX), Z7
+	VADDPS           Z7, Z1, Z1
+	ADDQ             AX, CX
+	VMOVUPS          (CX), Z7
+	VADDPS           Z7, Z2, Z2
+	ADDQ             AX, CX
+	VMOVUPS          (CX), Z7
+	VADDPS           Z7, Z3, Z3
+	ADDQ             AX, CX
+	VMOVUPS          (CX), Z7
+	VADDPS           Z7, Z4, Z4
+	ADDQ             AX, CX
+	VMOVUPS          (CX), Z7
+	VADDPS           Z7, Z5, Z5
+	ADDQ             AX, CX
+	VMOVUPS          (CX), Z7
+	VADDPS           Z7, Z6, Z6
+	ADDQ             AX, CX
+
+store:
+	MOVQ    c_base+0(FP), CX
+	VMOVUPS Z0, (CX)
+	ADDQ    AX, CX
+	VMOVUPS Z1, (CX)
+	ADDQ    AX, CX
+	VMOVUPS Z2, (CX)
+	ADDQ    AX, CX
+	VMOVUPS Z3, (CX)
+	ADDQ    AX, CX
+	VMOVUPS Z4, (CX)
+	ADDQ    AX, CX
+	VMOVUPS Z5, (CX)
+	ADDQ    AX, CX
+	VMOVUPS Z6, (CX)
+	ADDQ    AX, CX
+	VZEROUPPER
+	RET
+
+// func thinTile8AVX512(c []float32, addend []float32, ldc int, a []float32, lda int, b []float32, ldb int, blocks int, fetch uintptr)
+// Requires: AVX, AVX512F, MMX+
+TEXT ·thinTile8AVX512(SB), NOSPLIT, $0-136
+	VPXORD Z0, Z0, Z0
+	VPXORD Z1, Z1, Z1
+	VPXORD Z2, Z2, Z2
+	VPXORD Z3, Z3, Z3
+	VPXORD Z4, Z4, Z4
+	VPXORD Z5, Z5, Z5
+	VPXORD Z6, Z6, Z6
+	VPXORD Z7, Z7, Z7
+	MOVQ   b_base+88(FP), AX
+	MOVQ   ldb+112(FP), CX
+	SHLQ   $0x02, CX
+	MOVQ   CX, DX
+	ADDQ   CX, DX
+	MOVQ   DX, BX
+	ADDQ   CX, BX
+	MOVQ   AX, SI
+	ADDQ   BX, SI
+	ADDQ   CX, SI
+	MOVQ   SI, DI
+	ADDQ   BX, DI
+	ADDQ   CX, DI
+	MOVQ   DI, R8
+	ADDQ   BX, R8
+	ADDQ   CX, R8
+	MOVQ   a_base+56(FP), R9
+	MOVQ   lda+80(FP), R10
+	SHLQ   $0x02, R10
+	MOVQ   R10, R11
+	ADDQ   R10, R11
+	MOVQ   R11, R12
+	ADDQ   R10, R12
+	MOVQ   R9, R13
+	ADDQ   R12, R13
+	ADDQ   R10, R13
+	MOVQ   fetch+128(FP), R14
+	MOVQ   blocks+120(FP), R15
+
+loop1:
+	VMOVUPS          (AX), X9
+	VINSERTF32X4     $0x01, (SI), Z9, Z9
+	VINSERTF32X4     $0x02, (DI), Z9, Z9
+	VINSERTF32X4     $0x03, (R8), Z9, Z9
+	VMOVUPS          (AX)(CX*1), X10
+	VINSERTF32X4     $0x01, (SI)(CX*1), Z10, Z10
+	VINSERTF32X4     $0x02, (DI)(CX*1), Z10, Z10
+	VINSERTF32X4     $0x03, (R8)(CX*1), Z10, Z10
+	VMOVUPS          (AX)(DX*1), X11
+	VINSERTF32X4     $0x01, (SI)(DX*1), Z11, Z11
+	VINSERTF32X4     $0x02, (DI)(DX*1), Z11, Z11
+	VINSERTF32X4     $0x03, (R8)(DX*1), Z11, Z11
+	VMOVUPS          (AX)(BX*1), X12
+	VINSERTF32X4     $0x01, (SI)(BX*1), Z12, Z12
+	VINSERTF32X4     $0x02, (DI)(BX*1), Z12, Z12
+	VINSERTF32X4     $0x03, (R8)(BX*1), Z12, Z12
+	ADDQ             $+16, AX
+	ADDQ             $+16, SI
+	ADDQ             $+16, DI
+	ADDQ             $+16, R8
+	VUNPCKLPS        Z11, Z9, Z13
+	VUNPCKHPS        Z11, Z9, Z14
+	VUNPCKLPS        Z12, Z10, Z15
+	VUNPCKHPS        Z12, Z10, Z16
+	VUNPCKLPS        Z15, Z13, Z9
+	VUNPCKHPS        Z15, Z13, Z10
+	VUNPCKLPS        Z16, Z14, Z11
+	VUNPCKHPS        Z16, Z14, Z12
+	VFMADD231PS.BCST (R9), Z9, Z0
+	VFMADD231PS.BCST (R9)(R10*1), Z9, Z1
+	VFMADD231PS.BCST (R9)(R11*1), Z9, Z2
+	VFMADD231PS.BCST (R9)(R12*1), Z9, Z3
+	VFMADD231PS.BCST (R13), Z9, Z4
+	VFMADD231PS.BCST (R13)(R10*1), Z9, Z5
+	VFMADD231PS.BCST (R13)(R11*1), Z9, Z6
+	VFMADD231PS.BCST (R13)(R12*1), Z9, Z7
+	VFMADD231PS.BCST 4(R9), Z10, Z0
+	VFMADD231PS.BCST 4(R9)(R10*1), Z10, Z1
+	VFMADD231PS.BCST 4(R9)(R11*1), Z10, Z2
+	VFMADD231PS.BCST 4(R9)(R12*1), Z10, Z3
+	VFMADD231PS.BCST 4(R13), Z10, Z4
+	VFMADD231PS.BCST 4(R13)(R10*1), Z10, Z5
+	VFMADD231PS.BCST 4(R13)(R11*1), Z10, Z6
+	VFMADD231PS.BCST 4(R13)(R12*1), Z10, Z7
+	VFMADD231PS.BCST 8(R9), Z11, Z0
+	VFMADD231PS.BCST 8(R9)(R10*1), Z11, Z1
+	VFMADD231PS.BCST 8(R9)(R11*1), Z11, Z2
+	VFMADD231PS.BCST 8(R9)(R12*1), Z11, Z3
+	VFMADD231PS.BCST 8(R13), Z11, Z4
+	VFMADD231PS.BCST 8(R13)(R10*1), Z11, Z5
+	VFMADD231PS.BCST 8(R13)(R11*1), Z11, Z6
+	VFMADD231PS.BCST 8(R13)(R12*1), Z11, Z7
+	VFMADD231PS.BCST 12(R9), Z12, Z0
+	VFMADD231PS.BCST 12(R9)(R10*1), Z12, Z1
+	VFMADD231PS.BCST 12(R9)(R11*1), Z12, Z2
+	VFMADD231PS.BCST 12(R9)(R12*1), Z12, Z3
+	VFMADD231PS.BCST 12(R13), Z12, Z4
+	VFMADD231PS.BCST 12(R13)(R10*1), Z12, Z5
+	VFMADD231PS.BCST 12(R13)(R11*1), Z12, Z6
+	VFMADD231PS.BCST 12(R13)(R12*1), Z12, Z7
+	ADDQ             $+16, R9
+	ADDQ             $+16, R13
+	PREFETCHT1       (R14)
+	PREFETCHT1       64(R14)
+	PREFETCHT1       128(R14)
+	PREFETCHT1       192(R14)
+	ADDQ             $+256, R14
+	DECQ             R15
+	JNE              loop1
+	MOVQ             ldc+48(FP), AX
+	SHLQ             $0x02, AX
+	MOVQ             addend_len+32(FP), CX
+	CMPQ             CX, $+1
+	JLT              store
+	MOVQ             addend_base+24(FP), CX
+	VMOVUPS          (CX), Z8
+	VADDPS           Z8, Z0, Z0
+	ADDQ             AX, CX
+	VMOVUPS          (CX), Z8
+	VADDPS           Z8, Z1, Z1
+	ADDQ             AX, CX
+	VMOVUPS          (CX), Z8
+	VADDPS           Z8, Z2, Z2
+	ADDQ             AX, CX
+	VMOVUPS          (CX), Z8
+	VADDPS           Z8, Z3, Z3
+	ADDQ             AX, CX
+	VMOVUPS          (CX), Z8
+	VADDPS           Z8, Z4, Z4
+	ADDQ             AX, CX
+	VMOVUPS          (CX), Z8
+	VADDPS           Z8, Z5, Z5
+	ADDQ             AX, CX
+	VMOVUPS          (CX), Z8
+	VADDPS           Z8, Z6, Z6
+	ADDQ             AX, CX
+	VMOVUPS          (CX), Z8
+	VADDPS           Z8, Z7, Z7
+	ADDQ             AX, CX
 
 store:
 	MOVQ    c_base+0(FP), CX
@@ -3364,259 +4178,6 @@ store:
 	VMOVUPS Z6, (CX)
 	ADDQ    AX, CX
 	VMOVUPS Z7, (CX)
-	ADDQ    AX, CX
-	VMOVUPS Z8, (CX)
-	ADDQ    AX, CX
-	VMOVUPS Z9, (CX)
-	ADDQ    AX, CX
-	VMOVUPS Z10, (CX)
-	ADDQ    AX, CX
-	VMOVUPS Z11, (CX)
-	ADDQ    AX, CX
-	VZEROUPPER
-	RET
-
-// func pairTile6x16F32AVX512(c []float32, addend []float32, ldc int, a []float32, rowStride int, stepStride int, b []float32, ldb int, steps int, fetch uintptr, fetchStep int)
-// Requires: AVX, AVX512F, MMX+
-TEXT ·pairTile6x16F32AVX512(SB), NOSPLIT, $0-152
-	MOVQ       c_base+0(FP), AX
-	MOVQ       ldc+48(FP), CX
-	SHLQ       $0x02, CX
-	PREFETCHT0 (AX)
-	ADDQ       CX, AX
-	PREFETCHT0 (AX)
-	ADDQ       CX, AX
-	PREFETCHT0 (AX)
-	ADDQ       CX, AX
-	PREFETCHT0 (AX)
-	ADDQ       CX, AX
-	PREFETCHT0 (AX)
-	ADDQ       CX, AX
-	PREFETCHT0 (AX)
-	ADDQ       CX, AX
-	VPXORD     Z0, Z0, Z0
-	VPXORD     Z1, Z1, Z1
-	VPXORD     Z2, Z2, Z2
-	VPXORD     Z3, Z3, Z3
-	VPXORD     Z4, Z4, Z4
-	VPXORD     Z5, Z5, Z5
-	MOVQ       a_base+56(FP), AX
-	MOVQ       rowStride+80(FP), CX
-	SHLQ       $0x02, CX
-	MOVQ       CX, DX
-	ADDQ       CX, DX
-	MOVQ       DX, BX
-	ADDQ       CX, BX
-	MOVQ       BX, SI
-	ADDQ       CX, SI
-	MOVQ       SI, DI
-	ADDQ       CX, DI
-	MOVQ       stepStride+88(FP), R8
-	SHLQ       $0x02, R8
-	MOVQ       b_base+96(FP), R9
-	MOVQ       ldb+120(FP), R10
-	SHLQ       $0x02, R10
-	MOVQ       fetch+136(FP), R11
-	MOVQ       fetchStep+144(FP), R12
-	MOVQ       steps+128(FP), R13
-
-loop1:
-	VMOVUPS      (R9), Z6
-	VBROADCASTSD (AX), Z7
-	VFMADD231PS  Z6, Z7, Z0
-	VBROADCASTSD (AX)(CX*1), Z8
-	VFMADD231PS  Z6, Z8, Z1
-	VBROADCASTSD (AX)(DX*1), Z7
-	VFMADD231PS  Z6, Z7, Z2
-	VBROADCASTSD (AX)(BX*1), Z8
-	VFMADD231PS  Z6, Z8, Z3
-	VBROADCASTSD (AX)(SI*1), Z7
-	VFMADD231PS  Z6, Z7, Z4
-	VBROADCASTSD (AX)(DI*1), Z8
-	VFMADD231PS  Z6, Z8, Z5
-	PREFETCHT1   (R11)
-	ADDQ         R12, R11
-	PREFETCHT1   (R11)
-	ADDQ         R12, R11
-	ADDQ         R10, R9
-	ADDQ         R8, AX
-	DECQ         R13
-	JNE          loop1
-	VPSRLQ       $0x20, Z0, Z7
-	VADDPS       Z7, Z0, Z0
-	VPMOVQD      Z0, Y0
-	VPSRLQ       $0x20, Z1, Z7
-	VADDPS       Z7, Z1, Z1
-	VPMOVQD      Z1, Y1
-	VPSRLQ       $0x20, Z2, Z7
-	VADDPS       Z7, Z2, Z2
-	VPMOVQD      Z2, Y2
-	VPSRLQ       $0x20, Z3, Z7
-	VADDPS       Z7, Z3, Z3
-	VPMOVQD      Z3, Y3
-	VPSRLQ       $0x20, Z4, Z7
-	VADDPS       Z7, Z4, Z4
-	VPMOVQD      Z4, Y4
-	VPSRLQ       $0x20, Z5, Z7
-	VADDPS       Z7, Z5, Z5
-	VPMOVQD      Z5, Y5
-	MOVQ         ldc+48(FP), AX
-	SHLQ         $0x02, AX
-	MOVQ         addend_len+32(FP), CX
-	CMPQ         CX, $+1
-	JLT          store
-	MOVQ         addend_base+24(FP), CX
-	VMOVUPS      (CX), Z7
-	VADDPS       Z7, Z0, Z0
-	ADDQ         AX, CX
-	VMOVUPS      (CX), Z7
-	VADDPS       Z7, Z1, Z1
-	ADDQ         AX, CX
-	VMOVUPS      (CX), Z7
-	VADDPS       Z7, Z2, Z2
-	ADDQ         AX, CX
-	VMOVUPS      (CX), Z7
-	VADDPS       Z7, Z3, Z3
-	ADDQ         AX, CX
-	VMOVUPS      (CX), Z7
-	VADDPS       Z7, Z4, Z4
-	ADDQ         AX, CX
-	VMOVUPS      (CX), Z7
-	VADDPS       Z7, Z5, Z5
-	ADDQ         AX, CX
-
-store:
-	MOVQ    c_base+0(FP), CX
-	VMOVUPS Z0, (CX)
-	ADDQ    AX, CX
-	VMOVUPS Z1, (CX)
-	ADDQ    AX, CX
-	VMOVUPS Z2, (CX)
-	ADDQ    AX, CX
-	VMOVUPS Z3, (CX)
-	ADDQ    AX, CX
-	VMOVUPS Z4, (CX)
-	ADDQ    AX, CX
-	VMOVUPS Z5, (CX)
-	ADDQ    AX, CX
-	VZEROUPPER
-	RET
-
-// func pairTile2x16F32AVX512(c []float32, addend []float32, ldc int, a []float32, rowStride int, stepStride int, b []float32, ldb int, steps int, fetch uintptr, fetchStep int)
-// Requires: AVX, AVX512F, MMX+
-TEXT ·pairTile2x16F32AVX512(SB), NOSPLIT, $0-152
-	MOVQ       c_base+0(FP), AX
-	MOVQ       ldc+48(FP), CX
-	SHLQ       $0x02, CX
-	PREFETCHT0 (AX)
-	ADDQ       CX, AX
-	PREFETCHT0 (AX)
-	ADDQ       CX, AX
-	VPXORD     Z0, Z0, Z0
-	VPXORD     Z1, Z1, Z1
-	MOVQ       a_base+56(FP), AX
-	MOVQ       rowStride+80(FP), CX
-	SHLQ       $0x02, CX
-	MOVQ       stepStride+88(FP), DX
-	SHLQ       $0x02, DX
-	MOVQ       b_base+96(FP), BX
-	MOVQ       ldb+120(FP), SI
-	SHLQ       $0x02, SI
-	MOVQ       fetch+136(FP), DI
-	MOVQ       fetchStep+144(FP), R8
-	MOVQ       steps+128(FP), R9
-
-loop1:
-	VMOVUPS      (BX), Z2
-	VBROADCASTSD (AX), Z3
-	VFMADD231PS  Z2, Z3, Z0
-	VBROADCASTSD (AX)(CX*1), Z4
-	VFMADD231PS  Z2, Z4, Z1
-	PREFETCHT1   (DI)
-	ADDQ         R8, DI
-	PREFETCHT1   (DI)
-	ADDQ         R8, DI
-	ADDQ         SI, BX
-	ADDQ         DX, AX
-	DECQ         R9
-	JNE          loop1
-	VPSRLQ       $0x20, Z0, Z3
-	VADDPS       Z3, Z0, Z0
-	VPMOVQD      Z0, Y0
-	VPSRLQ       $0x20, Z1, Z3
-	VADDPS       Z3, Z1, Z1
-	VPMOVQD      Z1, Y1
-	MOVQ         ldc+48(FP), AX
-	SHLQ         $0x02, AX
-	MOVQ         addend_len+32(FP), CX
-	CMPQ         CX, $+1
-	JLT          store
-	MOVQ         addend_base+24(FP), CX
-	VMOVUPS      (CX), Z3
-	VADDPS       Z3, Z0, Z0
-	ADDQ         AX, CX
-	VMOVUPS      (CX), Z3
-	VADDPS       Z3, Z1, Z1
-	ADDQ         AX, CX
-
-store:
-	MOVQ    c_base+0(FP), CX
-	VMOVUPS Z0, (CX)
-	ADDQ    AX, CX
-	VMOVUPS Z1, (CX)
-	ADDQ    AX, CX
-	VZEROUPPER
-	RET
-
-// func pairTile1x16F32AVX512(c []float32, addend []float32, ldc int, a []float32, rowStride int, stepStride int, b []float32, ldb int, steps int, fetch uintptr, fetchStep int)
-// Requires: AVX, AVX512F, MMX+
-TEXT ·pairTile1x16F32AVX512(SB), NOSPLIT, $0-152
-	MOVQ       c_base+0(FP), AX
-	MOVQ       ldc+48(FP), CX
-	SHLQ       $0x02, CX
-	PREFETCHT0 (AX)
-	ADDQ       CX, AX
-	VPXORD     Z0, Z0, Z0
-	MOVQ       a_base+56(FP), AX
-	MOVQ       rowStride+80(FP), CX
-	SHLQ       $0x02, CX
-	MOVQ       stepStride+88(FP), CX
-	SHLQ       $0x02, CX
-	MOVQ       b_base+96(FP), DX
-	MOVQ       ldb+120(FP), BX
-	SHLQ       $0x02, BX
-	MOVQ       fetch+136(FP), SI
-	MOVQ       fetchStep+144(FP), DI
-	MOVQ       steps+128(FP), R8
-
-loop1:
-	VMOVUPS      (DX), Z1
-	VBROADCASTSD (AX), Z2
-	VFMADD231PS  Z1, Z2, Z0
-	PREFETCHT1   (SI)
-	ADDQ         DI, SI
-	PREFETCHT1   (SI)
-	ADDQ         DI, SI
-	ADDQ         BX, DX
-	ADDQ         CX, AX
-	DECQ         R8
-	JNE          loop1
-	VPSRLQ       $0x20, Z0, Z2
-	VADDPS       Z2, Z0, Z0
-	VPMOVQD      Z0, Y0
-	MOVQ         ldc+48(FP), AX
-	SHLQ         $0x02, AX
-	MOVQ         addend_len+32(FP), CX
-	CMPQ         CX, $+1
-	JLT          store
-	MOVQ         addend_base+24(FP), CX
-	VMOVUPS      (CX), Z2
-	VADDPS       Z2, Z0, Z0
-	ADDQ         AX, CX
-
-store:
-	MOVQ    c_base+0(FP), CX
-	VMOVUPS Z0, (CX)
 	ADDQ    AX, CX
 	VZEROUPPER
 	RET
@@ -4629,6 +5190,766 @@ done4:
 	VZEROUPPER
 	RET
 
+// func geluAVX512(y []float32, x []float32)
+// Requires: AVX, AVX512F
+TEXT ·geluAVX512(SB), NOSPLIT, $0-48
+	VBROADCASTSS f32_4b40007f<>+0(SB), Z2
+	VBROADCASTSS f32_3fb8aa3b<>+0(SB), Z3
+	VBROADCASTSS f32_3f800000<>+0(SB), Z4
+	VBROADCASTSS f32_3aad4281<>+0(SB), Z5
+	VBROADCASTSS f32_3c1e760b<>+0(SB), Z6
+	VBROADCASTSS f32_3d635d55<>+0(SB), Z7
+	VBROADCASTSS f32_3e75fcdb<>+0(SB), Z8
+	VBROADCASTSS f32_3f317213<>+0(SB), Z9
+	VBROADCASTSS f32_00000000<>+0(SB), Z14
+	VBROADCASTSS f32_41600000<>+0(SB), Z15
+	VBROADCASTSS f32_3e9a6666<>+0(SB), Z16
+	VBROADCASTSS f32_bf000000<>+0(SB), Z17
+	VBROADCASTSS f32_c2b00000<>+0(SB), Z18
+	VBROADCASTSS f32_3d157865<>+0(SB), Z19
+	VBROADCASTSS f32_be219aa8<>+0(SB), Z20
+	VBROADCASTSS f32_3e4fb7ad<>+0(SB), Z21
+	VBROADCASTSS f32_bd518c37<>+0(SB), Z22
+	VBROADCASTSS f32_3e0265f4<>+0(SB), Z23
+	VBROADCASTSS f32_3dce3e19<>+0(SB), Z24
+	VBROADCASTSS f32_3df87da2<>+0(SB), Z25
+	VBROADCASTSS f32_3df6483d<>+0(SB), Z26
+	MOVQ         y_len+8(FP), AX
+	MOVQ         y_base+0(FP), CX
+	MOVQ         x_base+24(FP), DX
+
+loop1:
+	CMPQ         AX, $+16
+	JLT          done2
+	VMOVUPS      (DX), Z1
+	VSUBPS       Z1, Z14, Z27
+	VMAXPS       Z1, Z27, Z27
+	VMINPS       Z27, Z15, Z27
+	VMOVAPS      Z4, Z13
+	VFMADD231PS  Z16, Z27, Z13
+	VDIVPS       Z13, Z4, Z13
+	VMOVAPS      Z19, Z28
+	VFMADD213PS  Z20, Z13, Z28
+	VFMADD213PS  Z21, Z13, Z28
+	VFMADD213PS  Z22, Z13, Z28
+	VFMADD213PS  Z23, Z13, Z28
+	VFMADD213PS  Z24, Z13, Z28
+	VFMADD213PS  Z25, Z13, Z28
+	VFMADD213PS  Z26, Z13, Z28
+	VMULPS       Z13, Z28, Z28
+	VMULPS       Z17, Z27, Z13
+	VMULPS       Z27, Z13, Z13
+	VMAXPS       Z13, Z18, Z13
+	VMOVAPS      Z2, Z10
+	VFMADD231PS  Z3, Z13, Z10
+	VSUBPS       Z10, Z2, Z11
+	VFMADD231PS  Z3, Z13, Z11
+	VPSLLD       $0x17, Z10, Z10
+	VMOVAPS      Z5, Z12
+	VFMADD213PS  Z6, Z11, Z12
+	VFMADD213PS  Z7, Z11, Z12
+	VFMADD213PS  Z8, Z11, Z12
+	VFMADD213PS  Z9, Z11, Z12
+	VFMADD213PS  Z4, Z11, Z12
+	VMULPS       Z10, Z12, Z12
+	VMULPS       Z27, Z28, Z28
+	VMAXPS       Z1, Z14, Z0
+	VFNMADD231PS Z12, Z28, Z0
+	VMOVUPS      Z0, (CX)
+	ADDQ         $+64, CX
+	ADDQ         $+64, DX
+	ADDQ         $-16, AX
+	JMP          loop1
+
+done2:
+loop3:
+	CMPQ         AX, $+1
+	JLT          done4
+	VMOVSS       (DX), X1
+	VSUBPS       Z1, Z14, Z27
+	VMAXPS       Z1, Z27, Z27
+	VMINPS       Z27, Z15, Z27
+	VMOVAPS      Z4, Z13
+	VFMADD231PS  Z16, Z27, Z13
+	VDIVPS       Z13, Z4, Z13
+	VMOVAPS      Z19, Z28
+	VFMADD213PS  Z20, Z13, Z28
+	VFMADD213PS  Z21, Z13, Z28
+	VFMADD213PS  Z22, Z13, Z28
+	VFMADD213PS  Z23, Z13, Z28
+	VFMADD213PS  Z24, Z13, Z28
+	VFMADD213PS  Z25, Z13, Z28
+	VFMADD213PS  Z26, Z13, Z28
+	VMULPS       Z13, Z28, Z28
+	VMULPS       Z17, Z27, Z13
+	VMULPS       Z27, Z13, Z13
+	VMAXPS       Z13, Z18, Z13
+	VMOVAPS      Z2, Z10
+	VFMADD231PS  Z3, Z13, Z10
+	VSUBPS       Z10, Z2, Z11
+	VFMADD231PS  Z3, Z13, Z11
+	VPSLLD       $0x17, Z10, Z10
+	VMOVAPS      Z5, Z12
+	VFMADD213PS  Z6, Z11, Z12
+	VFMADD213PS  Z7, Z11, Z12
+	VFMADD213PS  Z8, Z11, Z12
+	VFMADD213PS  Z9, Z11, Z12
+	VFMADD213PS  Z4, Z11, Z12
+	VMULPS       Z10, Z12, Z12
+	VMULPS       Z27, Z28, Z28
+	VMAXPS       Z1, Z14, Z0
+	VFNMADD231PS Z12, Z28, Z0
+	VMOVSS       X0, (CX)
+	ADDQ         $+4, CX
+	ADDQ         $+4, DX
+	ADDQ         $-1, AX
+	JMP          loop3
+
+done4:
+	VZEROUPPER
+	RET
+
+DATA f32_41600000<>+0(SB)/4, $0x41600000
+GLOBL f32_41600000<>(SB), RODATA|NOPTR, $4
+
+DATA f32_3e9a6666<>+0(SB)/4, $0x3e9a6666
+GLOBL f32_3e9a6666<>(SB), RODATA|NOPTR, $4
+
+DATA f32_bf000000<>+0(SB)/4, $0xbf000000
+GLOBL f32_bf000000<>(SB), RODATA|NOPTR, $4
+
+DATA f32_3d157865<>+0(SB)/4, $0x3d157865
+GLOBL f32_3d157865<>(SB), RODATA|NOPTR, $4
+
+DATA f32_be219aa8<>+0(SB)/4, $0xbe219aa8
+GLOBL f32_be219aa8<>(SB), RODATA|NOPTR, $4
+
+DATA f32_3e4fb7ad<>+0(SB)/4, $0x3e4fb7ad
+GLOBL f32_3e4fb7ad<>(SB), RODATA|NOPTR, $4
+
+DATA f32_bd518c37<>+0(SB)/4, $0xbd518c37
+GLOBL f32_bd518c37<>(SB), RODATA|NOPTR, $4
+
+DATA f32_3e0265f4<>+0(SB)/4, $0x3e0265f4
+GLOBL f32_3e0265f4<>(SB), RODATA|NOPTR, $4
+
+DATA f32_3dce3e19<>+0(SB)/4, $0x3dce3e19
+GLOBL f32_3dce3e19<>(SB), RODATA|NOPTR, $4
+
+DATA f32_3df87da2<>+0(SB)/4, $0x3df87da2
+GLOBL f32_3df87da2<>(SB), RODATA|NOPTR, $4
+
+DATA f32_3df6483d<>+0(SB)/4, $0x3df6483d
+GLOBL f32_3df6483d<>(SB), RODATA|NOPTR, $4
+
+// func geluGradAVX512(dx []float32, dy []float32, x []float32)
+// Requires: AVX, AVX512F
+TEXT ·geluGradAVX512(SB), NOSPLIT, $0-72
+	VBROADCASTSS f32_4b40007f<>+0(SB), Z3
+	VBROADCASTSS f32_3fb8aa3b<>+0(SB), Z4
+	VBROADCASTSS f32_3f800000<>+0(SB), Z5
+	VBROADCASTSS f32_3aad4281<>+0(SB), Z6
+	VBROADCASTSS f32_3c1e760b<>+0(SB), Z7
+	VBROADCASTSS f32_3d635d55<>+0(SB), Z8
+	VBROADCASTSS f32_3e75fcdb<>+0(SB), Z9
+	VBROADCASTSS f32_3f317213<>+0(SB), Z10
+	VBROADCASTSS f32_00000000<>+0(SB), Z15
+	VBROADCASTSS f32_41600000<>+0(SB), Z16
+	VBROADCASTSS f32_3e9a6666<>+0(SB), Z17
+	VBROADCASTSS f32_bf000000<>+0(SB), Z18
+	VBROADCASTSS f32_c2b00000<>+0(SB), Z19
+	VBROADCASTSS f32_3d157865<>+0(SB), Z20
+	VBROADCASTSS f32_be219aa8<>+0(SB), Z21
+	VBROADCASTSS f32_3e4fb7ad<>+0(SB), Z22
+	VBROADCASTSS f32_bd518c37<>+0(SB), Z23
+	VBROADCASTSS f32_3e0265f4<>+0(SB), Z24
+	VBROADCASTSS f32_3dce3e19<>+0(SB), Z25
+	VBROADCASTSS f32_3df87da2<>+0(SB), Z26
+	VBROADCASTSS f32_3df6483d<>+0(SB), Z27
+	VBROADCASTSS f32_3ecc422a<>+0(SB), Z30
+	MOVQ         dx_len+8(FP), AX
+	MOVQ         dx_base+0(FP), CX
+	MOVQ         dy_base+24(FP), DX
+	MOVQ         x_base+48(FP), BX
+
+loop1:
+	CMPQ         AX, $+16
+	JLT          done2
+	VMOVUPS      (DX), Z1
+	VMOVUPS      (BX), Z2
+	VSUBPS       Z2, Z15, Z28
+	VMAXPS       Z2, Z28, Z28
+	VMINPS       Z28, Z16, Z28
+	VMOVAPS      Z5, Z14
+	VFMADD231PS  Z17, Z28, Z14
+	VDIVPS       Z14, Z5, Z14
+	VMOVAPS      Z20, Z29
+	VFMADD213PS  Z21, Z14, Z29
+	VFMADD213PS  Z22, Z14, Z29
+	VFMADD213PS  Z23, Z14, Z29
+	VFMADD213PS  Z24, Z14, Z29
+	VFMADD213PS  Z25, Z14, Z29
+	VFMADD213PS  Z26, Z14, Z29
+	VFMADD213PS  Z27, Z14, Z29
+	VMULPS       Z14, Z29, Z29
+	VMULPS       Z18, Z28, Z14
+	VMULPS       Z28, Z14, Z14
+	VMAXPS       Z14, Z19, Z14
+	VMOVAPS      Z3, Z11
+	VFMADD231PS  Z4, Z14, Z11
+	VSUBPS       Z11, Z3, Z12
+	VFMADD231PS  Z4, Z14, Z12
+	VPSLLD       $0x17, Z11, Z11
+	VMOVAPS      Z6, Z13
+	VFMADD213PS  Z7, Z12, Z13
+	VFMADD213PS  Z8, Z12, Z13
+	VFMADD213PS  Z9, Z12, Z13
+	VFMADD213PS  Z10, Z12, Z13
+	VFMADD213PS  Z5, Z12, Z13
+	VMULPS       Z11, Z13, Z13
+	VFNMADD231PS Z30, Z28, Z29
+	VMULPS       Z13, Z29, Z29
+	VSUBPS       Z29, Z5, Z0
+	VSUBPS       Z29, Z0, Z0
+	VPXORD       Z31, Z31, Z31
+	VCMPPS       $0x1e, Z31, Z2, K1
+	VMOVAPS.Z    Z0, K1, Z0
+	VADDPS       Z29, Z0, Z0
+	VMULPS       Z1, Z0, Z0
+	VMOVUPS      Z0, (CX)
+	ADDQ         $+64, CX
+	ADDQ         $+64, DX
+	ADDQ         $+64, BX
+	ADDQ         $-16, AX
+	JMP          loop1
+
+done2:
+loop3:
+	CMPQ         AX, $+1
+	JLT          done4
+	VMOVSS       (DX), X1
+	VMOVSS       (BX), X2
+	VSUBPS       Z2, Z15, Z28
+	VMAXPS       Z2, Z28, Z28
+	VMINPS       Z28, Z16, Z28
+	VMOVAPS      Z5, Z14
+	VFMADD231PS  Z17, Z28, Z14
+	VDIVPS       Z14, Z5, Z14
+	VMOVAPS      Z20, Z29
+	VFMADD213PS  Z21, Z14, Z29
+	VFMADD213PS  Z22, Z14, Z29
+	VFMADD213PS  Z23, Z14, Z29
+	VFMADD213PS  Z24, Z14, Z29
+	VFMADD213PS  Z25, Z14, Z29
+	VFMADD213PS  Z26, Z14, Z29
+	VFMADD213PS  Z27, Z14, Z29
+	VMULPS       Z14, Z29, Z29
+	VMULPS       Z18, Z28, Z14
+	VMULPS       Z28, Z14, Z14
+	VMAXPS       Z14, Z19, Z14
+	VMOVAPS      Z3, Z11
+	VFMADD231PS  Z4, Z14, Z11
+	VSUBPS       Z11, Z3, Z12
+	VFMADD231PS  Z4, Z14, Z12
+	VPSLLD       $0x17, Z11, Z11
+	VMOVAPS      Z6, Z13
+	VFMADD213PS  Z7, Z12, Z13
+	VFMADD213PS  Z8, Z12, Z13
+	VFMADD213PS  Z9, Z12, Z13
+	VFMADD213PS  Z10, Z12, Z13
+	VFMADD213PS  Z5, Z12, Z13
+	VMULPS       Z11, Z13, Z13
+	VFNMADD231PS Z30, Z28, Z29
+	VMULPS       Z13, Z29, Z29
+	VSUBPS       Z29, Z5, Z0
+	VSUBPS       Z29, Z0, Z0
+	VPXORD       Z31, Z31, Z31
+	VCMPPS       $0x1e, Z31, Z2, K1
+	VMOVAPS.Z    Z0, K1, Z0
+	VADDPS       Z29, Z0, Z0
+	VMULPS       Z1, Z0, Z0
+	VMOVSS       X0, (CX)
+	ADDQ         $+4, CX
+	ADDQ         $+4, DX
+	ADDQ         $+4, BX
+	ADDQ         $-1, AX
+	JMP          loop3
+
+done4:
+	VZEROUPPER
+	RET
+
+DATA f32_3ecc422a<>+0(SB)/4, $0x3ecc422a
+GLOBL f32_3ecc422a<>(SB), RODATA|NOPTR, $4
+
+// func geluTanhAVX512(y []float32, x []float32)
+// Requires: AVX, AVX512F
+TEXT ·geluTanhAVX512(SB), NOSPLIT, $0-48
+	VBROADCASTSS f32_4b40007f<>+0(SB), Z2
+	VBROADCASTSS f32_3fb8aa3b<>+0(SB), Z3
+	VBROADCASTSS f32_3f800000<>+0(SB), Z4
+	VBROADCASTSS f32_3aad4281<>+0(SB), Z5
+	VBROADCASTSS f32_3c1e760b<>+0(SB), Z6
+	VBROADCASTSS f32_3d635d55<>+0(SB), Z7
+	VBROADCASTSS f32_3e75fcdb<>+0(SB), Z8
+	VBROADCASTSS f32_3f317213<>+0(SB), Z9
+	VBROADCASTSS f32_00000000<>+0(SB), Z13
+	VBROADCASTSS f32_c2b00000<>+0(SB), Z14
+	VBROADCASTSS f32_42b00000<>+0(SB), Z15
+	VBROADCASTSS f32_c1100000<>+0(SB), Z16
+	VBROADCASTSS f32_41100000<>+0(SB), Z17
+	VBROADCASTSS f32_3fcc422a<>+0(SB), Z18
+	VBROADCASTSS f32_3d922279<>+0(SB), Z19
+	MOVQ         y_len+8(FP), AX
+	MOVQ         y_base+0(FP), CX
+	MOVQ         x_base+24(FP), DX
+
+loop1:
+	CMPQ        AX, $+16
+	JLT         done2
+	VMOVUPS     (DX), Z1
+	VMAXPS      Z1, Z16, Z1
+	VMINPS      Z1, Z17, Z20
+	VMULPS      Z19, Z20, Z0
+	VFMADD213PS Z18, Z20, Z0
+	VMULPS      Z20, Z0, Z0
+	VSUBPS      Z0, Z13, Z0
+	VMAXPS      Z0, Z14, Z0
+	VMINPS      Z0, Z15, Z0
+	VMOVAPS     Z2, Z10
+	VFMADD231PS Z3, Z0, Z10
+	VSUBPS      Z10, Z2, Z11
+	VFMADD231PS Z3, Z0, Z11
+	VPSLLD      $0x17, Z10, Z10
+	VMOVAPS     Z5, Z12
+	VFMADD213PS Z6, Z11, Z12
+	VFMADD213PS Z7, Z11, Z12
+	VFMADD213PS Z8, Z11, Z12
+	VFMADD213PS Z9, Z11, Z12
+	VFMADD213PS Z4, Z11, Z12
+	VMULPS      Z10, Z12, Z12
+	VADDPS      Z4, Z12, Z0
+	VDIVPS      Z0, Z4, Z0
+	VMULPS      Z1, Z0, Z0
+	VMOVUPS     Z0, (CX)
+	ADDQ        $+64, CX
+	ADDQ        $+64, DX
+	ADDQ        $-16, AX
+	JMP         loop1
+
+done2:
+loop3:
+	CMPQ        AX, $+1
+	JLT         done4
+	VMOVSS      (DX), X1
+	VMAXPS      Z1, Z16, Z1
+	VMINPS      Z1, Z17, Z20
+	VMULPS      Z19, Z20, Z0
+	VFMADD213PS Z18, Z20, Z0
+	VMULPS      Z20, Z0, Z0
+	VSUBPS      Z0, Z13, Z0
+	VMAXPS      Z0, Z14, Z0
+	VMINPS      Z0, Z15, Z0
+	VMOVAPS     Z2, Z10
+	VFMADD231PS Z3, Z0, Z10
+	VSUBPS      Z10, Z2, Z11
+	VFMADD231PS Z3, Z0, Z11
+	VPSLLD      $0x17, Z10, Z10
+	VMOVAPS     Z5, Z12
+	VFMADD213PS Z6, Z11, Z12
+	VFMADD213PS Z7, Z11, Z12
+	VFMADD213PS Z8, Z11, Z12
+	VFMADD213PS Z9, Z11, Z12
+	VFMADD213PS Z4, Z11, Z12
+	VMULPS      Z10, Z12, Z12
+	VADDPS      Z4, Z12, Z0
+	VDIVPS      Z0, Z4, Z0
+	VMULPS      Z1, Z0, Z0
+	VMOVSS      X0, (CX)
+	ADDQ        $+4, CX
+	ADDQ        $+4, DX
+	ADDQ        $-1, AX
+	JMP         loop3
+
+done4:
+	VZEROUPPER
+	RET
+
+DATA f32_c1100000<>+0(SB)/4, $0xc1100000
+GLOBL f32_c1100000<>(SB), RODATA|NOPTR, $4
+
+DATA f32_41100000<>+0(SB)/4, $0x41100000
+GLOBL f32_41100000<>(SB), RODATA|NOPTR, $4
+
+DATA f32_3fcc422a<>+0(SB)/4, $0x3fcc422a
+GLOBL f32_3fcc422a<>(SB), RODATA|NOPTR, $4
+
+DATA f32_3d922279<>+0(SB)/4, $0x3d922279
+GLOBL f32_3d922279<>(SB), RODATA|NOPTR, $4
+
+// func geluTanhGradAVX512(dx []float32, dy []float32, x []float32)
+// Requires: AVX, AVX512F
+TEXT ·geluTanhGradAVX512(SB), NOSPLIT, $0-72
+	VBROADCASTSS f32_4b40007f<>+0(SB), Z3
+	VBROADCASTSS f32_3fb8aa3b<>+0(SB), Z4
+	VBROADCASTSS f32_3f800000<>+0(SB), Z5
+	VBROADCASTSS f32_3aad4281<>+0(SB), Z6
+	VBROADCASTSS f32_3c1e760b<>+0(SB), Z7
+	VBROADCASTSS f32_3d635d55<>+0(SB), Z8
+	VBROADCASTSS f32_3e75fcdb<>+0(SB), Z9
+	VBROADCASTSS f32_3f317213<>+0(SB), Z10
+	VBROADCASTSS f32_00000000<>+0(SB), Z14
+	VBROADCASTSS f32_c2b00000<>+0(SB), Z15
+	VBROADCASTSS f32_42b00000<>+0(SB), Z16
+	VBROADCASTSS f32_c1100000<>+0(SB), Z17
+	VBROADCASTSS f32_41100000<>+0(SB), Z18
+	VBROADCASTSS f32_3fcc422a<>+0(SB), Z19
+	VBROADCASTSS f32_3d922279<>+0(SB), Z20
+	VBROADCASTSS f32_3e5b33b6<>+0(SB), Z23
+	MOVQ         dx_len+8(FP), AX
+	MOVQ         dx_base+0(FP), CX
+	MOVQ         dy_base+24(FP), DX
+	MOVQ         x_base+48(FP), BX
+
+loop1:
+	CMPQ        AX, $+16
+	JLT         done2
+	VMOVUPS     (DX), Z1
+	VMOVUPS     (BX), Z2
+	VMAXPS      Z2, Z17, Z2
+	VMINPS      Z2, Z18, Z22
+	VMULPS      Z20, Z22, Z21
+	VFMADD213PS Z19, Z22, Z21
+	VMULPS      Z22, Z21, Z21
+	VSUBPS      Z21, Z14, Z21
+	VMAXPS      Z21, Z15, Z21
+	VMINPS      Z21, Z16, Z21
+	VMOVAPS     Z3, Z11
+	VFMADD231PS Z4, Z21, Z11
+	VSUBPS      Z11, Z3, Z12
+	VFMADD231PS Z4, Z21, Z12
+	VPSLLD      $0x17, Z11, Z11
+	VMOVAPS     Z6, Z13
+	VFMADD213PS Z7, Z12, Z13
+	VFMADD213PS Z8, Z12, Z13
+	VFMADD213PS Z9, Z12, Z13
+	VFMADD213PS Z10, Z12, Z13
+	VFMADD213PS Z5, Z12, Z13
+	VMULPS      Z11, Z13, Z13
+	VADDPS      Z5, Z13, Z21
+	VDIVPS      Z21, Z5, Z21
+	VMULPS      Z23, Z22, Z2
+	VFMADD213PS Z19, Z22, Z2
+	VMULPS      Z22, Z2, Z2
+	VMULPS      Z21, Z2, Z2
+	VSUBPS      Z21, Z5, Z0
+	VFMADD213PS Z21, Z2, Z0
+	VMULPS      Z1, Z0, Z0
+	VMOVUPS     Z0, (CX)
+	ADDQ        $+64, CX
+	ADDQ        $+64, DX
+	ADDQ        $+64, BX
+	ADDQ        $-16, AX
+	JMP         loop1
+
+done2:
+loop3:
+	CMPQ        AX, $+1
+	JLT         done4
+	VMOVSS      (DX), X1
+	VMOVSS      (BX), X2
+	VMAXPS      Z2, Z17, Z2
+	VMINPS      Z2, Z18, Z22
+	VMULPS      Z20, Z22, Z21
+	VFMADD213PS Z19, Z22, Z21
+	VMULPS      Z22, Z21, Z21
+	VSUBPS      Z21, Z14, Z21
+	VMAXPS      Z21, Z15, Z21
+	VMINPS      Z21, Z16, Z21
+	VMOVAPS     Z3, Z11
+	VFMADD231PS Z4, Z21, Z11
+	VSUBPS      Z11, Z3, Z12
+	VFMADD231PS Z4, Z21, Z12
+	VPSLLD      $0x17, Z11, Z11
+	VMOVAPS     Z6, Z13
+	VFMADD213PS Z7, Z12, Z13
+	VFMADD213PS Z8, Z12, Z13
+	VFMADD213PS Z9, Z12, Z13
+	VFMADD213PS Z10, Z12, Z13
+	VFMADD213PS Z5, Z12, Z13
+	VMULPS      Z11, Z13, Z13
+	VADDPS      Z5, Z13, Z21
+	VDIVPS      Z21, Z5, Z21
+	VMULPS      Z23, Z22, Z2
+	VFMADD213PS Z19, Z22, Z2
+	VMULPS      Z22, Z2, Z2
+	VMULPS      Z21, Z2, Z2
+	VSUBPS      Z21, Z5, Z0
+	VFMADD213PS Z21, Z2, Z0
+	VMULPS      Z1, Z0, Z0
+	VMOVSS      X0, (CX)
+	ADDQ        $+4, CX
+	ADDQ        $+4, DX
+	ADDQ        $+4, BX
+	ADDQ        $-1, AX
+	JMP         loop3
+
+done4:
+	VZEROUPPER
+	RET
+
+DATA f32_3e5b33b6<>+0(SB)/4, $0x3e5b33b6
+GLOBL f32_3e5b33b6<>(SB), RODATA|NOPTR, $4
+
+// func siLUAVX512(y []float32, x []float32)
+// Requires: AVX, AVX512F
+TEXT ·siLUAVX512(SB), NOSPLIT, $0-48
+	VBROADCASTSS f32_4b40007f<>+0(SB), Z2
+	VBROADCASTSS f32_3fb8aa3b<>+0(SB), Z3
+	VBROADCASTSS f32_3f800000<>+0(SB), Z4
+	VBROADCASTSS f32_3aad4281<>+0(SB), Z5
+	VBROADCASTSS f32_3c1e760b<>+0(SB), Z6
+	VBROADCASTSS f32_3d635d55<>+0(SB), Z7
+	VBROADCASTSS f32_3e75fcdb<>+0(SB), Z8
+	VBROADCASTSS f32_3f317213<>+0(SB), Z9
+	VBROADCASTSS f32_00000000<>+0(SB), Z13
+	VBROADCASTSS f32_c2b00000<>+0(SB), Z14
+	VBROADCASTSS f32_42b00000<>+0(SB), Z15
+	MOVQ         y_len+8(FP), AX
+	MOVQ         y_base+0(FP), CX
+	MOVQ         x_base+24(FP), DX
+
+loop1:
+	CMPQ        AX, $+16
+	JLT         done2
+	VMOVUPS     (DX), Z1
+	VSUBPS      Z1, Z13, Z0
+	VMAXPS      Z0, Z14, Z0
+	VMINPS      Z0, Z15, Z0
+	VMOVAPS     Z2, Z10
+	VFMADD231PS Z3, Z0, Z10
+	VSUBPS      Z10, Z2, Z11
+	VFMADD231PS Z3, Z0, Z11
+	VPSLLD      $0x17, Z10, Z10
+	VMOVAPS     Z5, Z12
+	VFMADD213PS Z6, Z11, Z12
+	VFMADD213PS Z7, Z11, Z12
+	VFMADD213PS Z8, Z11, Z12
+	VFMADD213PS Z9, Z11, Z12
+	VFMADD213PS Z4, Z11, Z12
+	VMULPS      Z10, Z12, Z12
+	VADDPS      Z4, Z12, Z0
+	VDIVPS      Z0, Z4, Z0
+	VMULPS      Z1, Z0, Z0
+	VMOVUPS     Z0, (CX)
+	ADDQ        $+64, CX
+	ADDQ        $+64, DX
+	ADDQ        $-16, AX
+	JMP         loop1
+
+done2:
+loop3:
+	CMPQ        AX, $+1
+	JLT         done4
+	VMOVSS      (DX), X1
+	VSUBPS      Z1, Z13, Z0
+	VMAXPS      Z0, Z14, Z0
+	VMINPS      Z0, Z15, Z0
+	VMOVAPS     Z2, Z10
+	VFMADD231PS Z3, Z0, Z10
+	VSUBPS      Z10, Z2, Z11
+	VFMADD231PS Z3, Z0, Z11
+	VPSLLD      $0x17, Z10, Z10
+	VMOVAPS     Z5, Z12
+	VFMADD213PS Z6, Z11, Z12
+	VFMADD213PS Z7, Z11, Z12
+	VFMADD213PS Z8, Z11, Z12
+	VFMADD213PS Z9, Z11, Z12
+	VFMADD213PS Z4, Z11, Z12
+	VMULPS      Z10, Z12, Z12
+	VADDPS      Z4, Z12, Z0
+	VDIVPS      Z0, Z4, Z0
+	VMULPS      Z1, Z0, Z0
+	VMOVSS      X0, (CX)
+	ADDQ        $+4, CX
+	ADDQ        $+4, DX
+	ADDQ        $-1, AX
+	JMP         loop3
+
+done4:
+	VZEROUPPER
+	RET
+
+// func siLUGradAVX512(dx []float32, dy []float32, x []float32)
+// Requires: AVX, AVX512F
+TEXT ·siLUGradAVX512(SB), NOSPLIT, $0-72
+	VBROADCASTSS f32_4b40007f<>+0(SB), Z3
+	VBROADCASTSS f32_3fb8aa3b<>+0(SB), Z4
+	VBROADCASTSS f32_3f800000<>+0(SB), Z5
+	VBROADCASTSS f32_3aad4281<>+0(SB), Z6
+	VBROADCASTSS f32_3c1e760b<>+0(SB), Z7
+	VBROADCASTSS f32_3d635d55<>+0(SB), Z8
+	VBROADCASTSS f32_3e75fcdb<>+0(SB), Z9
+	VBROADCASTSS f32_3f317213<>+0(SB), Z10
+	VBROADCASTSS f32_00000000<>+0(SB), Z14
+	VBROADCASTSS f32_c2b00000<>+0(SB), Z15
+	VBROADCASTSS f32_42b00000<>+0(SB), Z16
+	MOVQ         dx_len+8(FP), AX
+	MOVQ         dx_base+0(FP), CX
+	MOVQ         dy_base+24(FP), DX
+	MOVQ         x_base+48(FP), BX
+
+loop1:
+	CMPQ        AX, $+16
+	JLT         done2
+	VMOVUPS     (DX), Z1
+	VMOVUPS     (BX), Z2
+	VSUBPS      Z2, Z14, Z17
+	VMAXPS      Z17, Z15, Z17
+	VMINPS      Z17, Z16, Z17
+	VMOVAPS     Z3, Z11
+	VFMADD231PS Z4, Z17, Z11
+	VSUBPS      Z11, Z3, Z12
+	VFMADD231PS Z4, Z17, Z12
+	VPSLLD      $0x17, Z11, Z11
+	VMOVAPS     Z6, Z13
+	VFMADD213PS Z7, Z12, Z13
+	VFMADD213PS Z8, Z12, Z13
+	VFMADD213PS Z9, Z12, Z13
+	VFMADD213PS Z10, Z12, Z13
+	VFMADD213PS Z5, Z12, Z13
+	VMULPS      Z11, Z13, Z13
+	VADDPS      Z5, Z13, Z17
+	VDIVPS      Z17, Z5, Z17
+	VMULPS      Z17, Z2, Z2
+	VSUBPS      Z17, Z5, Z0
+	VFMADD213PS Z17, Z2, Z0
+	VMULPS      Z1, Z0, Z0
+	VMOVUPS     Z0, (CX)
+	ADDQ        $+64, CX
+	ADDQ        $+64, DX
+	ADDQ        $+64, BX
+	ADDQ        $-16, AX
+	JMP         loop1
+
+done2:
+loop3:
+	CMPQ        AX, $+1
+	JLT         done4
+	VMOVSS      (DX), X1
+	VMOVSS      (BX), X2
+	VSUBPS      Z2, Z14, Z17
+	VMAXPS      Z17, Z15, Z17
+	VMINPS      Z17, Z16, Z17
+	VMOVAPS     Z3, Z11
+	VFMADD231PS Z4, Z17, Z11
+	VSUBPS      Z11, Z3, Z12
+	VFMADD231PS Z4, Z17, Z12
+	VPSLLD      $0x17, Z11, Z11
+	VMOVAPS     Z6, Z13
+	VFMADD213PS Z7, Z12, Z13
+	VFMADD213PS Z8, Z12, Z13
+	VFMADD213PS Z9, Z12, Z13
+	VFMADD213PS Z10, Z12, Z13
+	VFMADD213PS Z5, Z12, Z13
+	VMULPS      Z11, Z13, Z13
+	VADDPS      Z5, Z13, Z17
+	VDIVPS      Z17, Z5, Z17
+	VMULPS      Z17, Z2, Z2
+	VSUBPS      Z17, Z5, Z0
+	VFMADD213PS Z17, Z2, Z0
+	VMULPS      Z1, Z0, Z0
+	VMOVSS      X0, (CX)
+	ADDQ        $+4, CX
+	ADDQ        $+4, DX
+	ADDQ        $+4, BX
+	ADDQ        $-1, AX
+	JMP         loop3
+
+done4:
+	VZEROUPPER
+	RET
+
+// func reLUAVX512(y []float32, x []float32)
+// Requires: AVX, AVX512F
+TEXT ·reLUAVX512(SB), NOSPLIT, $0-48
+	VPXORD Z2, Z2, Z2
+	MOVQ   y_len+8(FP), AX
+	MOVQ   y_base+0(FP), CX
+	MOVQ   x_base+24(FP), DX
+
+loop1:
+	CMPQ    AX, $+16
+	JLT     done2
+	VMOVUPS (DX), Z1
+	VMAXPS  Z1, Z2, Z0
+	VMOVUPS Z0, (CX)
+	ADDQ    $+64, CX
+	ADDQ    $+64, DX
+	ADDQ    $-16, AX
+	JMP     loop1
+
+done2:
+loop3:
+	CMPQ   AX, $+1
+	JLT    done4
+	VMOVSS (DX), X1
+	VMAXPS Z1, Z2, Z0
+	VMOVSS X0, (CX)
+	ADDQ   $+4, CX
+	ADDQ   $+4, DX
+	ADDQ   $-1, AX
+	JMP    loop3
+
+done4:
+	VZEROUPPER
+	RET
+
+// func reLUGradAVX512(dx []float32, dy []float32, x []float32)
+// Requires: AVX, AVX512F
+TEXT ·reLUGradAVX512(SB), NOSPLIT, $0-72
+	MOVQ dx_len+8(FP), AX
+	MOVQ dx_base+0(FP), CX
+	MOVQ dy_base+24(FP), DX
+	MOVQ x_base+48(FP), BX
+
+loop1:
+	CMPQ      AX, $+16
+	JLT       done2
+	VMOVUPS   (DX), Z1
+	VMOVUPS   (BX), Z2
+	VMOVAPS   Z1, Z0
+	VPXORD    Z31, Z31, Z31
+	VCMPPS    $0x1e, Z31, Z2, K1
+	VMOVAPS.Z Z0, K1, Z0
+	VMOVUPS   Z0, (CX)
+	ADDQ      $+64, CX
+	ADDQ      $+64, DX
+	ADDQ      $+64, BX
+	ADDQ      $-16, AX
+	JMP       loop1
+
+done2:
+loop3:
+	CMPQ      AX, $+1
+	JLT       done4
+	VMOVSS    (DX), X1
+	VMOVSS    (BX), X2
+	VMOVAPS   Z1, Z0
+	VPXORD    Z31, Z31, Z31
+	VCMPPS    $0x1e, Z31, Z2, K1
+	VMOVAPS.Z Z0, K1, Z0
+	VMOVSS    X0, (CX)
+	ADDQ      $+4, CX
+	ADDQ      $+4, DX
+	ADDQ      $+4, BX
+	ADDQ      $-1, AX
+	JMP       loop3
+
+done4:
+	VZEROUPPER
+	RET
+
 // func dotsAVX512(out []float32, x []float32, rows []float32, stride int)
 // Requires: AVX, AVX512F
 TEXT ·dotsAVX512(SB), NOSPLIT, $0-80
@@ -4718,7 +6039,7 @@ done2:
 	RET
 
 // func transpose4AVX512(dst []float32, dstStride int, src []float32, srcStride int, blocks int)
-// Requires: AVX
+// Requires: AVX, AVX512F
 TEXT ·transpose4AVX512(SB), NOSPLIT, $0-72
 	MOVQ dst_base+0(FP), AX
 	MOVQ dstStride+24(FP), CX
@@ -4737,14 +6058,15 @@ loop1:
 	VMOVUPS   (DX)(BX*1), X1
 	VMOVUPS   (DX)(SI*1), X2
 	VMOVUPS   (DX)(DI*1), X3
-	VUNPCKLPS X2, X0, X4
-	VUNPCKHPS X2, X0, X5
-	VUNPCKLPS X3, X1, X6
-	VUNPCKHPS X3, X1, X7
-	VUNPCKLPS X6, X4, X0
-	VUNPCKHPS X6, X4, X1
-	VUNPCKLPS X7, X5, X2
-	VUNPCKHPS X7, X5, X3
+	ADDQ      $+16, DX
+	VUNPCKLPS Z2, Z0, Z4
+	VUNPCKHPS Z2, Z0, Z5
+	VUNPCKLPS Z3, Z1, Z6
+	VUNPCKHPS Z3, Z1, Z7
+	VUNPCKLPS Z6, Z4, Z0
+	VUNPCKHPS Z6, Z4, Z1
+	VUNPCKLPS Z7, Z5, Z2
+	VUNPCKHPS Z7, Z5, Z3
 	VMOVUPS   X0, (AX)
 	ADDQ      CX, AX
 	VMOVUPS   X1, (AX)
@@ -4753,9 +6075,235 @@ loop1:
 	ADDQ      CX, AX
 	VMOVUPS   X3, (AX)
 	ADDQ      CX, AX
-	ADDQ      $+16, DX
 	DECQ      R8
 	JNE       loop1
+	VZEROUPPER
+	RET
+
+// func transposeLanesAVX512(dst []float32, dstStride int, src []float32, srcStride int, blocks int)
+// Requires: AVX, AVX512F
+TEXT ·transposeLanesAVX512(SB), NOSPLIT, $0-72
+	MOVQ dst_base+0(FP), AX
+	MOVQ dstStride+24(FP), CX
+	SHLQ $0x02, CX
+	MOVQ src_base+32(FP), DX
+	MOVQ srcStride+56(FP), BX
+	SHLQ $0x02, BX
+	MOVQ BX, SI
+	ADDQ BX, SI
+	MOVQ SI, DI
+	ADDQ BX, DI
+	MOVQ DX, R8
+	ADDQ DI, R8
+	ADDQ BX, R8
+	MOVQ R8, R9
+	ADDQ DI, R9
+	ADDQ BX, R9
+	MOVQ R9, R10
+	ADDQ DI, R10
+	ADDQ BX, R10
+	MOVQ blocks+64(FP), R11
+
+loop1:
+	VMOVUPS      (DX), X0
+	VINSERTF32X4 $0x01, (R8), Z0, Z0
+	VINSERTF32X4 $0x02, (R9), Z0, Z0
+	VINSERTF32X4 $0x03, (R10), Z0, Z0
+	VMOVUPS      (DX)(BX*1), X1
+	VINSERTF32X4 $0x01, (R8)(BX*1), Z1, Z1
+	VINSERTF32X4 $0x02, (R9)(BX*1), Z1, Z1
+	VINSERTF32X4 $0x03, (R10)(BX*1), Z1, Z1
+	VMOVUPS      (DX)(SI*1), X2
+	VINSERTF32X4 $0x01, (R8)(SI*1), Z2, Z2
+	VINSERTF32X4 $0x02, (R9)(SI*1), Z2, Z2
+	VINSERTF32X4 $0x03, (R10)(SI*1), Z2, Z2
+	VMOVUPS      (DX)(DI*1), X3
+	VINSERTF32X4 $0x01, (R8)(DI*1), Z3, Z3
+	VINSERTF32X4 $0x02, (R9)(DI*1), Z3, Z3
+	VINSERTF32X4 $0x03, (R10)(DI*1), Z3, Z3
+	ADDQ         $+16, DX
+	ADDQ         $+16, R8
+	ADDQ         $+16, R9
+	ADDQ         $+16, R10
+	VUNPCKLPS    Z2, Z0, Z4
+	VUNPCKHPS    Z2, Z0, Z5
+	VUNPCKLPS    Z3, Z1, Z6
+	VUNPCKHPS    Z3, Z1, Z7
+	VUNPCKLPS    Z6, Z4, Z0
+	VUNPCKHPS    Z6, Z4, Z1
+	VUNPCKLPS    Z7, Z5, Z2
+	VUNPCKHPS    Z7, Z5, Z3
+	VMOVUPS      Z0, (AX)
+	ADDQ         CX, AX
+	VMOVUPS      Z1, (AX)
+	ADDQ         CX, AX
+	VMOVUPS      Z2, (AX)
+	ADDQ         CX, AX
+	VMOVUPS      Z3, (AX)
+	ADDQ         CX, AX
+	DECQ         R11
+	JNE          loop1
+	VZEROUPPER
+	RET
+
+// func scoresAVX512(out []float32, query []float32, keys0 []float32, keys1 []float32, keys2 []float32, keys3 []float32, stride int)
+// Requires: AVX, AVX512F
+TEXT ·scoresAVX512(SB), NOSPLIT, $0-152
+	VPXORD Z0, Z0, Z0
+	VPXORD Z1, Z1, Z1
+	VPXORD Z2, Z2, Z2
+	VPXORD Z3, Z3, Z3
+	MOVQ   query_base+24(FP), AX
+	MOVQ   stride+144(FP), CX
+	SHLQ   $0x02, CX
+	MOVQ   keys0_base+48(FP), DX
+	MOVQ   keys1_base+72(FP), BX
+	MOVQ   keys2_base+96(FP), SI
+	MOVQ   keys3_base+120(FP), DI
+	MOVQ   query_len+32(FP), R8
+
+loop1:
+	VBROADCASTSS (AX), Z4
+	ADDQ         $+4, AX
+	VMOVUPS      (DX), Z5
+	VFMADD231PS  Z5, Z4, Z0
+	ADDQ         CX, DX
+	VMOVUPS      (BX), Z5
+	VFMADD231PS  Z5, Z4, Z1
+	ADDQ         CX, BX
+	VMOVUPS      (SI), Z5
+	VFMADD231PS  Z5, Z4, Z2
+	ADDQ         CX, SI
+	VMOVUPS      (DI), Z5
+	VFMADD231PS  Z5, Z4, Z3
+	ADDQ         CX, DI
+	DECQ         R8
+	JNE          loop1
+	MOVQ         out_base+0(FP), AX
+	VMOVUPS      Z0, (AX)
+	VMOVUPS      Z1, 64(AX)
+	VMOVUPS      Z2, 128(AX)
+	VMOVUPS      Z3, 192(AX)
+	VZEROUPPER
+	RET
+
+// func addWeightedAVX512(sum []float32, weights []float32, rows []float32, stride int)
+// Requires: AVX, AVX512F
+TEXT ·addWeightedAVX512(SB), NOSPLIT, $0-80
+	MOVQ sum_base+0(FP), AX
+	MOVQ sum_len+8(FP), CX
+	MOVQ rows_base+48(FP), DX
+	MOVQ stride+72(FP), BX
+	SHLQ $0x02, BX
+
+loop1:
+	CMPQ    CX, $+64
+	JLT     done2
+	VMOVUPS (AX), Z0
+	VMOVUPS 64(AX), Z1
+	VMOVUPS 128(AX), Z2
+	VMOVUPS 192(AX), Z3
+	MOVQ    weights_base+24(FP), SI
+	MOVQ    DX, DI
+	MOVQ    weights_len+32(FP), R8
+
+loop3:
+	VBROADCASTSS (SI), Z4
+	VMOVUPS      (DI), Z5
+	VFMADD231PS  Z5, Z4, Z0
+	VMOVUPS      64(DI), Z5
+	VFMADD231PS  Z5, Z4, Z1
+	VMOVUPS      128(DI), Z5
+	VFMADD231PS  Z5, Z4, Z2
+	VMOVUPS      192(DI), Z5
+	VFMADD231PS  Z5, Z4, Z3
+	ADDQ         $+4, SI
+	ADDQ         BX, DI
+	DECQ         R8
+	JNE          loop3
+	VMOVUPS      Z0, (AX)
+	VMOVUPS      Z1, 64(AX)
+	VMOVUPS      Z2, 128(AX)
+	VMOVUPS      Z3, 192(AX)
+	ADDQ         $+256, AX
+	ADDQ         $+256, DX
+	ADDQ         $-64, CX
+	JMP          loop1
+
+done2:
+loop4:
+	CMPQ    CX, $+32
+	JLT     done5
+	VMOVUPS (AX), Z0
+	VMOVUPS 64(AX), Z1
+	MOVQ    weights_base+24(FP), SI
+	MOVQ    DX, DI
+	MOVQ    weights_len+32(FP), R8
+
+loop6:
+	VBROADCASTSS (SI), Z4
+	VMOVUPS      (DI), Z5
+	VFMADD231PS  Z5, Z4, Z0
+	VMOVUPS      64(DI), Z5
+	VFMADD231PS  Z5, Z4, Z1
+	ADDQ         $+4, SI
+	ADDQ         BX, DI
+	DECQ         R8
+	JNE          loop6
+	VMOVUPS      Z0, (AX)
+	VMOVUPS      Z1, 64(AX)
+	ADDQ         $+128, AX
+	ADDQ         $+128, DX
+	ADDQ         $-32, CX
+	JMP          loop4
+
+done5:
+loop7:
+	CMPQ    CX, $+16
+	JLT     done8
+	VMOVUPS (AX), Z0
+	MOVQ    weights_base+24(FP), SI
+	MOVQ    DX, DI
+	MOVQ    weights_len+32(FP), R8
+
+loop9:
+	VBROADCASTSS (SI), Z4
+	VMOVUPS      (DI), Z5
+	VFMADD231PS  Z5, Z4, Z0
+	ADDQ         $+4, SI
+	ADDQ         BX, DI
+	DECQ         R8
+	JNE          loop9
+	VMOVUPS      Z0, (AX)
+	ADDQ         $+64, AX
+	ADDQ         $+64, DX
+	ADDQ         $-16, CX
+	JMP          loop7
+
+done8:
+loop10:
+	CMPQ   CX, $+1
+	JLT    done11
+	VMOVSS (AX), X0
+	MOVQ   weights_base+24(FP), SI
+	MOVQ   DX, DI
+	MOVQ   weights_len+32(FP), R8
+
+loop12:
+	VBROADCASTSS (SI), Z4
+	VMOVSS       (DI), X5
+	VFMADD231PS  Z5, Z4, Z0
+	ADDQ         $+4, SI
+	ADDQ         BX, DI
+	DECQ         R8
+	JNE          loop12
+	VMOVSS       X0, (AX)
+	ADDQ         $+4, AX
+	ADDQ         $+4, DX
+	ADDQ         $-1, CX
+	JMP          loop10
+
+done11:
 	VZEROUPPER
 	RET
 

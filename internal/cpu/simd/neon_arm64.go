@@ -32,8 +32,19 @@ func neon() Variant {
 	single.SwiGLUGrad = swiGLUGradNEON
 	single.Rotate = rotateNEON
 	single.AdamW = adamWNEON
+	single.GELU = geluNEON
+	single.GELUGrad = geluGradNEON
+	single.GELUTanh = geluTanhNEON
+	single.GELUTanhGrad = geluTanhGradNEON
+	single.SiLU = siLUNEON
+	single.SiLUGrad = siLUGradNEON
+	single.ReLU = reLUNEON
+	single.ReLUGrad = reLUGradNEON
 	single.Dots = dotsNEON
 	single.Transpose4 = transpose4NEON
+	single.TransposeLanes = transposeLanesNEON
+	single.Scores = scoresNEON
+	single.AddWeighted = addWeightedNEON
 	return Variant{Name: "neon", Float32: single, Float64: double, Spin: spinNEON, SpinFLOPs: 192}
 }
 
@@ -167,10 +178,43 @@ func rotateNEON(cos, sin, a, b []float32, stride, count int)
 func adamWNEON(param, m, v, grad []float32, gradScale, beta1, gain1, beta2, gain2, keep, rate, eps float32)
 
 //go:noescape
+func geluNEON(y, x []float32)
+
+//go:noescape
+func geluGradNEON(dx, dy, x []float32)
+
+//go:noescape
+func geluTanhNEON(y, x []float32)
+
+//go:noescape
+func geluTanhGradNEON(dx, dy, x []float32)
+
+//go:noescape
+func siLUNEON(y, x []float32)
+
+//go:noescape
+func siLUGradNEON(dx, dy, x []float32)
+
+//go:noescape
+func reLUNEON(y, x []float32)
+
+//go:noescape
+func reLUGradNEON(dx, dy, x []float32)
+
+//go:noescape
 func dotsNEON(out, x, rows []float32, stride int)
 
 //go:noescape
 func transpose4NEON(dst []float32, dstStride int, src []float32, srcStride, blocks int)
+
+//go:noescape
+func transposeLanesNEON(dst []float32, dstStride int, src []float32, srcStride, blocks int)
+
+//go:noescape
+func scoresNEON(out, query, keys0, keys1, keys2, keys3 []float32, stride int)
+
+//go:noescape
+func addWeightedNEON(sum, weights, rows []float32, stride int)
 
 //go:noescape
 func spinNEON(rounds int)

@@ -1259,6 +1259,7 @@ loop1:
 	WORD $0x4f9d1335 // fmla by lane 0 v21, v25, v29
 	WORD $0x4f9d1356 // fmla by lane 0 v22, v26, v29
 	WORD $0x4f9d1377 // fmla by lane 0 v23, v27, v29
+	PRFM 256(R10), PLDL1KEEP
 	PRFM 0(R12), PLDL2KEEP
 	ADD R13, R12
 	ADD R11, R10
@@ -1404,6 +1405,7 @@ loop1:
 	WORD $0x4f8d1125 // fmla by lane 0 v5, v9, v13
 	WORD $0x4f8d1146 // fmla by lane 0 v6, v10, v13
 	WORD $0x4f8d1167 // fmla by lane 0 v7, v11, v13
+	PRFM 256(R6), PLDL1KEEP
 	PRFM 0(R8), PLDL2KEEP
 	ADD R9, R8
 	ADD R7, R6
@@ -1482,6 +1484,7 @@ loop1:
 	WORD $0x4f8810a1 // fmla by lane 0 v1, v5, v8
 	WORD $0x4f8810c2 // fmla by lane 0 v2, v6, v8
 	WORD $0x4f8810e3 // fmla by lane 0 v3, v7, v8
+	PRFM 256(R6), PLDL1KEEP
 	PRFM 0(R8), PLDL2KEEP
 	ADD R9, R8
 	ADD R7, R6
@@ -2768,6 +2771,7 @@ loop1:
 	WORD $0x4fdd1335 // fmla by lane 0 v21, v25, v29
 	WORD $0x4fdd1356 // fmla by lane 0 v22, v26, v29
 	WORD $0x4fdd1377 // fmla by lane 0 v23, v27, v29
+	PRFM 256(R10), PLDL1KEEP
 	PRFM 0(R12), PLDL2KEEP
 	ADD R13, R12
 	ADD R11, R10
@@ -2913,6 +2917,7 @@ loop1:
 	WORD $0x4fcd1125 // fmla by lane 0 v5, v9, v13
 	WORD $0x4fcd1146 // fmla by lane 0 v6, v10, v13
 	WORD $0x4fcd1167 // fmla by lane 0 v7, v11, v13
+	PRFM 256(R6), PLDL1KEEP
 	PRFM 0(R8), PLDL2KEEP
 	ADD R9, R8
 	ADD R7, R6
@@ -2991,6 +2996,7 @@ loop1:
 	WORD $0x4fc810a1 // fmla by lane 0 v1, v5, v8
 	WORD $0x4fc810c2 // fmla by lane 0 v2, v6, v8
 	WORD $0x4fc810e3 // fmla by lane 0 v3, v7, v8
+	PRFM 256(R6), PLDL1KEEP
 	PRFM 0(R8), PLDL2KEEP
 	ADD R9, R8
 	ADD R7, R6
@@ -4125,6 +4131,995 @@ loop3:
 done4:
 	RET
 
+// func geluNEON(y, x []float32)
+TEXT ·geluNEON(SB), NOSPLIT, $0-48
+	MOVD $0x4b40007f, R0 // 1.2583039e+07
+	VDUP R0, V2.S4
+	MOVD $0x3fb8aa3b, R0 // 1.442695
+	VDUP R0, V3.S4
+	MOVD $0x3f800000, R0 // 1
+	VDUP R0, V4.S4
+	MOVD $0x3aad4281, R0 // 0.0013218672
+	VDUP R0, V5.S4
+	MOVD $0x3c1e760b, R0 // 0.009671698
+	VDUP R0, V6.S4
+	MOVD $0x3d635d55, R0 // 0.05550893
+	VDUP R0, V7.S4
+	MOVD $0x3e75fcdb, R0 // 0.24022238
+	VDUP R0, V8.S4
+	MOVD $0x3f317213, R0 // 0.6931469
+	VDUP R0, V9.S4
+	MOVD $0x00000000, R0 // 0
+	VDUP R0, V14.S4
+	MOVD $0x41600000, R0 // 14
+	VDUP R0, V15.S4
+	MOVD $0x3e9a6666, R0 // 0.3015625
+	VDUP R0, V16.S4
+	MOVD $0xbf000000, R0 // -0.5
+	VDUP R0, V17.S4
+	MOVD $0xc2b00000, R0 // -88
+	VDUP R0, V18.S4
+	MOVD $0x3d157865, R0 // 0.03649177
+	VDUP R0, V19.S4
+	MOVD $0xbe219aa8, R0 // -0.15781653
+	VDUP R0, V20.S4
+	MOVD $0x3e4fb7ad, R0 // 0.2028491
+	VDUP R0, V21.S4
+	MOVD $0xbd518c37, R0 // -0.05115911
+	VDUP R0, V22.S4
+	MOVD $0x3e0265f4, R0 // 0.12734205
+	VDUP R0, V23.S4
+	MOVD $0x3dce3e19, R0 // 0.10070438
+	VDUP R0, V24.S4
+	MOVD $0x3df87da2, R0 // 0.121333376
+	VDUP R0, V25.S4
+	MOVD $0x3df6483d, R0 // 0.12025497
+	VDUP R0, V26.S4
+	MOVD y_len+8(FP), R1
+	MOVD y_base+0(FP), R2
+	MOVD x_base+24(FP), R3
+
+loop1:
+	CMP $4, R1
+	BLT done2
+	FMOVQ 0(R3), F1
+	WORD $0x4ea1d5db // fsub v27, v14, v1
+	WORD $0x4e21f77b // fmax v27, v27, v1
+	WORD $0x4ebbf5fb // fmin v27, v15, v27
+	VMOV V4.B16, V13.B16
+	WORD $0x4e30cf6d // fmla v13, v27, v16
+	WORD $0x6e2dfc8d // fdiv v13, v4, v13
+	VMOV V19.B16, V28.B16
+	VMOV V20.B16, V31.B16
+	WORD $0x4e2dcf9f // fmla v31, v28, v13
+	VMOV V31.B16, V28.B16
+	VMOV V21.B16, V31.B16
+	WORD $0x4e2dcf9f // fmla v31, v28, v13
+	VMOV V31.B16, V28.B16
+	VMOV V22.B16, V31.B16
+	WORD $0x4e2dcf9f // fmla v31, v28, v13
+	VMOV V31.B16, V28.B16
+	VMOV V23.B16, V31.B16
+	WORD $0x4e2dcf9f // fmla v31, v28, v13
+	VMOV V31.B16, V28.B16
+	VMOV V24.B16, V31.B16
+	WORD $0x4e2dcf9f // fmla v31, v28, v13
+	VMOV V31.B16, V28.B16
+	VMOV V25.B16, V31.B16
+	WORD $0x4e2dcf9f // fmla v31, v28, v13
+	VMOV V31.B16, V28.B16
+	VMOV V26.B16, V31.B16
+	WORD $0x4e2dcf9f // fmla v31, v28, v13
+	VMOV V31.B16, V28.B16
+	WORD $0x6e2ddf9c // fmul v28, v28, v13
+	WORD $0x6e31df6d // fmul v13, v27, v17
+	WORD $0x6e3bddad // fmul v13, v13, v27
+	WORD $0x4e2df64d // fmax v13, v18, v13
+	VMOV V2.B16, V10.B16
+	WORD $0x4e23cdaa // fmla v10, v13, v3
+	WORD $0x4eaad44b // fsub v11, v2, v10
+	WORD $0x4e23cdab // fmla v11, v13, v3
+	VSHL $23, V10.S4, V10.S4
+	VMOV V5.B16, V12.B16
+	VMOV V6.B16, V31.B16
+	WORD $0x4e2bcd9f // fmla v31, v12, v11
+	VMOV V31.B16, V12.B16
+	VMOV V7.B16, V31.B16
+	WORD $0x4e2bcd9f // fmla v31, v12, v11
+	VMOV V31.B16, V12.B16
+	VMOV V8.B16, V31.B16
+	WORD $0x4e2bcd9f // fmla v31, v12, v11
+	VMOV V31.B16, V12.B16
+	VMOV V9.B16, V31.B16
+	WORD $0x4e2bcd9f // fmla v31, v12, v11
+	VMOV V31.B16, V12.B16
+	VMOV V4.B16, V31.B16
+	WORD $0x4e2bcd9f // fmla v31, v12, v11
+	VMOV V31.B16, V12.B16
+	WORD $0x6e2add8c // fmul v12, v12, v10
+	WORD $0x6e3bdf9c // fmul v28, v28, v27
+	WORD $0x4e21f5c0 // fmax v0, v14, v1
+	WORD $0x4eaccf80 // fmls v0, v28, v12
+	FMOVQ F0, 0(R2)
+	ADD $16, R2
+	ADD $16, R3
+	ADD $-4, R1
+	B loop1
+
+done2:
+
+loop3:
+	CMP $1, R1
+	BLT done4
+	FMOVS 0(R3), F1
+	WORD $0x4ea1d5db // fsub v27, v14, v1
+	WORD $0x4e21f77b // fmax v27, v27, v1
+	WORD $0x4ebbf5fb // fmin v27, v15, v27
+	VMOV V4.B16, V13.B16
+	WORD $0x4e30cf6d // fmla v13, v27, v16
+	WORD $0x6e2dfc8d // fdiv v13, v4, v13
+	VMOV V19.B16, V28.B16
+	VMOV V20.B16, V31.B16
+	WORD $0x4e2dcf9f // fmla v31, v28, v13
+	VMOV V31.B16, V28.B16
+	VMOV V21.B16, V31.B16
+	WORD $0x4e2dcf9f // fmla v31, v28, v13
+	VMOV V31.B16, V28.B16
+	VMOV V22.B16, V31.B16
+	WORD $0x4e2dcf9f // fmla v31, v28, v13
+	VMOV V31.B16, V28.B16
+	VMOV V23.B16, V31.B16
+	WORD $0x4e2dcf9f // fmla v31, v28, v13
+	VMOV V31.B16, V28.B16
+	VMOV V24.B16, V31.B16
+	WORD $0x4e2dcf9f // fmla v31, v28, v13
+	VMOV V31.B16, V28.B16
+	VMOV V25.B16, V31.B16
+	WORD $0x4e2dcf9f // fmla v31, v28, v13
+	VMOV V31.B16, V28.B16
+	VMOV V26.B16, V31.B16
+	WORD $0x4e2dcf9f // fmla v31, v28, v13
+	VMOV V31.B16, V28.B16
+	WORD $0x6e2ddf9c // fmul v28, v28, v13
+	WORD $0x6e31df6d // fmul v13, v27, v17
+	WORD $0x6e3bddad // fmul v13, v13, v27
+	WORD $0x4e2df64d // fmax v13, v18, v13
+	VMOV V2.B16, V10.B16
+	WORD $0x4e23cdaa // fmla v10, v13, v3
+	WORD $0x4eaad44b // fsub v11, v2, v10
+	WORD $0x4e23cdab // fmla v11, v13, v3
+	VSHL $23, V10.S4, V10.S4
+	VMOV V5.B16, V12.B16
+	VMOV V6.B16, V31.B16
+	WORD $0x4e2bcd9f // fmla v31, v12, v11
+	VMOV V31.B16, V12.B16
+	VMOV V7.B16, V31.B16
+	WORD $0x4e2bcd9f // fmla v31, v12, v11
+	VMOV V31.B16, V12.B16
+	VMOV V8.B16, V31.B16
+	WORD $0x4e2bcd9f // fmla v31, v12, v11
+	VMOV V31.B16, V12.B16
+	VMOV V9.B16, V31.B16
+	WORD $0x4e2bcd9f // fmla v31, v12, v11
+	VMOV V31.B16, V12.B16
+	VMOV V4.B16, V31.B16
+	WORD $0x4e2bcd9f // fmla v31, v12, v11
+	VMOV V31.B16, V12.B16
+	WORD $0x6e2add8c // fmul v12, v12, v10
+	WORD $0x6e3bdf9c // fmul v28, v28, v27
+	WORD $0x4e21f5c0 // fmax v0, v14, v1
+	WORD $0x4eaccf80 // fmls v0, v28, v12
+	FMOVS F0, 0(R2)
+	ADD $4, R2
+	ADD $4, R3
+	ADD $-1, R1
+	B loop3
+
+done4:
+	RET
+
+// func geluGradNEON(dx, dy, x []float32)
+TEXT ·geluGradNEON(SB), NOSPLIT, $0-72
+	MOVD $0x4b40007f, R0 // 1.2583039e+07
+	VDUP R0, V3.S4
+	MOVD $0x3fb8aa3b, R0 // 1.442695
+	VDUP R0, V4.S4
+	MOVD $0x3f800000, R0 // 1
+	VDUP R0, V5.S4
+	MOVD $0x3aad4281, R0 // 0.0013218672
+	VDUP R0, V6.S4
+	MOVD $0x3c1e760b, R0 // 0.009671698
+	VDUP R0, V7.S4
+	MOVD $0x3d635d55, R0 // 0.05550893
+	VDUP R0, V8.S4
+	MOVD $0x3e75fcdb, R0 // 0.24022238
+	VDUP R0, V9.S4
+	MOVD $0x3f317213, R0 // 0.6931469
+	VDUP R0, V10.S4
+	MOVD $0x00000000, R0 // 0
+	VDUP R0, V15.S4
+	MOVD $0x41600000, R0 // 14
+	VDUP R0, V16.S4
+	MOVD $0x3e9a6666, R0 // 0.3015625
+	VDUP R0, V17.S4
+	MOVD $0xbf000000, R0 // -0.5
+	VDUP R0, V18.S4
+	MOVD $0xc2b00000, R0 // -88
+	VDUP R0, V19.S4
+	MOVD $0x3d157865, R0 // 0.03649177
+	VDUP R0, V20.S4
+	MOVD $0xbe219aa8, R0 // -0.15781653
+	VDUP R0, V21.S4
+	MOVD $0x3e4fb7ad, R0 // 0.2028491
+	VDUP R0, V22.S4
+	MOVD $0xbd518c37, R0 // -0.05115911
+	VDUP R0, V23.S4
+	MOVD $0x3e0265f4, R0 // 0.12734205
+	VDUP R0, V24.S4
+	MOVD $0x3dce3e19, R0 // 0.10070438
+	VDUP R0, V25.S4
+	MOVD $0x3df87da2, R0 // 0.121333376
+	VDUP R0, V26.S4
+	MOVD $0x3df6483d, R0 // 0.12025497
+	VDUP R0, V27.S4
+	MOVD $0x3ecc422a, R0 // 0.3989423
+	VDUP R0, V30.S4
+	MOVD dx_len+8(FP), R1
+	MOVD dx_base+0(FP), R2
+	MOVD dy_base+24(FP), R3
+	MOVD x_base+48(FP), R4
+
+loop1:
+	CMP $4, R1
+	BLT done2
+	FMOVQ 0(R3), F1
+	FMOVQ 0(R4), F2
+	WORD $0x4ea2d5fc // fsub v28, v15, v2
+	WORD $0x4e22f79c // fmax v28, v28, v2
+	WORD $0x4ebcf61c // fmin v28, v16, v28
+	VMOV V5.B16, V14.B16
+	WORD $0x4e31cf8e // fmla v14, v28, v17
+	WORD $0x6e2efcae // fdiv v14, v5, v14
+	VMOV V20.B16, V29.B16
+	VMOV V21.B16, V31.B16
+	WORD $0x4e2ecfbf // fmla v31, v29, v14
+	VMOV V31.B16, V29.B16
+	VMOV V22.B16, V31.B16
+	WORD $0x4e2ecfbf // fmla v31, v29, v14
+	VMOV V31.B16, V29.B16
+	VMOV V23.B16, V31.B16
+	WORD $0x4e2ecfbf // fmla v31, v29, v14
+	VMOV V31.B16, V29.B16
+	VMOV V24.B16, V31.B16
+	WORD $0x4e2ecfbf // fmla v31, v29, v14
+	VMOV V31.B16, V29.B16
+	VMOV V25.B16, V31.B16
+	WORD $0x4e2ecfbf // fmla v31, v29, v14
+	VMOV V31.B16, V29.B16
+	VMOV V26.B16, V31.B16
+	WORD $0x4e2ecfbf // fmla v31, v29, v14
+	VMOV V31.B16, V29.B16
+	VMOV V27.B16, V31.B16
+	WORD $0x4e2ecfbf // fmla v31, v29, v14
+	VMOV V31.B16, V29.B16
+	WORD $0x6e2edfbd // fmul v29, v29, v14
+	WORD $0x6e32df8e // fmul v14, v28, v18
+	WORD $0x6e3cddce // fmul v14, v14, v28
+	WORD $0x4e2ef66e // fmax v14, v19, v14
+	VMOV V3.B16, V11.B16
+	WORD $0x4e24cdcb // fmla v11, v14, v4
+	WORD $0x4eabd46c // fsub v12, v3, v11
+	WORD $0x4e24cdcc // fmla v12, v14, v4
+	VSHL $23, V11.S4, V11.S4
+	VMOV V6.B16, V13.B16
+	VMOV V7.B16, V31.B16
+	WORD $0x4e2ccdbf // fmla v31, v13, v12
+	VMOV V31.B16, V13.B16
+	VMOV V8.B16, V31.B16
+	WORD $0x4e2ccdbf // fmla v31, v13, v12
+	VMOV V31.B16, V13.B16
+	VMOV V9.B16, V31.B16
+	WORD $0x4e2ccdbf // fmla v31, v13, v12
+	VMOV V31.B16, V13.B16
+	VMOV V10.B16, V31.B16
+	WORD $0x4e2ccdbf // fmla v31, v13, v12
+	VMOV V31.B16, V13.B16
+	VMOV V5.B16, V31.B16
+	WORD $0x4e2ccdbf // fmla v31, v13, v12
+	VMOV V31.B16, V13.B16
+	WORD $0x6e2bddad // fmul v13, v13, v11
+	WORD $0x4ebecf9d // fmls v29, v28, v30
+	WORD $0x6e2ddfbd // fmul v29, v29, v13
+	WORD $0x4ebdd4a0 // fsub v0, v5, v29
+	WORD $0x4ebdd400 // fsub v0, v0, v29
+	WORD $0x4ea0c842 // fcmgt v2, v2, #0
+	VAND V2.B16, V0.B16, V0.B16
+	WORD $0x4e3dd400 // fadd v0, v0, v29
+	WORD $0x6e21dc00 // fmul v0, v0, v1
+	FMOVQ F0, 0(R2)
+	ADD $16, R2
+	ADD $16, R3
+	ADD $16, R4
+	ADD $-4, R1
+	B loop1
+
+done2:
+
+loop3:
+	CMP $1, R1
+	BLT done4
+	FMOVS 0(R3), F1
+	FMOVS 0(R4), F2
+	WORD $0x4ea2d5fc // fsub v28, v15, v2
+	WORD $0x4e22f79c // fmax v28, v28, v2
+	WORD $0x4ebcf61c // fmin v28, v16, v28
+	VMOV V5.B16, V14.B16
+	WORD $0x4e31cf8e // fmla v14, v28, v17
+	WORD $0x6e2efcae // fdiv v14, v5, v14
+	VMOV V20.B16, V29.B16
+	VMOV V21.B16, V31.B16
+	WORD $0x4e2ecfbf // fmla v31, v29, v14
+	VMOV V31.B16, V29.B16
+	VMOV V22.B16, V31.B16
+	WORD $0x4e2ecfbf // fmla v31, v29, v14
+	VMOV V31.B16, V29.B16
+	VMOV V23.B16, V31.B16
+	WORD $0x4e2ecfbf // fmla v31, v29, v14
+	VMOV V31.B16, V29.B16
+	VMOV V24.B16, V31.B16
+	WORD $0x4e2ecfbf // fmla v31, v29, v14
+	VMOV V31.B16, V29.B16
+	VMOV V25.B16, V31.B16
+	WORD $0x4e2ecfbf // fmla v31, v29, v14
+	VMOV V31.B16, V29.B16
+	VMOV V26.B16, V31.B16
+	WORD $0x4e2ecfbf // fmla v31, v29, v14
+	VMOV V31.B16, V29.B16
+	VMOV V27.B16, V31.B16
+	WORD $0x4e2ecfbf // fmla v31, v29, v14
+	VMOV V31.B16, V29.B16
+	WORD $0x6e2edfbd // fmul v29, v29, v14
+	WORD $0x6e32df8e // fmul v14, v28, v18
+	WORD $0x6e3cddce // fmul v14, v14, v28
+	WORD $0x4e2ef66e // fmax v14, v19, v14
+	VMOV V3.B16, V11.B16
+	WORD $0x4e24cdcb // fmla v11, v14, v4
+	WORD $0x4eabd46c // fsub v12, v3, v11
+	WORD $0x4e24cdcc // fmla v12, v14, v4
+	VSHL $23, V11.S4, V11.S4
+	VMOV V6.B16, V13.B16
+	VMOV V7.B16, V31.B16
+	WORD $0x4e2ccdbf // fmla v31, v13, v12
+	VMOV V31.B16, V13.B16
+	VMOV V8.B16, V31.B16
+	WORD $0x4e2ccdbf // fmla v31, v13, v12
+	VMOV V31.B16, V13.B16
+	VMOV V9.B16, V31.B16
+	WORD $0x4e2ccdbf // fmla v31, v13, v12
+	VMOV V31.B16, V13.B16
+	VMOV V10.B16, V31.B16
+	WORD $0x4e2ccdbf // fmla v31, v13, v12
+	VMOV V31.B16, V13.B16
+	VMOV V5.B16, V31.B16
+	WORD $0x4e2ccdbf // fmla v31, v13, v12
+	VMOV V31.B16, V13.B16
+	WORD $0x6e2bddad // fmul v13, v13, v11
+	WORD $0x4ebecf9d // fmls v29, v28, v30
+	WORD $0x6e2ddfbd // fmul v29, v29, v13
+	WORD $0x4ebdd4a0 // fsub v0, v5, v29
+	WORD $0x4ebdd400 // fsub v0, v0, v29
+	WORD $0x4ea0c842 // fcmgt v2, v2, #0
+	VAND V2.B16, V0.B16, V0.B16
+	WORD $0x4e3dd400 // fadd v0, v0, v29
+	WORD $0x6e21dc00 // fmul v0, v0, v1
+	FMOVS F0, 0(R2)
+	ADD $4, R2
+	ADD $4, R3
+	ADD $4, R4
+	ADD $-1, R1
+	B loop3
+
+done4:
+	RET
+
+// func geluTanhNEON(y, x []float32)
+TEXT ·geluTanhNEON(SB), NOSPLIT, $0-48
+	MOVD $0x4b40007f, R0 // 1.2583039e+07
+	VDUP R0, V2.S4
+	MOVD $0x3fb8aa3b, R0 // 1.442695
+	VDUP R0, V3.S4
+	MOVD $0x3f800000, R0 // 1
+	VDUP R0, V4.S4
+	MOVD $0x3aad4281, R0 // 0.0013218672
+	VDUP R0, V5.S4
+	MOVD $0x3c1e760b, R0 // 0.009671698
+	VDUP R0, V6.S4
+	MOVD $0x3d635d55, R0 // 0.05550893
+	VDUP R0, V7.S4
+	MOVD $0x3e75fcdb, R0 // 0.24022238
+	VDUP R0, V8.S4
+	MOVD $0x3f317213, R0 // 0.6931469
+	VDUP R0, V9.S4
+	MOVD $0x00000000, R0 // 0
+	VDUP R0, V13.S4
+	MOVD $0xc2b00000, R0 // -88
+	VDUP R0, V14.S4
+	MOVD $0x42b00000, R0 // 88
+	VDUP R0, V15.S4
+	MOVD $0xc1100000, R0 // -9
+	VDUP R0, V16.S4
+	MOVD $0x41100000, R0 // 9
+	VDUP R0, V17.S4
+	MOVD $0x3fcc422a, R0 // 1.5957692
+	VDUP R0, V18.S4
+	MOVD $0x3d922279, R0 // 0.071354814
+	VDUP R0, V19.S4
+	MOVD y_len+8(FP), R1
+	MOVD y_base+0(FP), R2
+	MOVD x_base+24(FP), R3
+
+loop1:
+	CMP $4, R1
+	BLT done2
+	FMOVQ 0(R3), F1
+	WORD $0x4e21f601 // fmax v1, v16, v1
+	WORD $0x4ea1f634 // fmin v20, v17, v1
+	WORD $0x6e33de80 // fmul v0, v20, v19
+	VMOV V18.B16, V31.B16
+	WORD $0x4e34cc1f // fmla v31, v0, v20
+	VMOV V31.B16, V0.B16
+	WORD $0x6e34dc00 // fmul v0, v0, v20
+	WORD $0x4ea0d5a0 // fsub v0, v13, v0
+	WORD $0x4e20f5c0 // fmax v0, v14, v0
+	WORD $0x4ea0f5e0 // fmin v0, v15, v0
+	VMOV V2.B16, V10.B16
+	WORD $0x4e23cc0a // fmla v10, v0, v3
+	WORD $0x4eaad44b // fsub v11, v2, v10
+	WORD $0x4e23cc0b // fmla v11, v0, v3
+	VSHL $23, V10.S4, V10.S4
+	VMOV V5.B16, V12.B16
+	VMOV V6.B16, V31.B16
+	WORD $0x4e2bcd9f // fmla v31, v12, v11
+	VMOV V31.B16, V12.B16
+	VMOV V7.B16, V31.B16
+	WORD $0x4e2bcd9f // fmla v31, v12, v11
+	VMOV V31.B16, V12.B16
+	VMOV V8.B16, V31.B16
+	WORD $0x4e2bcd9f // fmla v31, v12, v11
+	VMOV V31.B16, V12.B16
+	VMOV V9.B16, V31.B16
+	WORD $0x4e2bcd9f // fmla v31, v12, v11
+	VMOV V31.B16, V12.B16
+	VMOV V4.B16, V31.B16
+	WORD $0x4e2bcd9f // fmla v31, v12, v11
+	VMOV V31.B16, V12.B16
+	WORD $0x6e2add8c // fmul v12, v12, v10
+	WORD $0x4e24d580 // fadd v0, v12, v4
+	WORD $0x6e20fc80 // fdiv v0, v4, v0
+	WORD $0x6e21dc00 // fmul v0, v0, v1
+	FMOVQ F0, 0(R2)
+	ADD $16, R2
+	ADD $16, R3
+	ADD $-4, R1
+	B loop1
+
+done2:
+
+loop3:
+	CMP $1, R1
+	BLT done4
+	FMOVS 0(R3), F1
+	WORD $0x4e21f601 // fmax v1, v16, v1
+	WORD $0x4ea1f634 // fmin v20, v17, v1
+	WORD $0x6e33de80 // fmul v0, v20, v19
+	VMOV V18.B16, V31.B16
+	WORD $0x4e34cc1f // fmla v31, v0, v20
+	VMOV V31.B16, V0.B16
+	WORD $0x6e34dc00 // fmul v0, v0, v20
+	WORD $0x4ea0d5a0 // fsub v0, v13, v0
+	WORD $0x4e20f5c0 // fmax v0, v14, v0
+	WORD $0x4ea0f5e0 // fmin v0, v15, v0
+	VMOV V2.B16, V10.B16
+	WORD $0x4e23cc0a // fmla v10, v0, v3
+	WORD $0x4eaad44b // fsub v11, v2, v10
+	WORD $0x4e23cc0b // fmla v11, v0, v3
+	VSHL $23, V10.S4, V10.S4
+	VMOV V5.B16, V12.B16
+	VMOV V6.B16, V31.B16
+	WORD $0x4e2bcd9f // fmla v31, v12, v11
+	VMOV V31.B16, V12.B16
+	VMOV V7.B16, V31.B16
+	WORD $0x4e2bcd9f // fmla v31, v12, v11
+	VMOV V31.B16, V12.B16
+	VMOV V8.B16, V31.B16
+	WORD $0x4e2bcd9f // fmla v31, v12, v11
+	VMOV V31.B16, V12.B16
+	VMOV V9.B16, V31.B16
+	WORD $0x4e2bcd9f // fmla v31, v12, v11
+	VMOV V31.B16, V12.B16
+	VMOV V4.B16, V31.B16
+	WORD $0x4e2bcd9f // fmla v31, v12, v11
+	VMOV V31.B16, V12.B16
+	WORD $0x6e2add8c // fmul v12, v12, v10
+	WORD $0x4e24d580 // fadd v0, v12, v4
+	WORD $0x6e20fc80 // fdiv v0, v4, v0
+	WORD $0x6e21dc00 // fmul v0, v0, v1
+	FMOVS F0, 0(R2)
+	ADD $4, R2
+	ADD $4, R3
+	ADD $-1, R1
+	B loop3
+
+done4:
+	RET
+
+// func geluTanhGradNEON(dx, dy, x []float32)
+TEXT ·geluTanhGradNEON(SB), NOSPLIT, $0-72
+	MOVD $0x4b40007f, R0 // 1.2583039e+07
+	VDUP R0, V3.S4
+	MOVD $0x3fb8aa3b, R0 // 1.442695
+	VDUP R0, V4.S4
+	MOVD $0x3f800000, R0 // 1
+	VDUP R0, V5.S4
+	MOVD $0x3aad4281, R0 // 0.0013218672
+	VDUP R0, V6.S4
+	MOVD $0x3c1e760b, R0 // 0.009671698
+	VDUP R0, V7.S4
+	MOVD $0x3d635d55, R0 // 0.05550893
+	VDUP R0, V8.S4
+	MOVD $0x3e75fcdb, R0 // 0.24022238
+	VDUP R0, V9.S4
+	MOVD $0x3f317213, R0 // 0.6931469
+	VDUP R0, V10.S4
+	MOVD $0x00000000, R0 // 0
+	VDUP R0, V14.S4
+	MOVD $0xc2b00000, R0 // -88
+	VDUP R0, V15.S4
+	MOVD $0x42b00000, R0 // 88
+	VDUP R0, V16.S4
+	MOVD $0xc1100000, R0 // -9
+	VDUP R0, V17.S4
+	MOVD $0x41100000, R0 // 9
+	VDUP R0, V18.S4
+	MOVD $0x3fcc422a, R0 // 1.5957692
+	VDUP R0, V19.S4
+	MOVD $0x3d922279, R0 // 0.071354814
+	VDUP R0, V20.S4
+	MOVD $0x3e5b33b6, R0 // 0.21406445
+	VDUP R0, V23.S4
+	MOVD dx_len+8(FP), R1
+	MOVD dx_base+0(FP), R2
+	MOVD dy_base+24(FP), R3
+	MOVD x_base+48(FP), R4
+
+loop1:
+	CMP $4, R1
+	BLT done2
+	FMOVQ 0(R3), F1
+	FMOVQ 0(R4), F2
+	WORD $0x4e22f622 // fmax v2, v17, v2
+	WORD $0x4ea2f656 // fmin v22, v18, v2
+	WORD $0x6e34ded5 // fmul v21, v22, v20
+	VMOV V19.B16, V31.B16
+	WORD $0x4e36cebf // fmla v31, v21, v22
+	VMOV V31.B16, V21.B16
+	WORD $0x6e36deb5 // fmul v21, v21, v22
+	WORD $0x4eb5d5d5 // fsub v21, v14, v21
+	WORD $0x4e35f5f5 // fmax v21, v15, v21
+	WORD $0x4eb5f615 // fmin v21, v16, v21
+	VMOV V3.B16, V11.B16
+	WORD $0x4e24ceab // fmla v11, v21, v4
+	WORD $0x4eabd46c // fsub v12, v3, v11
+	WORD $0x4e24ceac // fmla v12, v21, v4
+	VSHL $23, V11.S4, V11.S4
+	VMOV V6.B16, V13.B16
+	VMOV V7.B16, V31.B16
+	WORD $0x4e2ccdbf // fmla v31, v13, v12
+	VMOV V31.B16, V13.B16
+	VMOV V8.B16, V31.B16
+	WORD $0x4e2ccdbf // fmla v31, v13, v12
+	VMOV V31.B16, V13.B16
+	VMOV V9.B16, V31.B16
+	WORD $0x4e2ccdbf // fmla v31, v13, v12
+	VMOV V31.B16, V13.B16
+	VMOV V10.B16, V31.B16
+	WORD $0x4e2ccdbf // fmla v31, v13, v12
+	VMOV V31.B16, V13.B16
+	VMOV V5.B16, V31.B16
+	WORD $0x4e2ccdbf // fmla v31, v13, v12
+	VMOV V31.B16, V13.B16
+	WORD $0x6e2bddad // fmul v13, v13, v11
+	WORD $0x4e25d5b5 // fadd v21, v13, v5
+	WORD $0x6e35fcb5 // fdiv v21, v5, v21
+	WORD $0x6e37dec2 // fmul v2, v22, v23
+	VMOV V19.B16, V31.B16
+	WORD $0x4e36cc5f // fmla v31, v2, v22
+	VMOV V31.B16, V2.B16
+	WORD $0x6e36dc42 // fmul v2, v2, v22
+	WORD $0x6e35dc42 // fmul v2, v2, v21
+	WORD $0x4eb5d4a0 // fsub v0, v5, v21
+	VMOV V21.B16, V31.B16
+	WORD $0x4e22cc1f // fmla v31, v0, v2
+	VMOV V31.B16, V0.B16
+	WORD $0x6e21dc00 // fmul v0, v0, v1
+	FMOVQ F0, 0(R2)
+	ADD $16, R2
+	ADD $16, R3
+	ADD $16, R4
+	ADD $-4, R1
+	B loop1
+
+done2:
+
+loop3:
+	CMP $1, R1
+	BLT done4
+	FMOVS 0(R3), F1
+	FMOVS 0(R4), F2
+	WORD $0x4e22f622 // fmax v2, v17, v2
+	WORD $0x4ea2f656 // fmin v22, v18, v2
+	WORD $0x6e34ded5 // fmul v21, v22, v20
+	VMOV V19.B16, V31.B16
+	WORD $0x4e36cebf // fmla v31, v21, v22
+	VMOV V31.B16, V21.B16
+	WORD $0x6e36deb5 // fmul v21, v21, v22
+	WORD $0x4eb5d5d5 // fsub v21, v14, v21
+	WORD $0x4e35f5f5 // fmax v21, v15, v21
+	WORD $0x4eb5f615 // fmin v21, v16, v21
+	VMOV V3.B16, V11.B16
+	WORD $0x4e24ceab // fmla v11, v21, v4
+	WORD $0x4eabd46c // fsub v12, v3, v11
+	WORD $0x4e24ceac // fmla v12, v21, v4
+	VSHL $23, V11.S4, V11.S4
+	VMOV V6.B16, V13.B16
+	VMOV V7.B16, V31.B16
+	WORD $0x4e2ccdbf // fmla v31, v13, v12
+	VMOV V31.B16, V13.B16
+	VMOV V8.B16, V31.B16
+	WORD $0x4e2ccdbf // fmla v31, v13, v12
+	VMOV V31.B16, V13.B16
+	VMOV V9.B16, V31.B16
+	WORD $0x4e2ccdbf // fmla v31, v13, v12
+	VMOV V31.B16, V13.B16
+	VMOV V10.B16, V31.B16
+	WORD $0x4e2ccdbf // fmla v31, v13, v12
+	VMOV V31.B16, V13.B16
+	VMOV V5.B16, V31.B16
+	WORD $0x4e2ccdbf // fmla v31, v13, v12
+	VMOV V31.B16, V13.B16
+	WORD $0x6e2bddad // fmul v13, v13, v11
+	WORD $0x4e25d5b5 // fadd v21, v13, v5
+	WORD $0x6e35fcb5 // fdiv v21, v5, v21
+	WORD $0x6e37dec2 // fmul v2, v22, v23
+	VMOV V19.B16, V31.B16
+	WORD $0x4e36cc5f // fmla v31, v2, v22
+	VMOV V31.B16, V2.B16
+	WORD $0x6e36dc42 // fmul v2, v2, v22
+	WORD $0x6e35dc42 // fmul v2, v2, v21
+	WORD $0x4eb5d4a0 // fsub v0, v5, v21
+	VMOV V21.B16, V31.B16
+	WORD $0x4e22cc1f // fmla v31, v0, v2
+	VMOV V31.B16, V0.B16
+	WORD $0x6e21dc00 // fmul v0, v0, v1
+	FMOVS F0, 0(R2)
+	ADD $4, R2
+	ADD $4, R3
+	ADD $4, R4
+	ADD $-1, R1
+	B loop3
+
+done4:
+	RET
+
+// func siLUNEON(y, x []float32)
+TEXT ·siLUNEON(SB), NOSPLIT, $0-48
+	MOVD $0x4b40007f, R0 // 1.2583039e+07
+	VDUP R0, V2.S4
+	MOVD $0x3fb8aa3b, R0 // 1.442695
+	VDUP R0, V3.S4
+	MOVD $0x3f800000, R0 // 1
+	VDUP R0, V4.S4
+	MOVD $0x3aad4281, R0 // 0.0013218672
+	VDUP R0, V5.S4
+	MOVD $0x3c1e760b, R0 // 0.009671698
+	VDUP R0, V6.S4
+	MOVD $0x3d635d55, R0 // 0.05550893
+	VDUP R0, V7.S4
+	MOVD $0x3e75fcdb, R0 // 0.24022238
+	VDUP R0, V8.S4
+	MOVD $0x3f317213, R0 // 0.6931469
+	VDUP R0, V9.S4
+	MOVD $0x00000000, R0 // 0
+	VDUP R0, V13.S4
+	MOVD $0xc2b00000, R0 // -88
+	VDUP R0, V14.S4
+	MOVD $0x42b00000, R0 // 88
+	VDUP R0, V15.S4
+	MOVD y_len+8(FP), R1
+	MOVD y_base+0(FP), R2
+	MOVD x_base+24(FP), R3
+
+loop1:
+	CMP $4, R1
+	BLT done2
+	FMOVQ 0(R3), F1
+	WORD $0x4ea1d5a0 // fsub v0, v13, v1
+	WORD $0x4e20f5c0 // fmax v0, v14, v0
+	WORD $0x4ea0f5e0 // fmin v0, v15, v0
+	VMOV V2.B16, V10.B16
+	WORD $0x4e23cc0a // fmla v10, v0, v3
+	WORD $0x4eaad44b // fsub v11, v2, v10
+	WORD $0x4e23cc0b // fmla v11, v0, v3
+	VSHL $23, V10.S4, V10.S4
+	VMOV V5.B16, V12.B16
+	VMOV V6.B16, V31.B16
+	WORD $0x4e2bcd9f // fmla v31, v12, v11
+	VMOV V31.B16, V12.B16
+	VMOV V7.B16, V31.B16
+	WORD $0x4e2bcd9f // fmla v31, v12, v11
+	VMOV V31.B16, V12.B16
+	VMOV V8.B16, V31.B16
+	WORD $0x4e2bcd9f // fmla v31, v12, v11
+	VMOV V31.B16, V12.B16
+	VMOV V9.B16, V31.B16
+	WORD $0x4e2bcd9f // fmla v31, v12, v11
+	VMOV V31.B16, V12.B16
+	VMOV V4.B16, V31.B16
+	WORD $0x4e2bcd9f // fmla v31, v12, v11
+	VMOV V31.B16, V12.B16
+	WORD $0x6e2add8c // fmul v12, v12, v10
+	WORD $0x4e24d580 // fadd v0, v12, v4
+	WORD $0x6e20fc80 // fdiv v0, v4, v0
+	WORD $0x6e21dc00 // fmul v0, v0, v1
+	FMOVQ F0, 0(R2)
+	ADD $16, R2
+	ADD $16, R3
+	ADD $-4, R1
+	B loop1
+
+done2:
+
+loop3:
+	CMP $1, R1
+	BLT done4
+	FMOVS 0(R3), F1
+	WORD $0x4ea1d5a0 // fsub v0, v13, v1
+	WORD $0x4e20f5c0 // fmax v0, v14, v0
+	WORD $0x4ea0f5e0 // fmin v0, v15, v0
+	VMOV V2.B16, V10.B16
+	WORD $0x4e23cc0a // fmla v10, v0, v3
+	WORD $0x4eaad44b // fsub v11, v2, v10
+	WORD $0x4e23cc0b // fmla v11, v0, v3
+	VSHL $23, V10.S4, V10.S4
+	VMOV V5.B16, V12.B16
+	VMOV V6.B16, V31.B16
+	WORD $0x4e2bcd9f // fmla v31, v12, v11
+	VMOV V31.B16, V12.B16
+	VMOV V7.B16, V31.B16
+	WORD $0x4e2bcd9f // fmla v31, v12, v11
+	VMOV V31.B16, V12.B16
+	VMOV V8.B16, V31.B16
+	WORD $0x4e2bcd9f // fmla v31, v12, v11
+	VMOV V31.B16, V12.B16
+	VMOV V9.B16, V31.B16
+	WORD $0x4e2bcd9f // fmla v31, v12, v11
+	VMOV V31.B16, V12.B16
+	VMOV V4.B16, V31.B16
+	WORD $0x4e2bcd9f // fmla v31, v12, v11
+	VMOV V31.B16, V12.B16
+	WORD $0x6e2add8c // fmul v12, v12, v10
+	WORD $0x4e24d580 // fadd v0, v12, v4
+	WORD $0x6e20fc80 // fdiv v0, v4, v0
+	WORD $0x6e21dc00 // fmul v0, v0, v1
+	FMOVS F0, 0(R2)
+	ADD $4, R2
+	ADD $4, R3
+	ADD $-1, R1
+	B loop3
+
+done4:
+	RET
+
+// func siLUGradNEON(dx, dy, x []float32)
+TEXT ·siLUGradNEON(SB), NOSPLIT, $0-72
+	MOVD $0x4b40007f, R0 // 1.2583039e+07
+	VDUP R0, V3.S4
+	MOVD $0x3fb8aa3b, R0 // 1.442695
+	VDUP R0, V4.S4
+	MOVD $0x3f800000, R0 // 1
+	VDUP R0, V5.S4
+	MOVD $0x3aad4281, R0 // 0.0013218672
+	VDUP R0, V6.S4
+	MOVD $0x3c1e760b, R0 // 0.009671698
+	VDUP R0, V7.S4
+	MOVD $0x3d635d55, R0 // 0.05550893
+	VDUP R0, V8.S4
+	MOVD $0x3e75fcdb, R0 // 0.24022238
+	VDUP R0, V9.S4
+	MOVD $0x3f317213, R0 // 0.6931469
+	VDUP R0, V10.S4
+	MOVD $0x00000000, R0 // 0
+	VDUP R0, V14.S4
+	MOVD $0xc2b00000, R0 // -88
+	VDUP R0, V15.S4
+	MOVD $0x42b00000, R0 // 88
+	VDUP R0, V16.S4
+	MOVD dx_len+8(FP), R1
+	MOVD dx_base+0(FP), R2
+	MOVD dy_base+24(FP), R3
+	MOVD x_base+48(FP), R4
+
+loop1:
+	CMP $4, R1
+	BLT done2
+	FMOVQ 0(R3), F1
+	FMOVQ 0(R4), F2
+	WORD $0x4ea2d5d1 // fsub v17, v14, v2
+	WORD $0x4e31f5f1 // fmax v17, v15, v17
+	WORD $0x4eb1f611 // fmin v17, v16, v17
+	VMOV V3.B16, V11.B16
+	WORD $0x4e24ce2b // fmla v11, v17, v4
+	WORD $0x4eabd46c // fsub v12, v3, v11
+	WORD $0x4e24ce2c // fmla v12, v17, v4
+	VSHL $23, V11.S4, V11.S4
+	VMOV V6.B16, V13.B16
+	VMOV V7.B16, V31.B16
+	WORD $0x4e2ccdbf // fmla v31, v13, v12
+	VMOV V31.B16, V13.B16
+	VMOV V8.B16, V31.B16
+	WORD $0x4e2ccdbf // fmla v31, v13, v12
+	VMOV V31.B16, V13.B16
+	VMOV V9.B16, V31.B16
+	WORD $0x4e2ccdbf // fmla v31, v13, v12
+	VMOV V31.B16, V13.B16
+	VMOV V10.B16, V31.B16
+	WORD $0x4e2ccdbf // fmla v31, v13, v12
+	VMOV V31.B16, V13.B16
+	VMOV V5.B16, V31.B16
+	WORD $0x4e2ccdbf // fmla v31, v13, v12
+	VMOV V31.B16, V13.B16
+	WORD $0x6e2bddad // fmul v13, v13, v11
+	WORD $0x4e25d5b1 // fadd v17, v13, v5
+	WORD $0x6e31fcb1 // fdiv v17, v5, v17
+	WORD $0x6e31dc42 // fmul v2, v2, v17
+	WORD $0x4eb1d4a0 // fsub v0, v5, v17
+	VMOV V17.B16, V31.B16
+	WORD $0x4e22cc1f // fmla v31, v0, v2
+	VMOV V31.B16, V0.B16
+	WORD $0x6e21dc00 // fmul v0, v0, v1
+	FMOVQ F0, 0(R2)
+	ADD $16, R2
+	ADD $16, R3
+	ADD $16, R4
+	ADD $-4, R1
+	B loop1
+
+done2:
+
+loop3:
+	CMP $1, R1
+	BLT done4
+	FMOVS 0(R3), F1
+	FMOVS 0(R4), F2
+	WORD $0x4ea2d5d1 // fsub v17, v14, v2
+	WORD $0x4e31f5f1 // fmax v17, v15, v17
+	WORD $0x4eb1f611 // fmin v17, v16, v17
+	VMOV V3.B16, V11.B16
+	WORD $0x4e24ce2b // fmla v11, v17, v4
+	WORD $0x4eabd46c // fsub v12, v3, v11
+	WORD $0x4e24ce2c // fmla v12, v17, v4
+	VSHL $23, V11.S4, V11.S4
+	VMOV V6.B16, V13.B16
+	VMOV V7.B16, V31.B16
+	WORD $0x4e2ccdbf // fmla v31, v13, v12
+	VMOV V31.B16, V13.B16
+	VMOV V8.B16, V31.B16
+	WORD $0x4e2ccdbf // fmla v31, v13, v12
+	VMOV V31.B16, V13.B16
+	VMOV V9.B16, V31.B16
+	WORD $0x4e2ccdbf // fmla v31, v13, v12
+	VMOV V31.B16, V13.B16
+	VMOV V10.B16, V31.B16
+	WORD $0x4e2ccdbf // fmla v31, v13, v12
+	VMOV V31.B16, V13.B16
+	VMOV V5.B16, V31.B16
+	WORD $0x4e2ccdbf // fmla v31, v13, v12
+	VMOV V31.B16, V13.B16
+	WORD $0x6e2bddad // fmul v13, v13, v11
+	WORD $0x4e25d5b1 // fadd v17, v13, v5
+	WORD $0x6e31fcb1 // fdiv v17, v5, v17
+	WORD $0x6e31dc42 // fmul v2, v2, v17
+	WORD $0x4eb1d4a0 // fsub v0, v5, v17
+	VMOV V17.B16, V31.B16
+	WORD $0x4e22cc1f // fmla v31, v0, v2
+	VMOV V31.B16, V0.B16
+	WORD $0x6e21dc00 // fmul v0, v0, v1
+	FMOVS F0, 0(R2)
+	ADD $4, R2
+	ADD $4, R3
+	ADD $4, R4
+	ADD $-1, R1
+	B loop3
+
+done4:
+	RET
+
+// func reLUNEON(y, x []float32)
+TEXT ·reLUNEON(SB), NOSPLIT, $0-48
+	VMOVI $0, V2.B16
+	MOVD y_len+8(FP), R1
+	MOVD y_base+0(FP), R2
+	MOVD x_base+24(FP), R3
+
+loop1:
+	CMP $4, R1
+	BLT done2
+	FMOVQ 0(R3), F1
+	WORD $0x4e21f440 // fmax v0, v2, v1
+	FMOVQ F0, 0(R2)
+	ADD $16, R2
+	ADD $16, R3
+	ADD $-4, R1
+	B loop1
+
+done2:
+
+loop3:
+	CMP $1, R1
+	BLT done4
+	FMOVS 0(R3), F1
+	WORD $0x4e21f440 // fmax v0, v2, v1
+	FMOVS F0, 0(R2)
+	ADD $4, R2
+	ADD $4, R3
+	ADD $-1, R1
+	B loop3
+
+done4:
+	RET
+
+// func reLUGradNEON(dx, dy, x []float32)
+TEXT ·reLUGradNEON(SB), NOSPLIT, $0-72
+	MOVD dx_len+8(FP), R1
+	MOVD dx_base+0(FP), R2
+	MOVD dy_base+24(FP), R3
+	MOVD x_base+48(FP), R4
+
+loop1:
+	CMP $4, R1
+	BLT done2
+	FMOVQ 0(R3), F1
+	FMOVQ 0(R4), F2
+	VMOV V1.B16, V0.B16
+	WORD $0x4ea0c842 // fcmgt v2, v2, #0
+	VAND V2.B16, V0.B16, V0.B16
+	FMOVQ F0, 0(R2)
+	ADD $16, R2
+	ADD $16, R3
+	ADD $16, R4
+	ADD $-4, R1
+	B loop1
+
+done2:
+
+loop3:
+	CMP $1, R1
+	BLT done4
+	FMOVS 0(R3), F1
+	FMOVS 0(R4), F2
+	VMOV V1.B16, V0.B16
+	WORD $0x4ea0c842 // fcmgt v2, v2, #0
+	VAND V2.B16, V0.B16, V0.B16
+	FMOVS F0, 0(R2)
+	ADD $4, R2
+	ADD $4, R3
+	ADD $4, R4
+	ADD $-1, R1
+	B loop3
+
+done4:
+	RET
+
 // func dotsNEON(out, x, rows []float32, stride int)
 TEXT ·dotsNEON(SB), NOSPLIT, $0-80
 	MOVD out_base+0(FP), R1
@@ -4229,6 +5224,7 @@ loop1:
 	FMOVQ 0(R0), F2
 	ADD R6, R3, R0
 	FMOVQ 0(R0), F3
+	ADD $16, R3
 	WORD $0x4e823804 // zip1 v4, v0, v2
 	WORD $0x4e827805 // zip2 v5, v0, v2
 	WORD $0x4e833826 // zip1 v6, v1, v3
@@ -4245,9 +5241,263 @@ loop1:
 	ADD R2, R1
 	FMOVQ F3, 0(R1)
 	ADD R2, R1
-	ADD $16, R3
 	SUBS $1, R7
 	BNE loop1
+	RET
+
+// func transposeLanesNEON(dst []float32, dstStride int, src []float32, srcStride, blocks int)
+TEXT ·transposeLanesNEON(SB), NOSPLIT, $0-72
+	MOVD dst_base+0(FP), R1
+	MOVD dstStride+24(FP), R2
+	LSL $2, R2
+	MOVD src_base+32(FP), R3
+	MOVD srcStride+56(FP), R4
+	LSL $2, R4
+	MOVD R4, R5
+	ADD R4, R5
+	MOVD R5, R6
+	ADD R4, R6
+	MOVD blocks+64(FP), R7
+
+loop1:
+	FMOVQ 0(R3), F0
+	ADD R4, R3, R0
+	FMOVQ 0(R0), F1
+	ADD R5, R3, R0
+	FMOVQ 0(R0), F2
+	ADD R6, R3, R0
+	FMOVQ 0(R0), F3
+	ADD $16, R3
+	WORD $0x4e823804 // zip1 v4, v0, v2
+	WORD $0x4e827805 // zip2 v5, v0, v2
+	WORD $0x4e833826 // zip1 v6, v1, v3
+	WORD $0x4e837827 // zip2 v7, v1, v3
+	WORD $0x4e863880 // zip1 v0, v4, v6
+	WORD $0x4e867881 // zip2 v1, v4, v6
+	WORD $0x4e8738a2 // zip1 v2, v5, v7
+	WORD $0x4e8778a3 // zip2 v3, v5, v7
+	FMOVQ F0, 0(R1)
+	ADD R2, R1
+	FMOVQ F1, 0(R1)
+	ADD R2, R1
+	FMOVQ F2, 0(R1)
+	ADD R2, R1
+	FMOVQ F3, 0(R1)
+	ADD R2, R1
+	SUBS $1, R7
+	BNE loop1
+	RET
+
+// func scoresNEON(out, query, keys0, keys1, keys2, keys3 []float32, stride int)
+TEXT ·scoresNEON(SB), NOSPLIT, $0-152
+	VMOVI $0, V0.B16
+	VMOVI $0, V1.B16
+	VMOVI $0, V2.B16
+	VMOVI $0, V3.B16
+	MOVD query_base+24(FP), R1
+	MOVD stride+144(FP), R2
+	LSL $2, R2
+	MOVD keys0_base+48(FP), R3
+	MOVD keys1_base+72(FP), R4
+	MOVD keys2_base+96(FP), R5
+	MOVD keys3_base+120(FP), R6
+	MOVD query_len+32(FP), R7
+
+loop1:
+	VLD1R (R1), [V4.S4]
+	ADD $4, R1
+	FMOVQ 0(R3), F5
+	WORD $0x4e25cc80 // fmla v0, v4, v5
+	ADD R2, R3
+	FMOVQ 0(R4), F5
+	WORD $0x4e25cc81 // fmla v1, v4, v5
+	ADD R2, R4
+	FMOVQ 0(R5), F5
+	WORD $0x4e25cc82 // fmla v2, v4, v5
+	ADD R2, R5
+	FMOVQ 0(R6), F5
+	WORD $0x4e25cc83 // fmla v3, v4, v5
+	ADD R2, R6
+	SUBS $1, R7
+	BNE loop1
+	MOVD out_base+0(FP), R8
+	FMOVQ F0, 0(R8)
+	FMOVQ F1, 16(R8)
+	FMOVQ F2, 32(R8)
+	FMOVQ F3, 48(R8)
+	RET
+
+// func addWeightedNEON(sum, weights, rows []float32, stride int)
+TEXT ·addWeightedNEON(SB), NOSPLIT, $0-80
+	MOVD sum_base+0(FP), R1
+	MOVD sum_len+8(FP), R2
+	MOVD rows_base+48(FP), R3
+	MOVD stride+72(FP), R4
+	LSL $2, R4
+
+loop1:
+	CMP $32, R2
+	BLT done2
+	FMOVQ 0(R1), F0
+	FMOVQ 16(R1), F1
+	FMOVQ 32(R1), F2
+	FMOVQ 48(R1), F3
+	FMOVQ 64(R1), F4
+	FMOVQ 80(R1), F5
+	FMOVQ 96(R1), F6
+	FMOVQ 112(R1), F7
+	MOVD weights_base+24(FP), R5
+	MOVD R3, R6
+	MOVD weights_len+32(FP), R7
+
+loop3:
+	VLD1R (R5), [V8.S4]
+	FMOVQ 0(R6), F9
+	WORD $0x4e29cd00 // fmla v0, v8, v9
+	FMOVQ 16(R6), F9
+	WORD $0x4e29cd01 // fmla v1, v8, v9
+	FMOVQ 32(R6), F9
+	WORD $0x4e29cd02 // fmla v2, v8, v9
+	FMOVQ 48(R6), F9
+	WORD $0x4e29cd03 // fmla v3, v8, v9
+	FMOVQ 64(R6), F9
+	WORD $0x4e29cd04 // fmla v4, v8, v9
+	FMOVQ 80(R6), F9
+	WORD $0x4e29cd05 // fmla v5, v8, v9
+	FMOVQ 96(R6), F9
+	WORD $0x4e29cd06 // fmla v6, v8, v9
+	FMOVQ 112(R6), F9
+	WORD $0x4e29cd07 // fmla v7, v8, v9
+	ADD $4, R5
+	ADD R4, R6
+	SUBS $1, R7
+	BNE loop3
+	FMOVQ F0, 0(R1)
+	FMOVQ F1, 16(R1)
+	FMOVQ F2, 32(R1)
+	FMOVQ F3, 48(R1)
+	FMOVQ F4, 64(R1)
+	FMOVQ F5, 80(R1)
+	FMOVQ F6, 96(R1)
+	FMOVQ F7, 112(R1)
+	ADD $128, R1
+	ADD $128, R3
+	ADD $-32, R2
+	B loop1
+
+done2:
+
+loop4:
+	CMP $16, R2
+	BLT done5
+	FMOVQ 0(R1), F0
+	FMOVQ 16(R1), F1
+	FMOVQ 32(R1), F2
+	FMOVQ 48(R1), F3
+	MOVD weights_base+24(FP), R8
+	MOVD R3, R9
+	MOVD weights_len+32(FP), R10
+
+loop6:
+	VLD1R (R8), [V8.S4]
+	FMOVQ 0(R9), F9
+	WORD $0x4e29cd00 // fmla v0, v8, v9
+	FMOVQ 16(R9), F9
+	WORD $0x4e29cd01 // fmla v1, v8, v9
+	FMOVQ 32(R9), F9
+	WORD $0x4e29cd02 // fmla v2, v8, v9
+	FMOVQ 48(R9), F9
+	WORD $0x4e29cd03 // fmla v3, v8, v9
+	ADD $4, R8
+	ADD R4, R9
+	SUBS $1, R10
+	BNE loop6
+	FMOVQ F0, 0(R1)
+	FMOVQ F1, 16(R1)
+	FMOVQ F2, 32(R1)
+	FMOVQ F3, 48(R1)
+	ADD $64, R1
+	ADD $64, R3
+	ADD $-16, R2
+	B loop4
+
+done5:
+
+loop7:
+	CMP $8, R2
+	BLT done8
+	FMOVQ 0(R1), F0
+	FMOVQ 16(R1), F1
+	MOVD weights_base+24(FP), R11
+	MOVD R3, R12
+	MOVD weights_len+32(FP), R13
+
+loop9:
+	VLD1R (R11), [V8.S4]
+	FMOVQ 0(R12), F9
+	WORD $0x4e29cd00 // fmla v0, v8, v9
+	FMOVQ 16(R12), F9
+	WORD $0x4e29cd01 // fmla v1, v8, v9
+	ADD $4, R11
+	ADD R4, R12
+	SUBS $1, R13
+	BNE loop9
+	FMOVQ F0, 0(R1)
+	FMOVQ F1, 16(R1)
+	ADD $32, R1
+	ADD $32, R3
+	ADD $-8, R2
+	B loop7
+
+done8:
+
+loop10:
+	CMP $4, R2
+	BLT done11
+	FMOVQ 0(R1), F0
+	MOVD weights_base+24(FP), R14
+	MOVD R3, R15
+	MOVD weights_len+32(FP), R16
+
+loop12:
+	VLD1R (R14), [V8.S4]
+	FMOVQ 0(R15), F9
+	WORD $0x4e29cd00 // fmla v0, v8, v9
+	ADD $4, R14
+	ADD R4, R15
+	SUBS $1, R16
+	BNE loop12
+	FMOVQ F0, 0(R1)
+	ADD $16, R1
+	ADD $16, R3
+	ADD $-4, R2
+	B loop10
+
+done11:
+
+loop13:
+	CMP $1, R2
+	BLT done14
+	FMOVS 0(R1), F0
+	MOVD weights_base+24(FP), R17
+	MOVD R3, R19
+	MOVD weights_len+32(FP), R20
+
+loop15:
+	VLD1R (R17), [V8.S4]
+	FMOVS 0(R19), F9
+	WORD $0x4e29cd00 // fmla v0, v8, v9
+	ADD $4, R17
+	ADD R4, R19
+	SUBS $1, R20
+	BNE loop15
+	FMOVS F0, 0(R1)
+	ADD $4, R1
+	ADD $4, R3
+	ADD $-1, R2
+	B loop13
+
+done14:
 	RET
 
 // func spinNEON(rounds int)

@@ -31,7 +31,8 @@ func withTiles[F kernel.Float](lanes int, tiles [][]Tile[F]) *Routines[F] {
 		SwiGLU: swiGLU[F], SwiGLUGrad: swiGLUGrad[F], Rotate: rotate[F], AdamW: adamW[F],
 		GELU: gelu[F], GELUTanh: geluTanh[F], SiLU: siLU[F], ReLU: reLU[F],
 		GELUGrad: geluGrad[F], GELUTanhGrad: geluTanhGrad[F], SiLUGrad: siLUGrad[F], ReLUGrad: reLUGrad[F],
-		Dots: dots[F], Transpose4: transpose4[F],
+		Dots: dots[F], Transpose4: transpose4[F], AddWeighted: addWeighted[F],
+		Scores: scores[F],
 	}
 }
 
@@ -231,5 +232,31 @@ func transpose4[F kernel.Float](dst []F, dstStride int, src []F, srcStride, bloc
 	for j := range 4 * blocks {
 		column := dst[j*dstStride:][:4]
 		column[0], column[1], column[2], column[3] = src[j], src[srcStride+j], src[2*srcStride+j], src[3*srcStride+j]
+	}
+}
+
+// scores sets vector i of out to Σ query[d]·(the vector at keys_i[d·stride]), for four vectors.
+func scores[F kernel.Float](out, query, keys0, keys1, keys2, keys3 []F, stride int) {
+	clear(out)
+	for i, keys := range [...][]F{keys0, keys1, keys2, keys3} {
+		addWeighted(out[i*len(out)/4:][:len(out)/4], query, keys, stride)
+	}
+}
+
+// addWeighted adds weights[j]·rows[j·stride:] to sum, for each j in order. There is at least one.
+func addWeighted[F kernel.Float](sum, weights, rows []F, stride int) {
+	i := 0
+	for ; i+4 <= len(sum); i += 4 {
+		a, b, c, d := sum[i], sum[i+1], sum[i+2], sum[i+3]
+		for j, w := range weights {
+			row := rows[j*stride+i:][:4]
+			a, b, c, d = a+w*row[0], b+w*row[1], c+w*row[2], d+w*row[3]
+		}
+		sum[i], sum[i+1], sum[i+2], sum[i+3] = a, b, c, d
+	}
+	for ; i < len(sum); i++ {
+		for j, w := range weights {
+			sum[i] += w * rows[j*stride+i]
+		}
 	}
 }

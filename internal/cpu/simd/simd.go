@@ -47,6 +47,15 @@ type Tile[F kernel.Float] struct {
 	Multiply func(c, addend []F, ldc int, a []F, rowStride, stepStride int, b []F, ldb, steps int, fetch uintptr, fetchStep int)
 }
 
+// ThinTile is a Tile of one vector's width for a b that is stored transposed. It
+// turns b in registers, which costs less than packing it if there are few rows:
+//
+//	c[i·ldc+j] = Σ a[i·lda+k]·b[j·ldb+k] + addend[i·ldc+j]
+//
+// over k < 4·blocks, with the bits that a Tile would give. It also hints that as
+// many bytes as it reads of b will soon be read from the address fetch on.
+type ThinTile[F kernel.Float] func(c, addend []F, ldc int, a []F, lda int, b []F, ldb, blocks int, fetch uintptr)
+
 // Routines are the loops for one element type.
 type Routines[F kernel.Float] struct {
 	Lanes int // elements in a vector
@@ -54,11 +63,8 @@ type Routines[F kernel.Float] struct {
 	// Tiles[n] are n+1 vectors wide. They come tallest first, down to one row.
 	Tiles [][]Tile[F]
 
-	// PairTiles, where there are any, serve a b of half a vector's width at twice
-	// the speed. A step takes two neighbours in a row of a, and so counts twice for
-	// the hints, and a vector of b that interleaves their two rows. The upper half
-	// of each row of c gets the addend alone.
-	PairTiles []Tile[F]
+	// ThinTiles[n], where there are any, has n+1 rows.
+	ThinTiles []ThinTile[F]
 
 	// These walk down count > 0 vectors that lie stride elements apart. Their
 	// other slices but bias hold one element for each lane.
@@ -83,6 +89,13 @@ type Routines[F kernel.Float] struct {
 	GELU, GELUTanh, SiLU, ReLU                 func(y, x []F)
 	GELUGrad, GELUTanhGrad, SiLUGrad, ReLUGrad func(dx, dy, x []F)
 
+	// These add up their products in the order of a Tile, and so give its bits.
+	Scores      func(out, query, keys0, keys1, keys2, keys3 []F, stride int)
+	AddWeighted func(sum, weights, rows []F, stride int)
+
 	Dots       func(out, x, rows []F, stride int)
 	Transpose4 func(dst []F, dstStride int, src []F, srcStride, blocks int)
+
+	// TransposeLanes, unless nil, is Transpose4 for as many rows as there are lanes.
+	TransposeLanes func(dst []F, dstStride int, src []F, srcStride, blocks int)
 }

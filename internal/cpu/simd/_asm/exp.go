@@ -40,9 +40,14 @@ func (e exponential) reduce(x vec) {
 	e.Do(sub, e.f, e.constant(rounder), e.power)
 	e.Do(mulAdd, e.f, x, e.constant(math.Log2E))
 	e.ToExponent(e.power)
-	e.Move(e.poly, e.constant(e.terms[0]))
-	for _, c := range e.terms[1:] {
-		e.Do(horner, e.poly, e.f, e.constant(c))
+	e.polynomial(e.poly, e.f, e.terms)
+}
+
+// polynomial evaluates terms, highest power first, at x.
+func (g *generator) polynomial(dst, x vec, terms []float32) {
+	g.Move(dst, g.constant(terms[0]))
+	for _, c := range terms[1:] {
+		g.Do(horner, dst, x, g.constant(c))
 	}
 }
 

@@ -1,7 +1,5 @@
 package main
 
-import "slices"
-
 // operand is a slice of an elementwise routine, with a register for its elements.
 type operand struct {
 	name        string
@@ -79,41 +77,6 @@ func (g *generator) normGrad() {
 	}, dx, dWeight, dy, x)
 }
 
-// sigmoid must be called outside any loop. It returns what emits dst = 1/(1 + e^−x).
-func (g *generator) sigmoid() func(dst, x vec) {
-	e, zero, low, high := g.exponential(expTerms), g.constant(0), g.constant(-expLimit), g.constant(expLimit)
-	return func(dst, x vec) {
-		g.Do(sub, dst, zero, x)
-		g.Do(maximum, dst, low, dst)
-		g.Do(minimum, dst, high, dst)
-		g.Do(add, dst, e.exp(dst), g.constant(1))
-		g.Do(div, dst, g.constant(1), dst)
-	}
-}
-
-func (g *generator) swiGLU() {
-	y, gate, up, sigmoid := g.output("y"), g.input("gate"), g.input("up"), g.sigmoid()
-	g.along(func() {
-		sigmoid(y.v, gate.v)
-		g.Do(mul, y.v, y.v, gate.v)
-		g.Do(mul, y.v, y.v, up.v)
-	}, y, gate, up)
-}
-
-func (g *generator) swiGLUGrad() {
-	dGate, dUp, dy, gate, up := g.output("dGate"), g.output("dUp"), g.input("dy"), g.input("gate"), g.input("up")
-	sigmoid, s, silu := g.sigmoid(), g.vec(), g.vec()
-	g.along(func() {
-		sigmoid(s, gate.v)
-		g.Do(mul, silu, gate.v, s)
-		g.Do(mul, dUp.v, dy.v, silu)
-		g.Do(sub, dGate.v, g.constant(1), s)
-		g.Do(horner, dGate.v, silu, s)
-		g.Do(mul, dGate.v, dGate.v, up.v)
-		g.Do(mul, dGate.v, dGate.v, dy.v)
-	}, dGate, dUp, dy, gate, up)
-}
-
 func (g *generator) rotate() {
 	a, b, cos, sin, t := g.update("a"), g.update("b"), g.input("cos"), g.input("sin"), g.vec()
 	skip := column{g.Integer(0), g.stride("stride")}
@@ -174,30 +137,5 @@ func (g *generator) dots() {
 		g.Store(at(out), sums[0], single)
 		g.AdvanceBy(out, g.elementBytes)
 		g.Advance(rows.p, rows.stride)
-	})
-}
-
-func (g *generator) transpose4() {
-	dst, src := g.column("dst", "dstStride"), g.column("src", "srcStride")
-	twice := g.sum(src.stride, src.stride)
-	offsets := []gpr{0, src.stride, twice, g.sum(twice, src.stride)}
-	rows, zipped := g.vecs(4), g.vecs(4)
-	g.repeat(g.param("blocks"), func() {
-		for i, v := range rows {
-			g.Load(v, addr{base: src.p, index: offsets[i]}, quad)
-		}
-		// Two perfect shuffles transpose a 4×4 block.
-		for _, step := range [][]vec{slices.Concat(zipped, rows), slices.Concat(rows, zipped)} {
-			to, from := step[:4], step[4:]
-			for i := range 2 {
-				g.Do(zipLow, to[2*i], from[i], from[i+2])
-				g.Do(zipHigh, to[2*i+1], from[i], from[i+2])
-			}
-		}
-		for _, v := range rows {
-			g.Store(at(dst.p), v, quad)
-			g.Advance(dst.p, dst.stride)
-		}
-		g.AdvanceBy(src.p, 4*g.elementBytes)
 	})
 }

@@ -13,7 +13,7 @@ type vec int
 // gpr is a general register, from 1.
 type gpr int
 
-// addr is base + index + offset in bytes. It has an index or an offset, not both.
+// addr is base + index + offset in bytes. Only x86 takes an index and an offset together.
 type addr struct {
 	base, index gpr
 	offset      int
@@ -30,7 +30,7 @@ const (
 	div
 	maximum // keeps a NaN in its second operand
 	minimum // likewise
-	zipLow  // interleaves the low halves of 128 bits
+	zipLow  // interleaves the low halves of each quad
 	zipHigh
 	mulAdd // dst += a·b
 	mulSub // dst −= a·b
@@ -70,6 +70,7 @@ type machine interface {
 
 	Load(dst vec, from addr, e extent)
 	Store(to addr, src vec, e extent)
+	InsertQuad(dst vec, quad int, from addr) // a quad after the first
 	Broadcast(dst vec, from addr)
 	Prefetch(a addr, soon bool) // into the first cache if soon, else the second
 
@@ -77,20 +78,12 @@ type machine interface {
 	Move(dst, src vec)
 	Do(op operation, dst, a, b vec)
 	Sqrt(dst, src vec)
-	ToExponent(v vec)    // shifts each lane's low bits into the exponent field
-	SumLanes(v, tmp vec) // into the first lane
+	KeepIfPositive(v, test vec) // zeroes the other lanes of v, and spoils test
+	ToExponent(v vec)           // shifts each lane's low bits into the exponent field
+	SumLanes(v, tmp vec)        // into the first lane
 
 	// MulAddScalar adds b[i] times the element in memory to each sums[i].
 	MulAddScalar(sums, b []vec, from addr, tmp vec)
-}
-
-// pairer is a machine that has simd.Routines.PairTiles.
-type pairer interface {
-	// MulAddPair is MulAddScalar for two elements, in the even and the odd lanes.
-	MulAddPair(sums, b []vec, from addr, tmp vec)
-
-	// SumPairs adds neighbouring lanes into the low half of v, and zeroes the rest.
-	SumPairs(v, tmp vec)
 }
 
 // generator adds loops and the bookkeeping of a function to a machine.
@@ -113,6 +106,9 @@ func (g *generator) function(stem string, elementBytes int, params string, body 
 	fmt.Fprintf(&g.declarations, "\n//go:noescape\nfunc %s(%s)\n", name, params)
 	g.Begin(name, params, elementBytes)
 	body()
+	if len(g.constants) > 0 && int(g.vectors) == g.registers {
+		panic(name + " takes the machine's own register")
+	}
 	g.End()
 	return name
 }

@@ -157,6 +157,8 @@ func (m *neon) Store(to addr, src vec, e extent) {
 	m.emit("%s F%d, %v", move, src, to)
 }
 
+func (m *neon) InsertQuad(vec, int, addr) { panic("a vector is one quad") }
+
 func (m *neon) Broadcast(dst vec, from addr) { m.emit("VLD1R (%v), [V%d.S4]", from.base, dst) }
 
 func (m *neon) Prefetch(a addr, soon bool) {
@@ -183,6 +185,11 @@ func (m *neon) Do(o operation, dst, a, b vec) {
 
 func (m *neon) Sqrt(dst, src vec) {
 	m.emit("WORD $0x%08x // fsqrt v%d, v%d", 0x6ea1f800|uint32(src)<<5|uint32(dst), dst, src)
+}
+
+func (m *neon) KeepIfPositive(v, test vec) {
+	m.emit("WORD $0x%08x // fcmgt v%d, v%d, #0", 0x4ea0c800|uint32(test)<<5|uint32(test), test, test)
+	m.emit("VAND V%d.B16, V%d.B16, V%d.B16", test, v, v)
 }
 
 func (m *neon) ToExponent(v vec) { m.emit("VSHL $23, V%d.S4, V%d.S4", v, v) }

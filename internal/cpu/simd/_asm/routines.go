@@ -22,8 +22,19 @@ var routines = []struct {
 	{"SwiGLUGrad", "dGate, dUp, dy, gate, up []F", (*generator).swiGLUGrad},
 	{"Rotate", "cos, sin, a, b []F, stride, count int", (*generator).rotate},
 	{"AdamW", "param, m, v, grad []F, gradScale, beta1, gain1, beta2, gain2, keep, rate, eps float32", (*generator).adamW},
+	{"GELU", "y, x []F", (*generator).gelu},
+	{"GELUGrad", "dx, dy, x []F", (*generator).geluGrad},
+	{"GELUTanh", "y, x []F", (*generator).geluTanh},
+	{"GELUTanhGrad", "dx, dy, x []F", (*generator).geluTanhGrad},
+	{"SiLU", "y, x []F", (*generator).siLU},
+	{"SiLUGrad", "dx, dy, x []F", (*generator).siLUGrad},
+	{"ReLU", "y, x []F", (*generator).reLU},
+	{"ReLUGrad", "dx, dy, x []F", (*generator).reLUGrad},
 	{"Dots", "out, x, rows []F, stride int", (*generator).dots},
 	{"Transpose4", "dst []F, dstStride int, src []F, srcStride, blocks int", (*generator).transpose4},
+	{"TransposeLanes", "dst []F, dstStride int, src []F, srcStride, blocks int", (*generator).transposeLanes},
+	{"Scores", "out, query, keys0, keys1, keys2, keys3 []F, stride int", (*generator).scores},
+	{"AddWeighted", "sum, weights, rows []F, stride int", (*generator).addWeighted},
 }
 
 // column is a slice that a routine walks down.

@@ -9,39 +9,55 @@ const (
 	tileParams = "c, addend []F, ldc int, a []F, rowStride, stepStride int, b []F, ldb, steps int, fetch uintptr, fetchStep int"
 	cacheLine  = 64
 
+	// stepsAhead is how early the widest tiles fetch a packed b from the second cache.
+	stepsAhead = 4
+
 	// rowsPerBase is how many rows of a are addressed from one register.
 	rowsPerBase = 6
 )
+
+// rows holds the addresses of some rows of a matrix in few registers.
+type rows struct{ bases, offsets []gpr }
+
+func (g *generator) rows(name, stride string, n, perBase int) rows {
+	r := rows{[]gpr{g.param(name)}, []gpr{0, g.stride(stride)}}
+	for i := 2; i < min(n, perBase); i++ {
+		r.offsets = append(r.offsets, g.sum(r.offsets[i-1], r.offsets[1]))
+	}
+	for len(r.bases)*perBase < n {
+		next := g.sum(r.bases[len(r.bases)-1], r.offsets[perBase-1])
+		g.Advance(next, r.offsets[1])
+		r.bases = append(r.bases, next)
+	}
+	return r
+}
+
+func (r rows) row(i int) addr {
+	return addr{base: r.bases[i/len(r.offsets)], index: r.offsets[i%len(r.offsets)]}
+}
 
 // tiles emits the tiles of every width, and returns their table as Go source.
 func (g *generator) tiles(elementBytes int) string {
 	table := fmt.Sprintf("[][]Tile[float%d]{\n", 8*elementBytes)
 	for vectors := 1; vectors <= g.tileVectors; vectors++ {
-		table += g.everyHeight("tile", elementBytes, vectors, 1, g.MulAddScalar, func(_, _ vec) {}) + ",\n"
+		table += g.everyHeight(elementBytes, vectors) + ",\n"
 	}
 	return table + "}"
 }
 
-func (g *generator) pairTiles(p pairer) string {
-	return g.everyHeight("pairTile", 4, 1, 2, p.MulAddPair, p.SumPairs)
-}
-
 // everyHeight emits the tiles of one width that the registers hold.
-func (g *generator) everyHeight(kind string, elementBytes, vectors, fetches int, step tileStep, finish func(sum, tmp vec)) string {
+func (g *generator) everyHeight(elementBytes, vectors int) string {
 	var list strings.Builder
 	for _, rows := range []int{12, 6, 2, 1} {
 		if (rows+1)*vectors+2 <= g.registers {
-			stem := fmt.Sprintf("%s%dx%dF%d", kind, rows, vectors*g.vectorBytes/elementBytes, 8*elementBytes)
-			fmt.Fprintf(&list, "{%d, %s},", rows, g.function(stem, elementBytes, tileParams, func() { g.tile(rows, vectors, fetches, step, finish) }))
+			stem := fmt.Sprintf("tile%dx%dF%d", rows, vectors*g.vectorBytes/elementBytes, 8*elementBytes)
+			fmt.Fprintf(&list, "{%d, %s},", rows, g.function(stem, elementBytes, tileParams, func() { g.tile(rows, vectors) }))
 		}
 	}
 	return "{" + list.String() + "}"
 }
 
-// tileStep adds one step's products to the sums of one row.
-type tileStep func(sums, b []vec, from addr, tmp vec)
-
-func (g *generator) tile(rows, vectors, fetches int, step tileStep, finish func(sum, tmp vec)) {
+func (g *generator) tile(rows, vectors int) {
 	// The results are often cold, and can arrive during the loop.
 	c, ldc := g.param("c"), g.stride("ldc")
 	for range rows {
@@ -56,14 +72,7 @@ func (g *generator) tile(rows, vectors, fetches int, step tileStep, finish func(
 	}
 	row, tmp := g.vecs(vectors), g.vecs(2)
 
-	bases, offsets := []gpr{g.param("a")}, []gpr{0, g.stride("rowStride")}
-	for i := 2; i < min(rows, rowsPerBase); i++ {
-		offsets = append(offsets, g.sum(offsets[i-1], offsets[1]))
-	}
-	if rows > rowsPerBase {
-		bases = append(bases, g.sum(bases[0], offsets[rowsPerBase-1]))
-		g.Advance(bases[1], offsets[1])
-	}
+	a := g.rows("a", "rowStride", rows, rowsPerBase)
 	stepStride, b, ldb := g.stride("stepStride"), g.param("b"), g.stride("ldb")
 	fetch, fetchStep := g.param("fetch"), g.param("fetchStep")
 	g.repeat(g.param("steps"), func() {
@@ -71,22 +80,25 @@ func (g *generator) tile(rows, vectors, fetches int, step tileStep, finish func(
 			g.Load(v, addr{base: b, offset: j * g.vectorBytes}, whole)
 		}
 		for i := range rows {
-			step(sums[i], row, addr{base: bases[i/rowsPerBase], index: offsets[i%rowsPerBase]}, tmp[i%2])
+			g.MulAddScalar(sums[i], row, a.row(i), tmp[i%2])
 		}
-		for range fetches {
-			g.Prefetch(at(fetch), false)
-			g.Advance(fetch, fetchStep)
+		for offset := 0; offset < vectors*g.vectorBytes && vectors == g.tileVectors; offset += cacheLine {
+			g.Prefetch(addr{base: b, offset: stepsAhead*vectors*g.vectorBytes + offset}, true)
 		}
+		g.Prefetch(at(fetch), false)
+		g.Advance(fetch, fetchStep)
 		g.Advance(b, ldb)
-		for _, base := range bases {
+		for _, base := range a.bases {
 			g.Advance(base, stepStride)
 		}
 	})
 
-	for _, rowSums := range sums {
-		finish(rowSums[0], tmp[0])
-	}
-	ldc = g.stride("ldc")
+	g.storeSums(sums, tmp[0])
+}
+
+// storeSums ends a tile: it adds the addend, if there is one, and stores the rows of c.
+func (g *generator) storeSums(sums [][]vec, tmp vec) {
+	ldc := g.stride("ldc")
 	eachSum := func(name string, do func(sum vec, a addr)) {
 		p := g.param(name)
 		for _, rowSums := range sums {
@@ -98,8 +110,8 @@ func (g *generator) tile(rows, vectors, fetches int, step tileStep, finish func(
 	}
 	g.JumpIfBelow(g.Param("addend", true), 1, "store")
 	eachSum("addend", func(sum vec, a addr) {
-		g.Load(tmp[0], a, whole)
-		g.Do(add, sum, sum, tmp[0])
+		g.Load(tmp, a, whole)
+		g.Do(add, sum, sum, tmp)
 	})
 	g.Label("store")
 	eachSum("c", func(sum vec, a addr) { g.Store(a, sum, whole) })

@@ -65,7 +65,7 @@ func (m *x86) mem(a addr) op.Mem {
 	if a.index == 0 {
 		return op.Mem{Base: m.gprs[a.base], Disp: a.offset}
 	}
-	return op.Mem{Base: m.gprs[a.base], Index: m.gprs[a.index], Scale: 1}
+	return op.Mem{Base: m.gprs[a.base], Index: m.gprs[a.index], Scale: 1, Disp: a.offset}
 }
 
 func part(v vec, size reg.Spec) reg.Register { return reg.Vector.Lookup(reg.Index(v), size) }
@@ -181,6 +181,14 @@ func (m *x86) Store(to addr, src vec, e extent) {
 	move(r, m.mem(to))
 }
 
+func (m *x86) InsertQuad(dst vec, quad int, from addr) {
+	if r := m.vector(dst); m.wide() {
+		m.c.VINSERTF32X4(op.U8(quad), m.mem(from), r, r)
+	} else {
+		m.c.VINSERTF128(op.U8(quad), m.mem(from), r, r)
+	}
+}
+
 func (m *x86) Broadcast(dst vec, from addr) {
 	m.pick(m.c.VBROADCASTSS, m.c.VBROADCASTSD)(m.mem(from), m.vector(dst))
 }
@@ -216,11 +224,20 @@ func (m *x86) Do(o operation, dst, a, b vec) {
 		sub: c.VSUBPS, mul: c.VMULPS, div: c.VDIVPS, maximum: c.VMAXPS, minimum: c.VMINPS,
 		zipLow: c.VUNPCKLPS, zipHigh: c.VUNPCKHPS, mulSub: c.VFNMADD231PS, horner: c.VFMADD213PS,
 	}[o]
-	if o == zipLow || o == zipHigh {
-		instruction(part(b, reg.S128), part(a, reg.S128), part(dst, reg.S128))
-	} else {
-		instruction(m.vector(b), m.vector(a), m.vector(dst))
+	instruction(m.vector(b), m.vector(a), m.vector(dst))
+}
+
+func (m *x86) KeepIfPositive(v, test vec) {
+	const greater = op.U8(0x1e)
+	own := vec(m.registers - 1)
+	m.Zero(own)
+	if m.wide() {
+		m.c.VCMPPS(greater, m.vector(own), m.vector(test), reg.K1)
+		m.c.VMOVAPS_Z(m.vector(v), reg.K1, m.vector(v))
+		return
 	}
+	m.c.VCMPPS(greater, m.vector(own), m.vector(test), m.vector(test))
+	m.c.VANDPS(m.vector(test), m.vector(v), m.vector(v))
 }
 
 func (m *x86) Sqrt(dst, src vec) { m.c.VSQRTPS(m.vector(src), m.vector(dst)) }
@@ -249,20 +266,4 @@ func (m *x86) MulAddScalar(sums, b []vec, from addr, tmp vec) {
 	for i, sum := range sums {
 		m.Do(mulAdd, sum, tmp, b[i])
 	}
-}
-
-// avx512 adds what AVX2 has no use for: its vectors hold few enough rows as they are.
-type avx512 struct{ *x86 }
-
-func newAVX512(t target) machine { return avx512{newX86(t).(*x86)} }
-
-func (m avx512) MulAddPair(sums, b []vec, from addr, tmp vec) {
-	m.c.VBROADCASTSD(m.mem(from), m.vector(tmp))
-	m.Do(mulAdd, sums[0], tmp, b[0])
-}
-
-func (m avx512) SumPairs(v, tmp vec) {
-	m.c.VPSRLQ(op.U8(32), m.vector(v), m.vector(tmp))
-	m.Do(add, v, v, tmp)
-	m.c.VPMOVQD(m.vector(v), part(v, reg.S256))
 }

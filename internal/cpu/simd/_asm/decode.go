@@ -1,0 +1,56 @@
+package main
+
+import "fmt"
+
+// scores has four sums, since each must wait for its last step.
+func (g *generator) scores() {
+	sums, x, y, query, stride := g.zeros(4), g.vec(), g.vec(), g.param("query"), g.stride("stride")
+	var keys []gpr
+	for i := range sums {
+		keys = append(keys, g.param(fmt.Sprint("keys", i)))
+	}
+	g.repeat(g.Param("query", true), func() {
+		g.Broadcast(x, at(query))
+		g.AdvanceBy(query, g.elementBytes)
+		for i, sum := range sums {
+			g.Load(y, at(keys[i]), whole)
+			g.Do(mulAdd, sum, x, y)
+			g.Advance(keys[i], stride)
+		}
+	})
+	out := g.param("out")
+	for i, sum := range sums {
+		g.Store(addr{base: out, offset: i * g.vectorBytes}, sum, whole)
+	}
+}
+
+func (g *generator) addWeighted() {
+	sums, x, y := g.vecs(min(8, 64/g.lanes())), g.vec(), g.vec()
+	out, left, rows := g.param("sum"), g.Param("sum", true), g.column("rows", "stride")
+	pass := func(sums []vec, e extent, n int) {
+		g.consume(left, n, func() {
+			for i, sum := range sums {
+				g.Load(sum, addr{base: out, offset: i * g.vectorBytes}, e)
+			}
+			weights, row := g.param("weights"), g.Copy(rows.p)
+			g.repeat(g.Param("weights", true), func() {
+				g.Broadcast(x, at(weights))
+				for i, sum := range sums {
+					g.Load(y, addr{base: row, offset: i * g.vectorBytes}, e)
+					g.Do(mulAdd, sum, x, y)
+				}
+				g.AdvanceBy(weights, g.elementBytes)
+				g.Advance(row, rows.stride)
+			})
+			for i, sum := range sums {
+				g.Store(addr{base: out, offset: i * g.vectorBytes}, sum, e)
+			}
+			g.AdvanceBy(out, n*g.elementBytes)
+			g.AdvanceBy(rows.p, n*g.elementBytes)
+		})
+	}
+	for n := len(sums); n > 0; n /= 2 {
+		pass(sums[:n], whole, n*g.lanes())
+	}
+	pass(sums[:1], single, 1)
+}

@@ -1,0 +1,82 @@
+package main
+
+import (
+	"fmt"
+	"slices"
+	"strings"
+)
+
+const thinParams = "c, addend []F, ldc int, a []F, lda int, b []F, ldb, blocks int, fetch uintptr"
+
+// columns returns what loads the next four columns of some quads of rows, as a vector each.
+func (g *generator) columns(name, stride string, quads int) func() []vec {
+	src, loaded, zipped := g.rows(name, stride, 4*quads, 4), g.vecs(4), g.vecs(4)
+	return func() []vec {
+		for i, v := range loaded {
+			g.Load(v, src.row(i), quad)
+			for q := 1; q < quads; q++ {
+				g.InsertQuad(v, q, src.row(4*q+i))
+			}
+		}
+		for _, base := range src.bases {
+			g.AdvanceBy(base, 4*g.elementBytes)
+		}
+		// Two perfect shuffles transpose the 4×4 block in each quad.
+		for _, step := range [][]vec{slices.Concat(zipped, loaded), slices.Concat(loaded, zipped)} {
+			to, from := step[:4], step[4:]
+			for i := range 2 {
+				g.Do(zipLow, to[2*i], from[i], from[i+2])
+				g.Do(zipHigh, to[2*i+1], from[i], from[i+2])
+			}
+		}
+		return loaded
+	}
+}
+
+func (g *generator) transpose4()     { g.transpose(1, quad) }
+func (g *generator) transposeLanes() { g.transpose(g.lanes()/4, whole) }
+
+func (g *generator) transpose(quads int, e extent) {
+	dst, next := g.column("dst", "dstStride"), g.columns("src", "srcStride", quads)
+	g.repeat(g.param("blocks"), func() {
+		for _, v := range next() {
+			g.Store(at(dst.p), v, e)
+			g.Advance(dst.p, dst.stride)
+		}
+	})
+}
+
+// thinTiles emits one for each height, and returns their table as Go source.
+func (g *generator) thinTiles() string {
+	var names []string
+	for rows := 1; rows <= g.thinRows; rows++ {
+		names = append(names, g.function(fmt.Sprint("thinTile", rows), 4, thinParams, func() { g.thinTile(rows) }))
+	}
+	return "[]ThinTile[float32]{" + strings.Join(names, ", ") + "}"
+}
+
+func (g *generator) thinTile(rows int) {
+	const perBase = 4 // all the registers that b leaves
+	var sums [][]vec
+	for range rows {
+		sums = append(sums, g.zeros(1))
+	}
+	tmp, next, a, fetch := g.vec(), g.columns("b", "ldb", g.lanes()/4), g.rows("a", "lda", rows, perBase), g.param("fetch")
+	g.repeat(g.param("blocks"), func() {
+		for k, column := range next() {
+			for i := range rows {
+				element := a.row(i)
+				element.offset = k * g.elementBytes
+				g.MulAddScalar(sums[i], []vec{column}, element, tmp)
+			}
+		}
+		for _, base := range a.bases {
+			g.AdvanceBy(base, 4*g.elementBytes)
+		}
+		for offset := 0; offset < 4*g.vectorBytes; offset += cacheLine {
+			g.Prefetch(addr{base: fetch, offset: offset}, false)
+		}
+		g.AdvanceBy(fetch, 4*g.vectorBytes)
+	})
+	g.storeSums(sums, tmp)
+}

@@ -1,0 +1,40 @@
+package cpu
+
+import (
+	"cmp"
+	"unsafe"
+)
+
+// thin reports whether a product of so few rows with a transposed b can use ThinTiles.
+func (e *engine[F]) thin(rows, k int) bool { return rows <= len(e.ThinTiles) && k%4 == 0 }
+
+// multiplyThin is multiply for a thin product whose a is row-major. It reads b once and in place.
+func (w *worker[F]) multiplyThin(p *product[F]) {
+	tile, stretch, lanes, lda := w.ThinTiles[p.m-1], cmp.Or(p.stretch, packSteps), w.Lanes, p.a.rowStride
+	a := span(p.a.data, lda, p.m, p.k)
+	for j := 0; j < p.n; j += lanes {
+		cols := min(lanes, p.n-j)
+		b, c, addend := p.b.from(0, j).transposed(), rowMajor(p.c[j:], p.ldc), tail(p.addend, j)
+		if cols < lanes {
+			padded := w.packed.zeros(lanes * p.k)
+			w.place(padded, p.k, b, cols, p.k)
+			b, c = rowMajor(padded, p.k), rowMajor(w.edge.take(p.m*lanes), lanes)
+			if addend != nil {
+				w.pack(c.data, rowMajor(addend, p.ldc), p.m, cols)
+				addend = c.data
+			}
+		}
+		b.data, c.data = span(b.data, b.rowStride, lanes, p.k), span(c.data, c.rowStride, p.m, lanes)
+		if addend != nil {
+			addend = span(addend, c.rowStride, p.m, lanes)
+		}
+		for k := 0; k < p.k; k += stretch {
+			next := address(b.data) + uintptr(lanes*(b.rowStride+k))*unsafe.Sizeof(a[0])
+			tile(c.data, addend, c.rowStride, a[k:], lda, b.data[k:], b.rowStride, min(stretch, p.k-k)/4, next)
+			addend = c.data
+		}
+		if cols < lanes {
+			w.place(p.c[j:], p.ldc, c, p.m, cols)
+		}
+	}
+}
