@@ -81,30 +81,45 @@ func (p plain) attend(query []float64, keys, values [][]float64) []float64 {
 	return out
 }
 
+// block takes the rows of one sequence through layer l, in place.
+func (p plain) block(l int, rows [][]float64) {
+	w := func(name string) []float64 { return p.weights[fmt.Sprintf("model.layers.%d.%s.weight", l, name)] }
+	var keys, values [][]float64
+	for t, x := range rows {
+		h := p.norm(x, w("input_layernorm"))
+		keys, values = append(keys, p.rotate(times(w("self_attn.k_proj"), h), t)), append(values, times(w("self_attn.v_proj"), h))
+		addTo(x, times(w("self_attn.o_proj"), p.attend(p.rotate(times(w("self_attn.q_proj"), h), t), keys, values)), 1)
+
+		h = p.norm(x, w("post_attention_layernorm"))
+		up := times(w("mlp.up_proj"), h)
+		for i, gate := range times(w("mlp.gate_proj"), h) {
+			up[i] *= gate / (1 + math.Exp(-gate))
+		}
+		addTo(x, times(w("mlp.down_proj"), up), 1)
+	}
+}
+
+func (p plain) hidden(ids []int) (rows [][]float64) {
+	for _, id := range ids {
+		rows = append(rows, slices.Clone(p.weights["model.embed_tokens.weight"][id*p.Hidden:][:p.Hidden]))
+	}
+	for l := range p.Layers {
+		p.block(l, rows)
+	}
+	for t, x := range rows {
+		rows[t] = p.norm(x, p.weights["model.norm.weight"])
+	}
+	return rows
+}
+
 // logProbs returns that of every token after the first.
 func (p plain) logProbs(ids []int) (logProbs []float64) {
-	embedding, head := p.weights["model.embed_tokens.weight"], p.weights["lm_head.weight"]
+	head := p.weights["lm_head.weight"]
 	if p.TiedHead {
-		head = embedding
+		head = p.weights["model.embed_tokens.weight"]
 	}
-	keys, values := make([][][]float64, p.Layers), make([][][]float64, p.Layers)
-	for t, id := range ids[:len(ids)-1] {
-		x := slices.Clone(embedding[id*p.Hidden:][:p.Hidden])
-		for l := range p.Layers {
-			w := func(name string) []float64 { return p.weights[fmt.Sprintf("model.layers.%d.%s.weight", l, name)] }
-			h := p.norm(x, w("input_layernorm"))
-			keys[l] = append(keys[l], p.rotate(times(w("self_attn.k_proj"), h), t))
-			values[l] = append(values[l], times(w("self_attn.v_proj"), h))
-			addTo(x, times(w("self_attn.o_proj"), p.attend(p.rotate(times(w("self_attn.q_proj"), h), t), keys[l], values[l])), 1)
-
-			h = p.norm(x, w("post_attention_layernorm"))
-			up := times(w("mlp.up_proj"), h)
-			for i, gate := range times(w("mlp.gate_proj"), h) {
-				up[i] *= gate / (1 + math.Exp(-gate))
-			}
-			addTo(x, times(w("mlp.down_proj"), up), 1)
-		}
-		logProbs = append(logProbs, logSoftmax(times(head, p.norm(x, p.weights["model.norm.weight"])))[ids[t+1]])
+	for t, x := range p.hidden(ids[:len(ids)-1]) {
+		logProbs = append(logProbs, logSoftmax(times(head, x))[ids[t+1]])
 	}
 	return logProbs
 }
@@ -118,15 +133,18 @@ func (p plain) loss(texts [][]int) (loss float64) {
 	return loss
 }
 
-// gradient takes central differences of loss.
-func (p plain) gradient(name string, texts [][]int) (gradient []float64) {
+func (p plain) gradient(name string, texts [][]int) []float64 {
+	return differences(p.weights[name], func() float64 { return p.loss(texts) })
+}
+
+// differences returns the gradient by w of a loss that reads it.
+func differences(w []float64, loss func() float64) (gradient []float64) {
 	const h = 1e-5
-	w := p.weights[name]
 	for i, x := range w {
 		w[i] = x + h
-		above := p.loss(texts)
+		above := loss()
 		w[i] = x - h
-		gradient = append(gradient, (above-p.loss(texts))/(2*h))
+		gradient = append(gradient, (above-loss())/(2*h))
 		w[i] = x
 	}
 	return gradient
