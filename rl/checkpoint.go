@@ -53,9 +53,10 @@ func (l *loop) findStep(own func() ([]setting, error)) (err error) {
 	}
 	metadata, err := nn.ReadMetadata(l.Dir)
 	if errors.Is(err, fs.ErrNotExist) {
-		return nil
-	}
-	if err == nil {
+		// The run starts afresh, and will replace any best weights: they must be its own.
+		metadata, _ = nn.ReadMetadata(filepath.Join(l.Dir, bestName))
+		err = l.checkSettings(metadata)
+	} else if err == nil {
 		l.done, err = l.stepOf(metadata)
 	}
 	return fail("cannot resume "+l.Dir, err)
@@ -70,12 +71,19 @@ func (l *loop) checkVacant() error {
 	return nil
 }
 
-// stepOf returns the step of a checkpoint, if this run is the one that saved it.
-func (l *loop) stepOf(metadata map[string]string) (int, error) {
+func (l *loop) checkSettings(metadata map[string]string) error {
 	for _, s := range l.settings {
 		if was, recorded := metadata[settingPrefix+s.name]; recorded && was != s.value {
-			return 0, fmt.Errorf("%s was %q, and is now %q", s.name, was, s.value)
+			return fmt.Errorf("%s was %q, and is now %q", s.name, was, s.value)
 		}
+	}
+	return nil
+}
+
+// stepOf returns the step of a checkpoint, if this run is the one that saved it.
+func (l *loop) stepOf(metadata map[string]string) (int, error) {
+	if err := l.checkSettings(metadata); err != nil {
+		return 0, err
 	}
 	switch step, err := strconv.Atoi(metadata[stepKey]); {
 	case err != nil || step < 1:
@@ -97,6 +105,9 @@ func (l *loop) checkSameStep() error {
 
 // restore brings the model, the optimiser and the logs to the step that open found.
 func (l *loop) restore() (err error) {
+	if l.probe, err = newProbe(l.model); err != nil {
+		return err
+	}
 	if l.done > 0 {
 		if err := l.optimizer.Restore(l.Dir); err != nil {
 			return fmt.Errorf("cannot resume %s: %w", l.Dir, err)

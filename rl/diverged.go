@@ -4,7 +4,8 @@ import (
 	"errors"
 	"fmt"
 	"math"
-	"slices"
+
+	"gorgonia.org/gorgonia"
 
 	"github.com/logitless/logitless/grpo"
 	"github.com/logitless/logitless/nn"
@@ -14,38 +15,80 @@ import (
 // The ruined model is never saved.
 var ErrDiverged = errors.New("training has diverged")
 
-// probeTokens is the length of the text on which checkModel tries a model.
-const probeTokens = 32
+// probe tries a model on a short text of ids from all over its vocabulary.
+type probe struct {
+	scorer
+	text []int // nil for a model without a head, which has no log-probabilities
 
-// checkModel returns an ErrDiverged if the model's outputs are no longer of any use.
-func (l *loop) checkModel() error {
-	cfg := l.model.Config()
-	tokens := make([]int, min(probeTokens, cfg.Context+1))
-	for i := range tokens {
-		tokens[i] = i * cfg.Vocab / len(tokens)
+	// harmless is the symptom that the model had before training, until it loses it.
+	// A head that starts as zeros, for one, makes every token equally likely.
+	harmless string
+}
+
+const (
+	probeTokens = 32
+	hopeless    = -1e4 // a log-probability far below any that a trained model gives
+)
+
+func newProbe(model *nn.Model) (p probe, err error) {
+	if model.Head(gorgonia.NewGraph()).Weight == nil {
+		return p, nil
 	}
-	l.probe.model, l.probe.temperature, l.probe.budget = l.model, 1, probeTokens
-	logProbs, err := l.probe.score([]grpo.Sequence{{Prompt: tokens[:1], Completion: tokens[1:]}})
+	cfg := model.Config()
+	p.scorer, p.text = scorer{model: model, temperature: 1, budget: probeTokens}, make([]int, min(probeTokens, cfg.Context+1))
+	for i := range p.text {
+		p.text[i] = i * cfg.Vocab / len(p.text)
+	}
+	p.harmless, err = p.symptom()
+	return p, err
+}
+
+// symptom says what is wrong with the model's outputs, if anything is.
+func (p *probe) symptom() (string, error) {
+	scores, err := p.score([]grpo.Sequence{{Prompt: p.text[:1], Completion: p.text[1:]}})
 	if err != nil {
-		return fmt.Errorf("trying the model: %w", err)
+		return "", fmt.Errorf("trying the model: %w", err)
 	}
-	if at := slices.IndexFunc(logProbs[0], func(x float64) bool { return !finite(x) }); at >= 0 {
-		return fmt.Errorf("%w: the model gives a log-probability of %v", ErrDiverged, logProbs[0][at])
+	var uniform, exploded statistic
+	logVocab := math.Log(float64(p.model.Config().Vocab))
+	for _, logProb := range scores[0] {
+		if !finite(logProb) {
+			return fmt.Sprintf("the model gives a log-probability of %v", logProb), nil
+		}
+		uniform.add(oneIf(math.Abs(logProb+logVocab) < 1e-5))
+		exploded.add(oneIf(logProb < hopeless))
 	}
-	// Activations whose squares overflow give no NaN: a norm turns them into zeros.
-	uniform := -math.Log(float64(cfg.Vocab))
-	if !slices.ContainsFunc(logProbs[0], func(x float64) bool { return math.Abs(x-uniform) > 1e-5 }) {
-		return fmt.Errorf("%w: the model has collapsed, with every token equally likely", ErrDiverged)
+	switch {
+	case uniform.mean == 1: // activations whose squares overflow give no NaN: a norm turns them into zeros
+		return "the model has collapsed, with every token equally likely", nil
+	case exploded.mean > 0.5:
+		return fmt.Sprintf("the model has exploded, with most log-probabilities below %v", hopeless), nil
 	}
+	return "", nil
+}
+
+// check returns an ErrDiverged if training has made the model's outputs useless.
+func (p *probe) check() error {
+	if p.text == nil {
+		return nil
+	}
+	symptom, err := p.symptom()
+	switch {
+	case err != nil:
+		return err
+	case symptom != "" && symptom != p.harmless:
+		return fmt.Errorf("%w: %s", ErrDiverged, symptom)
+	}
+	p.harmless = symptom
 	return nil
 }
 
 // explain marks the failure of a step as an ErrDiverged, if it is one.
-func (l *loop) explain(err error) error {
+func (p *probe) explain(err error) error {
 	if errors.Is(err, nn.ErrNotFinite) {
 		return fmt.Errorf("%w: %w", ErrDiverged, err)
 	}
-	if ruin := l.checkModel(); errors.Is(ruin, ErrDiverged) {
+	if ruin := p.check(); errors.Is(ruin, ErrDiverged) {
 		return fmt.Errorf("%w; %w", ruin, err)
 	}
 	return err

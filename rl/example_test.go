@@ -64,10 +64,10 @@ func ExampleTrainer_Run() {
 
 	experiment := rl.Experiment{
 		Tasks: tasks, HeldOut: heldOut, Rewards: []rl.Reward{reward},
-		Prompts: 8, EvalEvery: 20, EvalSamples: 4,
+		Prompts: 8, EvalEvery: 10, EvalSamples: 4,
 		OnWarning: func(message string) { log.Print(message) },
 	}
-	schedule := rl.Schedule{Steps: 60, Rate: rl.Cosine(1e-2, 5, 60), Dir: dir, SaveEvery: 20, Resume: true}
+	schedule := rl.Schedule{Steps: 20, Rate: rl.Cosine(1e-2, 5, 20), Dir: dir, SaveEvery: 10, Resume: true}
 	before, after, err := trainer.Run(ctx, experiment, schedule)
 	check(err)
 	fmt.Println("better:", after.Mean.Value > before.Mean.Value, "greedy:", after.Greedy.Value)

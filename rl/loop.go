@@ -17,7 +17,7 @@ import (
 // Schedule says how long training goes on, and what it keeps.
 type Schedule struct {
 	Steps int                    // in the whole run, those before a Resume included
-	Rate  func(step int) float64 // of a step, counted from 0; nil keeps the optimiser's
+	Rate  func(step int) float64 // of a step, counted from 0; nil means the configured one throughout
 
 	// Dir is the folder for checkpoints and logs; "" keeps nothing. One run at a time
 	// may use it. Without Resume it must hold no checkpoint.
@@ -81,7 +81,7 @@ type loop struct {
 	settings []setting
 	remarks  []setting // written to run.json, but free to change
 	folder   *folder   // nil where nothing is written
-	probe    scorer
+	probe    probe
 }
 
 func (s Schedule) check() error {
@@ -140,7 +140,7 @@ func (l *loop) step(step func(int) (Metrics, error)) (Metrics, error) {
 	}
 	own, err := step(l.done)
 	if err != nil {
-		return nil, l.explain(err)
+		return nil, l.probe.explain(err)
 	}
 	for _, key := range slices.Sorted(maps.Keys(own)) {
 		if !finite(own[key]) {
@@ -160,7 +160,7 @@ func (l *loop) step(step func(int) (Metrics, error)) (Metrics, error) {
 // last update, so the model itself is tried before it may replace a checkpoint.
 func (l *loop) finishStep(metrics Metrics, save bool) error {
 	if norm, known := metrics["gradient_norm"]; save || known && norm == 0 {
-		if err := l.checkModel(); err != nil {
+		if err := l.probe.check(); err != nil {
 			return err
 		}
 	}

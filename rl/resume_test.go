@@ -100,12 +100,8 @@ func stopAfter(t *testing.T, step int, model *nn.Model, cfg rl.Config, s rl.Sche
 }
 
 func TestAnAdapterResumesOnItsOwnBaseOnly(t *testing.T) {
-	base := t.TempDir()
 	adapted := func(seed int64) *nn.Model {
 		model, err := nn.Build(architecture, ops.Device{}, seed)
-		require.NoError(t, err)
-		require.NoError(t, model.Save(base, nn.SaveConfig{}))
-		model, err = nn.Load(base, ops.Device{})
 		require.NoError(t, err)
 		require.NoError(t, model.AddLoRA(nn.LoRA{Rank: 2}))
 		return model
@@ -206,4 +202,16 @@ func TestARunKilledInItsFirstSaveStartsAfresh(t *testing.T) {
 		require.Equal(t, want.weights, got.weights)
 		require.Equal(t, 2, strings.Count(read(t, s.Dir, "metrics.jsonl"), "\n"))
 	}
+}
+
+func TestBestWeightsWithoutACheckpointAreNotLostToAnotherRun(t *testing.T) {
+	cfg, s := config(), rl.Schedule{Steps: 2, Dir: t.TempDir()}
+	require.NoError(t, second(runOf(t.Context(), t, cfg, experiment(), s)))
+	require.NoError(t, os.Remove(filepath.Join(s.Dir, "model.safetensors")))
+	require.ErrorIs(t, second(runOf(t.Context(), t, cfg, experiment(), s)), rl.ErrOccupied)
+	s.Resume = true
+	require.NoError(t, second(runOf(t.Context(), t, cfg, experiment(), s)))
+	require.NoError(t, os.Remove(filepath.Join(s.Dir, "model.safetensors")))
+	cfg.Seed++
+	require.ErrorContains(t, second(runOf(t.Context(), t, cfg, experiment(), s)), "Seed was")
 }

@@ -131,7 +131,7 @@ func (r *run) record(metrics Metrics) error {
 	if err := r.logSamples(); err != nil || !isBest(l.history, metrics) {
 		return err
 	}
-	if err := l.checkModel(); err != nil {
+	if err := l.probe.check(); err != nil {
 		return err
 	}
 	return l.save(filepath.Join(l.Dir, bestName), nil)

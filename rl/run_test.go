@@ -11,6 +11,7 @@ import (
 	"testing"
 
 	"github.com/stretchr/testify/require"
+	"gorgonia.org/tensor"
 
 	"github.com/logitless/logitless/nn"
 	"github.com/logitless/logitless/ops"
@@ -105,7 +106,7 @@ func TestWarnings(t *testing.T) {
 }
 
 func TestARuinedModelNeverReplacesACheckpoint(t *testing.T) {
-	for _, rate := range []float64{1e10, 1e30, 3e38} {
+	for _, rate := range []float64{1e4, 1e10, 1e30, 3e38} {
 		for _, evaluated := range []bool{false, true} {
 			cfg, e, s := config(), experiment(), rl.Schedule{Steps: 2, Dir: t.TempDir(), Resume: true}
 			if cfg.Optimizer.Eps = 1e-8; !evaluated {
@@ -120,6 +121,14 @@ func TestARuinedModelNeverReplacesACheckpoint(t *testing.T) {
 			}
 		}
 	}
+}
+
+func TestAHeadOfZerosIsNoRuin(t *testing.T) {
+	model, e := newModel(t, ops.Device{}), experiment()
+	require.NoError(t, model.SetWeight("lm_head.weight", tensor.New(tensor.WithShape(vocab, architecture.Hidden), tensor.Of(tensor.Float32))))
+	e.Rewards[0] = constant("flat", 0)
+	_, _, err := newTrainer(t, model, config()).Run(t.Context(), e, rl.Schedule{Steps: 2, Dir: t.TempDir()})
+	require.NoError(t, err)
 }
 
 func TestAFailedRewardLeavesTheCheckpoint(t *testing.T) {

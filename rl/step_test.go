@@ -60,16 +60,18 @@ func TestRewardsAreWeightedAndLoggedApart(t *testing.T) {
 func TestAFailedRewardIsNamedAndChangesNoWeight(t *testing.T) {
 	cfg, model := config(), newModel(t, ops.Device{})
 	cfg.Timeout = time.Second
-	trainer, before, never := newTrainer(t, model, cfg), weightsOf(t, model), make(chan struct{})
+	trainer, before, never := newTrainer(t, model, cfg), weightsOf(t, model), make(chan float64)
 	defer close(never)
-	for want, score := range map[string]func() ([]float64, error){
-		"the verifier is down":              func() ([]float64, error) { return nil, errors.New("the verifier is down") },
-		"it gave 3 answers for 8 samples":   func() ([]float64, error) { return make([]float64, 3), nil },
-		"it gave -Inf for the task with ID": func() ([]float64, error) { return slices.Repeat([]float64{math.Inf(-1)}, 8), nil },
-		"panic: a bug":                      func() ([]float64, error) { panic("a bug") },
-		"no answer within 1s":               func() ([]float64, error) { <-never; return nil, nil },
+	answering := func(scores []float64, err error) rl.Reward {
+		return rl.Reward{Name: "judge", Weight: 1, Score: func(context.Context, []rl.Sample) ([]float64, error) { return scores, err }}
+	}
+	for want, bad := range map[string]rl.Reward{
+		"the verifier is down":              answering(nil, errors.New("the verifier is down")),
+		"it gave 3 answers for 8 samples":   answering(make([]float64, 3), nil),
+		"it gave -Inf for the task with ID": constant("judge", math.Inf(-1)),
+		"panic: runtime error: index":       rl.NewReward("judge", func(s rl.Sample) float64 { return float64(s.Tokens[99]) }),
+		"no answer within 1s":               rl.NewReward("judge", func(rl.Sample) float64 { return <-never }),
 	} {
-		bad := rl.Reward{Name: "judge", Weight: 1, Score: func(context.Context, []rl.Sample) ([]float64, error) { return score() }}
 		require.ErrorContains(t, second(trainer.Step(t.Context(), someTasks(2), sevens, bad)), `reward "judge": `+want)
 	}
 	cancelled, cancel := context.WithCancel(t.Context())

@@ -19,7 +19,7 @@ import (
 	"github.com/logitless/logitless/rl"
 )
 
-var trlFolder = flag.String("trl", "testdata/trl", "the `folder` that testdata/trl/write.py has written")
+var trlFolder = flag.String("trl", "testdata/trl", "the `folder` that testdata/trl/updates.py has written")
 
 type trlFixture struct {
 	Samples []struct {

@@ -1,6 +1,6 @@
 """Has TRL's GRPOTrainer update a tiny model from fixed completions, in float32.
 
-Usage: python write.py FOLDER
+Usage: python updates.py FOLDER
 
 FOLDER gets the model before training, and updates.json with the completions and,
 for each case, TRL's metrics and weights after every update.
