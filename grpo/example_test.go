@@ -60,3 +60,26 @@ func ExampleAdvantages() {
 	fmt.Printf("%.2f\n", advantages)
 	// Output: [1.50 -0.50 -0.50 -0.50 0.00 0.00 0.00 0.00]
 }
+
+// Two completions of one prompt, packed into seven rows and an unused one.
+func ExampleLayout() {
+	prompt := []int{1, 2, 3}
+	sequences := []grpo.Sequence{
+		{Prompt: prompt, Completion: []int{4, 5}, Advantage: 1},
+		{Prompt: prompt, Completion: []int{6, 7, 8}, Advantage: -1},
+	}
+	feed, err := grpo.NewFeed(gorgonia.NewGraph(), grpo.Layout{Rows: 8})
+	check(err)
+	check(feed.Set(sequences))
+	for _, node := range []*ops.Node{feed.Inputs, feed.Targets, feed.Mask, feed.SequenceIDs, feed.Segments} {
+		values, err := ops.Values[int](node)
+		check(err)
+		fmt.Println(values[:8])
+	}
+	// Output:
+	// [1 2 3 4 3 6 7 0]
+	// [2 3 4 5 6 7 8 0]
+	// [0 0 1 1 1 1 1 0]
+	// [-1 -1 0 0 1 1 1 -1]
+	// [2 -1 2 0 3 0 0 -1]
+}
