@@ -1,11 +1,15 @@
 package main
 
 import (
+	"context"
 	"errors"
 	"fmt"
+	"math"
 	"slices"
 
+	"github.com/logitless/logitless/examples/toygpt/internal/codec"
 	"github.com/logitless/logitless/nn"
+	"github.com/logitless/logitless/rl"
 )
 
 const demoHelp = `Usage: toygpt [flags]
@@ -19,79 +23,85 @@ after that, on prompts that neither stage has seen.
 Commands, each with its own -h:
   pretrain  train on a text file
   sft       train on prompts and their answers
-  rl        reinforcement learning on prompts and their answers
-  sample    continue a prompt
+  rl        reinforcement learning on prompts and their rewards
+  sample    continue a prompt, or reply to a message
   score     write the log-probability of every token
+  tokenize  write the token ids of texts and chats
+  merge     add a LoRA adapter to its base model
   plot      draw the curves of several runs together`
 
 func demoCommand(in *invocation) error {
-	job, s := newRLJob(), newSchedule(600, 2e-4)
-	job.prompts = 16
-	job.declare(in)
-	s.declare(in)
+	e, digits := newExperiment(newTraining(in, 600, 2e-4), 16), 5
+	in.count(&digits, "digits", 5, 64, "digits to reverse")
+	in.evalSamplesFlag(&e.evalSamples)
 	if _, err := in.parse(demoHelp, 0, 0); err != nil {
 		return err
 	}
-	source := modelSource{tokenizer: tokenizers["bytes"], config: nn.Config{Layers: 2, Hidden: 64, Heads: 4, FeedForward: 128, Context: 16}}
-	model, tokens, err := source.open(in.device, s.seed)
+	m, err := e.open(modelSource{
+		tokenizer: codec.Builtins["bytes"],
+		config:    nn.Config{Layers: 2, Hidden: 64, Heads: 4, FeedForward: 128, Context: 2*digits + 6},
+	})
 	if err != nil {
 		return err
 	}
-	tasks, err := reversals(tokens)
+	tasks, err := reversals(m, digits)
 	if err != nil {
 		return err
 	}
-	const heldOut = 1000
-	job.heldOut.tasks, job.tasks, job.tokenizer, job.reward = tasks[:heldOut], tasks[heldOut:], tokens, rewards["exact"]
-	if err := warmUp(in, model, job, s.seed); err != nil {
+	heldOut, tasks, exact := tasks[:1000], tasks[1000:], builtinReward("exact", 1)
+	if err := e.warmUp(m, tasks, exact); err != nil {
 		return err
 	}
-	return job.run(in, s, model)
+	return e.run(m, tasks, heldOut, []rl.Reward{exact})
 }
 
-// reversals returns every task of the kind "12345=" → "54321", in an order that no seed changes.
-func reversals(t tokenizer) ([]task, error) {
+// reversals returns tasks of the kind "12345=" → "54321", in an order that no seed changes.
+// No two begin with the same five digits.
+func reversals(m model, length int) ([]task, error) {
+	r := random(0, 0, "reversals")
 	tasks := make([]task, 100_000)
-	for i, number := range random(0, 0, "reversals").Perm(len(tasks)) {
+	for i, number := range r.Perm(len(tasks)) {
 		digits := fmt.Appendf(nil, "%05d", number)
-		prompt := string(digits) + "="
+		for len(digits) < length {
+			digits = append(digits, byte('0'+r.IntN(10)))
+		}
+		prompt, promptErr := m.tokens.Encode(string(digits) + "=")
 		slices.Reverse(digits)
-		var err error
-		if tasks[i], err = newTask(t, prompt, string(digits)); err != nil {
+		answer, answerErr := m.encodeAnswer(string(digits))
+		if err := errors.Join(promptErr, answerErr); err != nil {
 			return nil, err
 		}
+		tasks[i] = task{rl.Task{Prompt: prompt, Answer: string(digits), ID: i + 1}, answer}
 	}
 	return tasks, nil
 }
 
-// warmUp teaches answers only until the model earns some reward, since a group
-// in which every completion is wrong has nothing to learn from.
-func warmUp(in *invocation, model *nn.Model, job *rlJob, seed int64) error {
-	const enough = 0.15
-	s := newSchedule(1000, 1e-3)
-	s.seed, s.evalEvery = seed, 1
-	quiz := exam{tasks: job.tasks[:512], tokenizer: job.tokenizer, reward: job.reward}
+var errWarmEnough = errors.New("the model earns enough reward")
 
-	// Every process of a team does this for itself, and gets the same weights.
-	solo := *in
-	solo.team = alone
-	var reward float64
-	err := solo.train("warm-up", s, model, "", func(t *training) error {
-		l := answers(job.tasks, 64)
-		l.evaluate = func(metrics record) (err error) {
-			if metrics["loss"] > 1 {
-				return nil // far too high for that reward, so the quiz can wait
-			}
-			if reward, err = quiz.mean(model, alone, job.temperature); err == nil && reward >= enough {
-				return errEnough
-			}
-			return err
+// warmUp teaches answers only until the model earns some reward, since a group in
+// which every completion is wrong has nothing to learn from. Every rank does this
+// for itself, and gets the same weights.
+func (e *experiment) warmUp(m model, tasks []task, exact rl.Reward) error {
+	const enough = 0.15
+	cfg := e.in.sampling(m, rl.Default())
+	cfg.Sampling.Temperature = e.config.Sampling.Temperature
+	var latest rl.Evaluation
+	d, checked := answersOf(tasks, 64), forTrainer(tasks[:512], longestAnswer(tasks))
+	d.evaluate = func(ctx context.Context, metrics rl.Metrics) (err error) {
+		logProb := -metrics["loss"] * float64(checked[0].MaxTokens) // of a typical answer
+		if logProb*min(cfg.Sampling.Temperature, 1) < math.Log(enough/3) {
+			return nil // so far from that reward that measuring it can wait
 		}
-		return supervise(t, l)
-	})
-	if err != nil && !errors.Is(err, errEnough) {
+		if latest, err = rl.Evaluate(ctx, m.Model, cfg, checked, 1, exact); err == nil && latest.Mean.Value >= enough {
+			return errWarmEnough
+		}
 		return err
 	}
-	in.logf("the warm-up ends with a reward of %.2f on training prompts\n", reward)
+	t := newTraining(e.in, 1000, 1e-3)
+	t.seed, t.evalEvery = e.seed, 1
+	if err := t.supervise("warm-up", m, d); err != nil && !errors.Is(err, errWarmEnough) {
+		return err
+	}
+	e.in.logf("the warm-up ends with a reward of %.2f on training prompts\n", latest.Mean.Value)
 	return nil
 }

@@ -2,15 +2,35 @@ package main
 
 import (
 	"bytes"
+	"encoding/json"
 	"fmt"
 	"os"
 	"path/filepath"
+	"regexp"
 	"slices"
 	"strings"
 	"testing"
 
 	"github.com/stretchr/testify/require"
+
+	"github.com/logitless/logitless/rl"
 )
+
+// asCommand, in the environment, turns the test binary into toygpt.
+const asCommand = "TOYGPT_TEST_AS_COMMAND"
+
+func TestMain(m *testing.M) {
+	if os.Getenv(asCommand) != "" {
+		main()
+		return
+	}
+	if err := os.Setenv("HF_HUB_OFFLINE", "1"); err != nil { // a misspelt folder looks like a name on the hub
+		panic(err)
+	}
+	m.Run()
+}
+
+var source, _ = os.Getwd() // a failure shows when it is read
 
 // small are the flags of a model that trains in moments.
 const small = "-layers 1 -hidden 32 -heads 2 -context 16 "
@@ -68,12 +88,27 @@ func lastChange(t *testing.T, label, stdout string) (before, after float64) {
 	return before, after
 }
 
-func metricsOf(t *testing.T, dir string) (records []record) {
-	require.NoError(t, readLines(filepath.Join(dir, metricsName), func(r record) error {
-		records = append(records, r)
-		return nil
-	}))
-	return records
+func metricsOf(t *testing.T, dir string) []rl.Metrics {
+	metrics, err := rl.ReadMetrics(filepath.Join(dir, metricsName))
+	require.NoError(t, err)
+	return metrics
+}
+
+// decodeLines returns the values of JSON Lines.
+func decodeLines[T any](t *testing.T, text string) (values []T) {
+	for line := range strings.Lines(text) {
+		var value T
+		require.NoError(t, json.Unmarshal([]byte(line), &value))
+		values = append(values, value)
+	}
+	return values
+}
+
+// requireWarnsOnce requires a command to succeed, with one warning that has some words.
+func requireWarnsOnce(t *testing.T, words, line string, args ...string) {
+	_, stderr, err := try(t, line, args...)
+	require.NoError(t, err)
+	require.Len(t, regexp.MustCompile("warning: .*"+regexp.QuoteMeta(words)).FindAllString(stderr, -1), 1, stderr)
 }
 
 func requireSameRun(t *testing.T, a, b string) {
@@ -87,6 +122,8 @@ func requireSameSteps(t *testing.T, a, b string) {
 	require.Len(t, got, len(want))
 	for i := range want {
 		require.Positive(t, want[i]["gradient_norm"])
+		delete(want[i], "tokens") // a prompt counts once in each pass that has it
+		delete(got[i], "tokens")
 		require.InDeltaMapValues(t, want[i], got[i], 1e-3)
 	}
 }

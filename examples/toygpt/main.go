@@ -1,8 +1,9 @@
-// Toygpt trains a small GPT: on text, on answers, and by reinforcement learning
-// with GRPO or CISPO. Without arguments it runs a built-in task from start to end.
+// Toygpt trains a language model, a new one or a published one: on text, on answers,
+// and by reinforcement learning with GRPO or CISPO. Without arguments it runs a
+// built-in task from start to end.
 //
-// It is meant to be copied. The reinforcement-learning loop is in rl.go, and the
-// rewards are in rewards.go. docs/toygpt.md is its manual.
+// It holds flags, files and display, and leaves the rest to the library's public
+// packages. docs/toygpt.md is its manual.
 package main
 
 import (
@@ -25,7 +26,7 @@ func main() {
 	fmt.Fprintln(os.Stderr, "toygpt:", err)
 	switch {
 	case errors.Is(err, errInterrupted):
-		os.Exit(130)
+		os.Exit(interruptedStatus)
 	case errors.Is(err, errUsage):
 		os.Exit(2)
 	}
@@ -39,6 +40,8 @@ var commands = map[string]func(*invocation) error{
 	"rl":       rlCommand,
 	"sample":   sampleCommand,
 	"score":    scoreCommand,
+	"tokenize": tokenizeCommand,
+	"merge":    mergeCommand,
 	"plot":     plotCommand,
 }
 
@@ -53,10 +56,7 @@ func run(ctx context.Context, args []string, stdout, stderr io.Writer) error {
 	if command == nil {
 		return fmt.Errorf("%w: there is no command %q, only %s; see toygpt -h", errUsage, name, names(commands))
 	}
-	in := &invocation{
-		ctx: ctx, args: args, stdout: stdout, stderr: stderr, team: alone,
-		flags: flag.NewFlagSet(strings.TrimSpace("toygpt "+name), flag.ContinueOnError),
-	}
+	in := newInvocation(ctx, name, args, stdout, stderr)
 	var err error
 	if mpi.Launched() {
 		err = in.asRank(name, command)

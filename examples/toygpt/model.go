@@ -1,52 +1,91 @@
 package main
 
 import (
+	"errors"
+	"fmt"
+	"io/fs"
+	"slices"
+	"strings"
+
+	"github.com/logitless/logitless/examples/toygpt/internal/codec"
+	"github.com/logitless/logitless/hub"
 	"github.com/logitless/logitless/nn"
-	"github.com/logitless/logitless/ops"
 )
 
-// modelSource is a checkpoint to start from, or else the design of a new model.
-type modelSource struct {
-	dir       string
-	tokenizer tokenizer
-	config    nn.Config
+const modelUsage = "a checkpoint's folder, an adapter's folder, or a `name` on the Hugging Face hub"
+
+// tokenizerKey is where a model's metadata names a built-in tokenizer.
+const tokenizerKey = "tokenizer"
+
+// model is a network with its tokenizer.
+type model struct {
+	*nn.Model
+	tokens codec.Codec // nil if it has none, and so takes only ids
+
+	cameWithAdapter, recompute bool
 }
 
-func (m *modelSource) declare(in *invocation) {
-	m.config = nn.Config{Layers: 4, Hidden: 128, Heads: 4, Context: 128, TiedHead: true}
-	c := &m.config
-	in.flags.StringVar(&m.dir, "model", "", "checkpoint `folder` to start from, in place of a new model")
-	choose(in, &m.tokenizer, "tokenizer", "bytes", tokenizers, "new model: its tokens")
-	in.count(&c.Layers, "layers", 1, 128, "new model: layers")
-	in.count(&c.Hidden, "hidden", 2, 8192, "new model: hidden size")
-	in.count(&c.Heads, "heads", 1, 256, "new model: attention heads")
-	in.count(&c.KVHeads, "kv-heads", 0, 256, "new model: key-value heads (default as many as -heads)")
-	in.count(&c.FeedForward, "feed-forward", 0, 32768, "new model: feed-forward size (default 8/3 of -hidden, rounded up to a multiple of 32)")
-	in.count(&c.Context, "context", 2, 1<<17, "new model: the most tokens in a sequence")
-	in.flags.BoolVar(&c.TiedHead, "tied", c.TiedHead, "new model: the head shares the embedding's weights")
-	for _, name := range []string{"tokenizer", "layers", "hidden", "heads", "kv-heads", "feed-forward", "context", "tied"} {
-		in.check(name, "none beside -model, whose checkpoint decides it", func() bool { return m.dir == "" || !in.given(name) })
+var errNoTokenizer = errors.New("the checkpoint records no tokenizer and has no tokenizer.json, so it takes ids but not text")
+
+func (in *invocation) loadModel(name string) (m model, err error) {
+	if _, err := hub.Model(in.ctx, name, downloads(in.stderr)); err != nil {
+		return m, err
 	}
+	if m.Model, err = nn.Load(name, in.device); err != nil { // by name, which is how an adapter will record its base
+		return m, err
+	}
+	_, m.cameWithAdapter = m.Adapter()
+	return m, nil
 }
 
-func (m modelSource) open(device ops.Device, seed int64) (*nn.Model, tokenizer, error) {
-	if m.dir != "" {
-		model, err := nn.Load(m.dir, device)
-		if err != nil {
-			return nil, tokenizer{}, err
+// loadWithTokenizer is loadModel for a command that cannot do without text.
+func (in *invocation) loadWithTokenizer(name string) (model, error) {
+	m, err := in.loadModel(name)
+	if err == nil {
+		err = m.loadTokenizer(name)
+	}
+	return m, err
+}
+
+func (m *model) loadTokenizer(name string) (err error) {
+	if m.tokens, err = openTokenizer(name, m.Metadata); err != nil {
+		return err
+	}
+	if builtin, ok := m.tokens.(codec.Builtin); ok && builtin.Vocab != m.Config().Vocab {
+		return fmt.Errorf("the checkpoint has %d tokens, but its tokenizer, %s, has %d", m.Config().Vocab, builtin.Name, builtin.Vocab)
+	}
+	return nil
+}
+
+// openTokenizer returns the built-in tokenizer that a model's metadata names, or else the one in its files.
+func openTokenizer(name string, metadata map[string]string) (codec.Codec, error) {
+	if recorded := metadata[tokenizerKey]; recorded != "" {
+		if builtin, known := codec.Builtins[recorded]; known {
+			return builtin, nil
 		}
-		t, err := tokenizerOf(model)
-		return model, t, err
+		return nil, fmt.Errorf("the checkpoint records the tokenizer %q, want one of %s", recorded, names(codec.Builtins))
 	}
-	cfg := m.config
-	cfg.Vocab, cfg.EndTokens = m.tokenizer.end+1, []int{m.tokenizer.end}
-	if cfg.FeedForward == 0 {
-		cfg.FeedForward = (cfg.Hidden*8/3 + 31) / 32 * 32
+	tokens, err := codec.Load(name)
+	if errors.Is(err, fs.ErrNotExist) {
+		return nil, errNoTokenizer
 	}
-	model, err := nn.New(cfg, device, seed)
-	if err != nil {
-		return nil, tokenizer{}, err
+	return tokens, err
+}
+
+// stopTokens returns the tokens that end a completion. The first is the one that sft teaches.
+func (m model) stopTokens() []int {
+	if m.tokens != nil {
+		if eos, ok := m.tokens.EOS(); ok {
+			return slices.Concat([]int{eos}, m.Config().EndTokens)
+		}
 	}
-	model.Metadata[tokenizerKey] = m.tokenizer.name
-	return model, m.tokenizer, nil
+	return m.Config().EndTokens
+}
+
+// encodePrompt warns of a space at the end, which most tokenizers expect at the start of the next word.
+func (in *invocation) encodePrompt(tokens codec.Codec, prompt string) ([]int, error) {
+	if tokens.Fingerprint() != "bytes" && strings.HasSuffix(prompt, " ") && strings.TrimSpace(prompt) != "" {
+		in.warnf("the prompt %.60q ends in a space, which this tokenizer joins to the next word: the model may derail unless you remove it", prompt)
+	}
+	return tokens.Encode(prompt)
 }

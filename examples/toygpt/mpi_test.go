@@ -3,14 +3,19 @@
 package main
 
 import (
+	"io"
 	"os"
+	"strconv"
 	"strings"
+	"sync"
+	"syscall"
 	"testing"
 
 	"github.com/stretchr/testify/require"
 
 	"github.com/logitless/logitless/dist/mpi"
 	"github.com/logitless/logitless/internal/disttest"
+	"github.com/logitless/logitless/nn"
 )
 
 // Each test starts mpirun on itself, in the folder that it has prepared.
@@ -31,6 +36,22 @@ func TestRanksComputeWhatOneProcessDoes(t *testing.T) {
 	require.Equal(t, want, read(t, "stdout0"))
 	require.Empty(t, read(t, "stdout1"))
 	require.NoDirExists(t, "rank1")
+}
+
+func TestRanksSaveOnTheSignalThatMpirunForwards(t *testing.T) {
+	if mpi.Launched() {
+		var once sync.Once
+		signalMpirun := func() { once.Do(func() { require.NoError(t, syscall.Kill(os.Getppid(), syscall.SIGUSR1)) }) }
+		err := run(t.Context(), strings.Fields("rl -model sft -steps 1000000 -save-every 1000000 -out out sums.jsonl"), io.Discard, tripwire{"rl 1/", signalMpirun})
+		require.ErrorIs(t, err, errInterrupted)
+		return
+	}
+	taught(t)
+	output, err := disttest.MPIRun(t, 2, t.Name())
+	require.NoError(t, err, output)
+	metadata, err := nn.ReadMetadata("out")
+	require.NoError(t, err)
+	require.Equal(t, strconv.Itoa(len(metricsOf(t, "out"))), metadata["step"])
 }
 
 func TestOneRankWithABadFileEndsTheJob(t *testing.T) {

@@ -1,28 +1,33 @@
 package main
 
 import (
-	"bytes"
+	"encoding/json"
 	"errors"
+	"fmt"
+	"io/fs"
+	"maps"
 	"math"
 	"os"
 	"path/filepath"
 	"slices"
 	"strings"
 
-	"gonum.org/v1/plot"
-	"gonum.org/v1/plot/plotter"
-	"gonum.org/v1/plot/plotutil"
-	"gonum.org/v1/plot/vg"
-	"gonum.org/v1/plot/vg/draw"
-	"gonum.org/v1/plot/vg/vgimg"
+	"github.com/logitless/logitless/examples/toygpt/internal/curves"
+	"github.com/logitless/logitless/examples/toygpt/internal/records"
+	"github.com/logitless/logitless/rl"
 )
 
-const curvesName = "curves.png"
+const (
+	curvesName  = "curves.png"
+	metricsName = "metrics.jsonl"
+	runName     = "run.json"
+)
 
 const plotHelp = `Usage: toygpt plot [flags] FOLDER...
 
-Draws the curves of several runs in one PNG. Each FOLDER is the -out of a run,
-and gives it its name in the legend.`
+Draws the curves of several runs in one PNG, and prints their last held-out results.
+Each FOLDER is the -out of a run, or holds such folders. Runs that differ only in
+-seed are drawn as one curve, their mean, with their range around it.`
 
 func plotCommand(in *invocation) error {
 	out := in.flags.String("out", curvesName, "the PNG `file` to write")
@@ -31,103 +36,117 @@ func plotCommand(in *invocation) error {
 	if err != nil {
 		return err
 	}
-	var runs []history
-	for _, folder := range folders {
-		h := history{name: filepath.Base(folder)}
-		err := readLines(filepath.Join(folder, metricsName), func(r record) error {
-			h.records = append(h.records, r)
-			return nil
-		})
-		if err != nil {
+	var groups []*seedGroup
+	for _, dir := range runFolders(folders) {
+		if groups, err = addRun(groups, dir); err != nil {
 			return err
 		}
-		runs = append(runs, h)
 	}
-	return drawCurves(*out, runs)
+	series := make([]curves.Series, len(groups))
+	for i, g := range groups {
+		series[i] = curves.Series{Name: g.label(groups), Runs: g.runs}
+		in.printf("%s%s\n", series[i].Name, g.lastResults())
+	}
+	return curves.Draw(*out, series)
 }
 
-// history is the metrics of a run.
-type history struct {
-	name    string
-	records []record
-}
-
-// curve returns one metric by step, as the means of at most 100 stretches.
-func (h history) curve(metric string) (means plotter.XYs) {
-	var points plotter.XYs
-	for _, r := range h.records {
-		if y, ok := r[metric]; ok {
-			points = append(points, plotter.XY{X: r[stepKey], Y: y})
+// runFolders replaces each folder that is no run by the runs in it, if it has any.
+func runFolders(folders []string) (runs []string) {
+	for _, folder := range folders {
+		inner, _ := fs.Glob(os.DirFS(folder), "*/"+metricsName) // the pattern is sound
+		if _, err := os.Stat(filepath.Join(folder, metricsName)); err == nil || len(inner) == 0 {
+			runs = append(runs, folder)
+			continue
+		}
+		for _, path := range inner {
+			runs = append(runs, filepath.Join(folder, filepath.Dir(path)))
 		}
 	}
-	for stretch := range slices.Chunk(points, max((len(points)+99)/100, 1)) {
-		var mean plotter.XY
-		for _, p := range stretch {
-			mean.X, mean.Y = mean.X+p.X/float64(len(stretch)), mean.Y+p.Y/float64(len(stretch))
-		}
-		means = append(means, mean)
-	}
-	return means
+	return runs
 }
 
-// panels are the plots, each drawn if a run has its metric. eval_METRIC is added as dots.
-var panels = []struct{ metric, title string }{
-	{"reward", "Reward"}, {"loss", "Loss"}, {"kl", "KL from the reference"}, {"drift", "KL from the old policy"}, {"entropy", "Entropy"},
+// seedGroup is runs that differ only in their seed.
+type seedGroup struct {
+	dir      string            // of the first
+	settings map[string]string // without the seed; nil if they are not known
+	seeds    []string
+	runs     []curves.Run
 }
 
-// drawPanel returns nil if no run has the metric.
-func drawPanel(metric, title string, runs []history, legend bool) (*plot.Plot, error) {
-	p, empty := plot.New(), true
-	p.Title.Text, p.X.Label.Text = title, "step"
-	p.Legend.Top = metric != "reward" // a reward rises, and the rest fall
-	for i, h := range runs {
-		line, lineErr := plotter.NewLine(h.curve(metric))
-		dots, dotsErr := plotter.NewScatter(h.curve("eval_" + metric))
-		if err := errors.Join(lineErr, dotsErr); err != nil {
-			return nil, err
-		}
-		color := plotutil.DarkColors[2*i%len(plotutil.DarkColors)] // every other one, so that red is not beside green
-		line.Color, dots.Color, dots.Shape = color, color, draw.CircleGlyph{}
-		if line.Len() > 0 {
-			p.Add(line)
-			if empty = false; legend && h.name != "" {
-				p.Legend.Add(h.name, line)
-			}
-		}
-		if dots.Len() > 0 {
-			p.Add(dots)
-			p.Title.Text, empty = title+" (dots: held out)", false
-		}
+func addRun(groups []*seedGroup, dir string) ([]*seedGroup, error) {
+	run, err := rl.ReadMetrics(filepath.Join(dir, metricsName))
+	if err != nil {
+		return nil, err
 	}
-	if empty {
+	settings, err := readSettings(dir)
+	if err != nil {
+		return nil, err
+	}
+	seed := settings["-seed"]
+	delete(settings, "-seed")
+	i := slices.IndexFunc(groups, func(g *seedGroup) bool { return maps.Equal(g.settings, settings) && !slices.Contains(g.seeds, seed) })
+	if i < 0 {
+		i, groups = len(groups), append(groups, &seedGroup{dir: dir, settings: settings})
+	}
+	groups[i].seeds, groups[i].runs = append(groups[i].seeds, seed), append(groups[i].runs, run)
+	return groups, nil
+}
+
+// readSettings returns nil for a run that has no description.
+func readSettings(dir string) (map[string]string, error) {
+	path := filepath.Join(dir, runName)
+	text, err := records.ReadText(path)
+	if errors.Is(err, fs.ErrNotExist) {
 		return nil, nil
 	}
-	return p, nil
+	if err != nil {
+		return nil, err
+	}
+	var run struct {
+		Steps    int
+		Settings map[string]string
+	}
+	if err := json.Unmarshal([]byte(text), &run); err != nil {
+		return nil, fmt.Errorf("%s: %w", path, err)
+	}
+	if run.Settings != nil {
+		run.Settings["-steps"] = fmt.Sprint(run.Steps)
+	}
+	return run.Settings, nil
 }
 
-func drawCurves(path string, runs []history) error {
-	var plots []*plot.Plot
-	hasKL := slices.ContainsFunc(runs, func(h history) bool { return len(h.curve("kl")) > 0 })
-	for _, panel := range panels {
-		p, err := drawPanel(panel.metric, panel.title, runs, len(plots) == 0)
-		if err != nil {
-			return err
+// label names one run by its folder, and several by the flags that set them apart from the other groups.
+func (g *seedGroup) label(all []*seedGroup) string {
+	if len(g.runs) == 1 {
+		return filepath.Base(g.dir)
+	}
+	var flags []string
+	for _, name := range slices.Sorted(maps.Keys(g.settings)) {
+		if strings.HasPrefix(name, "-") && slices.ContainsFunc(all, func(other *seedGroup) bool { return other.settings[name] != g.settings[name] }) {
+			flags = append(flags, name+" "+g.settings[name])
 		}
-		if p != nil && (panel.metric != "drift" || !hasKL) {
-			plots = append(plots, p)
+	}
+	if len(flags) == 0 || len(flags) > 3 {
+		flags = []string{filepath.Base(g.dir)}
+	}
+	return fmt.Sprintf("%s (%d seeds)", strings.Join(flags, " "), len(g.runs))
+}
+
+// lastResults gives the last evaluation of each run.
+func (g *seedGroup) lastResults() (text string) {
+	for _, metric := range []string{"eval_loss", "eval_reward", "eval_greedy"} {
+		var values []string
+		for _, run := range g.runs {
+			for _, m := range slices.Backward(run) {
+				if value, ok := m[metric]; ok {
+					values = append(values, fmt.Sprintf("%.3f", value))
+					break
+				}
+			}
+		}
+		if values != nil {
+			text += fmt.Sprintf("  %s %s", metric, strings.Join(values, " "))
 		}
 	}
-	if len(plots) == 0 {
-		return errors.New("the runs have no metric to draw")
-	}
-	tiles := draw.Tiles{Cols: min(len(plots), 2), Rows: (len(plots) + 1) / 2, PadX: 20, PadY: 12, PadTop: 6, PadBottom: 6, PadLeft: 6, PadRight: 12}
-	image := vgimg.New(vg.Length(tiles.Cols)*5*vg.Inch, vg.Length(tiles.Rows)*3*vg.Inch)
-	for i, p := range plots {
-		p.Draw(tiles.At(draw.New(image), i%2, i/2))
-	}
-	var png bytes.Buffer
-	if _, err := (vgimg.PngCanvas{Canvas: image}).WriteTo(&png); err != nil {
-		return err
-	}
-	return os.WriteFile(path, png.Bytes(), 0o666)
+	return text
 }

@@ -8,6 +8,9 @@ import (
 
 	"github.com/schollz/progressbar/v3"
 	"golang.org/x/term"
+
+	"github.com/logitless/logitless/hub"
+	"github.com/logitless/logitless/rl"
 )
 
 // progress shows a bar on a terminal, and a line now and then elsewhere.
@@ -18,20 +21,26 @@ type progress struct {
 	first, steps int
 
 	start, printed time.Time
-	tokens         int
+	tokens         float64
 }
 
 func newProgress(w io.Writer, label string, first, steps int) *progress {
 	p := &progress{w: w, label: label, first: first, steps: steps, start: time.Now()}
-	if file, ok := w.(*os.File); ok && term.IsTerminal(int(file.Fd())) {
+	if isTerminal(w) {
 		p.bar = progressbar.NewOptions(steps, progressbar.OptionSetWriter(w), progressbar.OptionSetWidth(10),
 			progressbar.OptionSetPredictTime(false), progressbar.OptionSetElapsedTime(false), progressbar.OptionSetDescription(label))
 	}
 	return p
 }
 
-func (p *progress) update(step, tokens int, metrics record) {
-	p.tokens += tokens
+func isTerminal(w io.Writer) bool {
+	file, ok := w.(*os.File)
+	return ok && term.IsTerminal(int(file.Fd()))
+}
+
+func (p *progress) update(metrics rl.Metrics) {
+	step := int(metrics["step"])
+	p.tokens += metrics["tokens"]
 	interval := 5 * time.Second
 	if p.bar != nil {
 		interval = 100 * time.Millisecond
@@ -44,7 +53,7 @@ func (p *progress) update(step, tokens int, metrics record) {
 	elapsed := max(p.printed.Sub(p.start), time.Microsecond)
 	left := elapsed / time.Duration(step-p.first) * time.Duration(p.steps-step)
 	line := fmt.Sprintf("%s %d/%d%s  %.0f tokens/s  %v left", p.label, step, p.steps,
-		describe(metrics, "reward", "loss"), float64(p.tokens)/elapsed.Seconds(), left.Round(time.Second))
+		describe(metrics, "reward", "loss"), p.tokens/elapsed.Seconds(), left.Round(time.Second))
 
 	// A display that fails is no reason to stop training.
 	if p.bar == nil {
@@ -59,7 +68,7 @@ func (p *progress) update(step, tokens int, metrics record) {
 	_ = p.bar.Set(step)
 }
 
-func describe(metrics record, names ...string) (text string) {
+func describe(metrics rl.Metrics, names ...string) (text string) {
 	for _, name := range names {
 		if value, ok := metrics[name]; ok {
 			text += fmt.Sprintf("  %s %.3f", name, value)
@@ -68,9 +77,27 @@ func describe(metrics record, names ...string) (text string) {
 	return text
 }
 
-// close ends the bar's line.
-func (p *progress) close() {
-	if p.bar != nil {
+// endLine moves past the bar, so that other text can follow. p may be nil.
+func (p *progress) endLine() {
+	if p != nil && p.bar != nil {
 		_, _ = fmt.Fprintln(p.w)
+	}
+}
+
+// downloads returns a [hub.Progress] that shows a bar on a terminal, and elsewhere a line for each file.
+func downloads(w io.Writer) hub.Progress {
+	var bar *progressbar.ProgressBar
+	return func(file string, done, total int64) {
+		switch {
+		case !isTerminal(w) && done == 0:
+			_, _ = fmt.Fprintln(w, "downloading", file)
+		case done == 0:
+			bar = progressbar.NewOptions64(total, progressbar.OptionSetWriter(w), progressbar.OptionSetDescription(file),
+				progressbar.OptionShowBytes(true), progressbar.OptionThrottle(100*time.Millisecond), progressbar.OptionClearOnFinish())
+		case bar != nil && done == total:
+			_ = bar.Finish()
+		case bar != nil:
+			_ = bar.Set64(done)
+		}
 	}
 }

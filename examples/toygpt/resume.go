@@ -3,34 +3,89 @@ package main
 import (
 	"crypto/sha256"
 	"encoding/binary"
+	"encoding/json"
+	"errors"
 	"flag"
 	"fmt"
+	"io/fs"
 	"maps"
 	"os"
-	"path/filepath"
 	"slices"
-	"strconv"
-	"strings"
 
+	"github.com/logitless/logitless/examples/toygpt/internal/codec"
 	"github.com/logitless/logitless/nn"
 )
 
-// Keys of a checkpoint's metadata.
+// Names of settings. A checkpoint's metadata has each behind settingPrefix.
 const (
-	stepKey       = "step"
 	settingPrefix = "setting "
+
+	commandSetting   = "the command"
+	dataSetting      = "the digest of the training data"
+	fieldsSetting    = "the digest of the tasks' fields"
+	tokenizerSetting = "the tokenizer"
+	specialSetting   = "special tokens in text"
 )
 
-// settings are what a resumed run must share with the run that it continues.
-func (in *invocation) settings(data string) map[string]string {
-	free := []string{"out", "resume", "steps", "save-every", "save-bfloat16", "eval", "eval-every", "micro-batch", "device", "precision"}
-	settings := map[string]string{"the command": in.flags.Name(), "the digest of the training data": data}
-	in.flags.VisitAll(func(f *flag.Flag) {
-		if !slices.Contains(free, f.Name) {
+// freeFlags may change when a run resumes: they leave its steps as they are, or
+// name something that is compared by its content.
+var freeFlags = []string{
+	"out", "resume", "steps", "save-every", "save-bfloat16", "eval", "eval-every", "eval-samples", "device", "precision",
+	"micro-batch", "token-budget", "cache-tokens", "recompute", "reward-timeout",
+	"model", "reference", "prompt-column", "messages-column", "answer-column",
+}
+
+func (t *training) allSettings() map[string]string {
+	settings := map[string]string{commandSetting: t.in.flags.Name()}
+	t.in.flags.VisitAll(func(f *flag.Flag) {
+		if !slices.Contains(freeFlags, f.Name) {
 			settings["-"+f.Name] = f.Value.String()
 		}
 	})
+	maps.Copy(settings, t.settings)
 	return settings
+}
+
+// open returns the model that the run starts from, with its tokenizer as the run has used it so far.
+func (t *training) open(source modelSource) (m model, err error) {
+	var saved map[string]string
+	if t.resume {
+		if saved, err = nn.ReadMetadata(t.out); err != nil && !errors.Is(err, fs.ErrNotExist) {
+			return m, err
+		}
+	}
+	if err := t.checkRecordedFolders(saved); err != nil {
+		return m, err
+	}
+	if m, err = source.open(t.in, t.seed); err != nil {
+		return m, err
+	}
+	t.settings[tokenizerSetting] = m.tokens.Fingerprint()
+
+	// A checkpoint without this setting comes from a version that read <|endoftext|> as text.
+	if builtin, ok := m.tokens.(codec.Builtin); ok && saved != nil && saved[settingPrefix+specialSetting] == "" {
+		m.tokens = builtin.Literal()
+	} else {
+		t.settings[specialSetting] = "one token each"
+	}
+	return m, nil
+}
+
+// checkRecordedFolders is for a checkpoint that knows its reference by path, and not by content.
+func (t *training) checkRecordedFolders(saved map[string]string) error {
+	for _, name := range []string{"model", "reference"} {
+		was, recorded := saved[settingPrefix+"-"+name]
+		if f := t.in.flags.Lookup(name); recorded && f != nil && !sameFolder(was, f.Value.String()) {
+			return fmt.Errorf("cannot resume %s: -%s was %q, and is now %q", t.out, name, was, f.Value)
+		}
+	}
+	return nil
+}
+
+func sameFolder(a, b string) bool {
+	infoA, errA := os.Stat(a)
+	infoB, errB := os.Stat(b)
+	return a == b || errA == nil && errB == nil && os.SameFile(infoA, infoB)
 }
 
 func digestOf(sequences ...[]int) string {
@@ -49,41 +104,13 @@ func digestOf(sequences ...[]int) string {
 func digestOfTasks(tasks []task) string {
 	var sequences [][]int
 	for _, t := range tasks {
-		sequences = append(sequences, t.promptIDs, t.answerIDs)
+		sequences = append(sequences, t.Prompt, t.answerIDs)
 	}
 	return digestOf(sequences...)
 }
 
-func (t *training) begin(settings map[string]string) (err error) {
-	for _, name := range []string{"model.safetensors", "config.json"} {
-		if _, err := os.Stat(filepath.Join(t.out, name)); t.out != "" && err == nil {
-			return fmt.Errorf("%s already holds %s: add -resume to go on from it, or name another folder", t.out, name)
-		}
-	}
-	maps.DeleteFunc(t.model.Metadata, func(key, _ string) bool { return strings.HasPrefix(key, settingPrefix) })
-	for name, value := range settings {
-		t.model.Metadata[settingPrefix+name] = value
-	}
-	t.optimizer, err = nn.NewAdamW(t.model, t.adamW)
-	return err
-}
-
-func (t *training) reopen(settings map[string]string) (err error) {
-	if t.model, t.optimizer, err = nn.Resume(t.out, t.device, t.adamW); err != nil {
-		return err
-	}
-	// In this order the command comes first, and explains the other differences.
-	for _, name := range slices.Backward(slices.Sorted(maps.Keys(settings))) {
-		if was, recorded := t.model.Metadata[settingPrefix+name]; recorded && was != settings[name] {
-			return fmt.Errorf("cannot resume %s: %s was %q, and is now %q", t.out, name, was, settings[name])
-		}
-	}
-	switch t.step, err = strconv.Atoi(t.model.Metadata[stepKey]); {
-	case err != nil || t.step < 0:
-		return fmt.Errorf("cannot resume %s: it records its step as %q", t.out, t.model.Metadata[stepKey])
-	case t.step > t.steps:
-		return fmt.Errorf("cannot resume %s: it is at step %d, beyond -steps %d", t.out, t.step, t.steps)
-	}
-	t.logf("resuming %s after step %d\n", t.out, t.step)
-	return nil
+func digestOfFields(fields []map[string]json.RawMessage) (string, error) {
+	hash := sha256.New()
+	err := json.NewEncoder(hash).Encode(fields)
+	return fmt.Sprintf("%.8x", hash.Sum(nil)), err
 }

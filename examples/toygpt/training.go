@@ -1,142 +1,113 @@
 package main
 
 import (
-	"cmp"
 	"context"
+	"crypto/sha256"
 	"errors"
 	"fmt"
-	"math"
-	"os"
-	"os/signal"
+	"math/rand/v2"
 	"path/filepath"
-	"strconv"
-	"syscall"
 
+	"github.com/logitless/logitless/examples/toygpt/internal/curves"
 	"github.com/logitless/logitless/nn"
+	"github.com/logitless/logitless/rl"
 )
 
-var errInterrupted = errors.New("interrupted")
-
-// training is a run under way. It does what surrounds the steps: the rate,
-// progress, metrics, checkpoints and Ctrl-C.
+// training holds the flags that every kind of training has.
 type training struct {
-	*invocation
-	schedule
-	model     *nn.Model
-	optimizer *nn.AdamW
-	step      int // how many are done
+	in *invocation
 
-	writes      bool // the one switch for every file
-	interrupted context.Context
-	log         metricsLog
-	progress    *progress
+	steps, warmup int
+	adamW         nn.AdamWConfig
+	seed          int64
+	tokenBudget   int
+
+	out                  string
+	resume, saveBFloat16 bool
+	saveEvery, evalEvery int
+
+	settings map[string]string // what a resumed run must share with this one, beside its flags or in place of one
+	progress *progress
 }
 
-// train starts or resumes a run from the model start, and hands it to loop.
-// data is the digest of what it trains on.
-func (in *invocation) train(label string, s schedule, start *nn.Model, data string, loop func(*training) error) error {
-	t := &training{invocation: in, schedule: s, model: start, writes: s.out != "" && in.team.rank == 0}
-	t.adamW.Reduce = in.team.sumGradients
-	open := t.begin
-	if s.resume {
-		open = t.reopen
+func newTraining(in *invocation, steps int, rate float64) *training {
+	return &training{
+		in: in, steps: steps, warmup: 20, adamW: nn.DefaultAdamW(rate), seed: 1, tokenBudget: rl.Default().TokenBudget,
+		saveEvery: 200, evalEvery: 100, settings: map[string]string{},
 	}
-	if err := open(in.settings(data)); err != nil {
-		return err
-	}
-	if t.writes {
-		if err := t.log.open(filepath.Join(s.out, metricsName), t.step); err != nil {
-			return err
-		}
-	}
-	interrupted, stop := signal.NotifyContext(in.ctx, os.Interrupt, syscall.SIGTERM)
-	defer stop()
-	context.AfterFunc(interrupted, stop) // a second Ctrl-C ends the process at once
-	t.interrupted, t.progress = interrupted, newProgress(in.stderr, label, t.step, s.steps)
-
-	err := t.optimizer.SetRate(t.rate())
-	if err == nil {
-		err = loop(t)
-	}
-	t.progress.close()
-	if err != nil && !errors.Is(err, errInterrupted) {
-		err = fmt.Errorf("step %d: %w", t.step+1, err)
-	}
-	return errors.Join(err, t.log.close())
 }
 
-// rate returns that of the step under way.
-func (t *training) rate() float64 {
-	if t.step < t.warmup {
-		return t.adamW.Rate * float64(t.step+1) / float64(t.warmup)
-	}
-	through := float64(t.step-t.warmup) / float64(max(t.steps-t.warmup, 1))
-	return t.adamW.Rate * (0.55 + 0.45*math.Cos(math.Pi*through))
+func (t *training) declare() {
+	in := t.in
+	in.count(&t.steps, "steps", 1, many, "steps in the whole run")
+	in.count(&t.warmup, "warmup", 0, many, "steps over which the rate rises; it then falls along a cosine, to a tenth")
+	in.amount(&t.adamW.Rate, "rate", "highest learning rate")
+	in.amount(&t.adamW.Decay, "decay", "weight decay")
+	in.amount(&t.adamW.MaxNorm, "clip", "bound on the gradient's norm; 0 means none")
+	in.amount(&t.adamW.Beta1, "adam-beta1", "AdamW's decay of the gradient's mean")
+	in.amount(&t.adamW.Beta2, "adam-beta2", "AdamW's decay of the gradient's square")
+	in.amount(&t.adamW.Eps, "adam-eps", "AdamW's term beside the gradient's root mean square")
+	in.flags.Int64Var(&t.seed, "seed", t.seed, "decides new weights, batches and samples")
+	in.count(&t.tokenBudget, "token-budget", 1, many, "tokens in one pass through the model; it bounds memory, and changes no result")
+	in.flags.StringVar(&t.out, "out", "", "`folder` for the checkpoint and the logs")
+	in.flags.BoolVar(&t.resume, "resume", false, "go on from the checkpoint in -out, if there is one; repeat the other flags")
+	in.flags.BoolVar(&t.saveBFloat16, "save-bfloat16", false, "round the saved weights to bfloat16")
+	in.count(&t.saveEvery, "save-every", 1, many, "steps between checkpoints; the last step and Ctrl-C save too")
+	in.count(&t.evalEvery, "eval-every", 1, many, "steps between evaluations")
+	in.check("resume", "-out beside it", func() bool { return !t.resume || t.out != "" })
+	in.deviceFlags()
 }
 
-// due reports whether the step under way is the last, or one of every so many.
-func (t *training) due(every int) bool { return (t.step+1)%every == 0 || t.step+1 == t.steps }
+// run calls train with a schedule that shows its progress, and a context that Ctrl-C cancels.
+func (t *training) run(label string, train func(context.Context, rl.Schedule) error) error {
+	ctx, release := t.in.interruptible()
+	defer release()
+	done := 0
+	err := train(ctx, rl.Schedule{
+		Steps: t.steps, Rate: rl.Cosine(t.adamW.Rate, t.warmup, t.steps),
+		Dir: t.out, Resume: t.resume, SaveBFloat16: t.saveBFloat16, SaveEvery: t.saveEvery, Settings: t.allSettings(),
+		OnStart: func(step int) {
+			t.announce(step)
+			done, t.progress = step, newProgress(t.in.stderr, label, step, t.steps)
+		},
+		OnStep: func(metrics rl.Metrics) error {
+			done++
+			t.progress.update(metrics)
+			return nil
+		},
+		OnSave: func(history []rl.Metrics) error {
+			return curves.Draw(filepath.Join(t.out, curvesName), []curves.Series{{Runs: []curves.Run{history}}})
+		},
+	})
+	t.progress.endLine()
+	return t.advise(err, done)
+}
 
-// endStep records a step that has trained on so many tokens, and saves if it is time to.
-func (t *training) endStep(metrics record, tokens int) error {
-	if err := diverged(metrics, t.model.Config().Vocab); err != nil {
-		return fmt.Errorf("%w: %s", err, divergedAdvice)
+func (t *training) announce(step int) {
+	if step > 0 {
+		t.in.logf("resuming %s after step %d\n", t.out, step)
+	} else if t.resume {
+		t.in.logf("%s holds no checkpoint yet, so the run starts from its beginning\n", t.out)
 	}
-	stops := []float64{oneIf(t.interrupted.Err() != nil)}
-	if err := t.team.sum(stops); err != nil {
-		return err
-	}
-	stop := stops[0] > 0 && t.step+1 < t.steps
-	metrics[stepKey], metrics["rate"] = float64(t.step+1), t.rate()
-	t.progress.update(t.step+1, tokens, metrics)
-	if t.writes {
-		if err := t.log.add(metrics); err != nil {
-			return err
-		}
-		if stop || t.due(t.saveEvery) {
-			if err := t.save(); err != nil {
-				return err
-			}
-		}
-	}
-	switch t.step++; {
-	case stop && t.out != "":
-		return fmt.Errorf("%w after step %d, which is saved in %s: add -resume to go on", errInterrupted, t.step, t.out)
-	case stop:
+}
+
+// advise adds to an error the flag that deals with it.
+func (t *training) advise(err error, done int) error {
+	switch {
+	case errors.Is(err, context.Canceled) && t.out != "" && done > 0:
+		return fmt.Errorf("%w after step %d, which is saved in %s: add -resume to go on", errInterrupted, done, t.out)
+	case errors.Is(err, context.Canceled):
 		return errInterrupted
+	case errors.Is(err, rl.ErrOccupied):
+		return fmt.Errorf("%w: add -resume to go on from it, or name another folder", err)
+	case errors.Is(err, rl.ErrDiverged):
+		return fmt.Errorf("%w; try a lower -rate", err)
 	}
-	return t.optimizer.SetRate(t.rate())
+	return err
 }
 
-const divergedAdvice = "nothing of this step was saved; try a lower -rate"
-
-// diverged says how the metrics of a step show that the model is ruined, if they do.
-func diverged(metrics record, vocab int) error {
-	for name, value := range metrics {
-		if math.IsNaN(value) || math.IsInf(value, 0) {
-			return fmt.Errorf("%s is %v", name, value)
-		}
-	}
-	// Activations whose squares overflow give no NaN: RMSNorm turns them into zeros.
-	uniform := func(name string) bool { return math.Abs(metrics[name]-math.Log(float64(vocab))) < 1e-4 }
-	if metrics["gradient_norm"] == 0 && (uniform("loss") || uniform("entropy")) {
-		return errors.New("the model has collapsed, with every token equally likely and no gradient")
-	}
-	return nil
-}
-
-// update steps the optimiser, unless the loss or its gradient is not finite.
-func (t *training) update(loss float64) (norm float64, err error) {
-	if norm, err = t.optimizer.Step(); errors.Is(err, nn.ErrNotFinite) {
-		err = fmt.Errorf("the loss is %.4g: %w; %s", loss, err, divergedAdvice)
-	}
-	return norm, err
-}
-
-func (t *training) save() error {
-	t.model.Metadata[stepKey] = strconv.Itoa(t.step + 1)
-	if err := t.model.Save(t.out, nn.SaveConfig{Optimizer: t.optimizer, BFloat16: t.saveBFloat16}); err != nil {
-		return err
-	}
-	return cmp.Or(t.log.file.Sync(), drawCurves(filepath.Join(t.out, curvesName), []history{{"", t.log.records}}))
+// random returns the random numbers for one purpose in one step. They follow from
+// the seed and the step, which are thus all the random state that a checkpoint needs.
+func random(seed int64, step int, purpose string) *rand.Rand {
+	return rand.New(rand.NewChaCha8(sha256.Sum256(fmt.Appendf(nil, "%d %d %s", seed, step, purpose))))
 }

@@ -9,14 +9,16 @@ import (
 	"maps"
 	"math"
 	"slices"
-	"strconv"
 	"strings"
 
+	"github.com/logitless/logitless/dist"
 	"github.com/logitless/logitless/ops"
-	"github.com/logitless/logitless/ops/cuda"
 )
 
 var errUsage = errors.New("bad usage")
+
+// many bounds the counts that have no natural bound.
+const many = 1 << 30
 
 // invocation is one run of a command: its flags, its streams and its device.
 type invocation struct {
@@ -28,7 +30,17 @@ type invocation struct {
 	then  []func() error // what parse does once the flags are set
 
 	device ops.Device
-	team   team
+	ranks  dist.Group // the processes that train together
+
+	warned map[string]bool // by format
+	abort  func()          // if set, ends what must not outlive a process that exits at once
+}
+
+func newInvocation(ctx context.Context, command string, args []string, stdout, stderr io.Writer) *invocation {
+	return &invocation{
+		ctx: ctx, args: args, stdout: stdout, stderr: stderr, ranks: dist.Alone(), warned: map[string]bool{},
+		flags: flag.NewFlagSet(strings.TrimSpace("toygpt "+command), flag.ContinueOnError),
+	}
 }
 
 // parse sets the flags, and returns the least to most other arguments, which may
@@ -71,13 +83,21 @@ func (in *invocation) logf(format string, args ...any) {
 	_, _ = fmt.Fprintf(in.stderr, format, args...)
 }
 
+// warnf prints the first warning of each kind.
+func (in *invocation) warnf(format string, args ...any) {
+	if !in.warned[format] {
+		in.warned[format] = true
+		in.logf("warning: "+format+"\n", args...)
+	}
+}
+
 // check refuses a flag for which ok, called after parsing, is false.
 func (in *invocation) check(name, want string, ok func() bool) {
 	in.then = append(in.then, func() error {
 		if ok() {
 			return nil
 		}
-		return in.usage("-%s is %q, want %s", name, in.flags.Lookup(name).Value, want)
+		return in.usage("-%s is %q, want %s", name, in.value(name), want)
 	})
 }
 
@@ -112,31 +132,16 @@ func (in *invocation) given(name string) (given bool) {
 	return given
 }
 
-// require refuses a command line that leaves a folder's flag empty.
-func (in *invocation) require(name string) {
-	in.check(name, "a folder", func() bool { return in.flags.Lookup(name).Value.String() != "" })
+func (in *invocation) value(name string) string { return in.flags.Lookup(name).Value.String() }
+
+// needs refuses the flags among names that are given although ok is false.
+func (in *invocation) needs(want string, ok func() bool, names ...string) {
+	for _, name := range names {
+		in.check(name, want, func() bool { return !in.given(name) || ok() })
+	}
 }
 
-// deviceFlags makes parse open in.device.
-func (in *invocation) deviceFlags() {
-	var cfg cuda.Config
-	name := in.flags.String("device", "cpu", "where to compute: cpu, cuda or cuda:N; a GPU needs a build with -tags gpu")
-	choose(in, &cfg.Precision, "precision", "bfloat16",
-		map[string]cuda.Precision{"bfloat16": cuda.BFloat16, "float32": cuda.Float32}, "of a GPU's products")
-	in.then = append(in.then, func() (err error) {
-		kind, ordinal, numbered := strings.Cut(*name, ":")
-		if numbered {
-			cfg.Ordinal, err = strconv.Atoi(ordinal)
-		}
-		switch {
-		case *name == "cpu" && in.given("precision") && cfg.Precision != cuda.Float32:
-			return in.usage("the CPU computes in float32 only")
-		case *name == "cpu":
-			return nil
-		case kind != "cuda" || err != nil:
-			return in.usage("-device is %q, want cpu, cuda or cuda:N", *name)
-		}
-		in.device, err = cuda.Open(cfg)
-		return err
-	})
+// require refuses a command line that leaves a folder's flag empty.
+func (in *invocation) require(name string) {
+	in.check(name, "a folder", func() bool { return in.value(name) != "" })
 }

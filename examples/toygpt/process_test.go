@@ -1,0 +1,93 @@
+//go:build !windows
+
+package main
+
+import (
+	"os"
+	"os/exec"
+	"strings"
+	"syscall"
+	"testing"
+
+	"github.com/stretchr/testify/require"
+
+	"github.com/logitless/logitless/nn"
+)
+
+// likesSevens pays for a completion that starts with 7, and keeps what it is asked.
+const likesSevens = `while read -r line; do
+	printf '%s\n' "$line" >>asked.jsonl
+	case $line in *'"completion":"7'*) echo '{"reward": 1}';; *) echo '{"reward": 0}';; esac
+done`
+
+func TestRewardCommandTeachesWithoutAnswers(t *testing.T) {
+	taught(t)
+	write(t, "reward.sh", likesSevens)
+	write(t, "tasks.jsonl", `{"prompt": "5+1=", "tests": [1]} {"prompt": "5+3=", "tests": [3]}`)
+	write(t, "test.jsonl", `{"prompt": "5+1=", "tests": [9]}`)
+	const line = "rl -model sft -out run -steps 40 -prompts 4 -rate 1e-3 -eval test.jsonl -eval-samples 50 tasks.jsonl"
+	_, _, err := try(t, line, "-reward-command", "sh reward.sh")
+	require.ErrorContains(t, err, "give -max-tokens")
+
+	before, after := lastChange(t, "held-out reward", toygpt(t, line, "-max-tokens", "2", "-reward-command", "sh reward.sh"))
+	require.Greater(t, after, before+0.5)
+	asked := strings.Split(strings.TrimSpace(read(t, "asked.jsonl")), "\n")
+	require.Len(t, asked, 40*4*8+2*51)
+	require.Regexp(t, `^{"completion":"\d","prompt":"5\+1=","tests":\[9\],"truncated":false}$`, asked[0])
+
+	write(t, "tasks.jsonl", strings.Replace(read(t, "tasks.jsonl"), "[3]", "[4]", 1))
+	_, _, err = try(t, line, "-max-tokens", "2", "-reward-command", "sh reward.sh", "-resume")
+	require.ErrorContains(t, err, "the digest of the tasks' fields was")
+}
+
+func TestRewardCommandThatFailsLeavesTheLastCheckpoint(t *testing.T) {
+	taught(t)
+	const line = "rl -model sft -steps 3 -prompts 2 -group 2 -save-every 1 -reward exact,command=0.5 sums.jsonl -out"
+	const answer = `read -r line; echo '{"reward": 1}'`
+	write(t, "reward.sh", `while read -r line; do echo '{"reward": 1}'; done`)
+	toygpt(t, line, "unbroken", "-reward-command", "sh reward.sh")
+	sound := read(t, "reward.sh")
+	for name, c := range map[string]struct{ failure, want string }{
+		"exits":    {"exit 3", "exit status 3"},
+		"nonsense": {"echo great", `it answered "great"`},
+		"hangs":    {"sleep 600", "no answer within 1s"},
+	} {
+		write(t, "reward.sh", "for i in 1 2 3 4 5; do "+answer+"; done; read -r line; "+c.failure)
+		_, _, err := try(t, line, name, "-reward-command", "sh reward.sh", "-reward-timeout", "1s")
+		require.ErrorContains(t, err, `the reward command "sh reward.sh"`)
+		require.ErrorContains(t, err, c.want)
+		metadata, err := nn.ReadMetadata(name)
+		require.NoError(t, err)
+		require.Equal(t, "1", metadata["step"])
+
+		write(t, "reward.sh", sound)
+		toygpt(t, line, name, "-reward-command", "sh reward.sh", "-resume")
+		requireSameRun(t, "unbroken", name)
+	}
+}
+
+func TestSignalledProcessResumesExactly(t *testing.T) {
+	taught(t)
+	self, err := os.Executable()
+	require.NoError(t, err)
+	// The reward signals toygpt's whole group in the middle of the second step, as a terminal would.
+	write(t, "reward.sh", `n=0
+while read -r line; do
+	n=$((n+1))
+	if [ $n = 6 ] && [ -n "$SIGNAL" ]; then kill -s $SIGNAL -- -$PPID; sleep 0.2; fi
+	echo "{\"reward\": ${#line}}"
+done`)
+	args := append(strings.Fields("rl -model sft -steps 40 -prompts 2 -group 2 sums.jsonl -reward-command"), "sh reward.sh", "-out")
+	toygpt(t, "", append(args, "unbroken")...)
+	for signal, status := range map[string]int{"INT": 130, "USR1": 130, "KILL": -1} {
+		cmd := exec.CommandContext(t.Context(), self, append(args, signal)...)
+		cmd.Env, cmd.SysProcAttr = append(os.Environ(), asCommand+"=1", "SIGNAL="+signal), &syscall.SysProcAttr{Setpgid: true}
+		output, _ := cmd.CombinedOutput()
+		require.Equal(t, status, cmd.ProcessState.ExitCode(), string(output))
+		if status > 0 {
+			require.Contains(t, string(output), "which is saved in "+signal)
+		}
+		toygpt(t, "", append(args, signal, "-resume")...)
+		requireSameRun(t, "unbroken", signal)
+	}
+}
