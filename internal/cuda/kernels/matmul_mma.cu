@@ -27,6 +27,13 @@ template <int HEIGHT, int PADDED>
 DEVICE void fetch(bf16 (&tile)[HEIGHT][PADDED], const Matrix& m, int top, int left, int rows, int columns) {
     constexpr int ACROSS = (PADDED - 8) / 8;
     const bool aligned = ((u64)m.start | m.stride * sizeof(bf16)) % 16 == 0;
+    if (aligned && top + HEIGHT <= rows && left + PADDED - 8 <= columns) {  // the bounds below cost as much as the sums
+        const int r = threadIdx.x / ACROSS, c = threadIdx.x % ACROSS * 8;
+        const bf16* from = m.at<bf16>(top + r, left + c);
+#pragma unroll
+        for (int down = 0; down < HEIGHT; down += THREADS / ACROSS) copyAsync<16>(&tile[r + down][c], from + down * m.stride, 16);
+        return;
+    }
 #pragma unroll
     for (int step = 0; step < HEIGHT * ACROSS / THREADS; step++) {
         const int piece = step * THREADS + threadIdx.x, r = piece / ACROSS, c = piece % ACROSS * 8;
