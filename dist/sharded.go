@@ -48,15 +48,15 @@ func noMoments(rows int) []kernel.Moments {
 
 // merge returns the Moments of the whole vocabulary from those of this shard.
 func (s *sharded) merge(moments []kernel.Moments, err error) ([]kernel.Moments, error) {
-	packed := make([]float64, 0, 4*len(moments))
+	packed := make([]float64, 0, 5*len(moments))
 	for _, m := range moments {
-		packed = append(packed, m.Ref, m.Sum, m.Dot, m.Target)
+		packed = append(packed, m.Ref, m.Sum, m.Dot, m.Total, m.Target)
 	}
 	all, err := gather(s.Group, packed, err)
 	merged := noMoments(len(moments))
 	for _, got := range all {
 		for i := range merged {
-			merged[i] = merged[i].Merge(kernel.Moments{Ref: got[4*i], Sum: got[4*i+1], Dot: got[4*i+2], Target: got[4*i+3]})
+			merged[i] = merged[i].Merge(kernel.Moments{Ref: got[5*i], Sum: got[5*i+1], Dot: got[5*i+2], Total: got[5*i+3], Target: got[5*i+4]})
 		}
 	}
 	return merged, err

@@ -20,13 +20,13 @@ func (s *sharded) Select(job *kernel.SelectJob) error {
 	err := s.selectLocally(&local)
 	moments := make([]kernel.Moments, rows)
 	for i, selection := range local.Selections {
-		moments[i] = selection.Moments
+		moments[i] = selection.Full
 	}
 	if moments, err = s.merge(moments, err); err != nil {
 		return err
 	}
 	for i, m := range moments {
-		job.Selections[i] = kernel.Selection{Moments: m}
+		job.Selections[i] = kernel.Selection{Moments: m, Full: m}
 	}
 	if local.Draws != nil {
 		if err := s.mergeDraws(job, &local); err != nil {
@@ -50,7 +50,7 @@ func (s *sharded) selectLocally(job *kernel.SelectJob) error {
 		return s.local.Select(job)
 	}
 	for i := range job.Selections {
-		job.Selections[i].Moments = kernel.NoMoments()
+		job.Selections[i] = kernel.Selection{Moments: kernel.NoMoments(), Full: kernel.NoMoments()}
 	}
 	return nil
 }

@@ -2,14 +2,15 @@ package ops
 
 import (
 	"math"
+	"slices"
 
 	"github.com/logitless/logitless/internal/graph"
 	"github.com/logitless/logitless/internal/head"
 	"github.com/logitless/logitless/internal/kernel"
 )
 
-func planCandidates(spec head.Spec, ids *Node, opts []Option) (*head.Plan, *head.IDs, error) {
-	p, err := plan(spec, opts, head.Common)
+func planCandidates(spec head.Spec, ids *Node, opts []Option, honoured head.Kind) (*head.Plan, *head.IDs, error) {
+	p, err := plan(spec, opts, honoured)
 	if err != nil {
 		return nil, nil, err
 	}
@@ -21,13 +22,19 @@ func planCandidates(spec head.Spec, ids *Node, opts []Option) (*head.Plan, *head
 // [K], or [...,K] for a list per row, and the result is [...,K].
 //
 // Ids may repeat, and their gradients add. In a list per row, −1 pads a shorter
-// list: it gives −Inf and has no gradient. An empty list is an error.
+// list: it gives −Inf and has no gradient. An empty list is an error. The result
+// comes to the host, unless [WithDeviceResult] is given.
 func CandidateLogits(h Head, hidden, ids *Node, opts ...Option) (*Node, error) {
-	p, list, err := planCandidates(head.Spec{Name: "CandidateLogits", Head: head.Params(h), Hidden: hidden, Pass: head.NoPass}, ids, opts)
+	p, list, err := planCandidates(head.Spec{Name: "CandidateLogits", Head: head.Params(h), Hidden: hidden, Pass: head.NoPass}, ids, opts, head.Common|head.DeviceResult)
 	if err != nil {
 		return nil, err
 	}
-	out := p.Output(list.K)
+	var out *graph.Output
+	if p.Has(head.DeviceResult) {
+		out = p.DeviceOutput(graph.Wide(hidden), slices.Concat(p.Lead, []int{list.K}))
+	} else {
+		out = p.Output(list.K)
+	}
 	return built(out, p.Build(
 		func() error { return list.Project(out.Buffer) },
 		func() error {
@@ -41,14 +48,14 @@ func CandidateLogits(h Head, hidden, ids *Node, opts ...Option) (*Node, error) {
 // CandidateLogProbs is [CandidateLogits] normalised over the whole vocabulary.
 // To normalise over the list alone, see [WithCandidates].
 func CandidateLogProbs(h Head, hidden, ids *Node, opts ...Option) (*Node, error) {
-	p, list, err := planCandidates(head.Spec{Name: "CandidateLogProbs", Head: head.Params(h), Hidden: hidden, Pass: kernel.TrainPass}, ids, opts)
+	p, list, err := planCandidates(head.Spec{Name: "CandidateLogProbs", Head: head.Params(h), Hidden: hidden, Pass: kernel.TrainPass}, ids, opts, head.Common)
 	if err != nil {
 		return nil, err
 	}
 	out, k := p.Output(list.K), list.K
 	var logits kernel.Buffer
 	forward := func() error {
-		scored, err := p.Score(false)
+		scored, err := p.Score(head.Wanted{})
 		if err == nil {
 			logits, err = list.Logits()
 		}

@@ -24,8 +24,10 @@ func planScoring(spec head.Spec, opts []Option, honoured head.Kind) (*head.Plan,
 // LinearLogProb returns the log-probability of each row's target. hidden is
 // [...,H]; targets and the result are [...].
 //
-// Its backward pass computes the logits again, so a step takes four matrix
-// products. [CrossEntropy] and the losses of grpo and cispo take three.
+// A step takes three matrix products if the logits of the unmasked rows fit in the
+// workspace and no other op uses that before the backward pass. Otherwise they are
+// computed again, in a fourth. [CrossEntropy] and the losses of grpo and cispo take
+// three in any workspace.
 func LinearLogProb(h Head, hidden, targets *Node, opts ...Option) (*Node, error) {
 	spec := head.Spec{Name: "LinearLogProb", Head: head.Params(h), Hidden: hidden, Targets: targets, Pass: kernel.TrainPass}
 	return logProb(planScoring(spec, opts, scoring))
@@ -43,24 +45,12 @@ func logProb(p *head.Plan, err error) (*Node, error) {
 	}
 	out := p.Output()
 	return built(out, p.Build(
-		func() error { return scoreTargets(p, out) },
+		func() error { return p.LogProbs(out) },
 		func() error {
 			return p.Backward(func(_ int, row int32) head.Upstream {
 				return head.Upstream{LogProb: out.Grad.At(int(row))}
 			})
 		}))
-}
-
-func scoreTargets(p *head.Plan, out *graph.Output) error {
-	scored, err := p.Score(false)
-	if err != nil {
-		return err
-	}
-	out.Clear()
-	for i, s := range scored {
-		out.Set(int(p.Live[i]), s.LogProb)
-	}
-	return nil
 }
 
 // LinearLogProbNoGrad is [LinearLogProb] as a stop-gradient, for old and
@@ -77,7 +67,7 @@ func LinearLogProbNoGrad(h Head, hidden, targets *Node, opts ...Option) (*Node, 
 	out := p.Output()
 	return built(out, p.Build(func() error {
 		if !p.Has(head.Filters) {
-			return scoreTargets(p, out)
+			return p.LogProbs(out)
 		}
 		job, err := p.Select(head.Query{})
 		if err != nil {
@@ -89,30 +79,4 @@ func LinearLogProbNoGrad(h Head, hidden, targets *Node, opts ...Option) (*Node, 
 		}
 		return nil
 	}, nil))
-}
-
-// CrossEntropy returns the mean of −log-probability over the rows that are not
-// masked, as a scalar, and 0 if there are none. It computes its gradients in the
-// same pass, in three matrix products.
-func CrossEntropy(h Head, hidden, targets *Node, opts ...Option) (*Node, error) {
-	spec := head.Spec{Name: "CrossEntropy", Head: head.Params(h), Hidden: hidden, Targets: targets, Pass: kernel.TrainPass}
-	p, err := planScoring(spec, opts, scoring)
-	if err != nil {
-		return nil, err
-	}
-	out := p.HostOutput(p.Dtype, nil)
-	forward := func() error {
-		var sum float64
-		share := 1 / float64(max(len(p.Live), 1))
-		err := p.Fuse(head.Objective{Evaluate: func(_ []int32, scored []head.Scored, upstream []head.Upstream) error {
-			for i, s := range scored {
-				sum -= s.LogProb
-				upstream[i] = head.Upstream{LogProb: -share}
-			}
-			return nil
-		}})
-		out.Set(0, sum*share)
-		return err
-	}
-	return built(out, p.Build(forward, func() error { return p.Rescale(out) }))
 }

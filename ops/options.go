@@ -67,6 +67,26 @@ func WithRowTopP(p *Node) Option {
 	return func(o *head.Options) { o.Given, o.RowTopP = o.Given|head.RowTopP, p }
 }
 
+// WithLabelSmoothing makes [CrossEntropy] move a share epsilon of each target
+// evenly onto all real tokens, or onto the candidates. A row's loss is then
+// (1−ε)·(−ln p_target) + ε·mean(−ln p_v). epsilon is in [0, 1]. Above 0, a forbidden
+// token would make the loss infinite, and is an error.
+func WithLabelSmoothing(epsilon float64) Option {
+	return func(o *head.Options) { o.Given, o.LabelSmoothing = o.Given|head.LabelSmoothing, epsilon }
+}
+
+// WithZLoss makes [CrossEntropy] add weight·logsumexp² to each row's loss, which
+// keeps the logits from drifting. weight is not negative.
+func WithZLoss(weight float64) Option {
+	return func(o *head.Options) { o.Given, o.ZLoss = o.Given|head.ZLoss, weight }
+}
+
+// WithDeviceResult leaves the result of [CandidateLogits] on the op's device, like
+// a tensor from [Device.Upload]. On the CPU it changes nothing.
+func WithDeviceResult() Option {
+	return func(o *head.Options) { o.Given |= head.DeviceResult }
+}
+
 // WithRawLogits makes [TopLogProbs] give the logits z in place of log-probabilities.
 func WithRawLogits() Option {
 	return func(o *head.Options) { o.Given |= head.RawLogits }

@@ -9,6 +9,7 @@ import (
 
 	"github.com/stretchr/testify/require"
 	"gorgonia.org/gorgonia"
+	"gorgonia.org/tensor"
 
 	"github.com/logitless/logitless/internal/testenv"
 	"github.com/logitless/logitless/ops"
@@ -196,5 +197,73 @@ func TestSelectRowsProperty(t *testing.T) {
 		require.Equal(t, p.x, g.Values(chosen))
 		g.Near(want.logProb, logProb)
 		g.GradNear(dAll, packed)
+	})
+}
+
+func TestSelectRowsKeepsTheShapeOfItsIndices(t *testing.T) {
+	testenv.Each(t, func(t *testing.T, env testenv.Env) {
+		g := env.Graph(t)
+		table := g.Resident("table", []float64{1, 2, 3, 4, 5, 6}, 3, 2)
+		chosen := g.Must(ops.SelectRows(table, g.Ints("indices", []int{2, 0, -1, 2}, 2, 1, 2), g.Options()...))
+		one := g.Must(ops.SelectRows(table, gorgonia.NodeFromAny(g.ExprGraph, 1, gorgonia.WithName("index")), g.Options()...))
+		g.Run()
+		require.Equal(t, []int{2, 1, 2, 2}, []int(chosen.Shape()))
+		require.Equal(t, []float64{5, 6, 1, 2, 0, 0, 5, 6}, g.Values(chosen))
+		require.Equal(t, []float64{3, 4}, g.Values(one))
+	})
+}
+
+func TestStatsWithoutTargets(t *testing.T) {
+	eachProblem(t, func(t *testing.T, g *testenv.Graph, _ *rand.Rand, p *problem) {
+		in := p.build(g)
+		stats, err := ops.LinearStats(in.head, in.hidden, nil, in.opts...)
+		require.NoError(t, err)
+		require.Nil(t, stats.LogProb)
+		in.differentiate(g, g.Must(gorgonia.Add(g.Dot(stats.Entropy, p.gEntropy), g.Dot(stats.LogSumExp, p.gLogSumExp))))
+		g.Run()
+		p.gLogProb = nil
+		want := p.solve()
+		g.Near(want.entropy, stats.Entropy)
+		g.Near(want.logSumExp, stats.LogSumExp)
+		in.wantGradients(g, want)
+	})
+}
+
+// Of two ops on one device, only one can find its logits still in the workspace.
+func TestTwoLinearLogProbsShareTheWorkspace(t *testing.T) {
+	eachProblem(t, func(t *testing.T, g *testenv.Graph, r *rand.Rand, p *problem) {
+		if p.tokens() < 3 {
+			t.Skip("the gradient may be all rounding error")
+		}
+		p.gEntropy, p.gLogSumExp, p.gLogProb[0] = nil, nil, 0
+		in, other := p.build(g), *p
+		other.x = testenv.Normal(r, len(p.x), 1)
+		otherHidden := g.Resident("other", other.x, p.n, p.h)
+		first := g.Must(ops.LinearLogProb(in.head, in.hidden, in.targets, in.opts...))
+		second := g.Must(ops.LinearLogProb(in.head, otherHidden, in.targets, in.opts...))
+		g.Grad(g.Must(gorgonia.Add(g.Dot(first, p.gLogProb), g.Dot(second, p.gLogProb))), in.hidden, otherHidden)
+		for range 2 {
+			g.Run()
+			g.GradNear(p.solve().dx, in.hidden)
+			g.GradNear(other.solve().dx, otherHidden)
+		}
+	})
+}
+
+// The logits stay on the device, and a second op there takes their softmax.
+func TestCandidateLogitsOnTheDevice(t *testing.T) {
+	testenv.Each(t, func(t *testing.T, env testenv.Env) {
+		p, g := fixedProblem(), env.Graph(t)
+		p.mask, p.gEntropy, p.gLogSumExp = []float64{1, 1, 0, 1, 1, 1}, nil, nil
+		in := p.build(g)
+		logits := g.Must(ops.CandidateLogits(in.head, in.hidden, g.Ints("ids", sequence(p.v)), append(in.opts, ops.WithDeviceResult())...))
+		logProb := g.Must(ops.LogProbFromLogits(logits, in.targets, in.opts...))
+		in.differentiate(g, g.Dot(logProb, p.gLogProb))
+		g.Run()
+		_, onHost := logits.Value().(*tensor.Dense)
+		require.Equal(t, !env.Backend().Remote(), onHost)
+		want := p.solve()
+		g.Near(want.logProb, logProb)
+		in.wantGradients(g, want)
 	})
 }

@@ -10,6 +10,10 @@ import (
 type Sampled struct {
 	IDs     *Node // Int
 	LogProb *Node // under the distribution that was drawn from, so 0 for an argmax
+
+	// FullLogProb is LogProb before top-k and top-p narrow the distribution. It has
+	// the bits that [LinearLogProb] and the losses give the token.
+	FullLogProb *Node
 }
 
 // Sample draws one token for each row. seeds is [...].
@@ -28,6 +32,10 @@ func Sample(h Head, hidden, seeds *Node, opts ...Option) (Sampled, error) {
 		return Sampled{}, graph.Fail(spec.Name, err)
 	}
 	ids, logProb := p.IntOutput(), p.Output()
+	full := logProb
+	if p.Has(head.Filters) {
+		full = p.Output()
+	}
 	err = p.Build(func() error {
 		job, err := p.Select(head.Query{})
 		if err != nil {
@@ -35,13 +43,15 @@ func Sample(h Head, hidden, seeds *Node, opts ...Option) (Sampled, error) {
 		}
 		ids.Clear()
 		logProb.Clear()
+		full.Clear()
 		for i, s := range job.Selections {
 			ids.Ints[p.Live[i]] = int(s.Drawn.ID)
 			if !job.Draws[i].Greedy {
 				logProb.Set(int(p.Live[i]), s.LogProb(s.Drawn.Z))
+				full.Set(int(p.Live[i]), s.Full.LogProb(s.Drawn.Z))
 			}
 		}
 		return nil
 	}, nil)
-	return Sampled{IDs: ids.Node, LogProb: logProb.Node}, err
+	return Sampled{IDs: ids.Node, LogProb: logProb.Node, FullLogProb: full.Node}, err
 }

@@ -2,7 +2,9 @@ package ops
 
 import (
 	"cmp"
+	"errors"
 	"fmt"
+	"slices"
 
 	"gorgonia.org/tensor"
 
@@ -10,11 +12,12 @@ import (
 	"github.com/logitless/logitless/internal/head"
 )
 
-// SelectRows returns the rows of hidden [...,H] that indices [M] lists, as [M,H].
-// Indices count the flattened rows and may repeat; −1 is padding and gives zeros.
-// It is differentiable, and takes only [WithDevice], where its result then stays.
+// SelectRows returns the rows of hidden [...,H] that indices lists. indices has any
+// shape, and the result has that shape followed by H. Indices count the flattened
+// rows and may repeat; −1 is padding and gives zeros. It is differentiable, and
+// takes only [WithDevice], where its result then stays.
 //
-// M is a capacity, so one graph serves every step. [LastRows], [PromptRows] and
+// With padding, one graph serves every step. [LastRows], [PromptRows] and
 // [AcceptedRows] make the indices for a packed batch.
 func SelectRows(hidden, indices *Node, opts ...Option) (*Node, error) {
 	const name = "SelectRows"
@@ -22,13 +25,13 @@ func SelectRows(hidden, indices *Node, opts ...Option) (*Node, error) {
 	if err = cmp.Or(err, graph.CheckNode("hidden", hidden, graph.Floats), graph.CheckNode("indices", indices, graph.Integers)); err != nil {
 		return nil, graph.Fail(name, err)
 	}
-	if hidden.Dims() == 0 || indices.Dims() != 1 {
-		return nil, graph.Fail(name, fmt.Errorf("hidden has shape %v and indices %v, want (...,H) and (M)", hidden.Shape(), indices.Shape()))
+	if hidden.Dims() == 0 {
+		return nil, graph.Fail(name, errors.New("hidden is a scalar, want at least one axis"))
 	}
 	backend, width := options.Device.Backend(), hidden.Shape()[hidden.Dims()-1]
-	count, shape := graph.Size(hidden)/width, tensor.Shape{graph.Size(indices), width}
+	count, shape := graph.Size(hidden)/width, slices.Concat(indices.Shape(), tensor.Shape{width})
 	_, err = backend.Narrow(graph.Wide(hidden))
-	if err = cmp.Or(err, graph.CheckShape("hidden, flattened,", tensor.Shape{count, width}), graph.CheckShape("the result", shape)); err != nil {
+	if err = cmp.Or(err, graph.CheckShape("hidden, flattened,", tensor.Shape{count, width}), graph.CheckShape("the result", shape), graph.CheckShape("indices, flattened,", tensor.Shape{graph.Size(indices)})); err != nil {
 		return nil, graph.Fail(name, err)
 	}
 
@@ -41,7 +44,7 @@ func SelectRows(hidden, indices *Node, opts ...Option) (*Node, error) {
 		rows = rows[:0]
 		for i, row := range given.Data {
 			if row < -1 || row >= count {
-				return fmt.Errorf("at position [%d]: index %d is outside the %d rows of hidden", i, row, count)
+				return fmt.Errorf("at position %v: index %d is outside the %d rows of hidden", graph.Position(indices.Shape(), i), row, count)
 			}
 			rows = append(rows, int32(row))
 		}

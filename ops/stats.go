@@ -13,16 +13,17 @@ import (
 
 // Stats holds the results of [LinearStats]. Each is [...] and differentiable.
 type Stats struct {
-	LogProb   *Node // of the target
+	LogProb   *Node // of the target; nil without targets
 	Entropy   *Node // −Σ p·ln p
 	LogSumExp *Node // ln Σ exp(z)
 }
 
 // LinearStats is [LinearLogProb] with the entropy and the logsumexp from the same
 // pass, for an entropy bonus or a z-loss. They share one backward pass too.
+// targets may be nil.
 func LinearStats(h Head, hidden, targets *Node, opts ...Option) (Stats, error) {
 	spec := head.Spec{Name: "LinearStats", Head: head.Params(h), Hidden: hidden, Targets: targets, Pass: kernel.TrainPass}
-	p, err := planScoring(spec, opts, scoring)
+	p, err := plan(spec, opts, scoring)
 	if err != nil {
 		return Stats{}, err
 	}
@@ -30,11 +31,13 @@ func LinearStats(h Head, hidden, targets *Node, opts ...Option) (Stats, error) {
 	n := p.Rows()
 	packed := p.HostOutput(p.Dtype, tensor.Shape{3 * n})
 	forward := func() error {
-		scored, err := p.Score(true)
+		scored, err := p.Score(head.Wanted{Entropy: true})
 		packed.Clear()
 		for i, s := range scored {
 			row := int(p.Live[i])
-			packed.Set(row, s.LogProb)
+			if targets != nil {
+				packed.Set(row, s.LogProb)
+			}
 			packed.Set(n+row, s.Entropy)
 			packed.Set(2*n+row, s.LogSumExp)
 		}
@@ -51,6 +54,9 @@ func LinearStats(h Head, hidden, targets *Node, opts ...Option) (Stats, error) {
 	}
 	var stats Stats
 	for i, field := range []**Node{&stats.LogProb, &stats.Entropy, &stats.LogSumExp} {
+		if field == &stats.LogProb && targets == nil {
+			continue
+		}
 		if *field, err = part(packed.Node, i*n, p.Lead); err != nil {
 			return Stats{}, err
 		}

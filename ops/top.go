@@ -83,12 +83,12 @@ func (t topOp) forward() error {
 		}
 	}
 	for i, s := range job.Selections {
-		row, logSumExp := int(p.Live[i]), s.LogSumExp()
+		row, m := int(p.Live[i]), s.Moments
 		if p.Has(head.RawLogits) {
-			logSumExp = 0
+			m = kernel.Moments{Sum: 1} // subtracts nothing
 		}
 		if t.rank != nil {
-			t.logProb.Set(row, s.Target-logSumExp)
+			t.logProb.Set(row, m.LogProb(s.Target))
 			if t.rank.Ints[row] = s.Rank; math.IsInf(s.Target, -1) {
 				t.rank.Ints[row] = p.Vocab
 			}
@@ -98,7 +98,7 @@ func (t topOp) forward() error {
 				token.Z = math.Inf(-1)
 			}
 			t.ids.Ints[row*t.k+j] = int(token.ID)
-			t.logProbs.Set(row*t.k+j, token.Z-logSumExp)
+			t.logProbs.Set(row*t.k+j, m.LogProb(token.Z))
 		}
 	}
 	return nil

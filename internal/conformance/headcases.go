@@ -39,13 +39,15 @@ const (
 	unevenEnds   feature = "uneven_ends"
 	noDW         feature = "no_dw"
 	noDBias      feature = "no_dbias"
+	noGrads      feature = "no_grads"
 )
 
 // Features that no case draws by chance.
 const (
-	large   feature = "large"   // gradients underflow, so a 0 need not be exact
-	integer feature = "integer" // logits are exact in any type, so ties are too
-	spoilt  feature = "spoilt"  // every row's Sum is NaN
+	large    feature = "large"    // gradients underflow, so a 0 need not be exact
+	integer  feature = "integer"  // logits are exact in any type, so ties are too
+	smoothed feature = "smoothed" // the total in place of the entropy, and a uniform gradient
+	spoilt   feature = "spoilt"   // every row's Sum is NaN
 )
 
 // odds gives each feature that is drawn at random a chance of one in so many.
@@ -209,6 +211,16 @@ func identityCases() []headCase {
 		cases = append(cases, c)
 	}
 	return cases
+}
+
+func smoothedCases() []headCase {
+	return []headCase{
+		featured("smoothed", nil, smoothed),
+		featured("smoothed_softcap", nil, smoothed, capped, biased, tempered, someZero),
+		featured("smoothed_transposed", nil, smoothed, transposed, padded, scaled, subset, shuffled, unevenEnds),
+		featured("smoothed_forbidden", nil, smoothed, forbidding),
+		{name: "smoothed_large", live: 130, h: 24, vocab: 2100, features: []feature{smoothed, biased, someTargets, someZero}},
+	}
 }
 
 // headCases suit every method that takes a head with a W.

@@ -17,8 +17,9 @@ import (
 // Heads tests the methods of kernel.Heads.
 func Heads(t *testing.T, b kernel.Backend) {
 	forEachPrecision(t, b, func(s suite) {
-		s.group("Score", func(s suite) { s.forEachHead(append(headCases(), identityCases()...), checkScore) })
+		s.group("Score", func(s suite) { s.forEachHead(slices.Concat(headCases(), identityCases(), smoothedCases()), checkScore) })
 		s.group("Train", testTrain)
+		s.group("Distill", testDistill)
 		s.group("Select", testSelect)
 		s.group("Project", func(s suite) {
 			s.forEachProjection(checkProject)
@@ -33,7 +34,7 @@ func Heads(t *testing.T, b kernel.Backend) {
 
 // staleMoments returns outputs that match nothing until they are written.
 func staleMoments(n int) []kernel.Moments {
-	return slices.Repeat([]kernel.Moments{{Ref: nan, Sum: 12345, Dot: nan, Target: nan}}, n)
+	return slices.Repeat([]kernel.Moments{{Ref: nan, Sum: 12345, Dot: nan, Total: nan, Target: nan}}, n)
 }
 
 // summarise reduces moments to what the contract fixes, which Ref is not.
@@ -56,12 +57,23 @@ func summarise(moments []kernel.Moments, entropy bool) tensors {
 	return out
 }
 
+// withMeans adds each row's mean logit, if the case asks for totals.
+func (h *head) withMeans(out tensors, moments []kernel.Moments) tensors {
+	for _, m := range moments {
+		if h.has(smoothed) {
+			out["mean logit"] = append(out["mean logit"], m.Total/float64(h.Vocab))
+		}
+	}
+	return out
+}
+
 var momentNames = []string{"nan sum", "ref of an empty sum", "logsumexp", "target", "logprob", "entropy"}
 
 // compareMoments checks the tensors of summarise, and returns the case's accuracy.
 func (h *head) compareMoments(c comparison) accuracy {
 	h.tr.t.Helper()
 	a := h.accuracy(c.want["logsumexp"], c.want["target"])
+	c.absolute("mean logit", 1, a.absolute)
 	for _, name := range momentNames {
 		tolerance := a.absolute
 		if name == "entropy" { // the log-sum-exp less the mean logit, each with its own error
@@ -73,13 +85,13 @@ func (h *head) compareMoments(c comparison) accuracy {
 }
 
 func (h *head) scoreJob(r *rig) *kernel.ScoreJob {
-	return &kernel.ScoreJob{Batch: h.batch(r), Entropy: h.has(withEntropy), Moments: staleMoments(len(h.Live))}
+	return &kernel.ScoreJob{Batch: h.batch(r), Entropy: h.has(withEntropy), Total: h.has(smoothed), Moments: staleMoments(len(h.Live))}
 }
 
 func (h *head) score(r *rig) tensors {
 	job := h.scoreJob(r)
 	h.finished(r, r.Score(job))
-	return summarise(job.Moments, job.Entropy)
+	return h.withMeans(summarise(job.Moments, job.Entropy), job.Moments)
 }
 
 func checkScore(h *head) {
@@ -95,7 +107,7 @@ func testWorkspace(s suite) {
 		call func(*head, *rig) error
 	}{
 		{"Score", kernel.ScorePass, func(h *head, r *rig) error { return r.Score(h.scoreJob(r)) }},
-		{"Train", kernel.TrainPass, func(h *head, r *rig) error { return r.Train(h.trainJob(r, []int{1}, noGrads)) }},
+		{"Train", kernel.TrainPass, func(h *head, r *rig) error { return r.Train(h.trainJob(r, []int{1}, noGradient)) }},
 		{"Select", kernel.SelectPass, func(h *head, r *rig) error { return r.Select(h.selectJob(r, query{k: 1})) }},
 	} {
 		s.forEachHead([]headCase{{name: p.name, live: 1, h: 64, vocab: 700}}, func(h *head) {

@@ -177,6 +177,13 @@ func checkSelect(h *head, q query) {
 		most = h.sortedByOracle(q, tolerance)
 	}
 
+	full := make([]kernel.Moments, len(h.Live))
+	for i, s := range got.Selections {
+		full[i] = s.Full
+	}
+	h.features = slices.DeleteFunc(slices.Clone(h.features), func(f feature) bool { return f == withEntropy })
+	h.compareMoments(comparison{h.tr, summarise(full, false), h.tr.onOracle(h.score)})
+
 	reported := map[string]bool{}
 	for i := range h.Live {
 		v := verdict{job: got, i: i, target: h.target(i), sorted: row(fewest.Top, i, h.Vocab), tolerance: tolerance, exact: h.has(integer)}

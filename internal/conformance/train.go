@@ -4,6 +4,7 @@ import (
 	"errors"
 	"math"
 	"slices"
+	"sync/atomic"
 
 	"github.com/stretchr/testify/assert"
 
@@ -19,15 +20,19 @@ func testTrain(s suite) {
 			featured("zero_grads_in_blocks", nil, biased, subset, shuffled, someZero, unevenEnds),
 			featured("all_zero_grads_in_blocks", nil, biased, padded, allZero, unevenEnds),
 		},
-		headCases(), identityCases())
+		headCases(), identityCases(), smoothedCases())
 	s.forEachHead(slices.DeleteFunc(cases, func(c headCase) bool { return c.has(spoilt) }), checkTrain)
 	s.forEachHead([]headCase{featured("grads_error", nil)}, checkDifferentiateError)
+	s.group("replay", func(s suite) {
+		replayed := slices.DeleteFunc(valueCases(), func(c headCase) bool { return c.has(spoilt) || !c.has(large) })
+		s.forEachHead(append(replayed, alone(biased, capped, transposed, subset, someZero, unaligned)...), checkReplay)
+	})
 }
 
 // gradRule gives the gradient of live row i.
 type gradRule func(i int, m kernel.Moments) kernel.LogitGrad
 
-func noGrads(int, kernel.Moments) kernel.LogitGrad { return kernel.LogitGrad{} }
+func noGradient(int, kernel.Moments) kernel.LogitGrad { return kernel.LogitGrad{} }
 
 // drawGrads keeps Prob from cancelling Target, since a gradient that is all
 // rounding error has no largest element to be measured against.
@@ -47,6 +52,10 @@ func (h *head) drawGrads() gradRule {
 		s.Prob = -s.Target * tr.uniform(0.3, 0.7)
 		if h.has(withLogProbs) {
 			s.LogProb = tr.uniform(-0.5, 0.5)
+		}
+		if h.has(smoothed) && !h.has(forbidding) {
+			// Any larger, and rounding to bfloat16 would absorb the softmax. Label smoothing's is smaller still.
+			s.Uniform = tr.uniform(-0.5, 0.5) / math.Sqrt(float64(h.Vocab))
 		}
 		if h.has(sharded) {
 			s.LogSumExp = tr.uniform(0, 2)
@@ -123,7 +132,7 @@ func (h *head) trainJob(r *rig, ends []int, rule gradRule) *kernel.TrainJob {
 	return &kernel.TrainJob{
 		Batch:   h.batch(r),
 		Grads:   h.grads(r, func(n int) []float64 { return filled(n, nan) }),
-		Entropy: h.has(withEntropy), LogProbs: h.has(withLogProbs),
+		Entropy: h.has(withEntropy), LogProbs: h.has(withLogProbs), Total: h.has(smoothed),
 		Ends: ends,
 		Differentiate: func(first int, moments []kernel.Moments, logitGrads []kernel.LogitGrad) error {
 			for j, m := range moments {
@@ -149,7 +158,7 @@ func (h *head) train(r *rig, ends []int, rule gradRule) tensors {
 	}
 	h.finished(r, r.Train(job))
 	assert.Equal(t, ends, seenEnds, "the blocks that Differentiate saw")
-	return r.readGrads(summarise(seen, job.Entropy), job.Grads)
+	return r.readGrads(h.withMeans(summarise(seen, job.Entropy), seen), job.Grads)
 }
 
 func checkTrain(h *head) {
@@ -158,6 +167,31 @@ func checkTrain(h *head) {
 	h.tr.describe("%d blocks, the first of %d rows", len(ends), ends[0])
 	c := h.tr.both(func(r *rig) tensors { return h.train(r, ends, rule) })
 	h.compareGrads(c, h.compareMoments(c))
+}
+
+var replays atomic.Uint64
+
+// checkReplay requires the bits of a plain run, whether or not another call takes the workspace in between.
+func checkReplay(h *head) {
+	h.features = slices.DeleteFunc(slices.Clone(h.features), func(f feature) bool { return f == withLogProbs })
+	ends, rule := []int{len(h.Live)}, h.drawGrads()
+	run := func(replay uint64, interrupted bool) tensors {
+		return h.tr.onBackend(func(r *rig) tensors {
+			first, second := h.trainJob(r, ends, noGradient), h.trainJob(r, ends, rule)
+			first.Batch, first.Grads, first.Replay, second.Replay = second.Batch, kernel.HeadGrads{}, replay, replay
+			r.must(r.Train(first))
+			if interrupted {
+				other := h.trainJob(r, []int{1}, rule)
+				other.Live, other.InvTemp, other.Targets = h.Live[1:2], []float64{3}, h.Targets[:1]
+				r.must(r.Train(other))
+			}
+			r.must(r.Train(second))
+			return r.readGrads(tensors{}, second.Grads)
+		})
+	}
+	plain := run(0, false)
+	h.tr.sameBits(plain, run(replays.Add(1), false))
+	h.tr.sameBits(plain, run(replays.Add(1), true))
 }
 
 func checkDifferentiateError(h *head) {

@@ -47,6 +47,7 @@ type engine[F kernel.Float] struct {
 type typed interface {
 	score(job *kernel.ScoreJob, rows int)
 	train(job *kernel.TrainJob) error
+	distill(job *kernel.DistillJob, rows int)
 	sample(job *kernel.SelectJob, rows int)
 	rank(job *kernel.SelectJob, rows int)
 	project(job *kernel.ProjectJob, rows int)

@@ -6,8 +6,8 @@ import (
 	"github.com/logitless/logitless/internal/kernel"
 )
 
-// factorCount is how many numbers the Slope routine takes for each row, with a 1 for summing.
-const factorCount = 5
+// factorCount is how many numbers describeRows gives each row.
+const factorCount = 6
 
 // source says where the kept logits of a row are: token v's is at offset + v·stride.
 type source struct{ offset, stride int }
@@ -23,13 +23,14 @@ type backward[F kernel.Float] struct {
 
 	forward *sweep[F]
 	grads   []kernel.LogitGrad // of the block
+	addend  []F                // unless nil, laid out like the kept logits, and added to their gradient
 
 	group   []int32 // rows of the block
 	xRows   []int32 // the same rows, in X
 	sources []source
 	padded  int // len(group) in whole vectors
 
-	ref, constant, linear, invCap, ones []F
+	ref, constant, linear, invCap, uniform, ones []F
 
 	packed  []F // the group's rows of X: [H,rows] for a transposed head, else panels of columns [rows,width]
 	partial []F // dXᵀ for each split, as panels of rows [H,width]
@@ -44,7 +45,7 @@ func (g *backward[F]) block(forward *sweep[F], grads []kernel.LogitGrad) {
 	both := g.scratch.active.take(2 * len(grads))
 	active, xRows := both[:0], both[len(grads):][:0]
 	for r, s := range grads {
-		if !s.IsZero() {
+		if !s.IsZero() || g.addend != nil {
 			active, xRows = append(active, int32(r)), append(xRows, g.Live[forward.first+r])
 		}
 	}
@@ -97,7 +98,7 @@ func (g *backward[F]) runGroup() {
 // describeRows restates each LogitGrad in the terms of the Slope routine.
 func (g *backward[F]) describeRows() {
 	factors := g.scratch.factors.zeros(factorCount * g.padded)
-	for i, s := range [factorCount]*[]F{&g.ref, &g.constant, &g.linear, &g.invCap, &g.ones} {
+	for i, s := range [factorCount]*[]F{&g.ref, &g.constant, &g.linear, &g.invCap, &g.uniform, &g.ones} {
 		*s = row(factors, i, g.padded)
 	}
 	fill(g.ones, 1)
@@ -115,6 +116,7 @@ func (g *backward[F]) describeRows() {
 		lost := s.LogSumExp - float64(g.ref[i])
 		scale := g.Batch.Scale * invTemp * math.Exp(-lost)
 		g.constant[i], g.linear[i] = F(scale*(s.Prob-s.LogProb*lost)), F(scale*s.LogProb)
+		g.uniform[i] = F(g.Batch.Scale * invTemp * s.Uniform)
 		if g.Batch.Softcap != 0 {
 			g.invCap[i] = F(1 / (g.Batch.Softcap * invTemp))
 		}
@@ -154,6 +156,8 @@ func (g *backward[F]) logitGrads(p *patch[F]) {
 		}
 		g.Slope(dz, p.width, z, stride, p.tokens, g.ref[lane:end], g.constant[lane:end], g.linear[lane:end], g.invCap[lane:end])
 	}
+	g.addUniform(p)
+	g.addKept(p)
 	if g.Targets == nil {
 		return
 	}
@@ -183,7 +187,7 @@ func (g *backward[F]) compact(dst []F, p *patch[F], sources []source) {
 
 // targetGrad works in float64, because its terms cancel when the target is likely.
 func (g *backward[F]) targetGrad(z float64, s kernel.LogitGrad, invTemp float64) float64 {
-	dz := s.Target
+	dz := s.Target + s.Uniform
 	if !math.IsInf(z, -1) {
 		logProb := z - s.LogSumExp
 		dz += math.Exp(logProb) * (s.Prob + s.LogProb*logProb)

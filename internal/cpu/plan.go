@@ -1,7 +1,6 @@
 package cpu
 
 import (
-	"cmp"
 	"fmt"
 	"unsafe"
 
@@ -62,9 +61,7 @@ func rowBytes(s *kernel.HeadShape, pass kernel.Pass) int {
 		elements += s.Vocab + backwardSplits(s)*depth(s) + factorCount
 		bytes += grad + 2*index + int(unsafe.Sizeof(source{}))
 	case kernel.SelectPass:
-		elements += s.Vocab
-		bytes = sampleBytes(s)
-		return max(bytes, elements*s.Wide.Size())
+		return max(sampleBytes(s), (elements+s.Vocab)*s.Wide.Size()+bytes)
 	}
 	return elements*s.Wide.Size() + bytes
 }
@@ -80,11 +77,15 @@ func (b *Backend) BlockRows(shape kernel.HeadShape, pass kernel.Pass, workspace 
 		return 0, err
 	}
 	least := rowBytes(&shape, pass)
-	workspace = cmp.Or(workspace, max(least, defaultWorkspace[pass]))
-	if workspace < least {
-		return 0, fmt.Errorf("cpu: %w: %d bytes, and one row takes %d", kernel.ErrWorkspace, workspace, least)
+	return rowsWithin(workspace, least, defaultWorkspace[pass])
+}
+
+func rowsWithin(workspace, bytesEach, byDefault int) (int, error) {
+	budget, err := kernel.Budget(workspace, bytesEach, byDefault)
+	if err != nil {
+		return 0, fmt.Errorf("cpu: %w", err)
 	}
-	return workspace / least, nil
+	return budget / bytesEach, nil
 }
 
 // blockRows returns the length of the blocks into which a pass cuts a batch,

@@ -59,6 +59,9 @@ type arena[F kernel.Float] struct {
 	active                                   buffer[int32]
 	sources                                  buffer[source]
 	sums                                     buffer[float64]
+
+	// The TrainJob.Replay whose logits and moments the last call left here, and this one leaves.
+	lastReplay, replay uint64
 }
 
 // pools keep scratch between calls, until the collector finds it idle.
@@ -94,6 +97,7 @@ func (p *pools[F]) borrow() *arena[F] {
 		a := p.idle[last].Value()
 		if p.idle = p.idle[:last]; a != nil {
 			p.alive.Get()
+			a.lastReplay, a.replay = a.replay, 0
 			return a
 		}
 	}

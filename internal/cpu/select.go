@@ -35,10 +35,12 @@ func (e *engine[F]) rank(job *kernel.SelectJob, rows int) {
 		s.visit = func(p patch[F]) {
 			e.transpose(logits[p.row*job.Vocab+p.token:], job.Vocab, p.z, p.width, p.tokens, p.rows)
 		}
+		s.moments = h.scratch.moments.take(s.rows)
 		s.run()
 		e.ranges(s.rows, job.Vocab*64*elementCost, func(w *worker[F], lo, hi int) {
 			for r := lo; r < hi; r++ {
 				w.ranker.Row(job, s.first+r, row(logits, r, job.Vocab), nil)
+				job.Selections[s.first+r].Full = s.moments[r]
 			}
 		})
 	})
@@ -78,7 +80,7 @@ func (e *engine[F]) sample(job *kernel.SelectJob, rows int) {
 					best = leaders[at]
 				}
 			}
-			job.Selections[s.first+r] = kernel.Selection{Moments: m, Drawn: best.Token}
+			job.Selections[s.first+r] = kernel.Selection{Moments: m, Full: m, Drawn: best.Token}
 		}
 	})
 }

@@ -54,6 +54,7 @@ type sweep[F kernel.Float] struct {
 
 	moments []kernel.Moments // output, unless nil
 	entropy bool
+	total   bool
 	kept    []F            // unless nil, receives the logits: for each panel, [Vocab, its rows]
 	visit   func(patch[F]) // unless nil, sees every patch: those of one split and row in order
 
@@ -223,6 +224,9 @@ func (s *sweep[F]) accumulate(w *worker[F], p *patch[F]) {
 			moments[r].Dot += float64(w.dot[r])
 		}
 	}
+	if s.total {
+		s.addTotals(w, p, moments)
+	}
 	if s.Targets != nil {
 		for r, target := range s.Targets[s.first+p.row:][:p.rows] {
 			if t := int(target) - p.token; uint(t) < uint(p.tokens) {
@@ -268,7 +272,7 @@ func (e *engine[F]) score(job *kernel.ScoreJob, rows int) {
 	h := e.open(&job.Batch)
 	defer h.close()
 	h.sweeps(rows, func(s *sweep[F]) {
-		s.moments, s.entropy = job.Moments[s.first:][:s.rows], job.Entropy
+		s.moments, s.entropy, s.total = job.Moments[s.first:][:s.rows], job.Entropy, job.Total
 		s.run()
 	})
 }

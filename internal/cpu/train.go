@@ -45,8 +45,11 @@ func (e *engine[F]) train(job *kernel.TrainJob) error {
 	first := 0
 	for _, end := range job.Ends {
 		rows := end - first
-		s := &sweep[F]{head: h, first: first, rows: rows, moments: h.scratch.moments.take(rows), entropy: job.Entropy, kept: logits}
-		s.run()
+		s := &sweep[F]{head: h, first: first, rows: rows, moments: h.scratch.moments.take(rows), entropy: job.Entropy, total: job.Total, kept: logits}
+		if job.Replay == 0 || job.Replay != h.scratch.lastReplay {
+			s.run()
+			h.scratch.replay = job.Replay
+		}
 		grads := h.scratch.grads.zeros(rows)
 		if err := job.Differentiate(first, s.moments, grads); err != nil {
 			return err

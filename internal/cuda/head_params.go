@@ -25,12 +25,14 @@ type rowInfo struct {
 
 type partials struct {
 	Ref, Sum, Dot, Target driver.Ptr
-	Stride                int
+	Stride, Tiles         int
+	Total                 driver.Arg
 }
 
 // from returns the Partials of the rows from r on.
 func (p partials) from(r int) partials {
-	return partials{p.Ref.Add(4 * r), p.Sum.Add(4 * r), p.Dot.Add(4 * r), p.Target.Add(4 * r), p.Stride}
+	p.Ref, p.Sum, p.Dot, p.Target = p.Ref.Add(4*r), p.Sum.Add(4*r), p.Dot.Add(4*r), p.Target.Add(4*r)
+	return p
 }
 
 type logits struct {
@@ -43,16 +45,24 @@ type logits struct {
 	Rows       driver.Ptr
 }
 
+type kept struct {
+	U             driver.Ptr
+	Stride, Vocab int
+}
+
 type summarizeParams struct {
 	Logits   logits
 	Partials partials
+	Draws    draws
+	Count    int
+	Keep     driver.Arg
 }
 
 type summary struct{ Ref, Sum, Dot, Target float32 }
 
 type mergeParams struct {
 	Partials                 partials
-	Parts, Count             int
+	Count                    int
 	Rows, Summaries, Guesses driver.Ptr
 }
 
@@ -76,9 +86,8 @@ type fusedParams struct {
 	Rows, Bias           driver.Ptr
 	Squash               float64
 	Count, Vocab, Hidden int
-	Choices, Picks       driver.Ptr
-	FirstID              int
-	_                    [6]int
+	Draws                draws
+	_                    [4]int
 }
 
 type accumulateParams struct {
@@ -92,11 +101,12 @@ type accumulateParams struct {
 // From train.cu.
 
 type rowGrad struct {
-	Source                int32
-	Ref, TargetU          float32
-	RefLogProb            float32
-	Target, Prob, LogProb float32
-	_                     [3]uint32 // the device's own
+	Source                         int32
+	Ref, TargetU                   float32
+	RefLogProb                     float32
+	Target, Prob, LogProb, Uniform float32
+	Factor, AtTarget               float32
+	TargetID, _                    int32
 }
 
 type differentiateParams struct {
@@ -105,20 +115,11 @@ type differentiateParams struct {
 	Stride       int
 }
 
-// From draw.cuh and select.cu.
+// From draw.cuh, search.cuh and select.cu.
 const (
-	idBits    = 23
-	keyDigits = 5
-	keyBins   = 2048
-
-	stateBytes = 3*24 + 8
-	pickBytes  = 16
-)
-
-const (
-	listSearch = iota
-	topKSearch
-	topPSearch
+	idBits        = 23
+	pickBytes     = 16
+	searchThreads = 1024
 )
 
 type choice struct {
@@ -128,21 +129,46 @@ type choice struct {
 	Greedy   int32
 }
 
+type draws struct {
+	Choices, Picks driver.Ptr
+	FirstID        int
+}
+
 type selection struct {
-	Ref, Sum, Target, DrawnU float32
-	Drawn, Rank              int32
-	LeastKept                uint64
+	Full            summary
+	KeptSum, DrawnU float32
+	Drawn, Rank     int32
+	LeastKept       uint64
+	TargetKept      driver.Arg
 }
 
 type selectParams struct {
-	Logits                                                logits
-	Partials                                              partials
-	Picks, Choices, States, Histograms, Lists, Selections driver.Ptr
-	K                                                     int
-	Draw                                                  driver.Arg
-	FirstID                                               int
-	Rank, Pivots                                          driver.Arg
-	Search, Digit, Count                                  int
+	Kept              kept
+	Rows              driver.Ptr
+	Partials          partials
+	Draws             draws
+	Selections, Lists driver.Ptr
+	K, TopK           int
+	Rank, Pivots      driver.Arg
+}
+
+// From distill.cu.
+
+const termsBytes = 8
+
+type distillSide struct {
+	Kept            kept
+	Rows, Summaries driver.Ptr
+}
+
+type distillParams struct {
+	Student, Teacher    distillSide
+	Mix, Weight, Squash float64
+	Sums                driver.Ptr
+	Segments, Count     int
+	Divergences, Block  driver.Ptr
+	Stride              int
+	Exact               driver.Arg
 }
 
 // From project.cu.

@@ -19,28 +19,31 @@ const (
 
 	// mostSlabRows keeps the portable Score's slabs of products about square.
 	mostSlabRows = 2048
+
+	// slabStep divides the tokens in a slab.
+	slabStep = 4 * tileColumns
 )
 
 // The pieces of a pass's scratch.
 const (
 	rowsPiece     = iota
 	hiddenPiece   // the block's rows of X
-	partialsPiece // moments by part of the vocabulary
-	picksPiece    // and Select's results
+	partialsPiece // moments by tile of the vocabulary
+	picksPiece    // and each tile's draw
 	productsPiece // float32
 	blockPiece    // narrow: what the Hopper kernel keeps, and then the gradient of the logits
 	dxPiece
 	settingsPiece // logitGrads or choices
-	searchPiece   // Select's states and histograms
 	pieceCount
 )
 
 // route is one way to run a pass over a head.
 type route struct {
 	kernel.HeadShape
-	pass   kernel.Pass
-	narrow kernel.DType
-	fused  bool // through the Hopper kernel
+	pass        kernel.Pass
+	narrow      kernel.DType
+	fused       bool // through the Hopper kernel
+	keepsLogits bool // whole rows of float32 logits stay in productsPiece, for a later kernel
 }
 
 // route returns the fastest way that a shape allows.
@@ -68,39 +71,39 @@ func (r route) name() string {
 }
 
 // stride pads a row of logits to whole cache lines. An odd one would put cuBLAS on a slow path.
-func (r route) stride() int { return roundUp(r.Vocab, 64) }
-
-// parts returns into how many parts the vocabulary is cut.
-func (r route) parts() int {
-	if r.fused {
-		return ceilDiv(r.Vocab, tileColumns)
+func (r route) stride() int {
+	if r.keepsLogits {
+		return r.tiles() * tileColumns
 	}
-	return ceilDiv(r.Vocab, segment)
+	return roundUp(r.Vocab, 64)
 }
 
-// slabbed reports whether a block's products can be taken a few segments at a time.
-func (r route) slabbed() bool { return r.pass == kernel.ScorePass && !r.fused && !r.Identity }
+func (r route) tiles() int { return ceilDiv(r.Vocab, tileColumns) }
+
+// slabbed reports whether a block's products can be taken a few tiles at a time.
+func (r route) slabbed() bool {
+	return r.pass == kernel.ScorePass && !r.fused && !r.Identity && !r.keepsLogits
+}
 
 // sizes returns the least bytes of each piece for a block of that many rows.
 func (r route) sizes(rows int) []int {
 	sizes := make([]int, pieceCount)
 	sizes[rowsPiece] = bytesOf[rowInfo](rows)
-	sizes[partialsPiece] = 4 * rows * (3*r.parts() + 1)
+	sizes[partialsPiece] = 4 * rows * (3*r.tiles() + 1)
 	switch r.pass {
 	case kernel.TrainPass:
 		sizes[settingsPiece] = bytesOf[rowGrad](rows)
 	case kernel.SelectPass:
 		sizes[settingsPiece] = bytesOf[choice](rows)
-		sizes[picksPiece] = rows * r.parts() * pickBytes
-		sizes[searchPiece] = rows * r.searchBytes()
+		sizes[picksPiece] = rows * r.tiles() * pickBytes
 	}
 	if r.Identity {
 		return sizes
 	}
 	sizes[hiddenPiece] = rows * r.H * r.narrow.Size()
 	if r.slabbed() {
-		sizes[productsPiece] = 4 * rows * min(r.stride(), segment)
-	} else if !r.fused {
+		sizes[productsPiece] = 4 * rows * min(r.stride(), slabStep)
+	} else if !r.fused || r.keepsLogits {
 		sizes[productsPiece] = 4 * rows * r.stride()
 	}
 	if r.pass == kernel.TrainPass {
@@ -115,32 +118,18 @@ func (r route) sizes(rows int) []int {
 	return sizes
 }
 
-// searchBytes returns the size of a row's State and histogram.
-func (r route) searchBytes() int {
-	switch {
-	case r.fused:
-		return 0
-	case r.parts() == 1:
-		return stateBytes
-	}
-	return stateBytes + 8*keyBins
-}
-
 func (r route) bytes(rows int) int { return driver.ScratchSize(r.sizes(rows)...) }
 
 // budget returns the bytes that the pass may use. They must allow for the
-// portable route, which any head takes if its W turns out to be misaligned.
+// portable route, which any head takes if its W turns out to be misaligned, and
+// for any job of the pass.
 func (r route) budget(workspace int) (int, error) {
+	r.keepsLogits = r.pass == kernel.SelectPass
 	least := max(r.bytes(1), r.portable().bytes(1))
-	switch {
-	case workspace == 0 && r.pass == kernel.TrainPass:
-		return max(least, defaultTrainWorkspace), nil
-	case workspace == 0:
-		return max(least, defaultWorkspace), nil
-	case workspace < least:
-		return 0, fmt.Errorf("%w: %d bytes, where one row of this head needs %d", kernel.ErrWorkspace, workspace, least)
+	if r.pass == kernel.TrainPass {
+		return kernel.Budget(workspace, least, defaultTrainWorkspace)
 	}
-	return workspace, nil
+	return kernel.Budget(workspace, least, defaultWorkspace)
 }
 
 // rows returns how many rows fit in budget, in whole pairs of tiles if it can.

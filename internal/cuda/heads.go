@@ -5,7 +5,6 @@ package cuda
 import (
 	"cmp"
 	"iter"
-	"math"
 	"slices"
 
 	"github.com/logitless/logitless/internal/cuda/driver"
@@ -18,6 +17,7 @@ type headState struct {
 	grads   []kernel.LogitGrad
 	ids     []int32
 	groups  tokenGroups
+	replay  replay
 }
 
 // resize gives *s the length n, with any content.
@@ -31,7 +31,7 @@ func resize[T any](s *[]T, n int) []T {
 type head struct {
 	route
 	batch      *kernel.Batch
-	dev        *driver.Device
+	backend    *Backend
 	c          *driver.Call
 	x, w, bias driver.Ptr
 	squash     float64
@@ -48,16 +48,23 @@ func (b *Backend) onHead(batch *kernel.Batch, pass kernel.Pass, f func(h *head))
 		return err
 	}
 	return b.dev.Do(func(c *driver.Call) {
-		h := &head{route: b.route(batch.HeadShape, pass), batch: batch, dev: b.dev, c: c, unit: cmp.Or(batch.Softcap, batch.Scale)}
-		h.x, h.w, h.bias = pointer(c, batch.X, h.narrow), pointer(c, batch.W, h.narrow), wide(c, batch.Bias)
-		if batch.Softcap != 0 {
-			h.squash = batch.Scale / batch.Softcap
-		}
-		if c.OK() {
+		if h := b.newHead(c, batch, b.route(batch.HeadShape, pass)); c.OK() {
 			f(h)
 		}
 	})
 }
+
+func (b *Backend) newHead(c *driver.Call, batch *kernel.Batch, r route) *head {
+	h := &head{route: r, batch: batch, backend: b, c: c, unit: cmp.Or(batch.Softcap, batch.Scale)}
+	h.x, h.w, h.bias = pointer(c, batch.X, h.narrow), pointer(c, batch.W, h.narrow), wide(c, batch.Bias)
+	if batch.Softcap != 0 {
+		h.squash = batch.Scale / batch.Softcap
+	}
+	return h
+}
+
+// settleRoute leaves the Hopper kernel if it cannot read W.
+func (h *head) settleRoute() { h.fused = h.fused && h.w%driver.TensorAlignment == 0 }
 
 // reserve settles the route, and takes scratch for it. The scratch follows the
 // rows of X and not the live ones, so that a new mask never allocates.
@@ -67,13 +74,13 @@ func (h *head) reserve() bool {
 		h.c.Failf("%w", err)
 		return false
 	}
-	h.fused = h.fused && h.w%driver.TensorAlignment == 0
+	h.settleRoute()
 	h.capacity = min(h.rows(budget), h.batch.X.Len/h.H)
 	sizes := h.sizes(h.capacity)
 	h.slab = h.stride()
 	if h.slabbed() {
 		spare := budget - driver.ScratchSize(sizes...)
-		h.slab = min(h.slab, segment*(1+spare/(4*h.capacity*segment)))
+		h.slab = min(h.slab, slabStep*(1+spare/(4*h.capacity*slabStep)))
 		sizes[productsPiece] = 4 * h.capacity * h.slab
 	}
 	h.c.Record(h.name(), driver.ScratchSize(sizes...))
@@ -112,7 +119,7 @@ func (h *head) fetchRows(first, count int, settings driver.Ptr, bytes int) {
 }
 
 func (h *head) fetch(rows driver.Ptr, rowBytes int, settings driver.Ptr, settingBytes int) {
-	h.launch("score.cu", "fetch", h.dev.Spread((rowBytes+settingBytes)/8),
+	h.launch("score.cu", "fetch", h.backend.dev.Spread((rowBytes+settingBytes)/8),
 		h.scratch[rowsPiece], rows, driver.Int(rowBytes/8), h.scratch[settingsPiece], settings, driver.Int(settingBytes/8))
 }
 
@@ -124,23 +131,27 @@ func (h *head) launch(file, name string, grid driver.Grid, args ...driver.Arg) {
 func warpEach(n int) driver.Grid { return driver.Grid{X: ceilDiv(n, 4), Threads: 4 * 32} }
 
 // segments returns a grid with a block for each segment of each row.
-func segments(l logits, rows int) driver.Grid {
-	return driver.Grid{X: ceilDiv(l.End-l.First, segment), Y: rows, Threads: segmentThreads}
+func (h *head) segments(rows int) driver.Grid {
+	return driver.Grid{X: ceilDiv(h.Vocab, segment), Y: rows, Threads: segmentThreads}
 }
 
 // hiddenInPlace returns the address of some live rows if X holds them as a
 // product needs them, and otherwise 0.
 func (h *head) hiddenInPlace(first, count int) driver.Ptr {
 	live := h.batch.Live[first:][:count]
-	for r, row := range live {
-		if row != live[0]+int32(r) {
-			return 0
-		}
-	}
-	if h.fused && h.x%driver.TensorAlignment != 0 {
+	if !consecutive(live) || h.fused && h.x%driver.TensorAlignment != 0 {
 		return 0
 	}
 	return h.x.Add(int(live[0]) * h.H * h.narrow.Size())
+}
+
+func consecutive(rows []int32) bool {
+	for r, row := range rows {
+		if row != rows[0]+int32(r) {
+			return false
+		}
+	}
+	return true
 }
 
 // gatherHidden copies the described rows of X to dst, and returns it.
@@ -194,18 +205,8 @@ func (h *head) logits(token int) logits {
 	return l
 }
 
-// product has cuBLAS compute l's products.
-func (h *head) product(l logits, x driver.Ptr, count int) {
-	if h.Identity {
-		return
-	}
-	for lo, hi := range evenRuns(l.First, l.End) {
-		h.c.Gemm(driver.Gemm{
-			M: count, N: hi - lo, K: h.H,
-			A: h.byRow(x), B: h.byToken(h.w, h.narrow, lo).T(), C: floatMatrix(l.Products.Add(4*(lo-l.First)), l.Stride),
-		})
-	}
-}
+// kept says where a route with keepsLogits leaves them.
+func (h *head) kept() kept { return kept{h.scratch[productsPiece], h.stride(), h.Vocab} }
 
 // evenRuns cuts the tokens lo to hi into a multiple of 8 and the few left over.
 // cuBLAS is several times slower on any other size, even with even strides.
@@ -220,24 +221,4 @@ func evenRuns(lo, hi int) iter.Seq2[int, int] {
 			yield(cut, hi)
 		}
 	}
-}
-
-func (h *head) partials(entropy bool) partials {
-	base, array := h.scratch[partialsPiece], 4*h.capacity*h.parts()
-	p := partials{Ref: base, Sum: base.Add(array), Target: base.Add(3 * array), Stride: h.capacity}
-	if entropy {
-		p.Dot = base.Add(2 * array)
-	}
-	return p
-}
-
-// toMoments takes the summaries of the live rows from first on from u to z.
-func (h *head) toMoments(moments []kernel.Moments, first int, summaries []summary) {
-	for r, invTemp := range h.batch.InvTemp[first:][:len(summaries)] {
-		moments[r] = summaries[r].moments(h.unit * invTemp)
-	}
-}
-
-func (s summary) moments(gain float64) kernel.Moments {
-	return kernel.Moments{Ref: gain * float64(s.Ref), Sum: float64(s.Sum), Dot: math.Ln2 * float64(s.Dot), Target: gain * float64(s.Target)}
 }

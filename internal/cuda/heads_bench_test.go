@@ -79,8 +79,20 @@ func benchmarkTrain(b *testing.B, gpu *Backend, n, h, v int) {
 	train("dense", p, n, false)
 	train("entropy_gradient", p, n, true)
 	train("rollout", p.with(func(row int) bool { return row%100 < 42 }), n*26/100, false)
+	smoothed, _ := p.train(func(int, float64) float64 { return 1 })
+	smoothed.Total = true
+	against(b, gpu, "label_smoothing", floor, func() error { return gpu.Train(smoothed) })
 	p.batch.Workspace = 256 << 20
 	train("256MiB", p, n, false)
+}
+
+func BenchmarkDistill(b *testing.B) {
+	forEachModel(b, fastestConfig, func(b *testing.B, gpu *Backend, n, h, v int) {
+		job, floor := newProblem(b, gpu, n, h, v).distill(h, 0), bareProducts(b, gpu, n, h, v, 4)
+		for _, job.Mix = range []float64{0, 0.5, 1} {
+			against(b, gpu, fmt.Sprint("mix", job.Mix), floor, func() error { return gpu.Distill(job) })
+		}
+	})
 }
 
 func BenchmarkScore(b *testing.B) { forEachModel(b, fastestConfig, benchmarkScore) }
@@ -93,8 +105,10 @@ func BenchmarkSelect(b *testing.B) {
 	forEachModel(b, fastestConfig, func(b *testing.B, gpu *Backend, _, h, v int) {
 		for _, n := range []int{1, 64} {
 			p, floor := newProblem(b, gpu, n, h, v), bareProducts(b, gpu, n, h, v, 1)
-			for i, job := range []*kernel.SelectJob{p.sample(1), p.sample(0.9), p.list(20)} {
-				name := fmt.Sprintf("N%d/%s", n, []string{"sample", "top_p", "top_20"}[i])
+			topK := p.sample(1)
+			topK.TopK = 50
+			for i, job := range []*kernel.SelectJob{p.sample(1), topK, p.sample(0.9), p.list(20)} {
+				name := fmt.Sprintf("N%d/%s", n, []string{"sample", "top_k", "top_p", "top_20"}[i])
 				against(b, gpu, name, floor, func() error { return gpu.Select(job) })
 			}
 			score := p.score(false)

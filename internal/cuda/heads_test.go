@@ -60,6 +60,10 @@ func TestHeads(t *testing.T) {
 	})
 }
 
+func TestHeadInvariance(t *testing.T) {
+	forEachPath(t, func(t *testing.T, b *Backend, _ string) { conformance.HeadInvariance(t, b) })
+}
+
 // problem is a head with random operands, too large for the oracle. Their
 // values are the same in any precision.
 type problem struct {
@@ -250,10 +254,16 @@ func TestEveryHeadKernel(t *testing.T) {
 				dw[i] = download(t, b, p.grads.DW)
 			}
 			assertWithin(t, "DW by the other route", dw[0], dw[1], 1e-2*largest(dw[0]))
+
+			itself := p.distill(72, 0.5)
+			itself.Teacher = itself.Student
+			require.NoError(t, b.Distill(itself))
+			assert.InDelta(t, 0, slices.Max(itself.Divergences), 2e-5)
 		}
 
 		p := whole.with(func(row int) bool { return row%100 == 1 })
 		top := p.list(3)
+		top.Draws = p.sample(1).Draws
 		top.TopK, top.TopP = 50, slices.Repeat([]float64{0.9}, len(p.batch.Live))
 		require.NoError(t, b.Select(top))
 		for _, perRow := range []bool{false, true} {

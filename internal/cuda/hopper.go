@@ -3,7 +3,9 @@
 package cuda
 
 import (
+	"cmp"
 	"fmt"
+	"strings"
 
 	"github.com/logitless/logitless/internal/cuda/driver"
 	"github.com/logitless/logitless/internal/cuda/kernels"
@@ -17,6 +19,7 @@ const (
 	keepNothing keep = iota
 	keepExponentials
 	keepOffsets
+	keepLogits
 )
 
 // bandBytes is how much of one operand stays in the L2 cache while the other streams past it.
@@ -35,23 +38,25 @@ func (h *head) tiling(rows, across, depth int, bandOfColumns bool) (sweep, drive
 		staying, span = across, tileColumns
 	}
 	s.Band = ceilDiv(staying, ceilDiv(staying*span*depth*2, bandBytes))
-	clusters := min(h.dev.Multiprocessors/cluster, s.Down*across)
+	clusters := min(h.backend.dev.Multiprocessors/cluster, s.Down*across)
 	return s, driver.Grid{X: clusters * cluster, Threads: hopperThreads, Shared: hopperShared, Cluster: cluster}
 }
 
 // work names the variant of hopper_head.cu.
 func (f forward) work() string {
-	switch {
-	case f.keep == keepOffsets:
-		return "OFFSETS|ENTROPY"
-	case f.keep == keepExponentials && f.entropy:
-		return "EXPONENTIALS|ENTROPY"
-	case f.keep == keepExponentials:
-		return "EXPONENTIALS"
-	case f.entropy:
-		return "ENTROPY"
+	var parts []string
+	if f.keep != keepNothing {
+		parts = append(parts, [...]string{keepExponentials: "EXPONENTIALS", keepOffsets: "OFFSETS", keepLogits: "LOGITS"}[f.keep])
 	}
-	return "0"
+	switch {
+	case f.draws.Picks != 0:
+		parts = append(parts, "DRAW")
+	case f.total:
+		parts = append(parts, "TOTAL")
+	case f.entropy || f.keep == keepOffsets: // offsets have no variant without it
+		parts = append(parts, "ENTROPY")
+	}
+	return cmp.Or(strings.Join(parts, "|"), "0")
 }
 
 // fusedParams describes count rows from row r of the block on.
@@ -59,24 +64,27 @@ func (f forward) fusedParams(r, count int) fusedParams {
 	c, w := f.c, f.byToken(f.w, f.narrow, 0)
 	p := fusedParams{
 		X:        c.TensorMap(f.byRow(f.hidden.Add(2*r*f.H)), count, f.H, tileRows),
-		Partials: f.partials(true).from(r), Rows: f.scratch[rowsPiece].Add(bytesOf[rowInfo](r)),
-		Bias: f.bias, Squash: f.squash, Count: count, Vocab: f.Vocab, Hidden: f.H,
+		Partials: f.partials().from(r), Rows: f.scratch[rowsPiece].Add(bytesOf[rowInfo](r)),
+		Bias: f.bias, Squash: f.squash, Count: count, Vocab: f.Vocab, Hidden: f.H, Draws: f.draws,
 	}
 	if f.Transposed {
 		p.W = c.TensorMap(w, f.H, f.Vocab, 64)
 	} else {
 		p.W = c.TensorMap(w, f.Vocab, f.H, 128)
 	}
-	if f.keep != keepNothing {
-		kept := driver.Matrix{Ptr: f.scratch[blockPiece].Add(2 * r * f.stride()), Type: f.narrow, Stride: f.stride()}
-		p.Kept = c.TensorMap(kept, count, f.stride(), 8)
+	switch f.keep {
+	case keepLogits:
+		p.Kept = c.TensorMap(floatMatrix(f.scratch[productsPiece].Add(4*r*f.stride()), f.stride()), count, f.stride(), 8)
+	case keepExponentials, keepOffsets:
+		block := driver.Matrix{Ptr: f.scratch[blockPiece].Add(2 * r * f.stride()), Type: f.narrow, Stride: f.stride()}
+		p.Kept = c.TensorMap(block, count, f.stride(), 8)
 	}
 	return p
 }
 
 func (h *head) launchFused(work string, p fusedParams) {
 	var grid driver.Grid
-	p.Sweep, grid = h.tiling(p.Count, h.parts(), h.H, false)
+	p.Sweep, grid = h.tiling(p.Count, h.tiles(), h.H, false)
 	module := kernels.Module{File: "hopper_head.cu", Defines: fmt.Sprintf("WORK=%s CAPPED=%t TRANSPOSED=%t", work, h.squash != 0, h.Transposed)}
 	driver.LaunchStruct(h.c, module.Kernel("fused"), grid, p)
 }

@@ -25,11 +25,7 @@ func (b *Backend) onProjection(job *kernel.ProjectJob, f func(*projector)) error
 			X: h.x, W: h.weight(), Bias: h.bias, Squash: h.squash, Hidden: h.H, Count: len(job.Live), K: job.K, Z: wide(h.c, job.Z),
 		}}
 		if job.PerRow && job.IDs != nil {
-			pr.p.IDStride, pr.ids = job.K, b.ids[:0]
-			for _, row := range job.Live {
-				pr.ids = append(pr.ids, job.IDs[int(row)*job.K:][:job.K]...)
-			}
-			b.ids = pr.ids
+			pr.p.IDStride, pr.ids = job.K, b.liveLists(job)
 		}
 		if len(pr.ids) > math.MaxInt32 {
 			h.c.Failf("%d candidates in all are too many: the most is %d", len(pr.ids), math.MaxInt32)
@@ -38,6 +34,18 @@ func (b *Backend) onProjection(job *kernel.ProjectJob, f func(*projector)) error
 		pr.p.IDs = driver.Upload(h.c, pr.ids)
 		f(pr)
 	})
+}
+
+// liveLists returns the lists of the live rows, end to end.
+func (b *Backend) liveLists(job *kernel.ProjectJob) []int32 {
+	if consecutive(job.Live) {
+		return job.IDs[int(job.Live[0])*job.K:][:len(job.Live)*job.K]
+	}
+	b.ids = b.ids[:0]
+	for _, row := range job.Live {
+		b.ids = append(b.ids, job.IDs[int(row)*job.K:][:job.K]...)
+	}
+	return b.ids
 }
 
 // uploadRows does its work once, and as late as it can, so that a product hides it.
@@ -60,7 +68,7 @@ func (b *Backend) Project(job *kernel.ProjectJob) error {
 		}
 		if pr.p.IDStride > 0 || !pr.multiplyShared() {
 			pr.uploadRows()
-			pr.launch("project_each", pr.dev.Spread(32*pr.p.Count*job.K), pr.p)
+			pr.launch("project_each", pr.backend.dev.Spread(32*pr.p.Count*job.K), pr.p)
 		}
 	})
 }
@@ -94,7 +102,7 @@ func (pr *projector) multiplyShared() bool {
 		p.Columns = min(columns, p.K-p.First)
 		w := pr.byToken(pr.w, pr.narrow, p.First)
 		if pr.ids != nil {
-			pr.launch("gather_listed", pr.dev.Spread(p.Columns*pr.H), p)
+			pr.launch("gather_listed", pr.backend.dev.Spread(p.Columns*pr.H), p)
 			w = pr.byRow(p.Listed)
 		}
 		for r := 0; r < pr.p.Count; r += rows {
@@ -105,7 +113,7 @@ func (pr *projector) multiplyShared() bool {
 			}
 			pr.c.Gemm(driver.Gemm{M: p.Count, N: p.Columns, K: pr.H, A: pr.byRow(x), B: w.T(), C: floatMatrix(p.Products, stride)})
 			p.Rows = pr.uploadRows().Add(bytesOf[rowInfo](r))
-			pr.launch("finish_products", pr.dev.Spread(p.Count*p.Columns), p)
+			pr.launch("finish_products", pr.backend.dev.Spread(p.Count*p.Columns), p)
 		}
 	}
 	return true

@@ -3,6 +3,8 @@
 package cuda
 
 import (
+	"math"
+
 	"github.com/logitless/logitless/internal/cuda/driver"
 	"github.com/logitless/logitless/internal/kernel"
 )
@@ -13,6 +15,8 @@ func (b *Backend) Score(job *kernel.ScoreJob) error {
 		if !h.reserve() {
 			return
 		}
+		f := forward{head: h, entropy: job.Entropy, total: job.Total}
+
 		// Several blocks are queued at once, and the host reads the others while the last one runs.
 		run := mostRows / h.capacity * h.capacity
 		for first := 0; first < len(job.Live); first += run {
@@ -24,17 +28,17 @@ func (b *Backend) Score(job *kernel.ScoreJob) error {
 				}
 				count := min(h.capacity, len(summaries)-r)
 				h.fetchRows(first+r, count, 0, 0)
-				f := forward{h, h.hiddenOf(first+r, count), job.Entropy, keepNothing}
+				f.hidden = h.hiddenOf(first+r, count)
 				f.multiply(0, count)
 				f.merge(0, count, out.Add(bytesOf[summary](r)), 0)
 			}
 			if last > 0 && h.c.SyncToMark() {
-				h.toMoments(job.Moments[first:], first, summaries[:last])
+				f.toMoments(job.Moments[first:], first, summaries[:last])
 			}
 			if !h.c.Sync() {
 				return
 			}
-			h.toMoments(job.Moments[first+last:], first+last, summaries[last:])
+			f.toMoments(job.Moments[first+last:], first+last, summaries[last:])
 			h.c.Recycle()
 		}
 	})
@@ -43,9 +47,10 @@ func (b *Backend) Score(job *kernel.ScoreJob) error {
 // forward takes a loaded block to its summaries.
 type forward struct {
 	*head
-	hidden  driver.Ptr
-	entropy bool
-	keep    keep
+	hidden         driver.Ptr
+	entropy, total bool
+	keep           keep
+	draws          draws
 }
 
 // multiply fills the Partials of count rows from row r of the block on. Only the
@@ -57,15 +62,46 @@ func (f forward) multiply(r, count int) {
 	}
 	for token := 0; token < f.Vocab; token += f.slab {
 		l := f.logits(token)
-		f.product(l, f.hidden, count)
-		driver.LaunchStruct(f.c, typed("score.cu", f.narrow).Kernel("summarize"), segments(l, count), summarizeParams{l, f.partials(f.entropy)})
+		if !f.Identity {
+			// Not cuBLAS, which orders its sums by the size of the block.
+			f.backend.orderedProduct(f.c, driver.Gemm{
+				M: count, N: l.End - l.First, K: f.H,
+				A: f.byRow(f.hidden), B: f.byToken(f.w, f.narrow, token).T(), C: floatMatrix(l.Products, l.Stride),
+			})
+		}
+		p := summarizeParams{l, f.partials(), f.draws, count, driver.Bool(f.keepsLogits)}
+		const rowsEach = 8
+		grid := driver.Grid{X: ceilDiv(l.End-l.First, tileColumns), Y: ceilDiv(count, rowsEach), Threads: 32 * rowsEach}
+		driver.LaunchStruct(f.c, typed("score.cu", f.narrow).Kernel("summarize"), grid, p)
 	}
+}
+
+func (f forward) partials() partials {
+	base, array := f.scratch[partialsPiece], 4*f.capacity*f.tiles()
+	p := partials{Ref: base, Sum: base.Add(array), Target: base.Add(3 * array), Stride: f.capacity, Tiles: f.tiles(), Total: driver.Bool(f.total)}
+	if f.entropy || f.total || f.keep == keepOffsets {
+		p.Dot = base.Add(2 * array)
+	}
+	return p
 }
 
 // merge writes the summaries of count rows from row r of the block on.
 func (f forward) merge(r, count int, summaries, guesses driver.Ptr) {
-	driver.LaunchStruct(f.c, typed("score.cu", f.narrow).Kernel("merge_parts"), driver.Grid{X: ceilDiv(count, 32), Threads: 1024}, mergeParams{
-		f.partials(f.entropy).from(r), f.parts(), count,
+	driver.LaunchStruct(f.c, typed("score.cu", f.narrow).Kernel("merge_tiles"), driver.Grid{X: ceilDiv(count, 32), Threads: 1024}, mergeParams{
+		f.partials().from(r), count,
 		f.scratch[rowsPiece].Add(bytesOf[rowInfo](r)), summaries.Add(bytesOf[summary](r)), guesses.Add(4 * r),
 	})
+}
+
+// toMoments takes the summaries of the live rows from first on from u to z.
+func (f forward) toMoments(moments []kernel.Moments, first int, summaries []summary) {
+	for r, invTemp := range f.batch.InvTemp[first:][:len(summaries)] {
+		m, s, gain := &moments[r], &summaries[r], f.unit*invTemp
+		m.Ref, m.Sum, m.Dot, m.Total, m.Target = gain*float64(s.Ref), float64(s.Sum), 0, 0, gain*float64(s.Target)
+		if f.total {
+			m.Total = gain * float64(s.Dot)
+		} else if f.entropy {
+			m.Dot = math.Ln2 * float64(s.Dot)
+		}
+	}
 }

@@ -3,6 +3,7 @@
 package cuda
 
 import (
+	"fmt"
 	"math"
 	"slices"
 
@@ -11,81 +12,85 @@ import (
 	"github.com/logitless/logitless/internal/kernel"
 )
 
-var selectModule = kernels.Module{File: "select.cu"}
-
-// For this few rows, cuBLAS can read W faster than the Hopper kernel, and the logits cost next to nothing.
-const fewRows = 4
-
 // selector is a call of Select.
 type selector struct {
-	*head
+	forward
 	job *kernel.SelectJob
 }
 
 // Select implements kernel.Heads.
 func (b *Backend) Select(job *kernel.SelectJob) error {
 	return b.onHead(&job.Batch, kernel.SelectPass, func(h *head) {
-		s := selector{h, job}
-		if h.Vocab > 1<<idBits {
-			h.c.Failf("cannot sample from or sort a vocabulary of %d: the most is %d", h.Vocab, 1<<idBits)
-		}
-		// Anything but a plain draw needs a second look at the logits.
-		h.fused = h.fused && job.Draws != nil && job.K == 0 && !job.Rank && !s.cutsTopK() && !s.cutsTopP()
-		h.fused = h.fused && job.X.Len > fewRows*h.H
-		if !h.reserve() {
+		s, ok := newSelector(h, job)
+		if !ok {
 			return
 		}
 		// Lists go straight to the host, a bounded amount at a time.
 		rows := min(h.capacity, max(1, driver.StagingChunk/(8*max(1, job.K))))
 		for first := 0; first < len(job.Live) && h.c.OK(); first += rows {
-			s.block(first, min(rows, len(job.Live)-first))
+			if block := s.queue(first, min(rows, len(job.Live)-first)); h.c.Sync() {
+				s.report(block)
+			}
 			h.c.Recycle()
 		}
 	})
 }
 
-func (s selector) cutsTopK() bool { return s.job.TopK > 0 && s.job.TopK < s.Vocab }
-func (s selector) cutsTopP() bool { return s.job.TopP != nil && slices.Min(s.job.TopP) < 1 }
+func newSelector(h *head, job *kernel.SelectJob) (s selector, ok bool) {
+	if h.Vocab > 1<<idBits {
+		h.c.Failf("cannot sample from or sort a vocabulary of %d: the most is %d", h.Vocab, 1<<idBits)
+	}
+	s = selector{forward{head: h}, job}
 
-func (s selector) block(first, count int) {
-	job, c := s.job, s.c
-	p := selectParams{
-		Logits: s.logits(0), Partials: s.partials(false), Picks: s.scratch[picksPiece], Choices: s.scratch[settingsPiece], K: job.K,
-		Draw: driver.Bool(job.Draws != nil), FirstID: job.FirstID, Rank: driver.Bool(job.Rank), Pivots: driver.Bool(job.Pivots != nil),
+	// Anything but a plain draw needs a second look at the logits.
+	if job.K > 0 || job.Rank || s.topK() > 0 || job.TopP != nil && slices.Min(job.TopP) < 1 {
+		s.keepsLogits, s.keep = true, keepLogits
 	}
-	var selections []selection
-	var lists []uint64
-	selections, p.Selections = driver.Mapped[selection](c, count)
-	lists, p.Lists = driver.Mapped[uint64](c, count*job.K)
-	if s.fused {
-		s.fetchChoices(first, count)
-		fused := forward{head: s.head, hidden: s.hiddenOf(first, count)}.fusedParams(0, count)
-		fused.Choices, fused.Picks, fused.FirstID = p.Choices, p.Picks, p.FirstID
-		s.launchFused("DRAW", fused)
-	} else {
-		s.multiply(p.Logits, first, count)
-		s.search(&p, count)
-		driver.LaunchStruct(c, selectModule.Kernel("choose"), segments(p.Logits, count), p)
+	if !h.reserve() {
+		return s, false
 	}
-	p.Count = s.parts()
-	driver.LaunchStruct(c, selectModule.Kernel("finish"), driver.Grid{X: count, Threads: min(roundUp(p.Count, 32), 512)}, p)
-	if !c.Sync() {
-		return
+	s.draws = draws{Choices: h.scratch[settingsPiece], FirstID: job.FirstID}
+	if job.Draws != nil {
+		s.draws.Picks = h.scratch[picksPiece]
 	}
-	for r, result := range selections {
-		s.report(first+r, result, lists[r*job.K:][:job.K])
-	}
+	return s, true
 }
 
-// multiply starts the product first where it can, which hides the host's work on the rest.
-func (s selector) multiply(l logits, first, count int) {
-	if x := s.hiddenInPlace(first, count); x != 0 {
-		s.product(l, x, count)
-		s.fetchChoices(first, count)
-		return
+// topK returns 0 if top-k keeps every token.
+func (s selector) topK() int {
+	if s.job.TopK >= s.Vocab {
+		return 0
 	}
+	return s.job.TopK
+}
+
+// queued is the live rows from first on, whose results arrive with the next Sync.
+type queued struct {
+	first      int
+	selections []selection
+	lists      []uint64
+}
+
+// queue launches all the work on a block, and does not wait for it.
+func (s selector) queue(first, count int) queued {
+	job, block := s.job, queued{first: first}
 	s.fetchChoices(first, count)
-	s.product(l, s.hiddenOf(first, count), count)
+	s.hidden = s.hiddenOf(first, count)
+	s.multiply(0, count)
+
+	p := selectParams{
+		Kept: s.kept(), Rows: s.scratch[rowsPiece], Partials: s.partials(), Draws: s.draws,
+		K: job.K, TopK: s.topK(), Rank: driver.Bool(job.Rank), Pivots: driver.Bool(job.Pivots != nil),
+	}
+	block.selections, p.Selections = driver.Mapped[selection](s.c, count)
+	block.lists, p.Lists = driver.Mapped[uint64](s.c, count*job.K)
+	grid := driver.Grid{X: count, Threads: searchThreads}
+	if !s.keepsLogits {
+		grid.Threads /= 4
+	}
+	module := kernels.Module{File: "select.cu", Defines: fmt.Sprint("SEARCH=", s.keepsLogits)}
+	driver.LaunchStruct(s.c, module.Kernel("select_tokens"), grid, p)
+	return block
 }
 
 func (s selector) fetchChoices(first, count int) {
@@ -116,58 +121,36 @@ func leastReaching(z, gain float64) float32 {
 	return u
 }
 
-// search finds the least keys that the list and the filters keep.
-func (s selector) search(p *selectParams, count int) {
-	job, grid := s.job, segments(p.Logits, count)
-	topK, topP := s.cutsTopK(), s.cutsTopP()
-	if job.K == 0 && !topK && !topP {
-		return
-	}
-	p.States = s.scratch[searchPiece]
-	if s.parts() > 1 {
-		p.Histograms = p.States.Add(count * stateBytes)
-	}
-	s.c.Zero(p.States, count*s.searchBytes())
-
-	find := func(search, keep int) {
-		p.Search, p.Count = search, keep
-		for p.Digit = range keyDigits {
-			driver.LaunchStruct(s.c, selectModule.Kernel("find_digit"), grid, *p)
+// report fills the job's outputs for a block that has arrived.
+func (s selector) report(block queued) {
+	job := s.job
+	for r, result := range block.selections {
+		i := block.first + r
+		var full [1]kernel.Moments
+		s.toMoments(full[:], i, []summary{result.Full})
+		out := kernel.Selection{Moments: full[0], Full: full[0], Rank: int(result.Rank)}
+		out.Sum = float64(result.KeptSum)
+		if result.TargetKept == 0 {
+			out.Target = math.Inf(-1)
 		}
-	}
-	if job.K > 0 && job.K < s.Vocab {
-		find(listSearch, job.K)
-	}
-	if topK {
-		find(topKSearch, job.TopK)
-	}
-	if topP {
-		driver.LaunchStruct(s.c, selectModule.Kernel("find_largest"), grid, *p)
-		find(topPSearch, 0)
+		if job.Draws != nil {
+			out.Drawn = kernel.Token{ID: result.Drawn, Z: s.gain(i) * float64(result.DrawnU)}
+		}
+		job.Selections[i] = out
+		s.reportList(i, block.lists[r*job.K:][:job.K], result.LeastKept)
 	}
 }
 
-// report fills the outputs of live row i.
-func (s selector) report(i int, result selection, keys []uint64) {
-	job, gain := s.job, s.gain(i)
-	job.Selections[i] = kernel.Selection{
-		Moments: summary{Ref: result.Ref, Sum: result.Sum, Target: result.Target}.moments(gain),
-		Rank:    int(result.Rank),
-	}
-	if job.Draws != nil {
-		job.Selections[i].Drawn = kernel.Token{ID: result.Drawn, Z: gain * float64(result.DrawnU)}
-	}
+func (s selector) reportList(i int, keys []uint64, leastKept uint64) {
+	job := s.job
 	slices.Sort(keys)
-	kept := int32(0)
 	for j, key := range keys {
 		id, u := splitKey(key)
-		job.Top[(i+1)*job.K-1-j] = kernel.Token{ID: id, Z: gain * float64(u)}
-		if key >= result.LeastKept {
-			kept++
-		}
+		job.Top[(i+1)*job.K-1-j] = kernel.Token{ID: id, Z: s.gain(i) * float64(u)}
 	}
 	if job.Kept != nil {
-		job.Kept[i] = kept
+		dropped, _ := slices.BinarySearch(keys, leastKept)
+		job.Kept[i] = int32(len(keys) - dropped)
 	}
 }
 

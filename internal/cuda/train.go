@@ -24,24 +24,27 @@ type gradsFunc = func(first int, moments []kernel.Moments, grads []kernel.LogitG
 // trainer is a call of Train.
 type trainer struct {
 	forward
-	state         *headState
 	job           *kernel.TrainJob
 	dx, dw, dBias driver.Ptr
 	dwWritten     bool
+	replayed      bool // the scratch holds the forward pass already
+}
+
+// replay names the job whose forward pass the scratch holds, until its next use.
+type replay struct {
+	job         uint64
+	scratchUses int
 }
 
 // Train implements kernel.Heads.
 func (b *Backend) Train(job *kernel.TrainJob) error {
 	return b.onHead(&job.Batch, kernel.TrainPass, func(h *head) {
-		c, g := h.c, job.Grads
-		t := &trainer{
-			forward: forward{head: h, entropy: job.Entropy}, state: &b.headState, job: job,
-			dx: wide(c, g.DX), dw: wide(c, g.DW), dBias: wide(c, g.DBias),
-		}
+		t := newTrainer(h, job)
+		t.replayed = job.Replay != 0 && b.replay == replay{job.Replay, h.c.ScratchUses()}
 		if !h.reserve() {
 			return
 		}
-		if t.keep = keepOffsets; h.fused && h.Softcap == 0 && !job.LogProbs {
+		if t.keep = keepOffsets; h.fused && h.Softcap == 0 && !job.LogProbs && !job.Total {
 			t.keep = keepExponentials
 		}
 		t.clearGrads()
@@ -55,9 +58,20 @@ func (b *Backend) Train(job *kernel.TrainJob) error {
 			first = end
 		}
 		if !t.dwWritten {
-			c.Zero(t.dw, g.DW.Size())
+			h.c.Zero(t.dw, job.Grads.DW.Size())
+		}
+		if !t.replayed && len(job.Live) <= h.capacity && h.c.OK() {
+			b.replay = replay{job.Replay, h.c.ScratchUses()}
 		}
 	})
+}
+
+func newTrainer(h *head, job *kernel.TrainJob) *trainer {
+	g := job.Grads
+	return &trainer{
+		forward: forward{head: h, entropy: job.Entropy, total: job.Total}, job: job,
+		dx: wide(h.c, g.DX), dw: wide(h.c, g.DW), dBias: wide(h.c, g.DBias),
+	}
 }
 
 // clearGrads leaves out the part of dW that the first product overwrites.
@@ -114,7 +128,9 @@ func (t *trainer) block(first, count int, gradsOf gradsFunc) {
 		return
 	}
 	defer c.Recycle()
-	t.fetchRows(first, count, 0, 0)
+	if !t.replayed {
+		t.fetchRows(first, count, 0, 0)
+	}
 	t.hidden = t.hiddenOf(first, count)
 	rows := blockRows{first: first}
 	var summaries, guesses, grads driver.Ptr
@@ -122,15 +138,15 @@ func (t *trainer) block(first, count int, gradsOf gradsFunc) {
 	rows.grads, grads = driver.Mapped[rowGrad](c, count)
 	if t.keep == keepExponentials {
 		rows.guesses, guesses = driver.Mapped[float32](c, count)
-		w := t.weight()
-		t.launch("score.cu", "guess_refs", warpEach(count), t.scratch[rowsPiece], driver.Int(count), t.hidden, driver.Int(t.H),
-			w.Data, driver.Int(w.TokenStride), driver.Int(w.HiddenStride), t.bias, driver.Float(guessHeadroom))
+		t.guess(count)
 	}
 
 	// The device stays one part ahead of the host, whose work on the gradients is then hidden but for the last part's.
 	cuts := t.cutsOf(count)
 	launch := func(part int) {
-		t.multiply(cuts[part], cuts[part+1]-cuts[part])
+		if !t.replayed {
+			t.multiply(cuts[part], cuts[part+1]-cuts[part])
+		}
 		t.merge(cuts[part], cuts[part+1]-cuts[part], summaries, guesses)
 	}
 	launch(0)
@@ -155,6 +171,13 @@ func (t *trainer) block(first, count int, gradsOf gradsFunc) {
 	t.backward(t.differentiate(listed), listed)
 }
 
+func (t *trainer) guess(count int) {
+	if w := t.weight(); !t.replayed {
+		t.launch("score.cu", "guess_refs", warpEach(count), t.scratch[rowsPiece], driver.Int(count), t.hidden, driver.Int(t.H),
+			w.Data, driver.Int(w.TokenStride), driver.Int(w.HiddenStride), t.bias, driver.Float(guessHeadroom))
+	}
+}
+
 // cutsOf returns where the parts of a block begin and end. Each part takes the
 // device about as long as the one before it takes the host.
 func (t *trainer) cutsOf(count int) []int {
@@ -164,7 +187,7 @@ func (t *trainer) cutsOf(count int) []int {
 		hostRowCost = 28e6     // the H·V at which a row takes the device as long as a policy loss takes the host
 	)
 	cuts := []int{count}
-	if t.fused && t.job.Divisible && count >= leastCut {
+	if t.fused && t.job.Divisible && !t.replayed && count >= leastCut {
 		growth := max(1.5, float64(t.H*t.Vocab)/hostRowCost)
 		for size := float64(max(2*pair, count/8)); float64(cuts[len(cuts)-1]) > 1.5*size; size *= growth {
 			cuts = append(cuts, (cuts[len(cuts)-1]-int(size))/pair*pair)
@@ -177,7 +200,7 @@ func (t *trainer) cutsOf(count int) []int {
 
 // takeGrads asks for the gradients of the block's rows lo to hi.
 func (t *trainer) takeGrads(rows *blockRows, lo, hi int, gradsOf gradsFunc) {
-	s := t.state
+	s := &t.backend.headState
 	t.toMoments(resize(&s.moments, hi-lo), rows.first+lo, rows.summaries[lo:hi])
 	clear(resize(&s.grads, hi-lo))
 	t.ask(gradsOf, rows.first+lo, s.moments, s.grads)
@@ -189,7 +212,7 @@ func (t *trainer) takeGrads(rows *blockRows, lo, hi int, gradsOf gradsFunc) {
 		}
 		rows.grads[r] = rowGrad{
 			Source: int32(r), Ref: sum.Ref, TargetU: sum.Target, RefLogProb: float32(gain*float64(sum.Ref) - grad.LogSumExp),
-			Target: float32(grad.Target), Prob: float32(grad.Prob), LogProb: float32(grad.LogProb),
+			Target: float32(grad.Target), Prob: float32(grad.Prob), LogProb: float32(grad.LogProb), Uniform: float32(grad.Uniform),
 		}
 		if rows.guesses != nil && !(gain*math.Abs(float64(sum.Ref-rows.guesses[r])) <= safeMiss) {
 			rows.missed = true
@@ -211,88 +234,3 @@ func (b *blockRows) compact() int {
 	}
 	return count
 }
-
-// differentiate returns the gradient of the listed rows' products, up to each one's factor.
-func (t *trainer) differentiate(listed int) driver.Matrix {
-	rows, grads := t.scratch[rowsPiece], t.scratch[settingsPiece]
-	dz := driver.Matrix{Ptr: t.scratch[blockPiece], Type: t.narrow, Stride: t.stride()}
-	switch {
-	case t.Identity:
-		dz.Ptr, dz.Stride = t.dx, t.H
-	case t.narrow == kernel.Float32:
-		dz.Ptr = t.scratch[productsPiece]
-	}
-	switch {
-	case !t.fused:
-		l := t.logits(0)
-		driver.LaunchStruct(t.c, typed("train.cu", t.narrow).Kernel("differentiate"), segments(l, listed),
-			differentiateParams{l, grads, dz.Ptr, dz.Stride})
-	case t.keep == keepOffsets:
-		t.launch("train.cu", "differentiate_offsets", driver.Grid{X: ceilDiv(dz.Stride, 8*256), Y: listed, Threads: 256},
-			dz.Ptr, driver.Int(dz.Stride), grads, rows, t.partials(false).Ref, driver.Int(t.capacity), driver.Float(t.squash))
-	default:
-		t.launch("train.cu", "factor_exponentials", driver.Grid{X: listed, Threads: 512}, dz.Ptr, driver.Int(dz.Stride), grads, rows)
-	}
-	return dz
-}
-
-// backward takes dz to the gradients of the operands.
-func (t *trainer) backward(dz driver.Matrix, listed int) {
-	rows, grads, count := t.scratch[rowsPiece], t.scratch[settingsPiece], driver.Int(listed)
-	if t.dBias != 0 {
-		t.launch("train.cu", "add_columns", driver.Grid{X: ceilDiv(t.Vocab, 64), Threads: 512},
-			t.dBias, dz.Ptr, driver.Int(dz.Stride), driver.Bool(t.Identity), driver.Int(t.Vocab), grads, rows, count)
-	}
-	if t.Identity {
-		return
-	}
-	t.multiplyDX(dz, listed)
-	switch {
-	case t.dw == 0:
-	case t.fused && t.dw%driver.TensorAlignment == 0:
-		t.accumulateDW(dz, listed)
-	default:
-		t.multiplyDW(dz, listed)
-	}
-	t.dwWritten = true
-}
-
-func (t *trainer) multiplyDX(dz driver.Matrix, listed int) {
-	if t.dx == 0 {
-		return
-	}
-	dx := t.scratch[dxPiece]
-	for lo, hi := range evenRuns(0, t.Vocab) {
-		t.c.Gemm(driver.Gemm{
-			M: listed, N: t.H, K: hi - lo, A: fromColumn(dz, lo), B: t.byToken(t.w, t.narrow, lo), C: floatMatrix(dx, t.H), Beta: addIf(lo > 0),
-		})
-	}
-	t.launch("train.cu", "scatter_scaled", warpEach(listed), t.dx, dx, t.scratch[settingsPiece], t.scratch[rowsPiece], driver.Int(listed), driver.Int(t.H))
-}
-
-func (t *trainer) multiplyDW(dz driver.Matrix, listed int) {
-	x := t.gatherScaled(listed, t.H, t.H)
-	for lo, hi := range evenRuns(0, t.Vocab) {
-		t.c.Gemm(driver.Gemm{
-			M: hi - lo, N: t.H, K: listed, A: fromColumn(dz, lo).T(), B: x, C: t.byToken(t.dw, kernel.Float32, lo), Beta: addIf(t.dwWritten),
-		})
-	}
-}
-
-// gatherScaled returns the listed rows' hidden states times their factors, with
-// each run of width elements in a slot of its own.
-func (t *trainer) gatherScaled(listed, width, slot int) driver.Matrix {
-	runs := ceilDiv(t.H, width)
-	x := driver.Matrix{Ptr: t.scratch[hiddenPiece], Type: t.narrow, Stride: runs * slot}
-	t.launch("train.cu", "gather_scaled", warpEach(listed*runs), x.Ptr, t.x, t.scratch[settingsPiece], t.scratch[rowsPiece],
-		driver.Int(listed), driver.Int(t.H), driver.Int(width), driver.Int(slot))
-	return x
-}
-
-func fromColumn(m driver.Matrix, column int) driver.Matrix {
-	m.Ptr = m.Ptr.Add(column * m.Type.Size())
-	return m
-}
-
-// addIf returns the Beta of a product that adds to its result, or overwrites it.
-func addIf(add bool) float32 { return float32(driver.Bool(add)) }

@@ -48,6 +48,11 @@ func (r rank) reference(t *testing.T) {
 		}
 		r.env.EachCase(t, "logprob", part, testenv.CheckStats)
 		r.env.EachCase(t, "candidates", part, testenv.CheckCandidates)
+		r.env.EachCase(t, "cross_entropy", part, testenv.CheckCrossEntropy)
+		r.env.EachCase(t, "distill", part, func(t *testing.T, c *testenv.Case) {
+			_, err := ops.Distill(c.Head, c.Hidden, c.Head, c.Hidden, 0, c.Options...)
+			require.ErrorContains(t, err, "Distill: option WithShard is not honoured")
+		})
 		r.env.EachCase(t, "policy", part, func(t *testing.T, c *testenv.Case) {
 			// Each rank allows another block size, some less than a sequence.
 			c.Options = append(c.Options, ops.WithWorkspace((3+5*r.Rank())<<10))

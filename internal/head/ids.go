@@ -81,14 +81,17 @@ func (l *IDs) read() error {
 }
 
 func (l *IDs) readList(list []int32, given []int) error {
-	empty := true
+	vocab, padded := l.plan.Vocab, 0
 	for k, id := range given[:len(list)] {
-		if isPadding := id == padding && l.perRow; !isPadding && (id < 0 || id >= l.plan.Vocab) {
-			return fmt.Errorf("id %d, entry %d of %s, is outside the vocabulary of %d", id, k, l.name, l.plan.Vocab)
+		if list[k] = int32(id); uint(id) < uint(vocab) {
+			continue
 		}
-		list[k], empty = int32(id), empty && id == padding
+		if id != padding || !l.perRow {
+			return fmt.Errorf("id %d, entry %d of %s, is outside the vocabulary of %d", id, k, l.name, vocab)
+		}
+		padded++
 	}
-	if empty {
+	if padded == len(list) {
 		return errors.New("the list in " + l.name + " is empty: it holds only -1")
 	}
 	if !l.exclusive {

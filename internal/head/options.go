@@ -27,6 +27,9 @@ const (
 	RowTopP
 	RawLogits
 	Sharded
+	LabelSmoothing
+	ZLoss
+	DeviceResult
 
 	// Common is what every op on a head honours.
 	Common  = Temperature | RowTemperature | Workspace | Device | Mask | Sharded
@@ -36,6 +39,7 @@ const (
 var optionNames = [...]string{
 	"WithTemperature", "WithRowTemperature", "WithWorkspace", "WithDevice", "WithMask", "WithIgnoreIndex",
 	"WithCandidates", "WithTopK", "WithTopP", "WithRowTopP", "WithRawLogits", "WithShard",
+	"WithLabelSmoothing", "WithZLoss", "WithDeviceResult",
 }
 
 // String names the first option of the set.
@@ -45,7 +49,7 @@ func (k Kind) String() string { return optionNames[bits.TrailingZeros16(uint16(k
 type Options struct {
 	Given Kind
 
-	Temperature, TopP                         float64
+	Temperature, TopP, LabelSmoothing, ZLoss  float64
 	Workspace, IgnoreIndex, TopK              int
 	RowTemperature, Mask, Candidates, RowTopP *gorgonia.Node
 	Device                                    device.Handle
@@ -72,6 +76,10 @@ func Collect[Option ~func(*Options)](opts []Option, honoured Kind) (Options, err
 		return o, errors.New("both WithTopP and WithRowTopP are given")
 	case o.Has(Workspace) && o.Workspace <= 0:
 		return o, fmt.Errorf("workspace is %d bytes, want a positive size", o.Workspace)
+	case !(o.LabelSmoothing >= 0 && o.LabelSmoothing <= 1):
+		return o, fmt.Errorf("label smoothing is %v, want a value in [0, 1]", o.LabelSmoothing)
+	case !(o.ZLoss >= 0 && o.ZLoss <= 1e12):
+		return o, fmt.Errorf("the z-loss's weight is %v, want a value from 0 to 1e12", o.ZLoss)
 	}
 	return o, checkTopP(o.TopP)
 }

@@ -188,7 +188,7 @@ func (p *Plan) checkWorkspace() error {
 	return err
 }
 
-// NoPass is the Spec.Pass of an op that only projects onto candidates.
+// NoPass is the Spec.Pass of an op that runs none of the passes.
 const NoPass = kernel.Pass(math.MaxUint8)
 
 func (p *Plan) declare() (err error) {
@@ -236,6 +236,9 @@ func (p *Plan) At(row int32, err error) error {
 
 // Rows returns the number of rows, live or not.
 func (p *Plan) Rows() int { return p.rows }
+
+// Options returns the op's options.
+func (p *Plan) Options() *Options { return &p.spec.Options }
 
 // Has reports whether any option of the set was given.
 func (p *Plan) Has(k Kind) bool { return p.spec.Options.Has(k) }

@@ -20,26 +20,29 @@ func (l *IDs) hostBuffer(b *kernel.Buffer) kernel.Buffer {
 	return *b
 }
 
-// job returns a projection into host, or into its twin on a device.
-func (l *IDs) job(batch kernel.Batch, host kernel.Buffer) (job *kernel.ProjectJob, err error) {
-	job = &kernel.ProjectJob{Batch: batch, K: l.K, IDs: l.ids, PerRow: l.perRow, Z: host}
-	if backend := l.plan.backend; backend.Remote() {
+// job returns a projection into z or, if the back end cannot reach z, into its twin on the device.
+func (l *IDs) job(batch kernel.Batch, z kernel.Buffer) (job *kernel.ProjectJob, err error) {
+	job = &kernel.ProjectJob{Batch: batch, K: l.K, IDs: l.ids, PerRow: l.perRow, Z: z}
+	if backend := l.plan.backend; backend.Remote() && z.Device == nil {
 		if !l.remote.Present() {
-			l.remote, err = backend.Alloc(host.Type, host.Len)
+			l.remote, err = backend.Alloc(z.Type, z.Len)
 		}
 		job.Z = l.remote
 	}
 	return job, err
 }
 
-// Project sets z, which is [N,K] on the host, to the logits of the live rows
-// and to 0 elsewhere.
+// Project sets z, which is [N,K] on the host or the device, to the logits of the
+// live rows and to 0 elsewhere.
 func (l *IDs) Project(z kernel.Buffer) error {
-	if len(l.plan.Live) == 0 || l.K == 0 {
-		clear(z.Bytes())
-		return nil
+	switch {
+	case len(l.plan.Live) > 0 && l.K > 0:
+		return l.project(l.plan.batch(l.plan.Live), z)
+	case z.Device != nil:
+		return l.plan.backend.Zero(z)
 	}
-	return l.project(l.plan.batch(l.plan.Live), z)
+	clear(z.Bytes())
+	return nil
 }
 
 // Logits is Project into a buffer that the list keeps.
@@ -53,7 +56,7 @@ func (l *IDs) project(batch kernel.Batch, z kernel.Buffer) error {
 	if err != nil {
 		return err
 	}
-	if err := l.heads.Project(job); err != nil || !l.remote.Present() {
+	if err := l.heads.Project(job); err != nil || job.Z == z {
 		return err
 	}
 	return l.plan.backend.Copy(z, job.Z)
@@ -63,6 +66,16 @@ func (l *IDs) project(batch kernel.Batch, z kernel.Buffer) error {
 func (l *IDs) AddGrads(z, dz kernel.Buffer) error {
 	if len(l.plan.Live) == 0 {
 		return nil
+	}
+	if z.Device != nil {
+		backend := l.plan.backend
+		if err := backend.Copy(l.hostBuffer(&l.z), z); err != nil {
+			return err
+		}
+		if err := backend.Copy(l.hostBuffer(&l.dy), dz); err != nil {
+			return err
+		}
+		z, dz = l.z, l.dy
 	}
 	return l.addGrads(l.plan.batch(l.plan.Live), z, dz)
 }

@@ -43,27 +43,33 @@ func (r *restricted) eachRow(batch kernel.Batch, visit func(i int, z []float64, 
 }
 
 func (r *restricted) Select(job *kernel.SelectJob) error {
-	return r.eachRow(job.Batch, func(i int, z []float64, ids []int32) { r.ranker.Row(job, i, z, ids) })
+	return r.eachRow(job.Batch, func(i int, z []float64, ids []int32) {
+		r.ranker.Row(job, i, z, ids)
+		job.Selections[i].Full = momentsOf(z, ids, job.Targets, i)
+	})
 }
 
 func (r *restricted) Score(job *kernel.ScoreJob) error {
-	return r.eachRow(job.Batch, func(i int, z []float64, ids []int32) {
-		m := kernel.NoMoments()
-		for k, logit := range z {
-			m.Ref = max(m.Ref, logit)
-			if job.Targets != nil && job.Targets[i] == ids[k] {
-				m.Target = logit
-			}
+	return r.eachRow(job.Batch, func(i int, z []float64, ids []int32) { job.Moments[i] = momentsOf(z, ids, job.Targets, i) })
+}
+
+// momentsOf summarises the listed tokens of live row i.
+func momentsOf(z []float64, ids, targets []int32, i int) kernel.Moments {
+	m := kernel.NoMoments()
+	for k, logit := range z {
+		m.Ref, m.Total = max(m.Ref, logit), m.Total+logit
+		if targets != nil && targets[i] == ids[k] {
+			m.Target = logit
 		}
-		for _, logit := range z {
-			if !math.IsInf(logit, -1) {
-				weight := math.Exp(logit - m.Ref)
-				m.Sum += weight
-				m.Dot += weight * (logit - m.Ref)
-			}
+	}
+	for _, logit := range z {
+		if !math.IsInf(logit, -1) {
+			weight := math.Exp(logit - m.Ref)
+			m.Sum += weight
+			m.Dot += weight * (logit - m.Ref)
 		}
-		job.Moments[i] = m
-	})
+	}
+	return m
 }
 
 // Train has one block, since BlockRows sets no limit.
@@ -81,7 +87,7 @@ func (r *restricted) Train(job *kernel.TrainJob) error {
 		for k, id := range r.ids.of(row) {
 			at := int(row)*r.ids.K + k
 			logProb := z.At(at) - s.LogSumExp
-			d := math.Exp(logProb) * (s.Prob + s.LogProb*logProb) // NaN at -Inf, which addGrads does not read
+			d := math.Exp(logProb)*(s.Prob+s.LogProb*logProb) + s.Uniform // NaN at -Inf, which addGrads does not read
 			if job.Targets != nil && job.Targets[i] == id {
 				d += s.Target
 			}

@@ -24,6 +24,7 @@ type scratch struct {
 	divisible  bool // ends need not be the only cuts
 	upstream   []Upstream
 	withGrad   []int32
+	replay     uint64 // of the forward pass that Backward is to replay, or 0
 	lists      []*IDs
 }
 
@@ -133,6 +134,19 @@ func inverse(temperature float64) float64 {
 	return 1 / temperature
 }
 
+// Tokens returns how many tokens the softmax of a live row runs over.
+func (p *Plan) Tokens(row int32) (n int) {
+	if p.candidates == nil {
+		return p.Vocab
+	}
+	for _, id := range p.candidates.of(row) {
+		if id != padding {
+			n++
+		}
+	}
+	return n
+}
+
 var errAllForbidden = errors.New("every token is forbidden: all logits are -Inf")
 
 // Scored is what a pass tells of one row.
@@ -140,14 +154,22 @@ type Scored struct {
 	LogProb   float64 // of the target; −Inf without one
 	LogSumExp float64
 	Entropy   float64 // if it was asked for
+	Total     float64 // of the logits, if it was asked for
+}
+
+// Wanted says what a pass must find besides the log-probability and the logsumexp.
+type Wanted struct {
+	Entropy     bool
+	EntropyGrad bool // the entropy may get a gradient
+	Total       bool // with a gradient; not with the entropy
 }
 
 // Score returns the results of the live rows.
-func (p *Plan) Score(entropy bool) ([]Scored, error) {
+func (p *Plan) Score(wanted Wanted) ([]Scored, error) {
 	if len(p.Live) == 0 {
 		return nil, nil
 	}
-	job := kernel.ScoreJob{Batch: p.batch(p.Live), Entropy: entropy, Moments: resize(&p.moments, len(p.Live))}
+	job := kernel.ScoreJob{Batch: p.batch(p.Live), Entropy: wanted.Entropy, Total: wanted.Total, Moments: resize(&p.moments, len(p.Live))}
 	if err := p.heads.Score(&job); err != nil {
 		return nil, err
 	}
@@ -162,8 +184,15 @@ func (p *Plan) finish(rows []int32, moments []kernel.Moments) ([]Scored, error) 
 		if m.Sum == 0 {
 			return nil, p.At(rows[i], errAllForbidden)
 		}
-		logSum := kernel.Log(m.Sum)
-		scored[i] = Scored{LogProb: m.Target - m.Ref - logSum, LogSumExp: m.Ref + logSum, Entropy: logSum - m.Dot/m.Sum}
+		s := &scored[i]
+		s.LogProb, s.LogSumExp, s.Entropy = m.Stats()
+		s.Total = m.Total
+
+		// A loss must see the very number that Sample or a no-grad pass put in a node,
+		// or a ratio of the two would not be exactly 1.
+		if p.shape.Wide == kernel.Float32 {
+			s.LogProb = float64(float32(s.LogProb))
+		}
 	}
 	return scored, nil
 }

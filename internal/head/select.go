@@ -25,6 +25,11 @@ func (p *Plan) DrawWith(n *gorgonia.Node) error {
 	return nil
 }
 
+// narrows reports whether top-k or top-p may drop a token of live row i.
+func (p *Plan) narrows(job *kernel.SelectJob, i int) bool {
+	return job.TopK > 0 && job.TopK < p.Vocab || job.TopP != nil && job.TopP[i] < 1
+}
+
 // Select applies the options' filters to the live rows. The job that it returns
 // holds the results.
 func (p *Plan) Select(q Query) (*kernel.SelectJob, error) {
@@ -56,7 +61,11 @@ func (p *Plan) Select(q Query) (*kernel.SelectJob, error) {
 	if err := p.heads.Select(job); err != nil {
 		return nil, err
 	}
-	for i, s := range job.Selections {
+	for i := range job.Selections {
+		s := &job.Selections[i]
+		if !p.narrows(job, i) {
+			s.Moments = s.Full // the bits that scoring and training give
+		}
 		switch {
 		case math.IsNaN(s.Sum):
 			return nil, p.At(p.Live[i], errors.New("a logit is NaN or +Inf"))

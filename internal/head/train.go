@@ -3,6 +3,7 @@ package head
 import (
 	"math"
 	"slices"
+	"sync/atomic"
 
 	"github.com/logitless/logitless/internal/graph"
 	"github.com/logitless/logitless/internal/kernel"
@@ -10,12 +11,12 @@ import (
 
 // Upstream is the gradient of a cost with respect to the results of one row.
 type Upstream struct {
-	LogProb, Entropy, LogSumExp float64
+	LogProb, Entropy, LogSumExp, Total float64
 }
 
 // setGrad writes field by field: copying a whole LogitGrad stalls on the stores that built it.
 func (u Upstream) setGrad(s *kernel.LogitGrad, row Scored) {
-	s.LogSumExp, s.Target, s.Prob, s.LogProb = row.LogSumExp, u.LogProb, u.LogSumExp-u.LogProb, 0
+	s.LogSumExp, s.Target, s.Prob, s.LogProb, s.Uniform = row.LogSumExp, u.LogProb, u.LogSumExp-u.LogProb, 0, u.Total
 	if math.IsInf(row.LogProb, -1) {
 		s.Target = 0 // a forbidden token has no gradient
 	}
@@ -27,8 +28,7 @@ func (u Upstream) setGrad(s *kernel.LogitGrad, row Scored) {
 
 // Objective is a scalar cost that is a sum over rows, or over sequences.
 type Objective struct {
-	Entropy     bool // Evaluate reads the entropy
-	EntropyGrad bool // and may give it a gradient
+	Wanted // by Evaluate
 
 	// SequenceOf, if set, gives each row's sequence, and Evaluate gets sequences
 	// whole. Live keeps the rows of each next to one another.
@@ -47,14 +47,14 @@ func (p *Plan) Fuse(o Objective) error {
 			return err
 		}
 		if whole {
-			return p.train(p.Live, o.Entropy, o.EntropyGrad, func(first int, scored []Scored) ([]Upstream, error) {
+			return p.train(p.Live, o.Wanted, p.grads(), func(first int, scored []Scored) ([]Upstream, error) {
 				upstream := resize(&p.upstream, len(scored))
 				return upstream, o.Evaluate(p.Live[first:][:len(scored)], scored, upstream)
 			})
 		}
 	}
 	// No gradient is wanted, or a sequence outgrows the workspace and costs a fourth product.
-	scored, err := p.Score(o.Entropy)
+	scored, err := p.Score(o.Wanted)
 	if err != nil {
 		return err
 	}
@@ -93,21 +93,53 @@ func (p *Plan) eachGrad(do func(kernel.Buffer) error) error {
 	return nil
 }
 
+// replays numbers the forward passes that may be replayed.
+var replays atomic.Uint64
+
+// LogProbs sets out to the log-probabilities of the targets. If Backward will follow
+// and the live rows fit in one block, it leaves their logits in the workspace, which
+// spares Backward a product unless another op uses the workspace first.
+func (p *Plan) LogProbs(out *graph.Output) error {
+	out.Clear()
+	set := func(first int, scored []Scored) {
+		for i, s := range scored {
+			out.Set(int(p.Live[first+i]), s.LogProb)
+		}
+	}
+	if p.replay = 0; p.Training() && !p.shape.Identity && !p.Has(Candidates|Sharded) {
+		if _, err := p.split(p.Live, nil); err != nil {
+			return err
+		}
+		if len(p.ends) == 1 {
+			p.replay = replays.Add(1)
+			return p.train(p.Live, Wanted{}, kernel.HeadGrads{}, func(first int, scored []Scored) ([]Upstream, error) {
+				set(first, scored)
+				clear(resize(&p.upstream, len(scored)))
+				return p.upstream, nil
+			})
+		}
+	}
+	scored, err := p.Score(Wanted{})
+	set(0, scored)
+	return err
+}
+
 // Backward computes the gradients from the upstream one of each live row. Rows
-// without one cost nothing.
+// without one cost nothing, but a replay must list them all the same.
 func (p *Plan) Backward(of func(i int, row int32) Upstream) error {
 	// of may read p.upstream itself, which is safe: entry i moves to i or before.
-	rows, upstream, entropy := p.withGrad[:0], p.upstream[:0], false
+	rows, upstream, entropy, total := p.withGrad[:0], p.upstream[:0], false, false
 	for i, row := range p.Live {
-		if u := of(i, row); u != (Upstream{}) {
-			rows, upstream, entropy = append(rows, row), append(upstream, u), entropy || u.Entropy != 0
+		if u := of(i, row); u != (Upstream{}) || p.replay != 0 {
+			rows, upstream = append(rows, row), append(upstream, u)
+			entropy, total = entropy || u.Entropy != 0, total || u.Total != 0
 		}
 	}
 	p.withGrad, p.upstream = rows, upstream
 	if _, err := p.split(rows, nil); err != nil {
 		return err
 	}
-	return p.train(rows, entropy, entropy, func(first int, _ []Scored) ([]Upstream, error) {
+	return p.train(rows, Wanted{Entropy: entropy, EntropyGrad: entropy, Total: total}, p.grads(), func(first int, _ []Scored) ([]Upstream, error) {
 		return upstream[first:], nil
 	})
 }
@@ -134,13 +166,13 @@ func (p *Plan) split(rows []int32, sequenceOf []int32) (bool, error) {
 }
 
 // train runs the blocks in p.ends.
-func (p *Plan) train(rows []int32, entropy, entropyGrad bool, upstreamOf func(first int, scored []Scored) ([]Upstream, error)) error {
+func (p *Plan) train(rows []int32, wanted Wanted, grads kernel.HeadGrads, upstreamOf func(first int, scored []Scored) ([]Upstream, error)) error {
 	if len(rows) == 0 {
 		return p.ZeroGrads()
 	}
 	return p.heads.Train(&kernel.TrainJob{
-		Batch: p.batch(rows), Grads: p.grads(), Entropy: entropy, LogProbs: entropyGrad,
-		Ends: slices.Clip(p.ends), Divisible: p.divisible,
+		Batch: p.batch(rows), Grads: grads, Entropy: wanted.Entropy, LogProbs: wanted.EntropyGrad, Total: wanted.Total,
+		Ends: slices.Clip(p.ends), Divisible: p.divisible, Replay: p.replay,
 		Differentiate: func(first int, moments []kernel.Moments, logitGrads []kernel.LogitGrad) (err error) {
 			// A user's objective runs here, perhaps between two collectives.
 			defer graph.Recover(&err)

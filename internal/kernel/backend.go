@@ -29,6 +29,7 @@ var (
 type Backend interface {
 	Memory
 	Heads
+	Distiller
 	Layers
 }
 

@@ -8,6 +8,9 @@ package kernel
 //
 // and z = −Inf wherever y = −Inf, with or without a cap. Tokens sort by falling
 // z, the lower id first on ties.
+//
+// A row's logits, and the Ref and Sum of its whole vocabulary, have the same bits
+// in Score, Train and Select, whatever the other rows and the workspace.
 type Heads interface {
 	// BlockRows returns how many rows of one pass fit in workspace bytes (0 is
 	// the back end's default). It is at least 1, or the error wraps ErrWorkspace
@@ -82,29 +85,34 @@ type Moments struct {
 	Ref    float64 // the largest logit, or one near enough that Sum is accurate
 	Sum    float64 // Σ exp(z − Ref)
 	Dot    float64 // Σ exp(z − Ref)·(z − Ref), if the job asks for entropy
+	Total  float64 // Σ z, if the job asks for it
 	Target float64 // the target's z, from the same arithmetic as Sum; −Inf without a target
 }
 
 // ScoreJob is the argument of Heads.Score.
 type ScoreJob struct {
 	Batch
-	Entropy bool
+	Entropy bool      // fill Moments.Dot
+	Total   bool      // fill Moments.Total; not with Entropy
 	Moments []Moments // output
 }
 
 // LogitGrad gives the gradient of one row. With ln p_v = z_v − LogSumExp,
 //
-//	dz_v = Target·[v = target] + p_v·(Prob + LogProb·ln p_v)
+//	dz_v = Target·[v = target] + p_v·(Prob + LogProb·ln p_v) + Uniform
 //
 // where the second term is 0 if z_v = −Inf. LogSumExp is at least that of the
 // row's Moments, up to rounding; it is larger when the head is one shard of many.
+// Uniform is 0 in a row with a forbidden token.
 type LogitGrad struct {
-	LogSumExp             float64
-	Target, Prob, LogProb float64
+	LogSumExp                      float64
+	Target, Prob, LogProb, Uniform float64
 }
 
 // IsZero reports whether the row has no gradient, and so needs no backward work.
-func (s LogitGrad) IsZero() bool { return s.Target == 0 && s.Prob == 0 && s.LogProb == 0 }
+func (s *LogitGrad) IsZero() bool {
+	return s.Target == 0 && s.Prob == 0 && s.LogProb == 0 && s.Uniform == 0
+}
 
 // HeadGrads are wide buffers shaped like X, W and Bias. DW and DBias are absent
 // when they are not wanted.
@@ -121,6 +129,14 @@ type TrainJob struct {
 
 	Entropy  bool // fill Moments.Dot
 	LogProbs bool // LogitGrad.LogProb may be other than 0
+	Total    bool // fill Moments.Total, and LogitGrad.Uniform may be other than 0; not with Entropy
+
+	// Replay lets a job of one block be run twice for the price of one forward
+	// product. The first run gives no row a gradient, and needs no Grads. If the
+	// second has the same Replay and nothing has used the workspace in between, the
+	// back end may use the logits that it still holds. The results are the same
+	// either way. 0 is for any other job.
+	Replay uint64
 
 	// Ends lists where each block of Live ends, rising to len(Live). No block
 	// is longer than BlockRows.
@@ -152,9 +168,10 @@ type Token struct {
 // Selection is the result of Heads.Select for one row. If Sum is NaN or 0, the
 // rest may hold anything.
 type Selection struct {
-	Moments       // of the kept tokens, without Dot; Target is −Inf if it was not kept
-	Rank    int   // tokens, kept or not, whose z is at least the target's
-	Drawn   Token // a kept token whose z is not −Inf
+	Moments         // of the kept tokens, without Dot; Target is −Inf if it was not kept
+	Full    Moments // of all the tokens, without Dot
+	Rank    int     // tokens, kept or not, whose z is at least the target's
+	Drawn   Token   // a kept token whose z is not −Inf
 }
 
 // SelectJob is the argument of Heads.Select. A row keeps its first TopK tokens,

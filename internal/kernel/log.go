@@ -12,7 +12,9 @@ var logTable = func() (table [256]struct{ inverse, log float64 }) {
 }()
 
 // Log is math.Log to within 1e-15·max(1, |ln x|), but quicker, since it has no
-// division. The host takes one for each row while a GPU waits.
+// division. The host takes one for each row while a GPU waits, and one for each
+// logit in a mixed Distill on the CPU. Every log-probability goes through this
+// function and none through math.Log, so that all passes give the same bits.
 func Log(x float64) float64 {
 	bits := math.Float64bits(x)
 	exponent := bits >> 52

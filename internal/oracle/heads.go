@@ -71,7 +71,7 @@ func moments(z []float64, target int, entropy bool) kernel.Moments {
 		m.Target = z[target]
 	}
 	for _, x := range z {
-		if x == negInf {
+		if m.Total += x; x == negInf {
 			continue
 		}
 		e := math.Exp(x - m.Ref)
@@ -187,14 +187,17 @@ func trainBlock(job *kernel.TrainJob, g gradients, first, rows int) error {
 		if s.LogProb != 0 && !job.LogProbs {
 			return fmt.Errorf("oracle: live row %d has LogitGrad.LogProb %g in a job without LogProbs", first+r, s.LogProb)
 		}
-		if s.Target == 0 && s.Prob == 0 && s.LogProb == 0 {
+		if s.Uniform != 0 && !job.Total {
+			return fmt.Errorf("oracle: live row %d has LogitGrad.Uniform %g in a job without Total", first+r, s.Uniform)
+		}
+		if s.Target == 0 && s.Prob == 0 && s.LogProb == 0 && s.Uniform == 0 {
 			continue
 		}
 		for v, logit := range z[r] {
-			dz := 0.0
+			dz := s.Uniform
 			if logit != negInf {
 				logProb := logit - s.LogSumExp
-				dz = math.Exp(logProb) * (s.Prob + s.LogProb*logProb)
+				dz += math.Exp(logProb) * (s.Prob + s.LogProb*logProb)
 			}
 			if v == g.target(first+r) {
 				dz += s.Target

@@ -31,7 +31,7 @@ func (o *Backend) Select(job *kernel.SelectJob) error {
 		for _, token := range kept {
 			filtered[token.ID] = token.Z
 		}
-		s := kernel.Selection{Moments: moments(filtered, h.target(i), false)}
+		s := kernel.Selection{Moments: moments(filtered, h.target(i), false), Full: moments(z, h.target(i), false)}
 		if slices.ContainsFunc(z, math.IsNaN) {
 			s.Sum = math.NaN()
 		}

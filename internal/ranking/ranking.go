@@ -29,11 +29,12 @@ func (r row[F]) token(i int) kernel.Token {
 }
 
 // Row fills the outputs of job for live row i, whose logits are z. ids names
-// their tokens, or is nil if z is the whole vocabulary.
+// their tokens, or is nil if z is the whole vocabulary. It leaves Selection.Full
+// as it is.
 func (r *Ranker[F]) Row(job *kernel.SelectJob, i int, z []F, ids []int32) {
 	logits := row[F]{z, ids}
 	out := &job.Selections[i]
-	*out = kernel.Selection{Moments: kernel.NoMoments()}
+	*out = kernel.Selection{Moments: kernel.NoMoments(), Full: out.Full}
 
 	target := kernel.Token{ID: -1, Z: math.Inf(-1)}
 	if job.Targets != nil {

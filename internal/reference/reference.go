@@ -42,6 +42,10 @@ type Params struct {
 	LogProbs    bool    `json:"logprobs"`
 	K           int     `json:"k"`
 
+	LabelSmoothing float64 `json:"label_smoothing"`
+	ZLoss          float64 `json:"z_loss"`
+	Mix            float64 `json:"mix"`
+
 	Objective    string  `json:"objective"`   // clipped, sapo or cispo
 	Aggregation  string  `json:"aggregation"` // token_mean, sequence_mean or constant
 	Ratio        string  `json:"ratio"`       // sequence, or empty for a ratio per token

@@ -106,3 +106,13 @@ func (c *Case) WantPolicy(result *grpo.Result) {
 		}
 	}
 }
+
+// CheckCrossEntropy tests a case of cross_entropy.json.
+func CheckCrossEntropy(_ *testing.T, c *Case) {
+	opts := append(c.Options, ops.WithMask(c.Input("mask")), ops.WithLabelSmoothing(c.Params.LabelSmoothing), ops.WithZLoss(c.Params.ZLoss))
+	loss := c.Must(ops.CrossEntropy(c.Head, c.Hidden, c.IDs("targets"), opts...))
+	c.Differentiate(loss)
+	c.Run()
+	c.Want("loss", loss)
+	c.WantGradients()
+}

@@ -33,6 +33,14 @@ func (p *pretend) Close() (err error) {
 	return p.host.Close()
 }
 
+func (p *pretend) Distill(a *kernel.DistillJob) (err error) {
+	return p.call("Distill", func() error { return p.host.Distill(a) }, &a)
+}
+
+func (p *pretend) DistillWorkspace(a kernel.HeadShape, b kernel.HeadShape) (r0 int) {
+	return p.host.DistillWorkspace(a, b)
+}
+
 func (p *pretend) GatherRows(a kernel.Buffer, b kernel.Buffer, c []int32, d int) (err error) {
 	return p.call("GatherRows", func() error { return p.host.GatherRows(a, b, c, d) }, &a, &b, &c, &d)
 }

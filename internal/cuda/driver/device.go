@@ -48,6 +48,8 @@ type Device struct {
 	tables  *kernel.Allocation // what recordings read their tables from
 	graphs  map[graphHandle]bool
 	stats   kernel.Stats
+
+	scratchUses int
 }
 
 // Open starts a stream on the GPU with that number.

@@ -156,6 +156,7 @@ func ScratchSize(sizes ...int) int {
 func (c *Call) Scratch(sizes ...int) []Ptr {
 	d := c.d
 	c.refuseRecording()
+	d.scratchUses++
 	if total := ScratchSize(sizes...); total > d.scratch.bytes && c.OK() {
 		c.release(&d.scratch)
 		d.scratch = c.reserve(total)
@@ -170,6 +171,9 @@ func (c *Call) Scratch(sizes ...int) []Ptr {
 	}
 	return pieces
 }
+
+// ScratchUses counts the uses of Scratch. While it stays the same, the pieces keep their content.
+func (c *Call) ScratchUses() int { return c.d.scratchUses }
 
 // Copy queues a copy between addresses of the device or of Mapped memory.
 func (c *Call) Copy(dst, src Ptr, bytes int) {

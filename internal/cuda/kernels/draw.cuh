@@ -3,6 +3,7 @@
 #include "head.cuh"
 
 // A token's key holds a float and its id. A larger key sorts first, so the lower id wins a tie.
+// Adding 0 makes −0 tie with 0.
 constexpr int ID_BITS = 23;
 constexpr u32 ID_MASK = (1 << ID_BITS) - 1;
 
@@ -12,8 +13,12 @@ DEVICE u32 ordered(float x) {
 }
 
 DEVICE float unordered(u32 bits) { return __uint_as_float(bits >> 31 ? bits & 0x7fffffffu : ~bits); }
-DEVICE u64 keyOf(float x, int v) { return (u64)ordered(x) << ID_BITS | (~v & ID_MASK); }
+DEVICE u64 keyOf(float x, int v) { return (u64)ordered(x + 0.0f) << ID_BITS | (~v & ID_MASK); }
 DEVICE float valueOf(u64 key) { return unordered(key >> ID_BITS); }
+DEVICE int tokenOf(u64 key) { return ~key & ID_MASK; }
+
+// leastKeyOf is at most the key of any token whose float is x.
+DEVICE u64 leastKeyOf(float x) { return keyOf(x, ID_MASK); }
 
 // Choice holds a row's settings.
 struct Choice {
@@ -23,10 +28,10 @@ struct Choice {
     int greedy;
 };
 
-// Pick is what Select needs of one part of a row, beside its Moments.
+// Pick is the token that wins the draw within one tile of a row.
 struct alignas(16) Pick {
-    float odds, u;  // of the part's winner; the odds are relative to the part's Moments.ref
-    int token, rank;
+    float odds, u;  // the odds are relative to the tile's Moments.ref
+    int token;
 };
 
 // noiseBits is kernel.NoiseBits, given key + id·GOLDEN.
@@ -66,7 +71,22 @@ struct Race {
         if (greedy ? tokenU > u : tokenE * wait > e * tokenWait) e = tokenE, wait = tokenWait, u = tokenU, offset = tokenOffset;
     }
 
-    DEVICE Pick pick(int rank) const { return {greedy ? (float)(u == ref) : e / wait, u, first + offset, rank}; }
+    DEVICE Pick pick() const { return {greedy ? (float)(u == ref) : e / wait, u, first + offset}; }
 };
 
 DEVICE u64 keyOf(const Pick& pick) { return keyOf(pick.odds, pick.token); }
+
+// Draws is what the kernel that sums a tile needs to draw from it too.
+struct Draws {
+    const Choice* choices;
+    Pick* picks;  // laid out like the Partials; null if nothing is drawn
+    i64 firstID;
+};
+
+// drawInTile returns the winner among the tokens first + i·step of a tile whose largest u is ref.
+DEVICE Pick drawInTile(const Draws& draws, int r, int first, int step, const float (&u)[PER_LANE], float ref, float gain) {
+    Race race(draws.choices[r], draws.firstID, first, ref);
+#pragma unroll
+    for (int i = 0; i < PER_LANE; i++) race.enter(step * i, u[i], fastExp2((u[i] - shiftFor(ref)) * (gain * LOG2E)));
+    return race.pick();
+}

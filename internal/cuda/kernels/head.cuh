@@ -17,16 +17,24 @@ struct alignas(16) Row {
 };
 
 // Moments are those of some tokens: their largest u, Σ e and Σ e·log₂ e, with e = exp(gain·(u − ref)).
+// For label smoothing, dot holds their total, Σ u, instead.
 struct Moments {
     float ref, sum, dot;
 };
 
-// Partials holds Moments for each part of the vocabulary, as [part, stride] arrays.
+// Summary is what the host learns of a row.
+struct alignas(16) Summary {
+    Moments moments;
+    float target;
+};
+
+// Partials holds Moments for each tile of the vocabulary, as [tile, stride] arrays.
 struct Partials {
     float *ref, *sum;
-    float* dot;     // null unless entropy is wanted
+    float* dot;     // null unless the entropy or the total is wanted
     float* target;  // u of each row's target
-    i64 stride;
+    i64 stride, tiles;
+    i64 total;  // dot is Σ u
 };
 
 // Logits are float32 products, and what turns them into u.
@@ -43,8 +51,8 @@ struct Logits {
 // A block of SEGMENT_THREADS holds one segment of a row in its registers.
 constexpr int SEGMENT_THREADS = 256, PER_THREAD = 16, SEGMENT = SEGMENT_THREADS * PER_THREAD;
 
-// The columns in a tile of the Hopper kernel.
-constexpr int TILE_COLUMNS = 256;
+// Every path cuts the vocabulary into tiles of this many tokens. Off Hopper, a warp holds one row of a tile.
+constexpr int TILE_COLUMNS = 256, PER_LANE = TILE_COLUMNS / 32;
 
 DEVICE float fastExp2(float x) {
     float y;
@@ -60,13 +68,6 @@ DEVICE float shiftFor(float ref) { return ref == -INF ? 0.0f : ref; }
 // addDot adds e·log₂ e, which is 0 and not NaN for a forbidden token.
 DEVICE float addDot(float dot, float e, float log2e) { return fmaf(e, fmaxf(log2e, -200.0f), dot); }
 
-// merge joins disjoint sets of tokens. gain2 is the gain times log₂ e. A NaN sum stays NaN.
-DEVICE Moments merge(Moments a, Moments b, float gain2) {
-    Moments high = b.ref > a.ref ? b : a, low = b.ref > a.ref ? a : b;
-    float gap = fmaxf((low.ref - high.ref) * gain2, -200.0f), weight = fastExp2(gap);
-    return {high.ref, fmaf(weight, low.sum, high.sum), fmaf(weight, fmaf(gap, low.sum, low.dot), high.dot)};
-}
-
 DEVICE const float* productsOf(const Logits& l, int r) {
     return l.products + (l.byLive ? l.rows[r].live : r) * l.stride - l.first;
 }
@@ -77,30 +78,54 @@ DEVICE float toU(float product, const float* bias, int v, float squash) {
     return squash != 0 ? capped(y, squash) + 0.0f : y;
 }
 
+// loadLogits sets u[i] for token first + i·step of row r, and gives −Inf beyond the last token.
+template <int n>
+DEVICE void loadLogits(const Logits& l, int r, int first, int step, float (&u)[n]) {
+    const float* products = productsOf(l, r);
+    int end = l.end;
+    float squash = l.squash;
+#pragma unroll
+    for (int i = 0; i < n; i++) u[i] = products[min(first + i * step, end - 1)];  // under a condition, loads would wait for each other
+#pragma unroll
+    for (int i = 0; i < n; i++) u[i] = first + i * step < end ? u[i] + 0.0f : -INF;
+    if (l.bias == nullptr && squash == 0) return;
+#pragma unroll
+    for (int i = 0; i < n; i++) {
+        if (first + i * step < end) u[i] = toU(u[i], l.bias, first + i * step, squash);
+    }
+}
+
 // tokenAt names element i of this thread's share of segment blockIdx.x.
 DEVICE int tokenAt(const Logits& l, int i) {
     return (int)l.first + blockIdx.x * SEGMENT + i * SEGMENT_THREADS + threadIdx.x;
 }
 
-// loadSegment gives −Inf beyond the last token.
-DEVICE void loadSegment(const Logits& l, int r, float (&u)[PER_THREAD]) {
-    const float* products = productsOf(l, r);
-    int end = l.end;
-    float squash = l.squash;
-#pragma unroll
-    for (int i = 0; i < PER_THREAD; i++) u[i] = tokenAt(l, i) < end ? products[tokenAt(l, i)] + 0.0f : -INF;
-    if (l.bias == nullptr && squash == 0) return;
-#pragma unroll
-    for (int i = 0; i < PER_THREAD; i++) {
-        if (tokenAt(l, i) < end) u[i] = toU(u[i], l.bias, tokenAt(l, i), squash);
-    }
-}
+DEVICE void loadSegment(const Logits& l, int r, float (&u)[PER_THREAD]) { loadLogits(l, r, tokenAt(l, 0), SEGMENT_THREADS, u); }
 
-DEVICE float largestOf(const float (&u)[PER_THREAD]) {
-    float largest = -INF;
-#pragma unroll
-    for (int i = 0; i < PER_THREAD; i++) largest = fmaxf(largest, u[i]);
-    return blockReduce(largest, Larger());
+// Kept is u for whole rows, as the forward pass leaves it for kernels that need a second look. A row
+// is whole tiles, with −Inf beyond the vocabulary, so that loads need no conditions.
+struct Kept {
+    float* u;
+    i64 stride, vocab;
+
+    // Run is PER_LANE neighbours, from a multiple of that on.
+    struct alignas(16) Run {
+        float u[PER_LANE];
+    };
+
+    DEVICE Run at(int r, int first) const {
+        const float4* from = (const float4*)(u + r * stride + first);
+        float4 a = from[0], b = from[1];
+        return {a.x, a.y, a.z, a.w, b.x, b.y, b.z, b.w};
+    }
+
+    DEVICE void prefetch(int r, int first) const { asm volatile("prefetch.global.L2 [%0];" ::"l"(u + r * stride + first)); }
+};
+
+// derivativeAt returns that of z by x·W_v + bias_v.
+DEVICE float derivativeAt(float u, float gain, float squash) {
+    if (squash == 0) return gain;
+    return u == -INF ? 0.0f : gain * squash * fmaf(-u, u, 1.0f);
 }
 
 // Weight is W with either layout.

@@ -114,6 +114,10 @@ DEVICE void waitForStores() { asm volatile("cp.async.bulk.wait_group.read %0;" :
 // publishToCopyEngine lets a later storeBox see this thread's writes to shared memory.
 DEVICE void publishToCopyEngine() { asm volatile("fence.proxy.async.shared::cta;" ::: "memory"); }
 
+DEVICE void storePair(u32 dst, float x, float y) {
+    asm volatile("st.shared.v2.f32 [%0], {%1, %2};" ::"r"(dst), "f"(x), "f"(y) : "memory");
+}
+
 // storeMatrices stores four 8×8 matrices of 16-bit elements. Lane 8m + r gives the address of row r of matrix m.
 DEVICE void storeMatrices(u32 dst, const u32* pairs) {
     asm volatile("stmatrix.sync.aligned.m8n8.x4.shared.b16 [%0], {%1, %2, %3, %4};"

@@ -23,10 +23,6 @@ constexpr int BOX_COLUMNS = 32, BOXES = WIDTH / BOX_COLUMNS;
 // many boxes as there are spare registers for are held, and leave one by one behind the next tile's product.
 constexpr int HELD = BOXES - 2 < 5 ? BOXES - 2 : 5;
 
-DEVICE void storePair(u32 dst, float x, float y) {
-    asm volatile("st.shared.v2.f32 [%0], {%1, %2};" ::"r"(dst), "f"(x), "f"(y) : "memory");
-}
-
 // send takes a box's 16 sums in the order that multiply leaves them.
 DEVICE void send(const Accumulate& p, const float* sums, u32 out, int row, int column) {
     u32 lane = threadIdx.x % 32, r = lane / 4;

@@ -2,18 +2,20 @@
 // Each tile is reduced to Partials straight from registers. WORK says what else is done:
 //
 //     ENTROPY        fill Partials.dot
+//     TOTAL          fill it with Σ u instead
 //     EXPONENTIALS   keep exp(gain·(u − Row.guess)) in bfloat16: the gradient, up to a factor for each row
 //     OFFSETS        keep log₂ e·gain·(u − the tile's largest) in float16, which cannot overflow
+//     LOGITS         keep u itself in float32
 //     DRAW           draw a token from each tile
 //
 // target: sm_90a
-// variant WORK: 0 ENTROPY EXPONENTIALS EXPONENTIALS|ENTROPY OFFSETS|ENTROPY DRAW
+// variant WORK: 0 ENTROPY TOTAL EXPONENTIALS EXPONENTIALS|ENTROPY OFFSETS|ENTROPY OFFSETS|TOTAL LOGITS DRAW LOGITS|DRAW
 // variant CAPPED: false true
 // variant TRANSPOSED: false true
 #include "draw.cuh"
 #include "hopper_tiles.cuh"
 
-enum { ENTROPY = 1, EXPONENTIALS = 2, OFFSETS = 4, DRAW = 8 };
+enum { ENTROPY = 1, EXPONENTIALS = 2, OFFSETS = 4, DRAW = 8, TOTAL = 16, LOGITS = 32 };
 
 DEVICE constexpr bool does(int work) { return (WORK) & work; }
 
@@ -29,9 +31,7 @@ struct Fused {
     const float* bias;
     double squash;
     i64 count, vocab, hidden;
-    const Choice* choices;
-    Pick* picks;  // laid out like the Partials
-    i64 firstID;
+    Draws draws;
 };
 
 // Bias holds a tile's biases across a warp, with −Inf beyond the vocabulary.
@@ -97,9 +97,11 @@ struct Strip {
     // reduce offers to pause now and then, since only a few instructions fit behind a queued product.
     template <class F>
     DEVICE void reduce(const Fused& p, u32 out, F pause) {
+        if (does(LOGITS)) keepLogits(p, 0, out);
         findRefAndTarget(p);
         float shift = shiftFor(ref), gain2 = row.gain * LOG2E, toGuess = fastExp2((ref - row.guess) * gain2), sum = 0, dot = 0;
-        Race race(does(DRAW) ? p.choices[min(r(), (int)p.count - 1)] : Choice{}, p.firstID, token + threadIdx.x % 4 * 2, ref);
+        int first = token + threadIdx.x % 4 * 2;
+        Race race(does(DRAW) ? p.draws.choices[min(r(), (int)p.count - 1)] : Choice{}, p.draws.firstID, first, ref);
         u32 pairs[32];
 #pragma unroll
         for (int j = 0; j < 32; j++) {
@@ -111,6 +113,7 @@ struct Strip {
                 float log2e = (u[2 * j + c] - shift) * gain2, e = fastExp2(log2e);
                 sum += e;
                 if (does(ENTROPY)) dot = addDot(dot, e, log2e);
+                if (does(TOTAL) && 8 * j + c < (int)p.vocab - first) dot += u[2 * j + c];
                 if (does(DRAW)) race.enter(8 * j + c, u[2 * j + c], e);
                 kept[c] = does(OFFSETS) ? log2e : e * toGuess;
             }
@@ -119,34 +122,53 @@ struct Strip {
         }
         pause();
         if (does(EXPONENTIALS | OFFSETS)) keep(p, pairs, out);
+        if (does(LOGITS)) keepLogits(p, 1, out);
 
         sum = quadReduce(sum, Plus());
-        if (does(ENTROPY)) dot = quadReduce(dot, Plus());
-        Pick pick = race.pick(0);
+        if (does(ENTROPY | TOTAL)) dot = quadReduce(dot, Plus());
+        Pick pick = race.pick();
         bool reports = does(DRAW) ? keyOf(pick) == quadReduce(keyOf(pick), Larger()) : threadIdx.x % 4 == 0;
         if (!reports || r() >= (int)p.count) return;
         i64 at = token / TILE_COLUMNS * p.partials.stride + r();
         p.partials.ref[at] = ref;
         p.partials.sum[at] = sum;
-        if (does(ENTROPY)) p.partials.dot[at] = dot;
-        if (does(DRAW)) p.picks[at] = pick;
+        if (does(ENTROPY | TOTAL)) p.partials.dot[at] = dot;
+        if (does(DRAW)) p.draws.picks[at] = pick;
     }
 
-    // keep sends the strip out through shared memory, as four boxes of 8 rows by 64 tokens.
-    DEVICE void keep(const Fused& p, const u32 (&pairs)[32], u32 out) const {
+    // send has fill write four boxes of 8 rows by 128 bytes to shared memory, and stores them side by side.
+    template <class F>
+    DEVICE void send(const Fused& p, u32 out, int column, int boxColumns, F fill) const {
         u32 lane = threadIdx.x % 32;
         if (lane == 0) waitForStores<0>();
-        __syncwarp();  // the last strip has left
-#pragma unroll
-        for (int i = 0; i < 8; i++) {
-            storeMatrices(out + i / 2 * 1024 + lane % 8 * 128 + ((i % 2 * 4 + lane / 8) ^ lane % 8) * 16, pairs + 4 * i);
-        }
+        __syncwarp();  // the last boxes have left
+        fill(lane);
         publishToCopyEngine();
         __syncwarp();  // the boxes are filled
         if (lane > 0 || firstRow >= (int)p.count) return;
 #pragma unroll
-        for (int box = 0; box < 4; box++) storeBox(p.kept, token + 64 * box, firstRow, out + box * 1024);
+        for (int box = 0; box < 4; box++) storeBox(p.kept, column + boxColumns * box, firstRow, out + box * 1024);
         commitStores();
+    }
+
+    DEVICE void keep(const Fused& p, const u32 (&pairs)[32], u32 out) const {
+        send(p, out, token, 64, [&](u32 lane) {
+#pragma unroll
+            for (int i = 0; i < 8; i++) {
+                storeMatrices(out + i / 2 * 1024 + lane % 8 * 128 + ((i % 2 * 4 + lane / 8) ^ lane % 8) * 16, pairs + 4 * i);
+            }
+        });
+    }
+
+    // keepLogits sends half of the strip. The first half leaves while the exponentials are taken.
+    DEVICE void keepLogits(const Fused& p, int half, u32 out) const {
+        send(p, out, token + 128 * half, 32, [&](u32 lane) {
+#pragma unroll
+            for (int j = 0; j < 16; j++) {
+                u32 chunk = (j % 4 * 2 + lane % 4 / 2) ^ lane / 4;
+                storePair(out + j / 4 * 1024 + lane / 4 * 128 + chunk * 16 + lane % 2 * 8, u[32 * half + 2 * j], u[32 * half + 2 * j + 1]);
+            }
+        });
     }
 };
 

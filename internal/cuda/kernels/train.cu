@@ -6,11 +6,11 @@
 // variant T: float bf16
 #include "head.cuh"
 
-struct RowGrad {
+struct alignas(8) RowGrad {
     int source;          // the row of the block
     float ref, targetU;  // its largest u, and its target's
     float refLogProb;    // ln p at ref
-    float target, prob, logProb;
+    float target, prob, logProb, uniform;
 
     // The first step fills these in.
     float factor;
@@ -25,16 +25,14 @@ struct Differentiator {
 
     DEVICE float logProbAt(float u) const { return fmaf(u - s.ref, gain, s.refLogProb); }
 
-    DEVICE float throughSoftmax(float logProb) const {
-        return logProb == -INF ? 0.0f : fastExp2(logProb * LOG2E) * fmaf(s.logProb, logProb, s.prob);
+    // ofLogit leaves out the target's own term.
+    DEVICE float ofLogit(float logProb) const {
+        return logProb == -INF ? s.uniform : fmaf(fastExp2(logProb * LOG2E), fmaf(s.logProb, logProb, s.prob), s.uniform);
     }
 
-    DEVICE float derivative(float u) const {
-        if (squash == 0) return gain;
-        return u == -INF ? 0.0f : gain * squash * fmaf(-u, u, 1.0f);
-    }
+    DEVICE float derivative(float u) const { return derivativeAt(u, gain, squash); }
 
-    DEVICE float at(float u) const { return u == -INF ? 0.0f : throughSoftmax(logProbAt(u)) * derivative(u); }
+    DEVICE float at(float u) const { return u == -INF ? 0.0f : ofLogit(logProbAt(u)) * derivative(u); }
 
     // The two terms nearly cancel when the model is sure, so they are added before any rounding to bfloat16.
     DEVICE float atTarget() const { return fmaf(s.target, derivative(s.targetU), at(s.targetU)); }
@@ -85,8 +83,9 @@ KERNEL differentiate_offsets(bf16* block, i64 stride, RowGrad* grads, const Row*
     for (int j = 0; j < 8; j++) {
         float offset;
         asm("cvt.f32.f16 %0, %1;" : "=f"(offset) : "h"(values.at[j].bits));
-        float dz = d.throughSoftmax(fmaf(offset, LN2, tileLogProb)) * d.derivative(fmaf(offset, toUnits, tileRef));
-        values.at[j] = first + j == row.target ? d.atTarget() : offset == -INF ? 0.0f : dz;
+        float logProb = offset == -INF ? -INF : fmaf(offset, LN2, tileLogProb);
+        float dz = d.ofLogit(logProb) * d.derivative(fmaf(offset, toUnits, tileRef));
+        values.at[j] = first + j == row.target ? d.atTarget() : dz;
     }
     *(Pack<bf16, 8>*)(block + blockIdx.y * stride + first) = values;
 }

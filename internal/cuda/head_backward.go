@@ -1,0 +1,99 @@
+//go:build gpu
+
+package cuda
+
+import (
+	"github.com/logitless/logitless/internal/cuda/driver"
+	"github.com/logitless/logitless/internal/kernel"
+)
+
+// differentiate returns the gradient of the listed rows' products, up to each one's factor.
+func (t *trainer) differentiate(listed int) driver.Matrix {
+	rows, grads := t.scratch[rowsPiece], t.scratch[settingsPiece]
+	dz := driver.Matrix{Ptr: t.scratch[blockPiece], Type: t.narrow, Stride: t.stride()}
+	switch {
+	case t.Identity:
+		dz.Ptr, dz.Stride = t.dx, t.H
+	case t.narrow == kernel.Float32:
+		dz.Ptr = t.scratch[productsPiece]
+	}
+	switch {
+	case !t.fused:
+		l := t.logits(0)
+		driver.LaunchStruct(t.c, typed("train.cu", t.narrow).Kernel("differentiate"), t.segments(listed),
+			differentiateParams{l, grads, dz.Ptr, dz.Stride})
+	case t.keep == keepOffsets:
+		t.launch("train.cu", "differentiate_offsets", driver.Grid{X: ceilDiv(dz.Stride, 8*256), Y: listed, Threads: 256},
+			dz.Ptr, driver.Int(dz.Stride), grads, rows, t.partials().Ref, driver.Int(t.capacity), driver.Float(t.squash))
+	default:
+		t.launch("train.cu", "factor_exponentials", driver.Grid{X: listed, Threads: 512}, dz.Ptr, driver.Int(dz.Stride), grads, rows)
+	}
+	return dz
+}
+
+// backward takes dz to the gradients of the operands.
+func (t *trainer) backward(dz driver.Matrix, listed int) {
+	if t.dBias != 0 {
+		t.addColumns(dz, listed)
+	}
+	if !t.Identity {
+		t.multiplyBackward(dz, listed)
+	}
+}
+
+func (t *trainer) addColumns(dz driver.Matrix, listed int) {
+	t.c.Launch(typed("train.cu", dz.Type).Kernel("add_columns"), driver.Grid{X: ceilDiv(t.Vocab, 64), Threads: 512},
+		t.dBias, dz.Ptr, driver.Int(dz.Stride), driver.Bool(t.Identity), driver.Int(t.Vocab), t.scratch[settingsPiece], t.scratch[rowsPiece], driver.Int(listed))
+}
+
+func (t *trainer) multiplyBackward(dz driver.Matrix, listed int) {
+	t.multiplyDX(dz, listed)
+	switch {
+	case t.dw == 0:
+	case t.fused && t.dw%driver.TensorAlignment == 0:
+		t.accumulateDW(dz, listed)
+	default:
+		t.multiplyDW(dz, listed)
+	}
+	t.dwWritten = true
+}
+
+func (t *trainer) multiplyDX(dz driver.Matrix, listed int) {
+	if t.dx == 0 {
+		return
+	}
+	dx := t.scratch[dxPiece]
+	for lo, hi := range evenRuns(0, t.Vocab) {
+		t.c.Gemm(driver.Gemm{
+			M: listed, N: t.H, K: hi - lo, A: fromColumn(dz, lo), B: t.byToken(t.w, t.narrow, lo), C: floatMatrix(dx, t.H), Beta: addIf(lo > 0),
+		})
+	}
+	t.launch("train.cu", "scatter_scaled", warpEach(listed), t.dx, dx, t.scratch[settingsPiece], t.scratch[rowsPiece], driver.Int(listed), driver.Int(t.H))
+}
+
+func (t *trainer) multiplyDW(dz driver.Matrix, listed int) {
+	x := t.gatherScaled(listed, t.H, t.H)
+	for lo, hi := range evenRuns(0, t.Vocab) {
+		t.c.Gemm(driver.Gemm{
+			M: hi - lo, N: t.H, K: listed, A: fromColumn(dz, lo).T(), B: x, C: t.byToken(t.dw, kernel.Float32, lo), Beta: addIf(t.dwWritten),
+		})
+	}
+}
+
+// gatherScaled returns the listed rows' hidden states times their factors, with
+// each run of width elements in a slot of its own.
+func (t *trainer) gatherScaled(listed, width, slot int) driver.Matrix {
+	runs := ceilDiv(t.H, width)
+	x := driver.Matrix{Ptr: t.scratch[hiddenPiece], Type: t.narrow, Stride: runs * slot}
+	t.launch("train.cu", "gather_scaled", warpEach(listed*runs), x.Ptr, t.x, t.scratch[settingsPiece], t.scratch[rowsPiece],
+		driver.Int(listed), driver.Int(t.H), driver.Int(width), driver.Int(slot))
+	return x
+}
+
+func fromColumn(m driver.Matrix, column int) driver.Matrix {
+	m.Ptr = m.Ptr.Add(column * m.Type.Size())
+	return m
+}
+
+// addIf returns the Beta of a product that adds to its result, or overwrites it.
+func addIf(add bool) float32 { return float32(driver.Bool(add)) }
