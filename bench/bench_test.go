@@ -22,8 +22,10 @@ func assertAccurate(t *testing.T, env testenv.Env, r row, o *outcome) {
 	require.NoError(t, o.err)
 	result, gradient := env.Tolerance()
 	assert.Positive(t, o.seconds)
-	assert.Less(t, *o.Error, result)
-	if slices.Contains([]kind{grpoStep, cispoStep, userStep, crossEntropy, anyUpstream}, r.kind) {
+	if r.kind != distill {
+		assert.Less(t, *o.Error, result)
+	}
+	if slices.Contains([]kind{grpoStep, cispoStep, userStep, crossEntropy, anyUpstream, distill}, r.kind) {
 		assert.Less(t, *o.GradientError, gradient)
 	}
 }
@@ -133,7 +135,7 @@ func TestCommandPrintsEveryTable(t *testing.T) {
 	require.NoError(t, run(strings.Fields("-shapes 256x32x301 -models 1x32x2x48x301x2x8 -threads 1,2 -rounds 1 -kernel portable"), &out, io.Discard))
 	tables := strings.Split(out.String(), "\n### ")[1:]
 	require.Len(t, tables, len(tableNames))
-	for i, rows := range []int{1, 3, 1, 4, 1} {
+	for i, rows := range []int{1, 5, 1, 4, 1} {
 		lines := strings.Split(strings.TrimSpace(tables[i]), "\n")[2:]
 		assert.Len(t, lines, 2+rows, tables[i])
 		for _, line := range lines {
@@ -158,6 +160,8 @@ func TestBadFlagsAreNamed(t *testing.T) {
 		"-kernel mmx":             `no variant "mmx"`,
 		"-python ./missing":       "-python",
 		"-device cuda -threads 2": "-threads is for -device cpu",
+		"-fused liger":            "-fused needs -device cuda and -python",
+		"-fused unsloth":          `-fused: "unsloth"`,
 		"forward":                 `"forward" is not a flag`,
 	} {
 		assert.ErrorContains(t, run(strings.Fields(args), io.Discard, io.Discard), want, args)

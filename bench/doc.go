@@ -3,7 +3,7 @@
 //
 //	go run ./bench -python openblas/bin/python -python mkl/bin/python
 //	go run ./bench -tables threads -threads 1,2,4,8,16
-//	go run -tags gpu ./bench -device cuda -python python3
+//	go run -tags gpu ./bench -device cuda -python python3 -fused liger,cce
 //
 // # Timing
 //
@@ -12,7 +12,11 @@
 // peers take turns, and each time is the median of all the calls in those turns.
 // Each peer is a Python process with as many threads as ours. All compiling ends
 // before the first timing starts. Our times include bringing the results per row
-// to the host; PyTorch's stay on the device.
+// to the host, but for candidate logits; PyTorch's stay on the device.
+//
+// -fused adds Liger (pip install liger-kernel) and Cut Cross-Entropy (pip install
+// cut-cross-entropy). Liger gets chunks of about 1 GiB in place of its slower default.
+// Cut Cross-Entropy keeps its default of skipping small terms of the gradient.
 //
 // A product is 2·N·H·V operations. The floor is the stated number of them: bare
 // cuBLAS calls on a GPU, and the peak rate of multiply-adds on a CPU, where a
@@ -29,7 +33,7 @@
 // is clipped or skipped. The rollout batch is 64 sequences in groups of 8. A
 // quarter of each is prompt, the completions take from 1/8 to all of the rest, and
 // 3 groups have equal rewards: 42% of its rows are live and 26% have a gradient.
-// PyTorch is handed the live rows only.
+// PyTorch is handed the live rows only. Distill's teacher has twice the student's logits.
 //
 // # Errors
 //
@@ -37,5 +41,6 @@
 // bfloat16, for a sample of rows. The first is the largest absolute error of a
 // result. The second is that of a gradient, relative to its largest sampled
 // element. For ours it also covers a sample of the weight's rows, whose reference
-// takes each row's logsumexp from the no-grad pass.
+// takes each row's logsumexp from the no-grad pass. Distill has only the error of
+// the hidden states' gradient.
 package main

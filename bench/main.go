@@ -23,7 +23,7 @@ var tableNames = []string{"forward", "train", "sample", "threads", "model"}
 // settings is what the flags ask for.
 type settings struct {
 	device, kernel string
-	pythons        []string
+	pythons, fused []string
 	tables         []string
 	shapes         []shape
 	models         []modelShape
@@ -70,6 +70,7 @@ func parse(args []string, log io.Writer) (*settings, error) {
 		cfg.pythons = append(cfg.pythons, path)
 		return nil
 	})
+	fused := flags.String("fused", "", "more peers on CUDA, which the first -python must have installed: liger, cce or both")
 	tables := flags.String("tables", strings.Join(tableNames, ","), "the tables to print")
 	shapes := flags.String("shapes", "", "shapes of heads, by name or as NxHxV (default h256,gpt2,decode on the CPU and gpt2,qwen,llama on CUDA)")
 	models := flags.String("models", "", "whole models, each as LAYERSxHxHEADSxFEEDFORWARDxVxBxT (default those of the device)")
@@ -90,7 +91,7 @@ func parse(args []string, log io.Writer) (*settings, error) {
 	case cfg.onGPU() && *threads != "":
 		return nil, errors.New("-threads is for -device cpu")
 	}
-	var errs [5]error
+	var errs [6]error
 	cfg.tables, errs[0] = parseList("-tables", *tables, nil, parseTable)
 	cfg.shapes, errs[1] = parseList("-shapes", *shapes, defaultShapes[cfg.device], func(s string) (shape, error) {
 		return parseShape(s, defaultShapes[cfg.device])
@@ -98,6 +99,9 @@ func parse(args []string, log io.Writer) (*settings, error) {
 	cfg.models, errs[2] = parseList("-models", *models, defaultModels[cfg.device], parseModel)
 	cfg.threads, errs[3] = parseList("-threads", *threads, nil, parsePositive)
 	cfg.rows, errs[4] = regexp.Compile(*rows)
+	if cfg.fused, errs[5] = parseList("-fused", *fused, nil, parseFused); cfg.fused != nil && (!cfg.onGPU() || cfg.pythons == nil) {
+		errs[5] = errors.New("-fused needs -device cuda and -python")
+	}
 	return cfg, errors.Join(errs[:]...)
 }
 
@@ -120,6 +124,13 @@ func parseList[T any](name, list string, defaults []T, item func(string) (T, err
 func parseTable(name string) (string, error) {
 	if !slices.Contains(tableNames, name) {
 		return "", fmt.Errorf("%q is none of %s", name, strings.Join(tableNames, ", "))
+	}
+	return name, nil
+}
+
+func parseFused(name string) (string, error) {
+	if _, ok := fusedPeers[name]; !ok {
+		return "", fmt.Errorf("%q is neither liger nor cce", name)
 	}
 	return name, nil
 }

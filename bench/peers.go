@@ -1,6 +1,7 @@
 package main
 
 import (
+	"cmp"
 	"embed"
 	"errors"
 	"fmt"
@@ -8,6 +9,7 @@ import (
 	"os/exec"
 	"path/filepath"
 	"runtime"
+	"slices"
 	"sync"
 	"time"
 )
@@ -19,6 +21,16 @@ var peerSource embed.FS
 type peer struct {
 	python   string
 	compiled bool
+	fused    string // a key of fusedPeers, or ""
+}
+
+// fusedPeers are packages of fused kernels, with the computations that they offer.
+var fusedPeers = map[string]struct {
+	label string
+	kinds []kind
+}{
+	"liger": {"Liger", []kind{noGrad, grpoStep, cispoStep, userStep, crossEntropy, anyUpstream, distill}},
+	"cce":   {"Cut Cross-Entropy", []kind{noGrad, grpoStep, cispoStep, userStep, crossEntropy, anyUpstream}},
 }
 
 // seat identifies a process.
@@ -39,11 +51,11 @@ type peers struct {
 
 	processes map[seat]*process
 	lanes     map[job]int
-	greetings map[string]answer // by interpreter
+	greetings map[peer]answer // of those that are not compiled
 }
 
 func newPeers(cfg *settings, r *report) (*peers, error) {
-	p := &peers{settings: cfg, report: r, processes: map[seat]*process{}, lanes: map[job]int{}, greetings: map[string]answer{}}
+	p := &peers{settings: cfg, report: r, processes: map[seat]*process{}, lanes: map[job]int{}, greetings: map[peer]answer{}}
 	for _, python := range cfg.pythons {
 		if _, err := exec.LookPath(python); err != nil {
 			return nil, fmt.Errorf("-python: %w", err)
@@ -52,6 +64,9 @@ func newPeers(cfg *settings, r *report) (*peers, error) {
 		if cfg.onGPU() && cfg.compileLimit > 0 {
 			p.list = append(p.list, peer{python: python, compiled: true})
 		}
+	}
+	for _, name := range cfg.fused {
+		p.list = append(p.list, peer{python: cfg.pythons[0], fused: name})
 	}
 	if p.list == nil {
 		return p, nil
@@ -74,17 +89,22 @@ func (p *peers) close() error {
 
 // takes reports whether a peer has a column for a job.
 func (who peer) takes(j job) bool {
-	return !who.compiled || j.Kind != sample && j.Kind != sampleTopP && j.Kind != topAndRank
+	if who.fused != "" {
+		return slices.Contains(fusedPeers[who.fused].kinds, j.Kind)
+	}
+	return !who.compiled || !slices.Contains([]kind{sample, sampleTopK, sampleTopP, topAndRank}, j.Kind)
 }
 
 func (p *peers) label(who peer) string {
 	switch {
+	case who.fused != "":
+		return fusedPeers[who.fused].label
 	case who.compiled:
 		return "torch.compile"
 	case p.onGPU():
 		return "PyTorch eager"
 	}
-	return "PyTorch, " + p.greetings[who.python].BLAS
+	return "PyTorch, " + p.greetings[who].BLAS
 }
 
 // process returns the process for a job, and starts it if need be.
@@ -99,7 +119,7 @@ func (p *peers) process(who peer, j job) (*process, error) {
 	if running, ok := p.processes[at]; ok {
 		return running, nil
 	}
-	mode, compilers := "eager", 1
+	mode, compilers := cmp.Or(who.fused, "eager"), 1
 	if who.compiled {
 		mode = "compile"
 	}
@@ -129,7 +149,14 @@ func (p *peers) prepare(jobs []job) (wait func() error) {
 		if !who.compiled {
 			var running *process
 			if running, errs[i] = p.process(who, job{}); errs[i] == nil {
-				group.Go(func() { greetings[i], errs[i] = running.ask(request{Do: "hello"}) })
+				group.Go(func() {
+					greetings[i], errs[i] = running.ask(request{Do: "hello"})
+					for _, j := range jobs {
+						if who.fused != "" && who.takes(j) {
+							_, _ = running.ask(request{Do: "warm", Job: j}) // its row reports a failure
+						}
+					}
+				})
 			}
 			continue
 		}
@@ -159,7 +186,7 @@ func (p *peers) prepare(jobs []job) (wait func() error) {
 		group.Wait()
 		for i, who := range p.list {
 			if !who.compiled {
-				p.greetings[who.python] = greetings[i]
+				p.greetings[who] = greetings[i]
 			}
 		}
 		return errors.Join(errs...)
@@ -170,7 +197,7 @@ func (p *peers) prepare(jobs []job) (wait func() error) {
 func (p *peers) entrants(columns []peer, j job) []entrant {
 	entrants := make([]entrant, len(columns))
 	for i, who := range columns {
-		if j != (job{}) {
+		if j != (job{}) && who.takes(j) {
 			entrants[i] = func() (*contender, error) {
 				running, err := p.process(who, j)
 				if err != nil {
@@ -183,9 +210,9 @@ func (p *peers) entrants(columns []peer, j job) []entrant {
 	return entrants
 }
 
-// job returns the peers' equal of a row, or the zero job if their logits would not fit.
+// job returns the peers' equal of a row, or the zero job if they have none.
 func (r row) job(s shape) job {
-	if r.repeats > 1 {
+	if r.repeats > 1 || r.mix != 0 {
 		return job{}
 	}
 	j := job{Kind: r.kind, N: r.size(s), H: s.H, V: s.V, Frozen: r.frozen}

@@ -87,9 +87,10 @@ func (o *outcome) details() []string {
 		cells[0] = fmt.Sprintf("%.1f", float64(*o.Workspace)/(1<<20))
 	}
 	if o.ok() && o.Error != nil {
-		if cells[1] = fmt.Sprintf("%.1e", *o.Error); o.GradientError != nil {
-			cells[1] += fmt.Sprintf(" / %.1e", *o.GradientError)
-		}
+		cells[1] = fmt.Sprintf("%.1e", *o.Error)
+	}
+	if o.ok() && o.GradientError != nil {
+		cells[1] += fmt.Sprintf(" / %.1e", *o.GradientError)
 	}
 	return cells
 }

@@ -3,6 +3,7 @@ package main
 import (
 	"cmp"
 	"fmt"
+	"math"
 	"slices"
 )
 
@@ -19,8 +20,10 @@ const (
 	userStep      kind = "user"
 	crossEntropy  kind = "cross_entropy"
 	anyUpstream   kind = "upstream"
+	distill       kind = "distill"
 	sample        kind = "sample"
 	sampleTopP    kind = "top_p"
+	sampleTopK    kind = "top_k"
 	topAndRank    kind = "top"
 	wholeModel    kind = "model"
 )
@@ -29,6 +32,7 @@ const (
 const (
 	candidateCount = 16
 	topCount       = 20
+	topK           = 50
 	topP           = 0.9
 )
 
@@ -44,6 +48,7 @@ type row struct {
 	workspace int // 0 means the default
 	frozen    bool
 	rollout   bool
+	mix       float64 // of Distill; the peers have only 0
 
 	stock bool // whether stock Gorgonia ops are a peer, on the CPU
 }
@@ -52,12 +57,13 @@ func (r row) size(s shape) int { return cmp.Or(r.count, s.N*max(r.repeats, 1)) }
 
 // fits reports whether the row means anything at a shape.
 func (r row) fits(s shape) bool {
-	return r.count <= s.N && (!r.rollout || hasRollout(s)) && (r.kind != topAndRank || s.V >= topCount)
+	return r.count <= s.N && (!r.rollout || hasRollout(s)) && (r.kind != topAndRank || s.V >= topCount) && (r.kind != sampleTopK || s.V >= topK)
 }
 
 var (
-	noGradRow = row{name: "no-grad", kind: noGrad, products: 1, stock: true}
-	denseRow  = row{name: "dense GRPO", kind: grpoStep, products: 3, stock: true}
+	noGradRow  = row{name: "no-grad", kind: noGrad, products: 1, stock: true}
+	denseRow   = row{name: "dense GRPO", kind: grpoStep, products: 3, stock: true}
+	distillRow = row{name: "Distill", kind: distill, products: 4}
 )
 
 // rowsOf lists a table of heads.
@@ -77,13 +83,17 @@ func rowsOf(table string, onGPU bool) []row {
 			denseRow,
 			{name: "user objective", kind: userStep, products: 3, base: &denseRow},
 			{name: "rollout GRPO", kind: grpoStep, products: 3, rollout: true, base: &denseRow},
+			distillRow,
+			{name: "Distill, mix 0.5", kind: distill, products: 4, mix: 0.5},
 		}
 		gpuOnly = []row{
 			{name: "CISPO", kind: cispoStep, products: 3},
 			{name: "cross-entropy", kind: crossEntropy, products: 3},
 			{name: "GRPO in 256 MiB", kind: grpoStep, products: 3, workspace: 256 << 20},
 			{name: "GRPO, frozen head", kind: grpoStep, products: 3, frozen: true},
-			{name: "LinearLogProb, any upstream", kind: anyUpstream, products: 4},
+			{name: "LinearLogProb", kind: anyUpstream, products: 3},
+			{name: "LinearLogProb in 6 GiB", kind: anyUpstream, products: 3, workspace: min(6<<30, math.MaxInt)},
+			{name: "Distill, mix 1", kind: distill, products: 4, mix: 1},
 			{name: "GRPO, 10·N rows", kind: grpoStep, repeats: 10, base: &denseRow},
 		}
 	case "sample":
@@ -92,9 +102,10 @@ func rowsOf(table string, onGPU bool) []row {
 			return []row{{name: "sample, N 8", kind: sample, products: 1, count: 8, base: &base}}
 		}
 		for _, n := range []int{1, 64} {
-			gpuOnly = append(gpuOnly,
-				row{name: fmt.Sprint("sample, N ", n), kind: sample, products: 1, count: n},
-				row{name: fmt.Sprint("top-p 0.9, N ", n), kind: sampleTopP, products: 1, count: n},
+			plain := row{name: fmt.Sprint("sample, N ", n), kind: sample, products: 1, count: n}
+			gpuOnly = append(gpuOnly, plain,
+				row{name: fmt.Sprint("top-k 50, N ", n), kind: sampleTopK, products: 1, count: n, base: &plain},
+				row{name: fmt.Sprint("top-p 0.9, N ", n), kind: sampleTopP, products: 1, count: n, base: &plain},
 				row{name: fmt.Sprint("top 20 and rank, N ", n), kind: topAndRank, products: 1, count: n})
 		}
 	case "threads":

@@ -94,8 +94,10 @@ func (s *suite) run() error {
 
 func (s *suite) preamble() {
 	s.line(hardware(s.onGPU()) + ".")
-	for _, python := range s.pythons {
-		s.line(s.peers.greetings[python].About + ".")
+	for _, who := range s.peers.list {
+		if !who.compiled {
+			s.line(s.peers.greetings[who].About + ".")
+		}
 	}
 	s.line(fmt.Sprintf("\nMedians over %d rounds. Errors are against float64: result / gradient.", s.rounds))
 	s.line("A peer's cell is: ms (its time ÷ ours); workspace in MiB; errors.")

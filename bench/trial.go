@@ -91,9 +91,10 @@ func (t *trial) addOp(head ops.Head, hidden *ops.Node, opts []ops.Option) (err e
 		return err
 	case candidates:
 		ids := dense(t.candidates[:candidateCount], candidateCount)
-		t.values, err = ops.CandidateLogits(head, hidden, t.input("ids", ids), opts...)
+		t.values, err = ops.CandidateLogits(head, hidden, t.input("ids", ids), append(opts, ops.WithDeviceResult())...)
 	case rowCandidates:
-		t.values, err = ops.CandidateLogits(head, hidden, t.input("ids", dense(t.candidates, t.n, candidateCount)), opts...)
+		ids := dense(t.candidates, t.n, candidateCount)
+		t.values, err = ops.CandidateLogits(head, hidden, t.input("ids", ids), append(opts, ops.WithDeviceResult())...)
 	case grpoStep:
 		t.loss, err = grpo.Loss(head, hidden, t.lossInputs(targets()), grpo.Default(), opts...)
 	case userStep:
@@ -106,10 +107,10 @@ func (t *trial) addOp(head ops.Head, hidden *ops.Node, opts []ops.Option) (err e
 		if t.logProbs, err = ops.LinearLogProb(head, hidden, targets(), opts...); err == nil {
 			t.cost, err = weightedSum(t.logProbs, perRow(t, "upstream", t.dense.advantages))
 		}
-	case sample, sampleTopP:
-		if t.kind == sampleTopP {
-			opts = append(opts, ops.WithTopP(topP))
-		}
+	case distill:
+		err = t.addDistill(head, hidden, opts)
+	case sample, sampleTopK, sampleTopP:
+		opts = append(opts, map[kind][]ops.Option{sampleTopK: {ops.WithTopK(topK)}, sampleTopP: {ops.WithTopP(topP)}}[t.kind]...)
 		drawn, err := ops.Sample(head, hidden, perRow(t, "seeds", t.targets), opts...)
 		t.ids, t.values = drawn.IDs, drawn.LogProb
 		return err

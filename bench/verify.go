@@ -30,6 +30,10 @@ func (t *trial) verify() (found findings, err error) {
 			return found, fmt.Errorf("%d tokens were clipped, which spares work", m.ClippedLow+m.ClippedHigh)
 		}
 	}
+	if t.kind == distill { // its one result is a mean over all rows
+		gradient, err := t.distillError()
+		return findings{GradientError: &gradient}, err
+	}
 	result, err := t.resultError()
 	if found.Error = &result; err != nil || t.cost == nil {
 		return found, err
@@ -82,6 +86,12 @@ func (t *trial) resultError() (float64, error) {
 			}
 		case sample:
 			g.add(values[at], e.logProb(int(ids[at])))
+		case sampleTopK:
+			var mass float64
+			for _, logProb := range e.descending()[:topK] {
+				mass += math.Exp(logProb)
+			}
+			g.add(values[at], e.logProb(int(ids[at]))-math.Log(mass))
 		case sampleTopP:
 			g.add(values[at], e.logProb(int(ids[at]))-math.Log(e.nucleus(topP)))
 		case topAndRank:

@@ -11,7 +11,9 @@ from torch import Tensor
 
 CANDIDATES = 16
 TOP = 20
+TOP_K = 50
 TOP_P = 0.9
+TEACHER_SCALE = 2
 PENALTY = 2.5
 MOST_DRIFT = 0.05
 SAMPLED_ROWS = 8
@@ -30,6 +32,7 @@ class Batch(NamedTuple):
 # The first result is the one to verify. A training step's last is its cost.
 Results = tuple[Tensor, ...]
 Op = Callable[[Batch, Tensor], Results]
+Score = Callable[[Batch, Tensor], Tensor]
 
 
 def logits(b: Batch, w: Tensor) -> Tensor:
@@ -45,8 +48,8 @@ def pick(values: Tensor, ids: Tensor) -> Tensor:
     return values.gather(1, ids[:, None])[:, 0]
 
 
-def no_grad(b: Batch, w: Tensor) -> Results:
-    return (log_probs(b, w),)
+def no_grad(b: Batch, w: Tensor, score: Score = log_probs) -> Results:
+    return (score(b, w),)
 
 
 def entropy(b: Batch, w: Tensor) -> Results:
@@ -62,34 +65,46 @@ def row_candidates(b: Batch, w: Tensor) -> Results:
     return (torch.bmm(w[b.candidates], b.x[:, :, None])[:, :, 0],)
 
 
-def grpo(b: Batch, w: Tensor) -> Results:
-    logp = log_probs(b, w)
+def grpo(b: Batch, w: Tensor, score: Score = log_probs) -> Results:
+    logp = score(b, w)
     ratio = (logp - b.old).exp()
     gain = torch.minimum(ratio * b.advantages, ratio.clamp(0.8, 1.2) * b.advantages)
     return logp.detach(), -gain.mean()
 
 
-def cispo(b: Batch, w: Tensor) -> Results:
-    logp = log_probs(b, w)
+def cispo(b: Batch, w: Tensor, score: Score = log_probs) -> Results:
+    logp = score(b, w)
     weight = (logp.detach() - b.old).exp().clamp(0, 5)
     return logp.detach(), -(weight * b.advantages * logp).mean()
 
 
-def user(b: Batch, w: Tensor) -> Results:
-    logp = log_probs(b, w)
+def user(b: Batch, w: Tensor, score: Score = log_probs) -> Results:
+    logp = score(b, w)
     ratio = (logp - b.old).exp()
     loss = PENALTY * b.advantages.abs() * (ratio - 1) ** 2 - b.advantages * ratio
     return logp.detach(), loss.mean()
 
 
-def cross_entropy(b: Batch, w: Tensor) -> Results:
-    logp = log_probs(b, w)
+def cross_entropy(b: Batch, w: Tensor, score: Score = log_probs) -> Results:
+    logp = score(b, w)
     return logp.detach(), -logp.mean()
 
 
-def upstream(b: Batch, w: Tensor) -> Results:
-    logp = log_probs(b, w)
+def upstream(b: Batch, w: Tensor, score: Score = log_probs) -> Results:
+    logp = score(b, w)
     return logp.detach(), (logp * b.advantages).mean()
+
+
+def teacher_of(b: Batch) -> Batch:
+    return b._replace(x=TEACHER_SCALE * b.x.detach())
+
+
+def distill(b: Batch, w: Tensor) -> Results:
+    """KL(teacher‖student), in the form that holds the fewest copies of the logits."""
+    teacher = logits(teacher_of(b), w.detach()).softmax(1)
+    own = torch.special.entr(teacher).sum(1)
+    kl = F.cross_entropy(logits(b, w), teacher, reduction="none") - own
+    return kl.detach(), kl.mean()
 
 
 def draw(weights: Tensor) -> Tensor:
@@ -106,6 +121,13 @@ def sample(b: Batch, w: Tensor) -> Results:
     probs = logits(b, w).softmax(1)
     ids = draw(probs)
     return pick(probs, ids).log(), ids
+
+
+def top_k(b: Batch, w: Tensor) -> Results:
+    values, ids = logits(b, w).topk(TOP_K)
+    probs = values.softmax(1)
+    place = draw(probs)
+    return pick(probs, place).log(), pick(ids, place)
 
 
 def nucleus(b: Batch, w: Tensor) -> tuple[Tensor, Tensor]:
@@ -126,10 +148,13 @@ def top(b: Batch, w: Tensor) -> Results:
     return values, ids, target, (every >= target[:, None]).sum(1)
 
 
-TRAINING: tuple[Op, ...] = (grpo, cispo, user, cross_entropy, upstream)
+TRAINING: tuple[Op, ...] = (grpo, cispo, user, cross_entropy, upstream, distill)
 FORWARD: tuple[Op, ...] = (no_grad, entropy, candidates, row_candidates)
-SAMPLING: tuple[Op, ...] = (sample, top_p, top)
+SAMPLING: tuple[Op, ...] = (sample, top_k, top_p, top)
 OPS = {op.__name__: op for op in TRAINING + FORWARD + SAMPLING}
+ON_LOG_PROBS = {
+    op.__name__: op for op in (no_grad, grpo, cispo, user, cross_entropy, upstream)
+}
 
 
 @functools.cache
@@ -141,11 +166,11 @@ def compiled_op(op: Op) -> Op:
 class HeadTask:
     """One op on random operands, drawn as the Go side draws its own."""
 
-    def __init__(self, job: dict[str, Any], device: str, compiled: bool) -> None:
+    def __init__(self, job: dict[str, Any], device: str, op: Op) -> None:
         n, h, v = job["N"], job["H"], job["V"]
         dtype = torch.bfloat16 if device == "cuda" else torch.float32
         self.plain = OPS[job["Kind"]]
-        self.op = compiled_op(self.plain) if compiled else self.plain
+        self.op = op
         self.training = self.plain in TRAINING
         with torch.device(device):
             self.w = torch.empty(v, h, dtype=dtype).normal_(std=h**-0.5)
@@ -182,16 +207,19 @@ class HeadTask:
         which = slice(0, n, max(n // SAMPLED_ROWS, 1))
         b, w = self.rows(which), self.w.detach().double()
         b = b._replace(x=b.x.double().requires_grad_(self.training))
-        if self.plain in (sample, top_p):
+        if self.plain in (sample, top_k, top_p):
             # Another draw would give other tokens.
             want = log_probs(b._replace(targets=results[1][which]), w)
+            if self.plain is top_k:
+                want -= logits(b, w).softmax(1).topk(TOP_K)[0].sum(1).log()
             if self.plain is top_p:
                 want -= nucleus(b, w)[0].sum(1).log()
             exact: Results = (want,)
         else:
             exact = self.plain(b, w)
         found: dict[str, Any] = {"Workspace": workspace}
-        found["Error"] = (results[0][which] - exact[0]).abs().max().item()
+        if results[0].dim() > 0:  # a fused loss gives only its mean
+            found["Error"] = (results[0][which] - exact[0]).abs().max().item()
         if self.training:
             # Every cost is a mean over rows.
             (dx,) = torch.autograd.grad(exact[-1] * len(b.x) / n, b.x)

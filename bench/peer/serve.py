@@ -1,4 +1,4 @@
-"""The PyTorch peer of the benchmark: serve.py cpu|cuda eager|compile.
+"""The PyTorch peer of the benchmark: serve.py cpu|cuda eager|compile|liger|cce.
 
 It answers each line of JSON on its input with one on its output.
 """
@@ -12,20 +12,24 @@ import time
 import traceback
 from typing import Any
 
+import fused
 import torch
-from heads import HeadTask
+from heads import OPS, HeadTask, Op, compiled_op
 from llama import ModelTask
 
 Message = dict[str, Any]
 
 
 class Server:
-    def __init__(self, device: str, compiled: bool) -> None:
+    def __init__(self, device: str, mode: str) -> None:
         self.device = device
-        self.compiled = compiled
+        self.mode = mode
+        self.compiled = mode == "compile"
         self.task: HeadTask | ModelTask | None = None
 
     def hello(self, _: Message) -> Message:
+        if self.mode in fused.DISTRIBUTIONS:
+            return {"About": fused.about(self.mode)}
         config = torch.__config__.show()
         found = re.search(r"BLAS_INFO=(\w+)", config)
         blas = found[1] if found else "unknown BLAS"
@@ -51,9 +55,14 @@ class Server:
         if job["Kind"] == "model":
             self.task = ModelTask(job["Model"], self.device, self.compiled)
         else:
-            self.task = HeadTask(job, self.device, self.compiled)
+            self.task = HeadTask(job, self.device, self.op_of(job["Kind"]))
         self.call()
         return {}
+
+    def op_of(self, kind: str) -> Op:
+        if self.mode in fused.DISTRIBUTIONS:
+            return fused.op_of(self.mode, kind)
+        return compiled_op(OPS[kind]) if self.compiled else OPS[kind]
 
     def turn(self, request: Message) -> Message:
         seconds: list[float] = []
@@ -125,7 +134,7 @@ def main() -> None:
 
         inductor.force_shape_pad = True
         torch._dynamo.config.recompile_limit = 64
-    server = Server(device, mode == "compile")
+    server = Server(device, mode)
     for line in sys.stdin:
         answer = server.answer(json.loads(line))
         if device == "cpu":
