@@ -18,46 +18,6 @@ type addedToken struct {
 	id int
 }
 
-// trie holds added tokens by the bytes of their text.
-type trie struct {
-	token    *addedToken
-	children map[byte]*trie
-}
-
-func (t *trie) insert(text string, token *addedToken) {
-	for i := range len(text) {
-		if t.children == nil {
-			t.children = map[byte]*trie{}
-		}
-		if t.children[text[i]] == nil {
-			t.children[text[i]] = &trie{}
-		}
-		t = t.children[text[i]]
-	}
-	t.token = token
-}
-
-// longest returns the longest token that text starts with, or nil, and its length.
-func (t *trie) longest(text string) (token *addedToken, length int) {
-	for i := range len(text) {
-		if t = t.children[text[i]]; t == nil {
-			break
-		}
-		if t.token != nil {
-			token, length = t.token, i+1
-		}
-	}
-	return token, length
-}
-
-// hasPrefix reports whether a token starts with text.
-func (t *trie) hasPrefix(text string) bool {
-	for i := 0; i < len(text) && t != nil; i++ {
-		t = t.children[text[i]]
-	}
-	return t != nil
-}
-
 // cutAtTokens appends the added tokens in p, and passes the text around them to next.
 func (e *encoder) cutAtTokens(tokens *trie, p piece, next func(piece) error) error {
 	done := 0
@@ -90,7 +50,7 @@ func (e *encoder) cutAtTokens(tokens *trie, p piece, next func(piece) error) err
 
 // recognizes reports whether a token's text stands for the token, between before and after.
 func (e *encoder) recognizes(token *addedToken, before, after string) bool {
-	if token.Special && (e.literal || e.escaped && strings.HasPrefix(after, breaker)) {
+	if token.Special && (e.specials == noSpecials || e.specials == unbrokenSpecials && strings.HasPrefix(after, breaker)) {
 		return false
 	}
 	last, _ := utf8.DecodeLastRuneInString(before)

@@ -10,18 +10,12 @@ import (
 // build puts a tokenizer together from what its files say.
 func build(s *spec, c *config, templates chatTemplates) (t *Tokenizer, err error) {
 	s.applyPrefixSpace(c)
-	t = &Tokenizer{literal: c.literal, templates: templates, roles: map[string]string{}}
+	t = &Tokenizer{literal: c.literal, templates: templates}
 	if t.vocabulary, err = newVocabulary(s.model.Vocab, s.added); err != nil {
 		return nil, err
 	}
-	if err := c.addTokens(t.vocabulary); err != nil {
-		return nil, err
-	}
-	for role, token := range c.roles {
-		if token.Content != "" {
-			t.roles[role] = token.Content
-		}
-	}
+	c.addTokens(t.vocabulary)
+	t.roles = c.roleNames()
 	if err := t.buildStages(s); err != nil {
 		return nil, err
 	}
@@ -30,7 +24,7 @@ func build(s *spec, c *config, templates chatTemplates) (t *Tokenizer, err error
 	return t, nil
 }
 
-func (t *Tokenizer) buildStages(s *spec) (err error) {
+func (t *Tokenizer) buildStages(s *spec) error {
 	for _, p := range s.normalizers {
 		n, err := newNormalizer(p)
 		if err != nil {
@@ -45,9 +39,11 @@ func (t *Tokenizer) buildStages(s *spec) (err error) {
 		}
 		t.preTokenizers = append(t.preTokenizers, steps...)
 	}
-	if t.model, err = bpe.New(s.model); err != nil {
+	model, err := bpe.New(s.model)
+	if err != nil {
 		return err
 	}
+	t.wordEncoders.New = func() any { return model.NewEncoder() }
 	if t.frame, err = newFrame(s.postProcessors, t.Size()); err != nil {
 		return err
 	}

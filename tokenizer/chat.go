@@ -1,6 +1,7 @@
 package tokenizer
 
 import (
+	"cmp"
 	"encoding/json"
 	"errors"
 	"fmt"
@@ -41,7 +42,7 @@ func (t *Tokenizer) EncodeChat(messages []Message, o ChatOptions) ([]int, error)
 	if err != nil {
 		return nil, err
 	}
-	return t.encodeEscaped(piece{text, textStart})
+	return t.encode(piece{text, textStart}, unbrokenSpecials)
 }
 
 // EncodeAfterReply continues a chat without encoding any of it again. reply holds the ids that the model generated
@@ -52,11 +53,8 @@ func (t *Tokenizer) EncodeAfterReply(history []Message, reply []int, next []Mess
 	if err != nil {
 		return nil, err
 	}
-	parts := strings.Split(text, placeholder)
-	if len(parts) != 2 {
-		return nil, fmt.Errorf("tokenizer: the chat template in %s writes the assistant's reply %d times, want once", t.templates.dir, len(parts)-1)
-	}
-	ids, err := t.encodeEscaped(piece{parts[1], midPiece})
+	_, after, _ := strings.Cut(text, placeholder)
+	ids, err := t.encode(piece{after, midPiece}, unbrokenSpecials)
 	if err != nil || len(reply) == 0 {
 		return ids, err
 	}
@@ -72,26 +70,24 @@ func (t *Tokenizer) withoutEndToken(ids []int, last int) []int {
 	return ids[i+1:]
 }
 
-func (t *Tokenizer) encodeEscaped(p piece) ([]int, error) {
-	e := t.newEncoder()
-	e.escaped = true
-	return e.encode(p)
-}
-
 const noReply = -1
 
 // render returns the escaped text of a chat. The message with the index reply gets the placeholder as its content.
 func (t *Tokenizer) render(messages []Message, reply int, o ChatOptions) (string, error) {
-	variables, err := t.chatVariables(messages, o)
-	if err != nil {
+	chosen, noTemplate := t.templates.choose(len(o.Tools) > 0)
+	variables, badChat := t.chatVariables(messages, o)
+	if err := cmp.Or(noTemplate, badChat); err != nil {
 		return "", fmt.Errorf("tokenizer: %w", err)
 	}
 	if reply != noReply {
 		variables["messages"].AsList().Get(reply).AsDict().Set("content", template.Text(placeholder))
 	}
-	text, err := t.templates.render(variables, len(o.Tools) > 0)
+	text, err := chosen.render(variables)
+	if n := strings.Count(text, placeholder); err == nil && reply != noReply && n != 1 {
+		err = fmt.Errorf("it writes the assistant's reply %d times, want once", n)
+	}
 	if err != nil {
-		return "", fmt.Errorf("tokenizer: %w", err)
+		return "", fmt.Errorf("tokenizer: the chat template in %s: %w", chosen.path, err)
 	}
 	return text, nil
 }

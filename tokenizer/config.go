@@ -31,41 +31,6 @@ type config struct {
 	special []configToken // those without a role
 }
 
-// configToken is a token as the configs give it: an object like those in tokenizer.json, or the name of a special token.
-type configToken addedToken
-
-func (t *configToken) UnmarshalJSON(data []byte) error {
-	if *t = (configToken{Special: true}); json.Unmarshal(data, &t.Content) == nil {
-		return nil
-	}
-	var object struct {
-		addedToken
-		Normalized *bool `json:"normalized"`
-	}
-	if json.Unmarshal(data, &object) != nil {
-		return fmt.Errorf("%.40s is not a token", data)
-	}
-	*t = configToken(object.addedToken)
-	t.Normalized = !t.Special
-	if object.Normalized != nil {
-		t.Normalized = *object.Normalized
-	}
-	return nil
-}
-
-// standardRoles are in the order in which transformers adds their tokens.
-var standardRoles = []string{"bos_token", "eos_token", "unk_token", "sep_token", "pad_token", "cls_token", "mask_token"}
-
-// The classes of transformers, and the special tokens that they have unless a file names others.
-var (
-	classOfModel = map[string]string{"gpt2": "GPT2Tokenizer", "llama": "LlamaTokenizer", "qwen2": "Qwen2Tokenizer", "qwen3": "Qwen2Tokenizer"}
-	rolesOfClass = map[string]map[string]string{
-		"GPT2Tokenizer":  {"bos_token": "<|endoftext|>", "eos_token": "<|endoftext|>", "unk_token": "<|endoftext|>"},
-		"Qwen2Tokenizer": {"eos_token": "<|endoftext|>", "unk_token": "<|endoftext|>", "pad_token": "<|endoftext|>"},
-		"LlamaTokenizer": {"bos_token": "<s>", "eos_token": "</s>", "unk_token": "<unk>"},
-	}
-)
-
 func readConfig(dir string) (*config, error) {
 	c := &config{legacy: true, added: map[int]configToken{}, roles: map[string]configToken{}}
 	err := readIfThere(dir, configFile, c.parse)
@@ -77,11 +42,6 @@ func readConfig(dir string) (*config, error) {
 	}
 	if err == nil && c.legacy {
 		err = readIfThere(dir, addedTokensFile, c.parseAddedTokens)
-	}
-	for role, name := range rolesOfClass[c.class] {
-		if _, named := c.roles[role]; !named {
-			c.roles[role] = configToken{Content: name, Special: true}
-		}
 	}
 	return c, err
 }
@@ -166,36 +126,6 @@ func (c *config) parseAddedTokens(o checkpoint.Object) error {
 			return err
 		}
 		c.added[id] = configToken{Content: name, Special: special[name], Normalized: !special[name]}
-	}
-	return nil
-}
-
-// specialTokens returns the tokens that the files name as special, in the order in which transformers adds them.
-func (c *config) specialTokens() (tokens []configToken) {
-	for _, role := range slices.Concat(standardRoles, slices.Sorted(maps.Keys(c.roles))) {
-		tokens = append(tokens, c.roles[role])
-	}
-	return append(tokens, c.special...)
-}
-
-// addTokens adds the tokens that tokenizer.json lacks to v, and lets tokenizer_config.json change the flags of the others.
-func (c *config) addTokens(v *vocabulary) error {
-	var tokens []configToken
-	for _, id := range slices.Sorted(maps.Keys(c.added)) {
-		tokens = append(tokens, c.added[id])
-	}
-	overrides := len(tokens)
-	if c.legacy {
-		overrides = 0
-	}
-	for i, token := range append(tokens, c.specialTokens()...) {
-		if i >= overrides && v.added[token.Content] != nil {
-			continue
-		}
-		token.Special = token.Special || i >= len(tokens)
-		if err := v.add(addedToken(token)); err != nil {
-			return err
-		}
 	}
 	return nil
 }

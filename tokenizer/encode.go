@@ -29,21 +29,27 @@ func (p piece) slice(start, end int) piece {
 	return piece{p.text[start:end], p.place}
 }
 
+// specials says which names of special tokens in a text become tokens.
+type specials int
+
+const (
+	allSpecials specials = iota
+	noSpecials
+	unbrokenSpecials // the text is escaped
+)
+
 // encoder takes one text through the stages of a tokenizer.
 type encoder struct {
 	*Tokenizer
-	literal bool // no special token is recognised
-	escaped bool // the text holds escaped special tokens, which are not recognised
-	words   *bpe.Encoder
-	ids     []int
+	specials specials
+	words    *bpe.Encoder
+	ids      []int
 }
 
-func (t *Tokenizer) newEncoder() *encoder {
-	return &encoder{Tokenizer: t, words: t.model.NewEncoder(), ids: []int{}}
-}
-
-func (e *encoder) encode(p piece) ([]int, error) {
-	if err := e.cutAtTokens(&e.rawTokens, p, e.encodeRaw); err != nil {
+func (t *Tokenizer) encode(p piece, specials specials) ([]int, error) {
+	e := encoder{t, specials, t.wordEncoders.Get().(*bpe.Encoder), make([]int, 0, len(p.text)/4)}
+	defer t.wordEncoders.Put(e.words)
+	if err := e.cutAtTokens(&t.rawTokens, p, e.encodeRaw); err != nil {
 		return nil, fmt.Errorf("tokenizer: %w", err)
 	}
 	return e.ids, nil
@@ -55,7 +61,7 @@ func (e *encoder) encodeRaw(p piece) error {
 }
 
 func (e *encoder) encodeNormalized(p piece) error {
-	if e.escaped {
+	if e.specials == unbrokenSpecials {
 		p.text = unescape(p.text)
 	}
 	return e.encodeWords(e.preTokenizers, p)

@@ -1,9 +1,6 @@
 package tokenizer_test
 
 import (
-	"encoding/json"
-	"maps"
-	"os"
 	"path/filepath"
 	"testing"
 
@@ -26,12 +23,14 @@ type expected struct {
 		IDs         []int
 		Text, Plain string
 	}
-	Chats []struct {
-		tokenizer.ChatOptions
-		Messages []tokenizer.Message
-		Text     string
-		IDs      []int
-	}
+	Chats []expectedChat
+}
+
+type expectedChat struct {
+	tokenizer.ChatOptions
+	Messages []tokenizer.Message
+	Text     string
+	IDs      []int
 }
 
 func (want expected) check(t *testing.T, tok *tokenizer.Tokenizer) {
@@ -54,13 +53,17 @@ func (want expected) check(t *testing.T, tok *tokenizer.Tokenizer) {
 		require.Equal(t, c.Plain, tok.Decode(c.IDs, tokenizer.SkipSpecial), c.IDs)
 	}
 	for _, c := range want.Chats {
-		text, err := tok.RenderChat(c.Messages, c.ChatOptions)
-		require.NoError(t, err)
-		require.Equal(t, c.Text, text)
-		ids, err := tok.EncodeChat(c.Messages, c.ChatOptions)
-		require.NoError(t, err)
-		require.Equal(t, c.IDs, ids, c.Text)
+		c.check(t, tok)
 	}
+}
+
+func (c expectedChat) check(t *testing.T, tok *tokenizer.Tokenizer) {
+	text, err := tok.RenderChat(c.Messages, c.ChatOptions)
+	require.NoError(t, err)
+	require.Equal(t, c.Text, text)
+	ids, err := tok.EncodeChat(c.Messages, c.ChatOptions)
+	require.NoError(t, err)
+	require.Equal(t, c.IDs, ids, c.Text)
 }
 
 func optional(id int, ok bool) *int {
@@ -70,15 +73,21 @@ func optional(id int, ok bool) *int {
 	return &id
 }
 
-func TestEveryPartAndSettingMatchesTransformers(t *testing.T) {
-	var variants []struct {
-		expected
-		Name, Base string
-		Changes    map[string]object
-	}
+// variant is a fixture with changes to the keys of its files.
+type variant struct {
+	expected
+	Name, Base string
+	Changes    map[string]object
+}
+
+func readVariants(t testing.TB) (variants []variant) {
 	readJSON(t, "testdata/expected.json", &variants)
 	require.NotEmpty(t, variants)
-	for _, v := range variants {
+	return variants
+}
+
+func TestEveryPartAndSettingMatchesTransformers(t *testing.T) {
+	for _, v := range readVariants(t) {
 		t.Run(v.Name, func(t *testing.T) {
 			dir := copyOf(t, v.Base)
 			for file, keys := range v.Changes {
@@ -87,71 +96,4 @@ func TestEveryPartAndSettingMatchesTransformers(t *testing.T) {
 			v.check(t, load(t, dir))
 		})
 	}
-}
-
-// The fixtures' folders.
-const (
-	byteLevel     = "bytelevel"
-	sentencePiece = "sentencepiece"
-)
-
-var bothKinds = []string{byteLevel, sentencePiece}
-
-type object = map[string]any
-
-func load(t testing.TB, name string) *tokenizer.Tokenizer {
-	t.Helper()
-	tok, err := tokenizer.Load(name)
-	require.NoError(t, err)
-	return tok
-}
-
-func fixture(t testing.TB, base string) *tokenizer.Tokenizer {
-	return load(t, filepath.Join("testdata", base))
-}
-
-func encode(t testing.TB, tok *tokenizer.Tokenizer, text string, opts ...tokenizer.EncodeOption) []int {
-	t.Helper()
-	ids, err := tok.Encode(text, opts...)
-	require.NoError(t, err)
-	return ids
-}
-
-func copyOf(t testing.TB, base string) string {
-	dir := t.TempDir()
-	require.NoError(t, os.CopyFS(dir, os.DirFS(filepath.Join("testdata", base))))
-	return dir
-}
-
-func readFile(t testing.TB, path string) string {
-	data, err := os.ReadFile(path)
-	require.NoError(t, err)
-	return string(data)
-}
-
-func writeFile(t testing.TB, path, content string) {
-	require.NoError(t, os.MkdirAll(filepath.Dir(path), 0o700))
-	require.NoError(t, os.WriteFile(path, []byte(content), 0o600))
-}
-
-func readJSON[T any](t testing.TB, path string, into *T) {
-	require.NoError(t, json.Unmarshal([]byte(readFile(t, path)), into))
-}
-
-// change sets keys in a JSON file, which need not exist. The keys under "model" are set inside the model.
-func change(t testing.TB, path string, keys object) {
-	content := object{}
-	if _, err := os.Stat(path); err == nil {
-		readJSON(t, path, &content)
-	}
-	for key, value := range keys {
-		if model, ok := value.(object); ok && key == "model" {
-			maps.Copy(content[key].(object), model)
-		} else {
-			content[key] = value
-		}
-	}
-	data, err := json.MarshalIndent(content, "", "  ")
-	require.NoError(t, err)
-	writeFile(t, path, string(data))
 }

@@ -2,11 +2,8 @@ package tokenizer
 
 import (
 	"cmp"
-	"encoding/json"
-	"errors"
 	"fmt"
 	"slices"
-	"strings"
 
 	"github.com/logitless/logitless/internal/checkpoint"
 	"github.com/logitless/logitless/tokenizer/internal/bpe"
@@ -25,11 +22,7 @@ func parseSpec(data []byte) (*spec, error) {
 		return nil, err
 	}
 	var s spec
-	var model modelSpec
-	if err := field(o, "model", &model); err != nil {
-		return nil, err
-	}
-	if s.model, err = model.parse(); err != nil {
+	if s.model, err = parseModel(o); err != nil {
 		return nil, err
 	}
 	return &s, cmp.Or(
@@ -104,60 +97,4 @@ func unlessFalse(setting *bool) bool { return setting == nil || *setting }
 
 func unsupported(what, name string) error {
 	return fmt.Errorf("the %s %.50q is not supported", what, name)
-}
-
-// modelSpec is the model in tokenizer.json. The forms of the vocabulary and the merges depend on its type and age.
-type modelSpec struct {
-	Type         string          `json:"type"`
-	Vocab        json.RawMessage `json:"vocab"`
-	Merges       json.RawMessage `json:"merges"`
-	Unknown      string          `json:"unk_token"`
-	FuseUnknown  bool            `json:"fuse_unk"`
-	ByteFallback bool            `json:"byte_fallback"`
-	IgnoreMerges bool            `json:"ignore_merges"`
-	Dropout      float64         `json:"dropout"`
-	WordPrefix   string          `json:"continuing_subword_prefix"`
-	WordSuffix   string          `json:"end_of_word_suffix"`
-}
-
-func (m modelSpec) parse() (c bpe.Config, err error) {
-	switch {
-	case m.Type != "" && m.Type != "BPE":
-		return c, unsupported("model", m.Type)
-	case m.Vocab == nil || m.Merges == nil:
-		return c, errors.New("it has no BPE model, with vocab and merges, and no other model is supported")
-	case m.Dropout != 0:
-		return c, unsupported("model setting", "dropout")
-	case m.WordPrefix != "":
-		return c, unsupported("model setting", "continuing_subword_prefix")
-	case m.WordSuffix != "":
-		return c, unsupported("model setting", "end_of_word_suffix")
-	}
-	c = bpe.Config{Unknown: m.Unknown, FuseUnknown: m.FuseUnknown, ByteFallback: m.ByteFallback, WholeWords: m.IgnoreMerges}
-	if err := json.Unmarshal(m.Vocab, &c.Vocab); err != nil {
-		return c, fmt.Errorf("vocab: %w", err)
-	}
-	c.Merges, err = parseMerges(m.Merges)
-	return c, err
-}
-
-// parseMerges reads a list of ["a", "b"], or in older files of "a b".
-func parseMerges(data json.RawMessage) ([][2]string, error) {
-	var lists [][]string
-	var lines []string
-	if json.Unmarshal(data, &lines) == nil {
-		for _, line := range lines {
-			lists = append(lists, strings.Split(line, " "))
-		}
-	} else if err := json.Unmarshal(data, &lists); err != nil {
-		return nil, fmt.Errorf("merges: %w", err)
-	}
-	merges := make([][2]string, len(lists))
-	for i, tokens := range lists {
-		if len(tokens) != 2 {
-			return nil, fmt.Errorf("merge %d has %d tokens, want 2", i, len(tokens))
-		}
-		merges[i] = [2]string(tokens)
-	}
-	return merges, nil
 }

@@ -74,24 +74,24 @@ func (t chatTemplates) add(name, path, source string) {
 	}
 }
 
-func (t chatTemplates) render(variables map[string]template.Value, withTools bool) (string, error) {
-	chosen, ok := t.byName[toolTemplate]
-	if !ok || !withTools {
-		chosen, ok = t.byName[defaultTemplate]
+func (t chatTemplates) choose(withTools bool) (chatTemplate, error) {
+	if chosen, ok := t.byName[toolTemplate]; ok && withTools {
+		return chosen, nil
 	}
+	chosen, ok := t.byName[defaultTemplate]
 	switch {
 	case len(t.byName) == 0:
-		return "", fmt.Errorf("%s has no chat template, in %s or in %s, so the model takes plain text only", t.dir, templateFiles[defaultTemplate], configFile)
+		return chosen, fmt.Errorf("%s has no chat template, in %s or in %s, so the model takes plain text only", t.dir, templateFiles[defaultTemplate], configFile)
 	case !ok:
-		return "", fmt.Errorf("%s has the chat templates %q, but none named %q", t.dir, slices.Sorted(maps.Keys(t.byName)), defaultTemplate)
+		return chosen, fmt.Errorf("%s has the chat templates %q, but none named %q", t.dir, slices.Sorted(maps.Keys(t.byName)), defaultTemplate)
 	}
-	compiled, err := chosen.compile()
-	text := ""
-	if err == nil {
-		text, err = compiled.Render(variables)
-	}
+	return chosen, nil
+}
+
+func (t chatTemplate) render(variables map[string]template.Value) (string, error) {
+	compiled, err := t.compile()
 	if err != nil {
-		return "", fmt.Errorf("the chat template in %s: %w", chosen.path, err)
+		return "", err
 	}
-	return text, nil
+	return compiled.Render(variables)
 }

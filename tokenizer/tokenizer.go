@@ -3,9 +3,8 @@ package tokenizer
 import (
 	"fmt"
 	"slices"
+	"sync"
 	"unicode/utf8"
-
-	"github.com/logitless/logitless/tokenizer/internal/bpe"
 )
 
 // Tokenizer is a model's tokenizer. It never changes, and is safe for concurrent use.
@@ -17,7 +16,7 @@ type Tokenizer struct {
 	normalizers      []normalizer
 	normalizedTokens trie // those that are found after
 	preTokenizers    []preTokenizer
-	model            *bpe.Model
+	wordEncoders     sync.Pool // of *bpe.Encoder
 	frame            frame
 
 	decoder       decoder
@@ -60,9 +59,11 @@ func (t *Tokenizer) Encode(text string, opts ...EncodeOption) ([]int, error) {
 	if err := checkUTF8(text); err != nil {
 		return nil, fmt.Errorf("tokenizer: %w", err)
 	}
-	e := t.newEncoder()
-	e.literal = t.literal || slices.Contains(opts, Literal)
-	ids, err := e.encode(piece{text, textStart})
+	specials := allSpecials
+	if t.literal || slices.Contains(opts, Literal) {
+		specials = noSpecials
+	}
+	ids, err := t.encode(piece{text, textStart}, specials)
 	if err != nil || slices.Contains(opts, Bare) {
 		return ids, err
 	}

@@ -31,46 +31,37 @@ func newVocabulary(ids map[string]int32, added []addedToken) (*vocabulary, error
 		if id < 0 || id >= maxID {
 			return nil, fmt.Errorf("the token %.50q has the id %d, want 0 to %d", text, id, maxID-1)
 		}
-		if err := v.claim(int(id), text); err != nil {
-			return nil, err
+		v.grow(int(id))
+		if other := v.tokens[id].text; other != "" {
+			return nil, fmt.Errorf("the tokens %.50q and %.50q share the id %d", min(text, other), max(text, other), id)
 		}
+		v.tokens[id].text = text
 	}
 	for _, token := range added {
-		if err := v.add(token); err != nil {
-			return nil, err
-		}
+		v.add(token)
 	}
 	return v, nil
 }
 
-func (v *vocabulary) claim(id int, text string) error {
+func (v *vocabulary) grow(id int) {
 	for len(v.tokens) <= id {
 		v.tokens = append(v.tokens, entry{})
 	}
-	if other := v.tokens[id].text; other != "" {
-		return fmt.Errorf("the tokens %.50q and %.50q share the id %d", min(text, other), max(text, other), id)
-	}
-	v.tokens[id].text = text
-	return nil
 }
 
 // add adds a token, or changes its flags. Like the tokenizers library, it numbers new tokens in their order, whatever ids a file gives them.
-func (v *vocabulary) add(token addedToken) error {
+func (v *vocabulary) add(token addedToken) {
 	if token.Content == "" {
-		return nil
+		return
 	}
-	id, known := v.id(token.Content)
-	if !known {
-		id = v.nextID
-		if err := v.claim(id, token.Content); err != nil {
-			return err
-		}
+	var known bool
+	if token.id, known = v.id(token.Content); !known {
+		token.id = v.nextID
+		v.grow(token.id)
 	}
-	token.id = id
-	v.nextID = max(v.nextID, id+1)
+	v.nextID = max(v.nextID, token.id+1)
 	v.added[token.Content] = &token
-	v.tokens[id] = entry{token.Content, true, token.Special}
-	return nil
+	v.tokens[token.id] = entry{text: token.Content, added: true, special: token.Special}
 }
 
 func (v *vocabulary) id(text string) (int, bool) {

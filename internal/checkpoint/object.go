@@ -66,20 +66,23 @@ func ParseObject(data []byte) (Object, error) {
 	return object, nil
 }
 
+// nestsDeeperThan looks at bytes, since json.Decoder's tokens take over a second for a large tokenizer.json.
 func nestsDeeperThan(limit int, data []byte) bool {
-	decoder := json.NewDecoder(bytes.NewReader(data))
-	decoder.UseNumber()
-	for depth := 0; depth <= limit; {
-		switch token, err := decoder.Token(); {
-		case err != nil:
-			return false
-		case token == json.Delim('{') || token == json.Delim('['):
+	depth, inString := 0, false
+	for i := 0; i < len(data) && depth <= limit; i++ {
+		switch c := data[i]; {
+		case c == '"':
+			inString = !inString
+		case c == '\\':
+			i++
+		case inString:
+		case c == '{' || c == '[':
 			depth++
-		case token == json.Delim('}') || token == json.Delim(']'):
+		case c == '}' || c == ']':
 			depth--
 		}
 	}
-	return true
+	return depth > limit
 }
 
 // Set encodes a value, which must be one that JSON can hold.

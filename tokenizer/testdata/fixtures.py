@@ -146,7 +146,9 @@ def variants_of_parts() -> list[Json]:
         part = {"type": "Digits", "individual_digits": apart}
         return sequence("pretokenizers", part, byte_level(regex=True))
 
-    llama3 = frame("<|im_start|>", "<|im_end|>", {"<|im_start|>": 441, "<|im_end|>": 442})
+    llama3 = frame(
+        "<|im_start|>", "<|im_end|>", {"<|im_start|>": 441, "<|im_end|>": 442}
+    )
     behaviors = ["Removed", "Contiguous", "MergedWithPrevious", "MergedWithNext"]
     return [
         parts("GPT-2", normalizer=None, pre_tokenizer=byte_level(True)),
@@ -178,7 +180,9 @@ def variants_of_parts() -> list[Json]:
             model={"byte_fallback": False, "fuse_unk": False},
         ),
         parts(
-            "dropped", "sentencepiece", model={"byte_fallback": False, "unk_token": None}
+            "dropped",
+            "sentencepiece",
+            model={"byte_fallback": False, "unk_token": None},
         ),
     ]
 

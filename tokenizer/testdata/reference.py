@@ -11,11 +11,14 @@ TOOL = {
     "type": "function",
     "function": {
         "name": "add",
-        "description": "Adds <two> numbers & rounds à la \"banker\"",
+        "description": 'Adds <two> numbers & rounds à la "banker"',
         "parameters": {"type": "object", "properties": {"y": {}, "x": {"min": 1e-7}}},
     },
 }
-CALL = {"type": "function", "function": {"name": "add", "arguments": {"y": 1.0, "x": 2}}}
+CALL = {
+    "type": "function",
+    "function": {"name": "add", "arguments": {"y": 1.0, "x": 2}},
+}
 
 
 def say(role: str, content: str, **extra: object) -> Json:

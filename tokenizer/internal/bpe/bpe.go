@@ -6,7 +6,8 @@ package bpe
 
 import (
 	"fmt"
-	"unicode/utf8"
+	"slices"
+	"strings"
 )
 
 // Config describes a model.
@@ -22,6 +23,9 @@ type Config struct {
 // none stands for a token or a position that does not exist.
 const none = -1
 
+// space is how the SentencePiece kind spells a space.
+const space = "▁"
+
 // Model is a vocabulary with its merges. It is safe for concurrent use.
 type Model struct {
 	vocab       map[string]int32
@@ -31,6 +35,9 @@ type Model struct {
 	unknown     int32
 	fuseUnknown bool
 	wholeWords  bool
+	// The SentencePiece kind hands over a whole text as one word. If no merge reaches into the next real word,
+	// those can be encoded, and cached, one by one.
+	cutsAtSpaces bool
 }
 
 type pair struct{ left, right int32 }
@@ -55,6 +62,7 @@ func New(c Config) (*Model, error) {
 			return nil, fmt.Errorf("the vocabulary lacks the unknown token %.50q", c.Unknown)
 		}
 	}
+	m.cutsAtSpaces = m.unknown != none && m.id(space) != none && !slices.ContainsFunc(c.Merges, reachesNextWord)
 	for r := range m.shortChars {
 		m.shortChars[r] = m.id(string(rune(r)))
 	}
@@ -67,71 +75,13 @@ func New(c Config) (*Model, error) {
 	return m, nil
 }
 
+func reachesNextWord(merge [2]string) bool {
+	return strings.HasPrefix(merge[1], space) && !strings.HasSuffix(merge[0], space)
+}
+
 func (m *Model) id(token string) int32 {
 	if id, ok := m.vocab[token]; ok {
 		return id
 	}
 	return none
-}
-
-// Encoder encodes words one after another, and reuses its memory. It serves one goroutine.
-type Encoder struct {
-	*Model
-	chars  []int32 // the word before any merge
-	tokens []token // the word after them
-	nodes  []node
-	queue  queue
-}
-
-// NewEncoder returns an encoder for m.
-func (m *Model) NewEncoder() *Encoder { return &Encoder{Model: m} }
-
-// Append appends the tokens of word, which must be UTF-8, to ids.
-func (e *Encoder) Append(ids []int, word string) []int {
-	if e.wholeWords {
-		if id := e.id(word); id != none {
-			return append(ids, int(id))
-		}
-	}
-	e.spell(word)
-	e.mergeWord()
-	for _, t := range e.tokens {
-		ids = append(ids, int(t.id))
-	}
-	return ids
-}
-
-// spell sets e.chars to the tokens of the single characters of word.
-func (e *Encoder) spell(word string) {
-	e.chars = e.chars[:0]
-	afterUnknown := false
-	for i, r := range word {
-		known := e.appendChar(r, word[i:i+utf8.RuneLen(r)])
-		if !known && e.unknown != none && (!afterUnknown || !e.fuseUnknown) {
-			e.chars = append(e.chars, e.unknown)
-		}
-		afterUnknown = !known
-	}
-}
-
-// appendChar appends the token of a character, or else those of its bytes, and reports whether it could.
-func (e *Encoder) appendChar(r rune, char string) bool {
-	var id int32
-	if int(r) < len(e.shortChars) {
-		id = e.shortChars[r]
-	} else {
-		id = e.id(char)
-	}
-	if id != none {
-		e.chars = append(e.chars, id)
-		return true
-	}
-	for i := range len(char) {
-		if e.bytes[char[i]] == none {
-			e.chars = e.chars[:len(e.chars)-i]
-			return false
-		}
-		e.chars = append(e.chars, e.bytes[char[i]])
-	}
-	return true
 }

@@ -1,11 +1,8 @@
 package template
 
 import (
-	"errors"
 	"fmt"
-	"strings"
 	"time"
-	"unicode"
 
 	"github.com/ardanlabs/jinja"
 )
@@ -14,7 +11,6 @@ import (
 const (
 	maxOutput = 64 << 20 // bytes, also of one value
 	maxDepth  = 64       // of macros that call each other, and of values inside values
-	maxRange  = 100_000  // as in transformers
 	freeTurns = 1000     // the clock starts after these, so that a process that is suspended during an ordinary chat does not fail
 )
 
@@ -29,11 +25,7 @@ type guard struct {
 type function = func(args []Value, named map[string]Value) (Value, error)
 
 func (g *guard) functions() map[string]function {
-	return map[string]function{
-		"__turn": g.turn, "__enter": g.enter, "__leave": g.leave, "__print": g.print,
-		"__check": check, "__mutate": mutate, "__tojson": toJSON, "__trim": trim,
-		"range": boundedRange, "raise_exception": raise,
-	}
+	return map[string]function{"__turn": g.turn, "__enter": g.enter, "__leave": g.leave, "__print": g.print, "__check": check}
 }
 
 var nothing = jinja.Undefined()
@@ -94,43 +86,4 @@ func fit(values []Value, depth int, room *int) bool {
 		}
 	}
 	return true
-}
-
-// mutate stands for the methods that change a list or a dictionary, which transformers refuses too.
-func mutate([]Value, map[string]Value) (Value, error) {
-	return nothing, errors.New("it may not change a list or a dictionary in place")
-}
-
-func raise(args []Value, _ map[string]Value) (Value, error) {
-	if len(args) == 0 {
-		return nothing, errors.New("it raised an exception")
-	}
-	return nothing, fmt.Errorf("it raised: %s", str(args[0]))
-}
-
-func boundedRange(args []Value, _ map[string]Value) (Value, error) {
-	if len(args) == 1 {
-		args = []Value{jinja.NewInt(0), args[0]}
-	}
-	if len(args) == 2 {
-		args = []Value{args[0], args[1], jinja.NewInt(1)}
-	}
-	if len(args) != 3 || !args[0].IsInt() || !args[1].IsInt() || !args[2].IsInt() || args[2].AsInt() == 0 {
-		return nothing, fmt.Errorf("range wants integers and a step other than 0, not %v", args)
-	}
-	var items []Value
-	for i, stop, step := args[0].AsInt(), args[1].AsInt(), args[2].AsInt(); step > 0 && i < stop || step < 0 && i > stop; i += step {
-		if items = append(items, jinja.NewInt(i)); len(items) > maxRange {
-			return nothing, fmt.Errorf("a range has more than %d items", maxRange)
-		}
-	}
-	return jinja.NewList(items), nil
-}
-
-// trim is the filter. To Python, the four ASCII separators are white space too.
-func trim(args []Value, _ map[string]Value) (Value, error) {
-	if len(args) > 1 {
-		return jinja.NewString(strings.Trim(str(args[0]), str(args[1]))), nil
-	}
-	return jinja.NewString(strings.TrimFunc(str(args[0]), func(r rune) bool { return unicode.IsSpace(r) || 0x1C <= r && r <= 0x1F })), nil
 }

@@ -43,9 +43,10 @@ func (r *rewriter) write(format string, args ...any) {
 }
 
 func (r *rewriter) tag(t tag) error {
-	if err := redirect(t.tokens); err != nil {
-		return err
+	if i := slices.IndexFunc(t.tokens, func(token string) bool { return strings.HasPrefix(token, "__") }); i >= 0 {
+		return fmt.Errorf("the name %.50s is not allowed", t.tokens[i]) // such names are ours
 	}
+	redirect(t.tokens)
 	code := strings.Join(t.tokens, " ")
 	if !t.statement {
 		r.write("{{ __print((%s)) }}", code)
@@ -70,26 +71,6 @@ func (r *rewriter) tag(t tag) error {
 		return r.end(keyword)
 	default:
 		r.write("{%% %s %%}", code)
-	}
-	return nil
-}
-
-// redirect points the filters and methods that we replace at a guard's functions, and keeps the template away from those.
-func redirect(tokens []string) error {
-	for i, token := range tokens {
-		if strings.HasPrefix(token, "__") {
-			return fmt.Errorf("the name %.50s is not allowed", token)
-		}
-		if i == 0 {
-			continue
-		}
-		if tokens[i-1] == "|" && (token == "tojson" || token == "trim") {
-			tokens[i] = "__" + token
-		}
-		mutates := slices.Contains([]string{"append", "insert", "pop", "update"}, token)
-		if mutates && tokens[i-1] == "." && i+1 < len(tokens) && tokens[i+1] == "(" {
-			tokens[i-1], tokens[i] = "|", "__mutate"
-		}
 	}
 	return nil
 }

@@ -42,7 +42,9 @@ func (t *Template) Render(variables map[string]Value) (text string, err error) {
 	defer catch(&err)
 	all := map[string]Value{}
 	maps.Copy(all, variables)
-	for name, f := range new(guard).functions() {
+	functions := new(guard).functions()
+	maps.Copy(functions, builtins)
+	for name, f := range functions {
 		all[name] = jinja.NewCallable(name, f)
 	}
 	return t.compiled.RenderValues(all)
