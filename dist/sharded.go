@@ -46,17 +46,26 @@ func noMoments(rows int) []kernel.Moments {
 	return slices.Repeat([]kernel.Moments{kernel.NoMoments()}, rows)
 }
 
-// merge returns the Moments of the whole vocabulary from those of this shard.
-func (s *sharded) merge(moments []kernel.Moments, err error) ([]kernel.Moments, error) {
-	packed := make([]float64, 0, 5*len(moments))
+// merge returns the Moments of the whole vocabulary from those of this shard. A job
+// asks for Dot or for Total, so only one of them is sent.
+func (s *sharded) merge(moments []kernel.Moments, total bool, err error) ([]kernel.Moments, error) {
+	extra := func(m *kernel.Moments) *float64 {
+		if total {
+			return &m.Total
+		}
+		return &m.Dot
+	}
+	packed := make([]float64, 0, 4*len(moments))
 	for _, m := range moments {
-		packed = append(packed, m.Ref, m.Sum, m.Dot, m.Total, m.Target)
+		packed = append(packed, m.Ref, m.Sum, *extra(&m), m.Target)
 	}
 	all, err := gather(s.Group, packed, err)
 	merged := noMoments(len(moments))
 	for _, got := range all {
 		for i := range merged {
-			merged[i] = merged[i].Merge(kernel.Moments{Ref: got[5*i], Sum: got[5*i+1], Dot: got[5*i+2], Total: got[5*i+3], Target: got[5*i+4]})
+			m := kernel.Moments{Ref: got[4*i], Sum: got[4*i+1], Target: got[4*i+3]}
+			*extra(&m) = got[4*i+2]
+			merged[i] = merged[i].Merge(m)
 		}
 	}
 	return merged, err
@@ -68,7 +77,7 @@ func (s *sharded) Score(job *kernel.ScoreJob) (err error) {
 	if s.Tokens > 0 {
 		err = s.local.Score(&local)
 	}
-	merged, err := s.merge(local.Moments, err)
+	merged, err := s.merge(local.Moments, job.Total, err)
 	copy(job.Moments, merged)
 	return err
 }
@@ -79,7 +88,7 @@ func (s *sharded) Train(job *kernel.TrainJob) error {
 	var ended error // a failed exchange, of which every rank knows already
 	local.Differentiate = func(first int, moments []kernel.Moments, logitGrads []kernel.LogitGrad) error {
 		var merged []kernel.Moments
-		if merged, ended = s.merge(moments, nil); ended != nil {
+		if merged, ended = s.merge(moments, job.Total, nil); ended != nil {
 			return ended
 		}
 		return job.Differentiate(first, merged, logitGrads)

@@ -22,7 +22,7 @@ func (s *sharded) Select(job *kernel.SelectJob) error {
 	for i, selection := range local.Selections {
 		moments[i] = selection.Full
 	}
-	if moments, err = s.merge(moments, err); err != nil {
+	if moments, err = s.merge(moments, false, err); err != nil {
 		return err
 	}
 	for i, m := range moments {
