@@ -12,7 +12,6 @@ import (
 	"github.com/stretchr/testify/assert"
 	"github.com/stretchr/testify/require"
 
-	"github.com/logitless/logitless/internal/testenv"
 	"github.com/logitless/logitless/nn"
 	"github.com/logitless/logitless/ops"
 )
@@ -30,28 +29,46 @@ func TestVersion1CheckpointOpensWhole(t *testing.T) {
 	// Two more steps show the moments as well as the weights.
 	trainTo(t, m, o, 5)
 	fresh, _ := trained(t, ops.Device{}, 5)
-	require.Equal(t, fresh.Config(), m.Config())
-	got := weightsOf(t, m)
-	for name, want := range weightsOf(t, fresh) {
-		testenv.Near(t, name, want, got[name], 1e-4)
-	}
+	requireNearWeights(t, fresh, m)
+}
+
+// This one is tied, and has its float32 weights in the optimiser's file.
+func TestVersion1CheckpointInBFloat16OpensWhole(t *testing.T) {
+	m, o, err := nn.Resume(version1+"-bfloat16", ops.Device{}, adamW)
+	require.NoError(t, err)
+	trainTo(t, m, o, 5)
+
+	cfg := tiny
+	cfg.TiedHead, cfg.EndTokens = true, []int{2, 3}
+	fresh := withLargeWeights(t, cfg, ops.Device{})
+	trainTo(t, fresh, newAdamW(t, fresh, adamW), 5)
+	requireNearWeights(t, fresh, m)
+}
+
+func copyOf(t *testing.T, source string) string {
+	dir := t.TempDir()
+	require.NoError(t, os.CopyFS(dir, os.DirFS(source)))
+	return dir
+}
+
+func changeFile(t *testing.T, path string, change func([]byte) []byte) {
+	data, err := os.ReadFile(path)
+	require.NoError(t, err)
+	require.NoError(t, os.WriteFile(path, change(data), 0o600))
 }
 
 // changed returns a copy of version1 in which the file that matches pattern has been changed.
 func changed(t *testing.T, pattern string, change func([]byte) []byte) string {
-	dir := t.TempDir()
-	require.NoError(t, os.CopyFS(dir, os.DirFS(version1)))
+	dir := copyOf(t, version1)
 	paths, err := filepath.Glob(filepath.Join(dir, pattern))
 	require.NoError(t, err)
 	require.Len(t, paths, 1)
-	data, err := os.ReadFile(paths[0])
-	require.NoError(t, err)
-	require.NoError(t, os.WriteFile(paths[0], change(data), 0o600))
+	changeFile(t, paths[0], change)
 	return dir
 }
 
-func withKeys(t *testing.T, keys string) string {
-	return changed(t, "config.json", func(data []byte) []byte {
+func setKeys(t *testing.T, path, keys string) {
+	changeFile(t, path, func(data []byte) []byte {
 		var object map[string]json.RawMessage
 		require.NoError(t, json.Unmarshal(data, &object))
 		require.NoError(t, json.Unmarshal([]byte("{"+keys+"}"), &object))
@@ -59,6 +76,12 @@ func withKeys(t *testing.T, keys string) string {
 		require.NoError(t, err)
 		return data
 	})
+}
+
+func withKeys(t *testing.T, keys string) string {
+	dir := copyOf(t, version1)
+	setKeys(t, filepath.Join(dir, "config.json"), keys)
+	return dir
 }
 
 func replacing(old, with string) func([]byte) []byte {
