@@ -42,9 +42,10 @@ func resultsOf(t *testing.T, name string) results {
 	defer file.Close()
 	r := results{values: map[string][]float64{}, count: file.ByName["logprobs"].Shape[0], length: file.ByName["logprobs"].Shape[1]}
 	for _, name := range file.Names() {
-		values, err := file.Read(name)
-		require.NoError(t, err)
-		r.values[name] = widen(kernel.View[float32](values))
+		require.NoError(t, file.Read(name, func(_ int, piece kernel.Buffer) error {
+			r.values[name] = append(r.values[name], widen(kernel.View[float32](piece))...)
+			return nil
+		}))
 	}
 	for text := range slices.Chunk(r.values["texts"], r.length+1) {
 		for i := range r.length {

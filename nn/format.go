@@ -46,11 +46,11 @@ type group struct {
 	prefix  string
 	tensors []*params.Tensor
 	value   func(*params.Tensor) kernel.Buffer
-	set     func(t *params.Tensor, host kernel.Buffer) error
+	set     func(t *params.Tensor, first int, host kernel.Buffer) error
 }
 
 func (m *Model) weights(prefix string, tensors []*params.Tensor) group {
-	return group{prefix, tensors, m.store.Value, m.store.Write}
+	return group{prefix, tensors, m.store.Value, m.store.WriteAt}
 }
 
 // state lists what the optimiser's file holds. masters are the weights whose own file rounds them.
@@ -58,7 +58,9 @@ func (o *AdamW) state(masters []*params.Tensor) []group {
 	m := o.model
 	moment := func(prefix string, v params.View) group {
 		value := func(t *params.Tensor) kernel.Buffer { return v.Of(t) }
-		set := func(t *params.Tensor, host kernel.Buffer) error { return m.store.Backend.Copy(v.Of(t), host) }
+		set := func(t *params.Tensor, first int, host kernel.Buffer) error {
+			return m.store.Backend.Copy(v.Of(t).Slice(first, first+host.Len), host)
+		}
 		return group{prefix, m.trainable(), value, set}
 	}
 	return []group{moment(meanPrefix, o.mean), moment(squarePrefix, o.square), m.weights(masterPrefix, masters)}
@@ -86,11 +88,8 @@ func sourcesOf(groups ...group) (sources []checkpoint.Source) {
 func fill(file *checkpoint.Tensors, groups ...group) error {
 	for _, g := range groups {
 		for _, t := range g.tensors {
-			host, err := file.Read(g.prefix + t.Name)
+			err := file.Read(g.prefix+t.Name, func(first int, piece kernel.Buffer) error { return g.set(t, first, piece) })
 			if err != nil {
-				return err
-			}
-			if err := g.set(t, host); err != nil {
 				return err
 			}
 		}

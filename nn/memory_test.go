@@ -3,9 +3,11 @@ package nn_test
 import (
 	"encoding/binary"
 	"fmt"
+	"maps"
 	"os"
 	"path/filepath"
 	"runtime"
+	"slices"
 	"testing"
 
 	"github.com/stretchr/testify/require"
@@ -13,6 +15,7 @@ import (
 	"github.com/logitless/logitless/internal/device"
 	"github.com/logitless/logitless/internal/kernel"
 	"github.com/logitless/logitless/internal/oracle"
+	"github.com/logitless/logitless/internal/testenv"
 	"github.com/logitless/logitless/layer"
 	"github.com/logitless/logitless/nn"
 	"github.com/logitless/logitless/ops"
@@ -41,7 +44,7 @@ func allocatedBy(f func()) int {
 }
 
 // All that is allocated is counted, garbage too, which bounds the peak.
-func TestLoadingTakesTheModelAndItsLargestTensor(t *testing.T) {
+func TestLoadingTakesLessThanTheModelAndItsLargestTensor(t *testing.T) {
 	const largest, bookkeeping = 2048 * 256, 400 << 10
 	const size = 2*largest + 3*(4*256*256+3*256*512+2*256) + 256
 	m, err := nn.New(nn.Config{Vocab: 2048, Hidden: 256, FeedForward: 512, Layers: 3, Heads: 4, Context: 16}, ops.Device{}, 1)
@@ -51,16 +54,41 @@ func TestLoadingTakesTheModelAndItsLargestTensor(t *testing.T) {
 		require.Less(t, allocatedBy(func() { err = m.Save(dir, nn.SaveConfig{BFloat16: bfloat16}) }), 4*largest+bookkeeping)
 		require.NoError(t, err)
 
-		require.Less(t, allocatedBy(func() { _, err = nn.Load(dir, ops.Device{}) }), 4*size+4*largest+bookkeeping)
+		require.Less(t, allocatedBy(func() { _, err = nn.Load(dir, ops.Device{}) }), 4*size+4*largest)
 		require.NoError(t, err)
 
 		gpu := &sink{Backend: oracle.NewBFloat16()}
-		require.Less(t, allocatedBy(func() { _, err = nn.Load(dir, ops.Device(device.Of(gpu))) }), 4*largest+bookkeeping)
+		require.Less(t, allocatedBy(func() { _, err = nn.Load(dir, ops.Device(device.Of(gpu))) }), 4*largest)
 		require.NoError(t, err)
 		if bfloat16 {
 			require.InEpsilon(t, 2*size, gpu.bytes, 0.01, "the device holds no float32 copy until an optimiser needs one")
 		}
 	}
+}
+
+// The embedding is read in two pieces, of which only the second needs float32.
+func TestLargeTensorIsLoadedAndResumedWhole(t *testing.T) {
+	cfg := tiny
+	cfg.Vocab, cfg.TiedHead = 30_000, true
+	m, dir := withLargeWeights(t, cfg, ops.Device{}), t.TempDir()
+	table, err := m.Weight("model.embed_tokens.weight")
+	require.NoError(t, err)
+	table.Float32s()[299_999] = 0.1
+	require.NoError(t, m.SetWeight("model.embed_tokens.weight", table))
+	require.NoError(t, m.Save(dir, nn.SaveConfig{}))
+	eachDevice(t, func(t *testing.T, env testenv.Env) {
+		got, err := load(t, dir, env.Device).Weight("model.embed_tokens.weight")
+		require.NoError(t, err)
+		require.True(t, slices.Equal(table.Float32s(), got.Float32s()))
+	})
+
+	o, again := newAdamW(t, m, adamW), t.TempDir()
+	trainTo(t, m, o, 1)
+	require.NoError(t, m.Save(dir, nn.SaveConfig{Optimizer: o}))
+	m, o, err = nn.Resume(dir, ops.Device{}, adamW)
+	require.NoError(t, err)
+	require.NoError(t, m.Save(again, nn.SaveConfig{Optimizer: o}))
+	require.True(t, maps.Equal(filesOf(t, dir), filesOf(t, again)), "the folders differ")
 }
 
 func TestModelTooLargeForTheHostIsAnError(t *testing.T) {

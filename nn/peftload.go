@@ -66,7 +66,6 @@ func (f *folder) loadAdapter(a layer.Architecture, d ops.Device) (*Model, error)
 	if err := fill(base.weights, m.weights("", slices.DeleteFunc(m.tensors(), f.has))); err != nil {
 		return nil, err
 	}
-	base.close()
 	m.store.ForgetChanges()
 	if err := f.checkBase(m, content); err != nil {
 		return nil, fmt.Errorf("%w (%s)", err, name)

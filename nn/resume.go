@@ -5,6 +5,7 @@ import (
 	"slices"
 
 	"github.com/logitless/logitless/internal/graph"
+	"github.com/logitless/logitless/internal/kernel"
 	"github.com/logitless/logitless/internal/params"
 	"github.com/logitless/logitless/layer"
 	"github.com/logitless/logitless/ops"
@@ -37,7 +38,6 @@ func resume(a layer.Architecture, dir string, d ops.Device, cfg AdamWConfig) (m 
 		if m, err = f.load(a, dir, d); err != nil {
 			return err
 		}
-		f.weights.Close() // and its buffer is free for the next file
 		if o, err = newAdamW(m, cfg); err != nil {
 			return err
 		}
@@ -99,14 +99,13 @@ func (o *AdamW) restore(f *folder) error {
 	}
 	// The state has a digest, but damage to the weights shows only when they are read.
 	for _, t := range tensors {
-		if _, err := f.weights.Read(t.Name); err != nil {
+		if err := f.weights.Read(t.Name, func(int, kernel.Buffer) error { return nil }); err != nil {
 			return err
 		}
 	}
 	if err := fill(f.weights, m.weights("", tensors)); err != nil {
 		return err
 	}
-	f.weights.Close()
 	o.Discard()
 	o.steps, m.Metadata = f.steps, f.metadata()
 	return fill(f.state, state...)

@@ -3,16 +3,15 @@ package checkpoint
 import (
 	"bytes"
 	"crypto/sha256"
+	"encoding/binary"
 	"errors"
 	"fmt"
 	"io"
 	"math"
 	"slices"
-	"unsafe"
 
 	"github.com/nlpodyssey/safetensors"
 
-	"github.com/logitless/logitless/internal/hostmem"
 	"github.com/logitless/logitless/internal/kernel"
 )
 
@@ -63,60 +62,54 @@ func (s Stored) unreadable() error {
 	return fmt.Errorf("%s: tensor %s is %v, which is not supported: want F32, BF16 or F16", s.path, s.name, s.dtype)
 }
 
-// Read returns a tensor's values, which are finite, as float32 or bfloat16. The
-// next Read reuses the memory, so the host never holds more than the largest tensor.
-func (t *Tensors) Read(name string) (kernel.Buffer, error) {
+// pieceLen is how many elements of a tensor are in memory at once.
+const pieceLen = 1 << 18
+
+// Read passes a tensor's values to use, in pieces that start at element first. They
+// are finite, are float32 or bfloat16, and last until use returns.
+func (t *Tensors) Read(name string, use func(first int, piece kernel.Buffer) error) error {
 	s, ok := t.ByName[name]
 	if !ok {
-		return kernel.Buffer{}, fmt.Errorf("%s: it lacks tensor %s", t.Path, name)
+		return fmt.Errorf("%s: it lacks tensor %s", t.Path, name)
 	}
 	if !s.readable() {
-		return kernel.Buffer{}, s.unreadable()
+		return s.unreadable()
 	}
-	values, err := t.room(s)
-	if err != nil {
-		return values, InFile(s.path, err)
+	for first, size := 0, elements(s.Shape); first < size; first += pieceLen {
+		piece := t.room(s.dtype, min(pieceLen, size-first))
+		if err := s.read(first, piece); err != nil {
+			return InFile(s.path, err)
+		}
+		if err := use(first, piece); err != nil {
+			return err
+		}
 	}
-	raw := values.Bytes()[values.Size()-int(s.data.Size()):] // float16 is widened from the upper half
-	if _, err := io.ReadFull(io.NewSectionReader(s.data, 0, s.data.Size()), raw); err != nil {
-		return values, fmt.Errorf("%s: tensor %s: %w", s.path, s.name, err)
+	return nil
+}
+
+func (t *Tensors) room(dtype safetensors.DType, n int) kernel.Buffer {
+	buffer, as := &t.float32s, kernel.Float32
+	if dtype == safetensors.BF16 {
+		buffer, as = &t.bfloat16s, kernel.BFloat16
+	}
+	if buffer.Len < n {
+		*buffer = kernel.NewHost(as, min(2*n, pieceLen))
+	}
+	return buffer.Slice(0, n)
+}
+
+func (s Stored) read(first int, piece kernel.Buffer) error {
+	width := int(s.dtype.Size())
+	raw := piece.Bytes()[piece.Size()-width*piece.Len:] // float16 is widened from the upper half
+	if n, err := s.data.ReadAt(raw, int64(first)*int64(width)); n < len(raw) {
+		return fmt.Errorf("tensor %s: %w", s.name, err)
 	}
 	if s.dtype == safetensors.F16 {
-		for i, wide := 0, kernel.View[float32](values); i < len(wide); i++ {
-			wide[i] = fromFloat16(uint16(raw[2*i]) | uint16(raw[2*i+1])<<8)
+		for i, wide := 0, kernel.View[float32](piece); i < len(wide); i++ {
+			wide[i] = fromFloat16(binary.LittleEndian.Uint16(raw[2*i:]))
 		}
 	}
-	return values, InFile(s.path, CheckFinite(s.name, values))
-}
-
-// words returns how many float32s of memory a tensor takes when read.
-func (s Stored) words() int {
-	if s.dtype == safetensors.BF16 {
-		return (elements(s.Shape) + 1) / 2
-	}
-	return elements(s.Shape)
-}
-
-func (t *Tensors) scratchBytes() (size int) {
-	for _, s := range t.ByName {
-		if s.readable() {
-			size = max(size, 4*s.words())
-		}
-	}
-	return size
-}
-
-func (t *Tensors) room(s Stored) (kernel.Buffer, error) {
-	if len(t.scratch) < s.words() {
-		if err := hostmem.Check(int64(t.scratchBytes())); err != nil {
-			return kernel.Buffer{}, err
-		}
-		t.scratch = make([]float32, t.scratchBytes()/4)
-	}
-	if s.dtype == safetensors.BF16 {
-		return kernel.Host(unsafe.Slice((*kernel.BF16)(unsafe.Pointer(unsafe.SliceData(t.scratch))), elements(s.Shape))), nil
-	}
-	return kernel.Host(t.scratch[:s.words()]), nil
+	return checkFinite(s.name, first, piece)
 }
 
 func fromFloat16(h uint16) float32 {
@@ -128,7 +121,9 @@ func fromFloat16(h uint16) float32 {
 }
 
 // CheckFinite returns an ErrNotFinite that names the first such element of a tensor.
-func CheckFinite(name string, host kernel.Buffer) error {
+func CheckFinite(name string, host kernel.Buffer) error { return checkFinite(name, 0, host) }
+
+func checkFinite(name string, first int, host kernel.Buffer) error {
 	var at int
 	if host.Type == kernel.Float32 {
 		at = slices.IndexFunc(kernel.View[float32](host), func(x float32) bool { return math.Float32bits(x)&0x7f800000 == 0x7f800000 })
@@ -136,7 +131,7 @@ func CheckFinite(name string, host kernel.Buffer) error {
 		at = slices.IndexFunc(kernel.View[kernel.BF16](host), func(x kernel.BF16) bool { return x&0x7f80 == 0x7f80 })
 	}
 	if at >= 0 {
-		return fmt.Errorf("element %d of tensor %s is %w", at, name, ErrNotFinite)
+		return fmt.Errorf("element %d of tensor %s is %w", first+at, name, ErrNotFinite)
 	}
 	return nil
 }

@@ -14,6 +14,8 @@ import (
 	"slices"
 
 	"github.com/nlpodyssey/safetensors"
+
+	"github.com/logitless/logitless/internal/kernel"
 )
 
 // maxHeaderBytes is the format's own limit.
@@ -26,8 +28,8 @@ type Tensors struct {
 	Metadata map[string]string
 	ByName   map[string]Stored
 
-	files   []*os.File
-	scratch []float32
+	files               []*os.File
+	float32s, bfloat16s kernel.Buffer // for Read
 }
 
 // Stored is a tensor in a file.
@@ -85,7 +87,7 @@ func (t *Tensors) Close() {
 	for _, file := range t.files {
 		_ = file.Close() // it was only read
 	}
-	t.files, t.scratch = nil, nil
+	t.files = nil
 }
 
 // Names lists the tensors, sorted.

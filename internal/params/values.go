@@ -35,8 +35,12 @@ func (s *Store) Value(t *Tensor) kernel.Buffer {
 
 // Write sets t from host memory, in float32 or bfloat16. A frozen matrix is
 // rounded to the narrow type.
-func (s *Store) Write(t *Tensor, host kernel.Buffer) error {
+func (s *Store) Write(t *Tensor, host kernel.Buffer) error { return s.WriteAt(t, 0, host) }
+
+// WriteAt is Write for the part of t that starts at element first.
+func (s *Store) WriteAt(t *Tensor, first int, host kernel.Buffer) error {
 	p := s.places[t]
+	p.first, p.end = p.first+first, p.first+first+host.Len
 	run := s.runs[p.run]
 	s.MarkChanged(t)
 	if run.lacksMaster() && !fitsBFloat16(host) {
@@ -44,7 +48,7 @@ func (s *Store) Write(t *Tensor, host kernel.Buffer) error {
 			return err
 		}
 	}
-	if err := s.Backend.Copy(s.Value(t), host); err != nil || !run.master.Present() {
+	if err := s.Backend.Copy(s.Value(t).Slice(first, first+host.Len), host); err != nil || !run.master.Present() {
 		return err
 	}
 	return s.Backend.Copy(p.in(run.Operand), p.in(run.master))
