@@ -77,7 +77,9 @@ def write_results(folder: Path, model: Any) -> None:
     rounded = run(model, torch.bfloat16, texts)
     errors = {name: rounded[name] - want for name, want in exact.items()}
     logprobs = errors.pop("logprobs")
-    gradients = torch.cat([e.flatten() / exact[k].abs().max() for k, e in errors.items()])
+    gradients = torch.cat(
+        [e.flatten() / exact[k].abs().max() for k, e in errors.items()]
+    )
     extras = {"texts": texts.float()}
     for name, e in (("logprobs", logprobs), ("gradients", gradients)):
         summary = [e.square().mean().sqrt(), e.abs().max()]
