@@ -130,7 +130,7 @@ func TestNamesThatCannotBeHadAreExplained(t *testing.T) {
 	t.Chdir(t.TempDir())
 	require.NoError(t, os.Mkdir("runs", 0o700))
 	for name, want := range map[string]string{
-		"org/hwole":        "the name is misspelt",
+		"org/wholly":       "the name is misspelt",
 		"org/whole@v2":     "no such branch",
 		"org/holed":        "no such file: 2.safetensors",
 		"org/astray":       `the shard "../2.safetensors"`,

@@ -2,7 +2,7 @@ package models
 
 import "github.com/logitless/logitless/layer"
 
-// Mistral, without a sliding window, is a [Llama] that has no biases.
+// Mistral is a [Llama] that has no biases. It has no sliding window here.
 type Mistral Llama
 
 // Build implements [layer.Architecture].

@@ -4,7 +4,6 @@ package hubtest
 import (
 	"crypto/sha256"
 	"fmt"
-	"io"
 	"io/fs"
 	"net/http"
 	"net/http/httptest"
@@ -90,7 +89,7 @@ func (h *Hub) serve(w http.ResponseWriter, r *http.Request, atStorage bool) {
 			h.mu.Lock()
 			h.downloads = append(h.downloads, name)
 			h.mu.Unlock()
-			_, _ = io.WriteString(w, string(data))
+			_, _ = w.Write(data)
 		}
 	}
 }
