@@ -15,7 +15,7 @@ import (
 
 // Group is a set of processes, its ranks. A method returns once every rank has
 // called it. If the ranks' calls differ in kind or size, each returns an error.
-// A Group serves one goroutine at a time, on any thread.
+// A Group serves one goroutine at a time, on any thread. dst and src may overlap.
 type Group interface {
 	Rank() int
 	Size() int

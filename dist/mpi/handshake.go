@@ -37,8 +37,7 @@ func (g *Group) collective(kind call, size int, invalid error, do func() error) 
 		own[0] = float64(refused)
 	}
 	if err := g.world.allGather(kernel.Host(all).Bytes(), kernel.Host(own).Bytes()); err != nil {
-		g.ended = fmt.Errorf("mpi: %v: %w", kind, err)
-		return g.ended
+		return g.fail(kind, err)
 	}
 	var err error
 	for rank := range g.size {
@@ -58,7 +57,13 @@ func (g *Group) collective(kind call, size int, invalid error, do func() error) 
 		return err
 	}
 	if err := do(); err != nil {
-		return fmt.Errorf("mpi: %v: %w", kind, err)
+		return g.fail(kind, err)
 	}
 	return nil
+}
+
+// fail notes a failure of MPI itself, after which it promises nothing.
+func (g *Group) fail(kind call, cause error) error {
+	g.ended, g.broken = fmt.Errorf("mpi: %v: %w", kind, cause), true
+	return g.ended
 }

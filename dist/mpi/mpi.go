@@ -10,7 +10,9 @@ import (
 	"fmt"
 	"math"
 	"os"
+	"slices"
 	"sync"
+	"unsafe"
 
 	"gorgonia.org/tensor"
 
@@ -25,10 +27,20 @@ func Launched() bool { return os.Getenv("OMPI_COMM_WORLD_SIZE") != "" }
 // Group is all the ranks of the job.
 type Group struct {
 	mu         sync.Mutex
-	world      *world
+	world      world // nil once closed
 	rank, size int
 	stager     graph.Stager
 	ended      error // why no more collectives can run
+	broken     bool  // ended is a failure of MPI itself
+}
+
+// world is the calls of MPI that a Group makes.
+type world interface {
+	allGather(dst, src []byte) error
+	allToAll(dst, src []byte, part int) error
+	sum(b kernel.Buffer) error
+	finalize() error
+	abort() error // ends every process of the job, this one too
 }
 
 var _ dist.Group = (*Group)(nil)
@@ -57,7 +69,7 @@ func (g *Group) AllGather(dst, src []byte) error {
 	}
 	g.mu.Lock()
 	defer g.mu.Unlock()
-	return g.collective(allGather, len(src), err, func() error { return g.world.allGather(dst, src) })
+	return g.collective(allGather, len(src), err, func() error { return g.world.allGather(dst, apart(dst, src)) })
 }
 
 // AllToAll implements [dist.Group].
@@ -68,7 +80,16 @@ func (g *Group) AllToAll(dst, src []byte) error {
 	}
 	g.mu.Lock()
 	defer g.mu.Unlock()
-	return g.collective(allToAll, len(src), err, func() error { return g.world.allToAll(dst, src, len(src)/g.size) })
+	return g.collective(allToAll, len(src), err, func() error { return g.world.allToAll(dst, apart(dst, src), len(src)/g.size) })
+}
+
+// apart returns src, or a copy if it overlaps dst, which MPI does not allow.
+func apart(dst, src []byte) []byte {
+	d, s := uintptr(unsafe.Pointer(unsafe.SliceData(dst))), uintptr(unsafe.Pointer(unsafe.SliceData(src)))
+	if d < s+uintptr(len(src)) && s < d+uintptr(len(dst)) {
+		return slices.Clone(src)
+	}
+	return src
 }
 
 // Sum implements [dist.Group].
@@ -94,6 +115,10 @@ func (g *Group) Sum(t tensor.Tensor) error {
 
 // Close leaves the job, once every rank does. Ranks that are waiting in a
 // collective instead get an error from it.
+//
+// If a call has failed inside MPI, the other ranks may wait in it for ever, and MPI
+// offers no way to reach them. Close then does not return: it writes that failure
+// to standard error, and ends every process of the job with MPI_Abort.
 func (g *Group) Close() error {
 	g.mu.Lock()
 	defer g.mu.Unlock()
@@ -104,7 +129,12 @@ func (g *Group) Close() error {
 	if g.ended == nil {
 		err = g.collective(closing, 0, nil, nil)
 	}
-	err = errors.Join(err, g.world.close())
+	leave := g.world.finalize
+	if g.broken {
+		fmt.Fprintf(os.Stderr, "rank %d is ending the job: %v\n", g.rank, g.ended)
+		leave = g.world.abort
+	}
+	err = errors.Join(err, leave())
 	g.world, g.ended = nil, errors.New("mpi: the group is closed")
 	return err
 }

@@ -3,8 +3,11 @@
 package mpi_test
 
 import (
+	"errors"
 	"fmt"
 	"os"
+	"os/signal"
+	"syscall"
 	"testing"
 
 	"github.com/stretchr/testify/require"
@@ -77,4 +80,40 @@ func TestARankDies(t *testing.T) {
 	}
 	_, err := dist.Sum(g, 1)
 	require.Error(t, err)
+}
+
+func TestAFailureInsideMPIOnOneRankEndsTheJob(t *testing.T) {
+	if !mpi.Launched() {
+		output, err := disttest.MPIRun(t, 3, t.Name())
+		require.Error(t, err)
+		require.Contains(t, output, "rank 1 is ending the job: mpi: Sum of float32: the link is down")
+		require.NotContains(t, output, "FAIL")
+		return
+	}
+	g, cause := join(t), errors.New("the link is down")
+	if g.Rank() == 1 {
+		g.FailSums(cause)
+	}
+	require.ErrorIs(t, g.Sum(tensor.New(tensor.WithBacking([]float32{1, 2}))), cause)
+	require.ErrorIs(t, dist.Agree(g, nil), cause, "no further call reaches MPI")
+	t.Fatal("Close returned:", g.Close())
+}
+
+// This is the way to stop a job that docs/distributed.md gives.
+func TestEveryRankGetsSIGUSR1(t *testing.T) {
+	if !mpi.Launched() {
+		output, err := disttest.MPIRun(t, 2, t.Name())
+		require.NoError(t, err, output)
+		return
+	}
+	signals := make(chan os.Signal, 1)
+	signal.Notify(signals, syscall.SIGUSR1)
+	g := join(t)
+	require.NoError(t, dist.Agree(g, nil))
+	if mpirun := os.Getppid(); g.Rank() == 0 {
+		require.NoError(t, syscall.Kill(mpirun, syscall.SIGUSR1))
+	}
+	<-signals
+	require.NoError(t, dist.Agree(g, nil), "the job goes on")
+	require.NoError(t, g.Close())
 }

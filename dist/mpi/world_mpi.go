@@ -27,6 +27,8 @@ static int all_to_all(void *dst, void *src, int bytes) {
 static int sum(void *data, int count, int width) {
 	return MPI_Allreduce(MPI_IN_PLACE, data, count, width == 8 ? MPI_DOUBLE : MPI_FLOAT, MPI_SUM, MPI_COMM_WORLD);
 }
+
+static int abort_job(void) { return MPI_Abort(MPI_COMM_WORLD, 1); }
 */
 import "C"
 
@@ -39,20 +41,20 @@ import (
 	"github.com/logitless/logitless/internal/kernel"
 )
 
-// world is MPI_COMM_WORLD. MPI takes calls only from the thread that started it,
-// and Gorgonia runs ops on any, so all go through one goroutine with its own.
-type world struct {
+// commWorld is MPI_COMM_WORLD. MPI takes calls only from the thread that started
+// it, and Gorgonia runs ops on any, so all go through one goroutine with its own.
+type commWorld struct {
 	calls   chan func() C.int
 	results chan error
 }
 
 var opened atomic.Bool
 
-func openWorld() (w *world, rank, size int, err error) {
+func openWorld() (_ world, rank, size int, err error) {
 	if opened.Swap(true) {
 		return nil, 0, 0, errors.New("a process can join a job only once")
 	}
-	w = &world{calls: make(chan func() C.int), results: make(chan error)}
+	w := &commWorld{calls: make(chan func() C.int), results: make(chan error)}
 	go func() {
 		runtime.LockOSThread()
 		for call := range w.calls {
@@ -74,26 +76,30 @@ func describe(status C.int) error {
 	return errors.New(C.GoStringN(&text[0], length))
 }
 
-func (w *world) do(call func() C.int) error {
+func (w *commWorld) do(call func() C.int) error {
 	w.calls <- call
 	return <-w.results
 }
 
 func pointer(b []byte) unsafe.Pointer { return unsafe.Pointer(unsafe.SliceData(b)) }
 
-func (w *world) allGather(dst, src []byte) error {
+func (w *commWorld) allGather(dst, src []byte) error {
 	return w.do(func() C.int { return C.all_gather(pointer(dst), pointer(src), C.int(len(src))) })
 }
 
-func (w *world) allToAll(dst, src []byte, part int) error {
+func (w *commWorld) allToAll(dst, src []byte, part int) error {
 	return w.do(func() C.int { return C.all_to_all(pointer(dst), pointer(src), C.int(part)) })
 }
 
-func (w *world) sum(b kernel.Buffer) error {
+func (w *commWorld) sum(b kernel.Buffer) error {
 	return w.do(func() C.int { return C.sum(pointer(b.Bytes()), C.int(b.Len), C.int(b.Type.Size())) })
 }
 
-func (w *world) close() error {
+func (w *commWorld) finalize() error {
 	defer close(w.calls)
 	return w.do(func() C.int { return C.MPI_Finalize() })
+}
+
+func (w *commWorld) abort() error {
+	return w.do(func() C.int { return C.abort_job() })
 }

@@ -6,33 +6,34 @@ package nccl
 #cgo LDFLAGS: -lnccl -lcuda
 #include <cuda.h>
 #include <nccl.h>
-#include <sched.h>
 
-static ncclResult_t join(ncclComm_t *comm, CUstream *stream, ncclUniqueId *id, int rank, int size) {
+// A blocking communicator would wait for a dead peer inside NCCL, out of any time limit's reach.
+static ncclResult_t start_join(ncclComm_t *comm, CUstream *stream, ncclUniqueId *id, int rank, int size) {
 	if (cuStreamCreate(stream, CU_STREAM_NON_BLOCKING) != CUDA_SUCCESS) return ncclUnhandledCudaError;
-	ncclResult_t status = ncclCommInitRank(comm, size, *id, rank);
-	if (status != ncclSuccess) cuStreamDestroy(*stream);
-	return status;
+	ncclConfig_t config = NCCL_CONFIG_INITIALIZER;
+	config.blocking = 0;
+	return ncclCommInitRankConfig(comm, size, *id, rank, &config);
 }
 
-// Waiting on the stream would never end if a peer died, so this polls for that too.
-static ncclResult_t sum(ncclComm_t comm, CUstream stream, uintptr_t data, size_t count) {
-	ncclResult_t status = ncclAllReduce((void *)data, (void *)data, count, ncclFloat32, ncclSum, comm, (cudaStream_t)stream);
-	while (status == ncclSuccess) {
-		CUresult progress = cuStreamQuery(stream);
-		if (progress == CUDA_SUCCESS) break;
-		if (progress != CUDA_ERROR_NOT_READY) return ncclUnhandledCudaError;
-		ncclResult_t asked = ncclCommGetAsyncError(comm, &status);
-		if (asked != ncclSuccess) return asked;
-		sched_yield();
+static ncclResult_t start_sum(ncclComm_t comm, CUstream stream, uintptr_t data, size_t count) {
+	return ncclAllReduce((void *)data, (void *)data, count, ncclFloat32, ncclSum, comm, (cudaStream_t)stream);
+}
+
+// NCCL's own state comes first: its kernel is not on the stream until that is ncclSuccess.
+static ncclResult_t progress(ncclComm_t comm, CUstream stream) {
+	ncclResult_t state, asked = ncclCommGetAsyncError(comm, &state);
+	if (asked != ncclSuccess) return asked;
+	if (state != ncclSuccess) return state;
+	switch (cuStreamQuery(stream)) {
+	case CUDA_SUCCESS: return ncclSuccess;
+	case CUDA_ERROR_NOT_READY: return ncclInProgress;
+	default: return ncclUnhandledCudaError;
 	}
-	return status;
 }
 
-// No work is in flight unless a peer has died, and then only an abort returns.
 static ncclResult_t leave(ncclComm_t comm, CUstream stream) {
-	ncclResult_t status = ncclCommAbort(comm);
-	cuStreamDestroy(stream);
+	ncclResult_t status = comm ? ncclCommAbort(comm) : ncclSuccess;
+	if (stream) cuStreamDestroy(stream);
 	return status;
 }
 */
@@ -47,24 +48,29 @@ import (
 	"github.com/logitless/logitless/internal/kernel"
 )
 
-type communicator struct {
+// library is the communicator of libnccl.
+type library struct {
 	dev    *driver.Device
 	comm   C.ncclComm_t
 	stream C.CUstream
 }
 
+func newCommunicator(backend kernel.Backend) (communicator, error) {
+	gpu, ok := backend.(*cuda.Backend)
+	if !ok {
+		return nil, fmt.Errorf("device %v is not a GPU", backend)
+	}
+	return &library{dev: gpu.Driver()}, nil
+}
+
 func describe(status C.ncclResult_t) error {
-	if status == C.ncclSuccess {
+	if status == C.ncclSuccess || status == C.ncclInProgress {
 		return nil
 	}
 	return fmt.Errorf("%s: %s", C.GoString(C.ncclGetErrorString(status)), C.GoString(C.ncclGetLastError(nil)))
 }
 
-// newID returns an id for a new communicator. All ranks use that of rank 0.
-func newID(backend kernel.Backend, rank int) ([]byte, error) {
-	if _, ok := backend.(*cuda.Backend); !ok {
-		return nil, fmt.Errorf("device %v is not a GPU", backend)
-	}
+func (*library) newID(rank int) ([]byte, error) {
 	id := make([]byte, C.sizeof_ncclUniqueId)
 	if rank > 0 {
 		return id, nil
@@ -72,42 +78,33 @@ func newID(backend kernel.Backend, rank int) ([]byte, error) {
 	return id, describe(C.ncclGetUniqueId((*C.ncclUniqueId)(unsafe.Pointer(&id[0]))))
 }
 
-func connect(backend kernel.Backend, id []byte, rank, size int) (*communicator, error) {
-	var comm C.ncclComm_t
-	var stream C.CUstream
-	c := &communicator{dev: backend.(*cuda.Backend).Driver()}
-	err := c.do(func(*driver.Call) C.ncclResult_t {
-		return C.join(&comm, &stream, (*C.ncclUniqueId)(unsafe.Pointer(&id[0])), C.int(rank), C.int(size))
+func (l *library) startJoin(id []byte, rank, size int) error {
+	return l.dev.Do(func(call *driver.Call) {
+		var comm C.ncclComm_t
+		var stream C.CUstream
+		call.Fail(describe(C.start_join(&comm, &stream, (*C.ncclUniqueId)(unsafe.Pointer(&id[0])), C.int(rank), C.int(size))))
+		l.comm, l.stream = comm, stream
 	})
-	if err != nil {
-		return nil, err
-	}
-	c.comm, c.stream = comm, stream
-	return c, nil
 }
 
-// do calls NCCL with the device's context, once the device's own stream is idle.
-func (c *communicator) do(f func(*driver.Call) C.ncclResult_t) error {
-	return c.dev.Do(func(call *driver.Call) {
-		if !call.Sync() {
-			return
-		}
-		if err := describe(f(call)); err != nil {
-			call.Fail(err)
+func (l *library) startSum(b kernel.Buffer) error {
+	return l.dev.Do(func(call *driver.Call) {
+		// NCCL has a stream of its own, so the device's must have finished with b.
+		if data := call.Ptr(b); call.Sync() {
+			call.Fail(describe(C.start_sum(l.comm, l.stream, C.uintptr_t(data), C.size_t(b.Len))))
 		}
 	})
 }
 
-func (c *communicator) sum(b kernel.Buffer) error {
-	return c.do(func(call *driver.Call) C.ncclResult_t {
-		data := call.Ptr(b)
-		if !call.OK() {
-			return C.ncclSuccess
-		}
-		return C.sum(c.comm, c.stream, C.uintptr_t(data), C.size_t(b.Len))
+func (l *library) poll() (done bool, err error) {
+	err = l.dev.Do(func(call *driver.Call) {
+		status := C.progress(l.comm, l.stream)
+		done = status == C.ncclSuccess
+		call.Fail(describe(status))
 	})
+	return done, err
 }
 
-func (c *communicator) close() error {
-	return c.do(func(*driver.Call) C.ncclResult_t { return C.leave(c.comm, c.stream) })
+func (l *library) abort() error {
+	return l.dev.Do(func(call *driver.Call) { call.Fail(describe(C.leave(l.comm, l.stream))) })
 }

@@ -5,11 +5,15 @@
 package nccl
 
 import (
+	"cmp"
 	"encoding/binary"
 	"errors"
 	"fmt"
+	"os"
+	"runtime"
 	"slices"
 	"sync"
+	"time"
 
 	"gorgonia.org/tensor"
 
@@ -20,39 +24,90 @@ import (
 	"github.com/logitless/logitless/ops"
 )
 
+// timeLimit is how long NCCL may take to connect or to sum. The ranks meet on the
+// host just before, so a rank that is merely late does not count against it.
+const timeLimit = 10 * time.Minute
+
 // Group adds NCCL to another Group, which goes on carrying whatever is on the host.
 type Group struct {
 	host    dist.Group
 	backend kernel.Backend
+	limit   time.Duration
 
-	mu   sync.Mutex
-	comm *communicator // nil once closed
+	mu    sync.Mutex
+	comm  communicator // nil once ended
+	ended error        // why no more sums can run
 }
 
 var _ dist.Group = (*Group)(nil)
 
-// Open connects the GPUs of bootstrap's ranks, of which d is this rank's. It is collective.
+// communicator is the calls of NCCL that a Group makes. None waits for a peer.
+type communicator interface {
+	newID(rank int) ([]byte, error) // all ranks join by the id of rank 0
+	startJoin(id []byte, rank, size int) error
+	startSum(b kernel.Buffer) error
+	poll() (done bool, err error) // of what was started last
+	abort() error                 // stops any work, and releases everything
+}
+
+// Open connects the GPUs of bootstrap's ranks, of which d is this rank's. It is
+// collective, and gives up if NCCL takes more than ten minutes.
 func Open(bootstrap dist.Group, d ops.Device) (*Group, error) {
 	if bootstrap == nil {
 		return nil, errors.New("nccl: the bootstrap group is nil")
 	}
-	backend := device.Handle(d).Backend()
-	id, err := newID(backend, bootstrap.Rank())
-	if err = dist.Agree(bootstrap, err); err != nil {
+	g := &Group{host: bootstrap, backend: device.Handle(d).Backend(), limit: timeLimit}
+	if err := g.join(newCommunicator(g.backend)); err != nil {
 		return nil, fmt.Errorf("nccl: %w", err)
 	}
-	all := make([]byte, len(id)*bootstrap.Size())
-	if err := bootstrap.AllGather(all, id); err != nil {
-		return nil, fmt.Errorf("nccl: %w", err)
+	return g, nil
+}
+
+// join connects comm to those of the other ranks, unless any has failed to get its own.
+func (g *Group) join(comm communicator, err error) error {
+	var id []byte
+	if err == nil {
+		id, err = comm.newID(g.Rank())
 	}
-	comm, err := connect(backend, all[:len(id)], bootstrap.Rank(), bootstrap.Size())
-	if err = dist.Agree(bootstrap, err); err != nil {
-		if comm != nil {
-			err = errors.Join(err, comm.close())
+	if err := dist.Agree(g.host, err); err != nil {
+		return err
+	}
+	all := make([]byte, len(id)*g.Size())
+	if err := g.host.AllGather(all, id); err != nil {
+		return err
+	}
+	g.comm = comm
+	if err = comm.startJoin(all[:len(id)], g.Rank(), g.Size()); err == nil {
+		err = g.wait()
+	}
+	if err := dist.Agree(g.host, err); err != nil {
+		return errors.Join(err, g.end(err))
+	}
+	return nil
+}
+
+// wait polls until NCCL has finished, failed, or run out of time.
+func (g *Group) wait() error {
+	for start := time.Now(); ; {
+		if done, err := g.comm.poll(); done || err != nil {
+			return err
 		}
-		return nil, fmt.Errorf("nccl: %w", err)
+		waited := time.Since(start)
+		if waited > g.limit {
+			return fmt.Errorf("not finished after %v, so another rank has probably failed: %w", g.limit, os.ErrDeadlineExceeded)
+		}
+		// A sleep takes about a millisecond, which only a long sum can afford.
+		if waited > 100*time.Millisecond {
+			time.Sleep(time.Millisecond)
+		}
 	}
-	return &Group{host: bootstrap, backend: backend, comm: comm}, nil
+}
+
+// end aborts the communicator, which is the one call that NCCL allows after an error.
+func (g *Group) end(reason error) error {
+	comm := g.comm
+	g.comm, g.ended = nil, reason
+	return comm.abort()
 }
 
 // Rank implements [dist.Group].
@@ -68,13 +123,16 @@ func (g *Group) AllGather(dst, src []byte) error { return g.host.AllGather(dst, 
 func (g *Group) AllToAll(dst, src []byte) error { return g.host.AllToAll(dst, src) }
 
 // Sum implements [dist.Group]. The tensor is on the host on all ranks, or on their GPUs.
+//
+// If NCCL fails, or takes more than ten minutes, t holds anything, and every later
+// Sum fails too. The device stays usable, and so does the bootstrap Group.
 func (g *Group) Sum(t tensor.Tensor) error {
 	g.mu.Lock()
 	defer g.mu.Unlock()
 	b, backend, err := graph.Locate(t)
 	switch {
 	case g.comm == nil:
-		err = errors.New("the group is closed")
+		err = cmp.Or(g.ended, errors.New("the Group did not come from Open"))
 	case backend != nil && backend != g.backend:
 		err = fmt.Errorf("the tensor lives on another device (%v) than the group was opened with", backend)
 	}
@@ -98,16 +156,27 @@ func (g *Group) Sum(t tensor.Tensor) error {
 	if backend == nil {
 		return g.host.Sum(t)
 	}
-	return graph.Fail("nccl: Sum", g.comm.sum(b))
+	return graph.Fail("nccl: Sum", g.sumOnDevice(b))
+}
+
+func (g *Group) sumOnDevice(b kernel.Buffer) error {
+	defer runtime.KeepAlive(b) // or the collector might free it under NCCL
+	err := g.comm.startSum(b)
+	if err == nil {
+		err = g.wait()
+	}
+	if err != nil {
+		return errors.Join(err, g.end(fmt.Errorf("an earlier sum failed: %w", err)))
+	}
+	return nil
 }
 
 // Close releases NCCL's resources. Call it before closing the device or the bootstrap Group.
 func (g *Group) Close() error {
 	g.mu.Lock()
 	defer g.mu.Unlock()
-	comm := g.comm
-	if g.comm = nil; comm == nil {
+	if g.comm == nil {
 		return nil
 	}
-	return graph.Fail("nccl: Close", comm.close())
+	return graph.Fail("nccl: Close", g.end(errors.New("the group is closed")))
 }

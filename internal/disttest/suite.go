@@ -8,6 +8,7 @@ import (
 	"slices"
 	"testing"
 
+	"github.com/stretchr/testify/assert"
 	"github.com/stretchr/testify/require"
 	"gorgonia.org/gorgonia"
 	"gorgonia.org/tensor"
@@ -30,6 +31,7 @@ func Run(t *testing.T, g dist.Group, env testenv.Env) {
 		run  func(*testing.T)
 	}{
 		{"Collectives", r.collectives},
+		{"InPlace", r.inPlace},
 		{"Mismatch", r.mismatch},
 		{"Reference", r.reference},
 		{"Selection", r.selection},
@@ -68,6 +70,27 @@ func (r rank) collectives(t *testing.T) {
 	sums, err := dist.Sum(r, float64(me), 0.5)
 	require.NoError(t, err)
 	require.Equal(t, want[:2], sums)
+}
+
+// inPlace gives dst and src the same memory, or nearly, in parts small and large.
+func (r rank) inPlace(t *testing.T) {
+	for _, c := range []struct{ part, shift int }{{2, 0}, {2, 1}, {1 << 16, 0}, {1 << 16, 100}} {
+		part := func(from, to int) []byte { return bytes.Repeat([]byte{byte(from), byte(to)}, c.part/2) }
+		var sent, swapped, gathered []byte
+		for other := range r.Size() {
+			sent = append(sent, part(r.Rank(), other)...)
+			swapped = append(swapped, part(other, r.Rank())...)
+			gathered = append(gathered, part(other, 0)...)
+		}
+		memory := make([]byte, c.shift+len(sent))
+		src, dst := memory[:len(sent)], memory[c.shift:]
+		copy(src, sent)
+		require.NoError(t, r.AllToAll(dst, src))
+		assert.True(t, bytes.Equal(swapped, dst), "AllToAll with %+v", c)
+		copy(src, sent)
+		require.NoError(t, r.AllGather(dst, src[:c.part]))
+		assert.True(t, bytes.Equal(gathered, dst), "AllGather with %+v", c)
+	}
 }
 
 func (r rank) mismatch(t *testing.T) {
