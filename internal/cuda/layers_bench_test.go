@@ -3,105 +3,102 @@
 package cuda
 
 import (
+	"errors"
 	"fmt"
 	"testing"
 
 	"github.com/logitless/logitless/internal/kernel"
 )
 
-// BenchmarkLayers times each layer of a decoder with H 384, 6 heads, a
-// feed-forward width of 1024 and V 50257, on 64 sequences of 256 positions.
-// Calls are queued back to back, as in a training step.
+// qwen is the shape of Qwen2.5-0.5B.
+var qwen = attentionShape{14, 2, 64}
+
+const qwenLayers, qwenFeedForward = 24, 4864
+
+// measure times calls that are queued back to back.
+func (r *layerRig) measure(b *testing.B, name string, call func() error) {
+	b.Run(name, func(b *testing.B) {
+		err := errors.Join(call(), r.Sync()) // compiles and allocates
+		b.ResetTimer()
+		for i := 0; i < b.N && err == nil; i++ { // b.Loop would stop the clock before Sync
+			err = call()
+		}
+		if err := errors.Join(err, r.Sync()); err != nil {
+			b.Fatal(err)
+		}
+	})
+}
+
+// BenchmarkLayers times each layer of a training step on 10 prompts of 256 tokens, with 8 completions each.
 func BenchmarkLayers(b *testing.B) {
-	for _, narrow := range []kernel.DType{kernel.BFloat16, kernel.Float32} {
-		b.Run(narrow.String(), func(b *testing.B) {
-			benchmarkLayers(b, newLayerRig(b, openForLayers(b, narrow), narrow, 0))
-		})
+	for name, cfg := range map[string]Config{"float32": float32Config, "portable": portableConfig, "fastest": fastestConfig} {
+		b.Run(name, func(b *testing.B) { benchmarkLayers(b, newLayerRig(b, open(b, cfg), cfg.Narrow, 0)) })
 	}
 }
 
 func benchmarkLayers(b *testing.B, r *layerRig) {
-	const (
-		sequences, length, hidden, feedForward, vocab = 64, 256, 384, 1024, 50257
+	const f32, vocab = kernel.Float32, 50257
+	attention, _, _ := r.attentionJob(qwen, groups(10, 256, 9, 31, 55, 84, 120, 173, 220, 256))
+	r.measure(b, "Attention", func() error { return r.Attention(attention.AttentionJob) })
+	r.measure(b, "AttentionGrad", func() error { return r.AttentionGrad(attention) })
 
-		n   = sequences * length
-		f32 = kernel.Float32
-	)
-	measure := func(name string, call func() error) {
-		b.Run(name, func(b *testing.B) {
-			err := call() // compiles and allocates
-			if err == nil {
-				err = r.Sync()
-			}
-			b.ResetTimer()
-			for i := 0; i < b.N && err == nil; i++ { // b.Loop would stop the clock before Sync
-				err = call()
-			}
-			if err == nil {
-				err = r.Sync()
-			}
-			if err != nil {
-				b.Fatal(err)
-			}
-		})
+	y, n, hidden := attention.Out, attention.Out.Rows, attention.Out.Cols
+	x, dx, gain, dGain := r.matrix(f32, n, hidden), r.matrix(f32, n, hidden), r.random(f32, hidden), r.random(f32, hidden)
+	r.measure(b, "Norm", func() error { return r.Norm(kernel.NormJob{Y: y, X: x, Weight: gain, Eps: 1e-5}) })
+	r.measure(b, "NormGrad", func() error {
+		return r.NormGrad(kernel.NormGradJob{DX: dx, Addend: dx, DWeight: dGain, DY: y, X: x, Weight: gain, Eps: 1e-5})
+	})
+	r.measure(b, "SumRows", func() error { return r.SumRows(dGain, y) })
+
+	var m [5]kernel.Matrix
+	for i := range m {
+		m[i] = r.matrix(r.narrow, n, qwenFeedForward)
 	}
-
-	x, dy, dx, residual := r.random(f32, n*hidden), r.random(f32, n*hidden), r.random(f32, n*hidden), r.random(f32, n*hidden)
-	y, gain, dGain := r.random(r.narrow, n*hidden), r.random(f32, hidden), r.random(f32, hidden)
-	measure("RMSNorm", func() error { return r.RMSNorm(y, x, gain, 1e-5) })
-	measure("RMSNormGrad", func() error {
-		return r.RMSNormGrad(kernel.RMSNormGradJob{DX: dx, DWeight: dGain, DY: dy, X: x, Weight: gain, Addend: residual, Eps: 1e-5})
+	r.measure(b, "SwiGLU", func() error { return r.Map(kernel.MapJob{Func: kernel.SwiGLU, Y: m[0], X: m[1], Z: m[2]}) })
+	r.measure(b, "SwiGLUGrad", func() error {
+		return r.MapGrad(kernel.MapGradJob{Func: kernel.SwiGLU, DX: m[3], DZ: m[4], DY: m[0], X: m[1], Z: m[2]})
 	})
 
-	gateUp, dGateUp, gated := r.random(r.narrow, 2*n*feedForward), r.random(r.narrow, 2*n*feedForward), r.random(r.narrow, n*feedForward)
-	measure("SwiGLU", func() error { return r.SwiGLU(gated, gateUp, feedForward) })
-	measure("SwiGLUGrad", func() error { return r.SwiGLUGrad(dGateUp, gated, gateUp, feedForward) })
-
-	shape := kernel.AttentionShape{Heads: 6, KVHeads: 6, HeadDim: 64, Theta: 1e4}
-	attention := r.attentionJob(shape, sequences, length)
-	dQKV, cache := r.random(r.narrow, attention.QKV.Len), r.random(r.narrow, n*shape.CacheWidth())
-	measure("Attention", func() error { return r.Attention(attention) })
-	measure("AttentionGrad", func() error { return r.AttentionGrad(attention, dQKV, y) })
-	for _, newRows := range []int{length, 1} {
-		job := kernel.CachedAttentionJob{AttentionShape: shape, Cache: cache}
-		for i := range int32(n) {
-			if int(i%length) >= length-newRows {
-				job.Rows = append(job.Rows, kernel.CacheRow{Start: i - i%length, Slot: i})
-			}
+	for name, job := range map[string]kernel.MatMulJob{
+		"QKV":    {A: y, C: r.matrix(r.narrow, n, qwen.width())},
+		"Out":    {A: y, C: dx, Addend: dx},
+		"GateUp": {A: y, C: r.matrix(r.narrow, n, 2*qwenFeedForward)},
+		"Down":   {A: m[0], C: dx, Addend: dx},
+	} {
+		job.B, job.TransB = r.matrix(r.narrow, job.C.Cols, job.A.Cols), true
+		for _, job.AnyOrder = range []bool{false, true} {
+			r.measure(b, fmt.Sprintf("MatMul/%s/AnyOrder=%t", name, job.AnyOrder), func() error { return r.MatMul(job) })
 		}
-		job.QKV, job.Out = attention.QKV.Slice(0, len(job.Rows)*shape.QKVWidth()), attention.Out.Slice(0, len(job.Rows)*hidden)
-		measure(fmt.Sprintf("CachedAttention/rows=%d", len(job.Rows)), func() error { return r.CachedAttention(job) })
 	}
 
-	weight, dWeight := r.random(r.narrow, 2*feedForward*hidden), r.random(f32, 2*feedForward*hidden)
-	product := func(name string, job kernel.MatMulJob) {
-		job.A, job.B, job.C = job.A.Slice(0, job.M*job.K), job.B.Slice(0, job.K*job.N), job.C.Slice(0, job.M*job.N)
-		measure(fmt.Sprintf("MatMul/%s/%dx%dx%d", name, job.M, job.N, job.K), func() error { return r.MatMul(job) })
-	}
-	for _, out := range []int{shape.QKVWidth(), 2 * feedForward} {
-		product("Forward", kernel.MatMulJob{M: n, N: out, K: hidden, A: y, B: weight, TransB: true, C: dGateUp})
-		product("DInput", kernel.MatMulJob{M: n, N: hidden, K: out, A: gateUp, B: weight, C: dx})
-		product("DWeight", kernel.MatMulJob{M: out, N: hidden, K: n, A: gateUp, TransA: true, B: y, C: dWeight})
-	}
-	for _, in := range []int{hidden, feedForward} {
-		product("Residual", kernel.MatMulJob{M: n, N: hidden, K: in, A: gateUp, B: weight, TransB: true, C: dx, Addend: residual})
-		product("ResidualInPlace", kernel.MatMulJob{M: n, N: hidden, K: in, A: gateUp, B: weight, TransB: true, C: dx, Addend: dx})
-		product("DInput", kernel.MatMulJob{M: n, N: in, K: hidden, A: y, B: weight, C: dGateUp})
-		product("DWeight", kernel.MatMulJob{M: hidden, N: in, K: n, A: y, TransA: true, B: gateUp, C: dWeight})
-	}
-
-	const size = vocab * hidden
+	size := vocab * hidden
 	update := kernel.AdamWJob{
 		Param: r.random(f32, size), M: r.random(f32, size), V: r.filled(f32, size, r.rng.Float64), Grad: r.random(f32, size),
 		Narrow: r.random(r.narrow, size), Rate: 1e-4, Beta1: 0.9, Beta2: 0.99, Eps: 1e-8, Decay: 0.1, GradScale: 1, Step: 10,
 	}
 	for _, repeated := range []float64{0, 0.5} {
 		ids := r.ids(n, vocab, repeated)
-		measure(fmt.Sprintf("GatherRows/repeated=%g", repeated), func() error { return r.GatherRows(dx, update.Param, ids, hidden) })
-		measure(fmt.Sprintf("ScatterRows/repeated=%g", repeated), func() error { return r.ScatterRows(update.Grad, dy, ids, hidden) })
+		r.measure(b, fmt.Sprintf("GatherRows/repeated=%g", repeated), func() error { return r.GatherRows(dx.Buffer, update.Param, ids, hidden) })
+		r.measure(b, fmt.Sprintf("ScatterRows/repeated=%g", repeated), func() error { return r.ScatterRows(update.Grad, x.Buffer, ids, hidden) })
 	}
-	measure("AdamW", func() error { return r.AdamW(update) })
-	for _, buf := range []kernel.Buffer{gain, update.Grad} {
-		measure(fmt.Sprintf("SumSquares/%d", buf.Len), func() error { _, err := r.SumSquares(buf); return err })
+	r.measure(b, "AdamW", func() error { return r.AdamW(update) })
+	r.measure(b, "SumSquares", func() error { _, err := r.SumSquares(update.Grad); return err })
+}
+
+// BenchmarkDecoding times one position of every layer, without the head, called and replayed.
+func BenchmarkDecoding(b *testing.B) {
+	backend := open(b, fastestConfig)
+	r := newLayerRig(b, backend, backend.narrow, 0)
+	for _, size := range [][2]int{{1, 400}, {32, 400}, {64, 400}, {128, 400}, {32, 1600}} {
+		rows, position := size[0], size[1]
+		d := r.decoder(qwen, qwenLayers, qwenFeedForward, rows, position+kernel.PageSize)
+		for i := range d.spans {
+			d.spans[i].Position = int32(position)
+		}
+		replay, err := backend.Record(d.step)
+		r.must(err)
+		name := fmt.Sprintf("rows=%d/position=%d", rows, position)
+		r.measure(b, name+"/called", func() error { return d.step(backend) })
+		r.measure(b, name+"/replayed", replay)
 	}
 }

@@ -13,6 +13,7 @@ import (
 	"github.com/stretchr/testify/require"
 
 	"github.com/logitless/logitless/internal/conformance"
+	"github.com/logitless/logitless/internal/cuda/driver"
 	"github.com/logitless/logitless/internal/kernel"
 	"github.com/logitless/logitless/internal/oracle"
 )
@@ -30,16 +31,9 @@ func newLayerRig(tb testing.TB, b kernel.Backend, narrow kernel.DType, skew int)
 	return &layerRig{b, tb, narrow, skew, rand.New(rand.NewPCG(1, 2))}
 }
 
-func openForLayers(tb testing.TB, narrow kernel.DType) *Backend {
-	b, err := Open(Config{Narrow: narrow})
-	require.NoError(tb, err)
-	tb.Cleanup(func() { require.NoError(tb, b.Close()) })
-	return b
-}
-
-func inBothPrecisions(t *testing.T, test func(t *testing.T, b *Backend)) {
-	for _, narrow := range []kernel.DType{kernel.Float32, kernel.BFloat16} {
-		t.Run(narrow.String(), func(t *testing.T) { test(t, openForLayers(t, narrow)) })
+func onEveryPath(t *testing.T, test func(t *testing.T, b *Backend)) {
+	for name, cfg := range map[string]Config{"float32": float32Config, "portable": portableConfig, "fastest": fastestConfig} {
+		t.Run(name, func(t *testing.T) { test(t, open(t, cfg)) })
 	}
 }
 
@@ -87,13 +81,62 @@ func (r *layerRig) ids(n, limit int, repeated float64) []int32 {
 	return ids
 }
 
-func (r *layerRig) attentionJob(s kernel.AttentionShape, b, t int) kernel.AttentionJob {
-	return kernel.AttentionJob{
-		AttentionShape: s, B: b, T: t,
-		QKV:   r.random(r.narrow, b*t*s.QKVWidth()),
-		Out:   r.poisoned(r.narrow, b*t*s.OutWidth()),
-		Saved: r.poisoned(kernel.Float32, b*t*s.Heads),
+func (r *layerRig) matrix(t kernel.DType, rows, cols int) kernel.Matrix {
+	return kernel.Dense(r.random(t, rows*cols), cols)
+}
+
+// attentionShape is the number of heads, that of key-value heads, and their size.
+type attentionShape struct{ heads, kvHeads, dim int }
+
+func (s attentionShape) width() int { return (s.heads + 2*s.kvHeads) * s.dim }
+
+func (s attentionShape) split(qkv kernel.Matrix) (q, k, v kernel.Matrix) {
+	keys, values := s.heads*s.dim, (s.heads+s.kvHeads)*s.dim
+	return qkv.Columns(0, keys), qkv.Columns(keys, values), qkv.Columns(values, qkv.Cols)
+}
+
+func (s attentionShape) input(qkv kernel.Matrix, angles kernel.Buffer) kernel.AttentionInput {
+	in := kernel.AttentionInput{Heads: s.heads, KVHeads: s.kvHeads, HeadDim: s.dim, Angles: angles}
+	in.Q, in.K, in.V = s.split(qkv)
+	return in
+}
+
+// groups returns the segments of prompts that each have the same completions.
+func groups(prompts int, prompt int32, completions ...int32) (segments []kernel.Segment) {
+	var row int32
+	for range prompts {
+		prefix := row
+		segments, row = append(segments, kernel.Segment{First: row, Len: prompt}), row+prompt
+		for _, n := range completions {
+			segments, row = append(segments, kernel.Segment{First: row, Len: n, Prefix: prefix, PrefixLen: prompt}), row+n
+		}
 	}
+	return segments
+}
+
+func (r *layerRig) angles(dim, positions int) kernel.Buffer {
+	frequencies := make([]float64, dim/2)
+	for i := range frequencies {
+		frequencies[i] = math.Pow(1e4, -2*float64(i)/float64(dim))
+	}
+	table := kernel.Host(kernel.Angles(frequencies, positions))
+	buf := r.poisoned(kernel.Float32, table.Len)
+	r.must(r.Copy(buf, table))
+	return buf
+}
+
+// attentionJob also returns the matrices that hold Q, K and V, and their gradients.
+func (r *layerRig) attentionJob(s attentionShape, segments []kernel.Segment) (job kernel.AttentionGradJob, qkv, dQKV kernel.Matrix) {
+	rows, positions := 0, 0
+	for _, segment := range segments {
+		rows, positions = rows+int(segment.Len), max(positions, int(segment.PrefixLen+segment.Len))
+	}
+	qkv, dQKV = r.matrix(r.narrow, rows, s.width()), kernel.Dense(r.poisoned(r.narrow, rows*s.width()), s.width())
+	job.AttentionInput, job.Segments = s.input(qkv, r.angles(s.dim, positions)), segments
+	job.Out, job.DOut = r.matrix(r.narrow, rows, s.heads*s.dim), r.matrix(r.narrow, rows, s.heads*s.dim)
+	job.Saved = r.poisoned(kernel.Float32, rows*s.heads)
+	job.DQ, job.DK, job.DV = s.split(dQKV)
+	return job, qkv, dQKV
 }
 
 // matchesOracle runs a layer on aligned and on misaligned buffers, twice each.
@@ -125,53 +168,55 @@ func matchesOracle(t *testing.T, b *Backend, run func(r *layerRig) []kernel.Buff
 }
 
 func TestLayerConformance(t *testing.T) {
-	inBothPrecisions(t, func(t *testing.T, b *Backend) { conformance.Layers(t, b) })
+	onEveryPath(t, func(t *testing.T, b *Backend) { conformance.Layers(t, b) })
 }
 
-// Each tiled head size is a module of its own, and each length ends somewhere else in a tile.
+func TestLayerInvariance(t *testing.T) {
+	onEveryPath(t, func(t *testing.T, b *Backend) { conformance.Invariance(t, b) })
+}
+
+// Each tiled head size is a module of its own, and the prompts' keys have enough work to be cut into tasks.
 func TestLayerAttentionPaths(t *testing.T) {
-	cases := [][2]int{{64, 200}, {16, 129}, {128, 81}, {10, 70}}
-	if !testing.Short() {
-		cases = append(cases, [][2]int{{32, 64}, {48, 65}, {80, 130}, {96, 17}, {112, 127}, {64, 1}, {8, 300}, {256, 33}}...)
-	}
-	inBothPrecisions(t, func(t *testing.T, b *Backend) {
-		for _, c := range cases {
-			t.Run(fmt.Sprintf("HeadDim=%d,T=%d", c[0], c[1]), func(t *testing.T) {
-				matchesOracle(t, b, func(r *layerRig) []kernel.Buffer {
-					job := r.attentionJob(kernel.AttentionShape{Heads: 4, KVHeads: 2, HeadDim: c[0], Theta: 1e4}, 2, c[1])
-					dQKV := r.poisoned(r.narrow, job.QKV.Len)
-					r.must(r.Attention(job))
-					r.must(r.AttentionGrad(job, dQKV, r.random(r.narrow, job.Out.Len)))
-					return []kernel.Buffer{job.Out, dQKV}
-				})
+	b := open(t, fastestConfig)
+	for dim := 16; dim <= maxTiledHeadDim; dim += 16 {
+		t.Run(fmt.Sprint("HeadDim=", dim), func(t *testing.T) {
+			matchesOracle(t, b, func(r *layerRig) []kernel.Buffer {
+				job, _, dQKV := r.attentionJob(attentionShape{6, 2, dim}, groups(2, 70, 1, 65, 9, 30, 2, 17))
+				r.must(r.Attention(job.AttentionJob))
+				r.must(r.AttentionGrad(job))
+				return []kernel.Buffer{job.Out.Buffer, dQKV.Buffer}
 			})
-		}
-	})
+		})
+	}
 }
 
-func TestLayerAngleTableGrows(t *testing.T) {
-	shape := kernel.AttentionShape{Heads: 2, KVHeads: 1, HeadDim: 128, Theta: 5e5}
-	inBothPrecisions(t, func(t *testing.T, b *Backend) {
-		for _, length := range []int32{3, 2100} { // the second table takes more than one staging chunk
-			matchesOracle(t, b, func(r *layerRig) []kernel.Buffer {
-				job := kernel.CachedAttentionJob{
-					AttentionShape: shape,
-					Rows:           []kernel.CacheRow{{Prefix: 2, PrefixLen: length, Start: 0, Slot: 1}},
-					QKV:            r.random(r.narrow, shape.QKVWidth()),
-					Out:            r.poisoned(r.narrow, shape.OutWidth()),
-					Cache:          r.random(r.narrow, int(length+2)*shape.CacheWidth()),
-				}
-				r.must(r.CachedAttention(job))
-				return []kernel.Buffer{job.Out, job.Cache}
-			})
+// Every tile of the Hopper kernel must give the same bits, since the number of rows chooses among them.
+func TestLayerProductTiles(t *testing.T) {
+	b := open(t, fastestConfig)
+	if !b.hopper {
+		t.Skip("needs a Hopper GPU")
+	}
+	const m, n, k = 150, 328, 2200
+	r := newLayerRig(t, b, b.narrow, 0)
+	for _, job := range []kernel.MatMulJob{{B: r.matrix(b.narrow, n, k), TransB: true}, {B: r.matrix(b.narrow, k, n)}} {
+		job.A, job.Bias = r.matrix(b.narrow, m, k), r.random(kernel.Float32, n)
+		job.C, job.Addend = r.matrix(kernel.Float32, m, n), r.matrix(kernel.Float32, m, n)
+		r.must(b.MatMul(job))
+		want := r.read(job.C.Buffer)
+		for rows := 8; rows <= 128; rows *= 2 {
+			for columns := 16; columns <= 256; columns *= 2 {
+				r.must(b.Zero(job.C.Buffer))
+				r.must(b.do(func(c *driver.Call) { b.multiplyOnHopper(c, b.product(c, job), productTile{rows, columns, 100 << 10}) }))
+				require.True(t, slices.Equal(want, r.read(job.C.Buffer)), "%d×%d, TransB: %t", rows, columns, job.TransB)
+			}
 		}
-	})
+	}
 }
 
 // The sizes here are just past those at which a reduction takes another stage or another round.
 func TestLayerLongReductions(t *testing.T) {
 	const f32 = kernel.Float32
-	inBothPrecisions(t, func(t *testing.T, b *Backend) {
+	onEveryPath(t, func(t *testing.T, b *Backend) {
 		for _, limit := range []int{90, 70000} {
 			t.Run(fmt.Sprintf("ScatterRows/V=%d", limit), func(t *testing.T) {
 				matchesOracle(t, b, func(r *layerRig) []kernel.Buffer {
@@ -182,19 +227,18 @@ func TestLayerLongReductions(t *testing.T) {
 				})
 			})
 		}
-		for _, shape := range [][2]int{{partialSums*normRows + 5, 12}, {7, 4*normThreads + 6}} {
-			t.Run(fmt.Sprintf("RMSNormGrad/N=%d,H=%d", shape[0], shape[1]), func(t *testing.T) {
-				matchesOracle(t, b, func(r *layerRig) []kernel.Buffer {
-					size, width := shape[0]*shape[1], shape[1]
-					job := kernel.RMSNormGradJob{
-						DX: r.poisoned(f32, size), DWeight: r.poisoned(f32, width), Eps: 1e-5,
-						DY: r.random(f32, size), X: r.random(f32, size), Weight: r.random(f32, width), Addend: r.random(f32, size),
-					}
-					r.must(r.RMSNormGrad(job))
-					return []kernel.Buffer{job.DX, job.DWeight}
-				})
+		t.Run("NormGrad and SumRows", func(t *testing.T) {
+			matchesOracle(t, b, func(r *layerRig) []kernel.Buffer {
+				const n, width = partialSums*normGradRuns + 5, 12
+				job := kernel.NormGradJob{
+					DX: r.matrix(f32, n, width), DWeight: r.random(f32, width), Eps: 1e-5,
+					DY: r.matrix(f32, n, width), X: r.matrix(f32, n, width), Weight: r.random(f32, width),
+				}
+				sum := r.random(f32, width)
+				r.must(errors.Join(r.NormGrad(job), r.SumRows(sum, job.DY)))
+				return []kernel.Buffer{job.DX.Buffer, job.DWeight, sum}
 			})
-		}
+		})
 		t.Run("SumSquares", func(t *testing.T) {
 			matchesOracle(t, b, func(r *layerRig) []kernel.Buffer {
 				sum, err := r.SumSquares(r.random(f32, partialSums*1024+1027))
@@ -205,38 +249,22 @@ func TestLayerLongReductions(t *testing.T) {
 	})
 }
 
-// An addend apart from C takes one path when every buffer is aligned, and another otherwise.
-func TestLayerResidualProduct(t *testing.T) {
-	inBothPrecisions(t, func(t *testing.T, b *Backend) {
-		for _, size := range [][3]int{{136, 72, 200}, {33, 7, 13}, {1, 64, 1024}} {
-			for layout := range 4 {
-				job := kernel.MatMulJob{M: size[0], N: size[1], K: size[2], TransA: layout&1 != 0, TransB: layout&2 != 0}
-				matchesOracle(t, b, func(r *layerRig) []kernel.Buffer {
-					job.A, job.B = r.random(r.narrow, job.M*job.K), r.random(r.narrow, job.K*job.N)
-					job.C, job.Addend = r.poisoned(kernel.Float32, job.M*job.N), r.random(kernel.Float32, job.M*job.N)
-					r.must(r.MatMul(job))
-					return []kernel.Buffer{job.C, job.Addend}
-				})
-			}
-		}
-	})
-}
-
 func TestLayerRepeatsAllocateNothing(t *testing.T) {
-	inBothPrecisions(t, func(t *testing.T, b *Backend) {
+	onEveryPath(t, func(t *testing.T, b *Backend) {
 		const n, width, f32 = 256, 64, kernel.Float32
 		r := newLayerRig(t, b, b.narrow, 0)
-		job := r.attentionJob(kernel.AttentionShape{Heads: 1, KVHeads: 1, HeadDim: width, Theta: 1e4}, 2, n/2)
-		dQKV, x, dx, gain := r.random(r.narrow, job.QKV.Len), r.random(f32, n*width), r.random(f32, n*width), r.random(f32, 2*width)
-		step := func(repeated float64) int {
-			r.must(r.Attention(job))
-			r.must(r.AttentionGrad(job, dQKV, job.Out))
-			r.must(r.RMSNormGrad(kernel.RMSNormGradJob{DX: dx, DWeight: gain.Slice(0, width), DY: x, X: x, Weight: gain.Slice(width, 2*width)}))
-			r.must(r.ScatterRows(dx, x, r.ids(n, n, repeated), width))
+		job, _, _ := r.attentionJob(attentionShape{8, 1, width}, groups(1, n))
+		x, dx, gain := r.matrix(f32, n, width), r.matrix(f32, n, width), r.random(f32, 2*width)
+		step := func(repeated float64, segments []kernel.Segment) int {
+			job.Segments = segments
+			r.must(r.Attention(job.AttentionJob))
+			r.must(r.AttentionGrad(job))
+			r.must(r.NormGrad(kernel.NormGradJob{DX: dx, DWeight: gain.Slice(0, width), DY: x, X: x, Weight: gain.Slice(width, 2*width)}))
+			r.must(r.ScatterRows(dx.Buffer, x.Buffer, r.ids(n, n, repeated), width))
 			r.must(r.Sync())
 			return r.Stats().Allocations
 		}
-		require.Equal(t, step(0), step(1))
+		require.Equal(t, step(0, groups(8, n/8)), step(1, groups(1, n/4, n/4, n/4, n/4)))
 	})
 }
 
@@ -246,8 +274,8 @@ func TestLayerOffsetsPast32Bits(t *testing.T) {
 		t.Skip("needs 10 GB of device memory")
 	}
 	const length, width, sequences = 64, 64, 1<<31/(64*3*64) + 2
-	r := newLayerRig(t, openForLayers(t, kernel.BFloat16), kernel.BFloat16, 0)
-	endingWith := func(tail kernel.Buffer) kernel.Buffer {
+	r := newLayerRig(t, open(t, fastestConfig), kernel.BFloat16, 0)
+	endingWith := func(tail kernel.Buffer, cols int) kernel.Matrix {
 		buf, err := r.Alloc(tail.Type, sequences*tail.Len)
 		if errors.Is(err, kernel.ErrOutOfMemory) {
 			t.Skip(err)
@@ -255,27 +283,34 @@ func TestLayerOffsetsPast32Bits(t *testing.T) {
 		r.must(err)
 		r.must(r.Zero(buf))
 		r.must(r.Copy(buf.Slice(buf.Len-tail.Len, buf.Len), tail))
-		return buf
+		return kernel.Dense(buf, cols)
 	}
-	requireEnding := func(tail, buf kernel.Buffer) {
+	requireEnding := func(tail kernel.Buffer, m kernel.Matrix) {
 		t.Helper()
-		require.Equal(t, r.read(tail), r.read(buf.Slice(buf.Len-tail.Len, buf.Len)))
+		require.Equal(t, r.read(tail), r.read(m.Slice(m.Len-tail.Len, m.Len)))
 	}
 
-	small := r.attentionJob(kernel.AttentionShape{Heads: 1, KVHeads: 1, HeadDim: width, Theta: 1e4}, 1, length)
-	smallGrad := r.poisoned(r.narrow, small.QKV.Len)
-	large, largeGrad := small, endingWith(smallGrad)
-	large.B, large.QKV, large.Out, large.Saved = sequences, endingWith(small.QKV), endingWith(small.Out), endingWith(small.Saved)
-	r.must(errors.Join(r.Attention(small), r.AttentionGrad(small, smallGrad, small.Out)))
-	r.must(errors.Join(r.Attention(large), r.AttentionGrad(large, largeGrad, large.Out)))
-	requireEnding(small.Out, large.Out)
-	requireEnding(smallGrad, largeGrad)
+	shape := attentionShape{1, 1, width}
+	small, smallQKV, smallGrad := r.attentionJob(shape, groups(1, length))
+	large, largeQKV, largeGrad := small, endingWith(smallQKV.Buffer, 3*width), endingWith(smallGrad.Buffer, 3*width)
+	large.AttentionInput, large.Segments = shape.input(largeQKV, small.Angles), groups(sequences, length)
+	large.Out, large.Saved = endingWith(small.Out.Buffer, width), endingWith(small.Saved, 1).Buffer
+	large.DQ, large.DK, large.DV = shape.split(largeGrad)
+	for _, job := range []kernel.AttentionGradJob{small, large} {
+		job.DOut = job.Out
+		r.must(errors.Join(r.Attention(job.AttentionJob), r.AttentionGrad(job)))
+	}
+	requireEnding(small.Out.Buffer, large.Out)
+	requireEnding(smallGrad.Buffer, largeGrad)
 
 	row := r.poisoned(r.narrow, width)
-	r.must(r.GatherRows(row, large.QKV, []int32{int32(large.QKV.Len/width - 1)}, width))
-	requireEnding(row, large.QKV)
+	r.must(r.GatherRows(row, largeQKV.Buffer, []int32{int32(largeQKV.Len/width - 1)}, width))
+	requireEnding(row, largeQKV)
 
-	smallHalf, largeHalf := smallGrad.Slice(0, smallGrad.Len/2), largeGrad.Slice(0, largeGrad.Len/2)
-	r.must(errors.Join(r.SwiGLU(smallHalf, small.QKV, width), r.SwiGLU(largeHalf, large.QKV, width)))
-	requireEnding(smallHalf, largeHalf)
+	weight := r.matrix(r.narrow, width, width)
+	for _, job := range []kernel.AttentionGradJob{small, large} {
+		r.must(r.Map(kernel.MapJob{Func: kernel.SwiGLU, Y: job.DQ, X: job.Q, Z: job.K}))
+		r.must(r.MatMul(kernel.MatMulJob{C: job.DK, A: job.V, B: weight, TransB: true}))
+	}
+	requireEnding(smallGrad.Buffer, largeGrad)
 }

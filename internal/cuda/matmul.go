@@ -19,16 +19,21 @@ type product struct {
 	TransA, TransB  driver.Arg
 }
 
+func (b *Backend) product(c *driver.Call, job kernel.MatMulJob) product {
+	p := product{
+		A: operand(c, job.A, b.narrow), B: operand(c, job.B, b.narrow), C: b.either(c, job.C),
+		Addend: operand(c, job.Addend, job.C.Type), Bias: wide(c, job.Bias),
+		TransA: driver.Bool(job.TransA), TransB: driver.Bool(job.TransB),
+	}
+	p.M, p.N, p.K = job.Size()
+	return p
+}
+
 // MatMul implements kernel.Layers. cuBLAS chooses the order of its sums by the
 // size of the whole job, so it gets only those whose rows may depend on each other.
 func (b *Backend) MatMul(job kernel.MatMulJob) error {
 	return b.do(func(c *driver.Call) {
-		p := product{
-			A: operand(c, job.A, b.narrow), B: operand(c, job.B, b.narrow), C: b.either(c, job.C),
-			Addend: operand(c, job.Addend, job.C.Type), Bias: wide(c, job.Bias),
-			TransA: driver.Bool(job.TransA), TransB: driver.Bool(job.TransB),
-		}
-		p.M, p.N, p.K = job.Size()
+		p := b.product(c, job)
 		adds := p.Addend == p.C
 		if !job.TransA && !job.AnyOrder || p.Bias != 0 || job.Addend.Present() && !adds {
 			b.multiplyInOrder(c, p)
