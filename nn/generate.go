@@ -9,6 +9,7 @@ import (
 
 	"github.com/logitless/logitless/internal/decode"
 	"github.com/logitless/logitless/internal/graph"
+	"github.com/logitless/logitless/internal/head"
 )
 
 // GeneratorConfig says how a [Generator] draws tokens and when it stops.
@@ -64,6 +65,7 @@ const defaultMaxSequences = 1024
 // NewGenerator returns a generator for m.
 func NewGenerator(m *Model, cfg GeneratorConfig) (*Generator, error) {
 	cfg.Stop, cfg.MaxSequences = slices.Clone(cfg.Stop), cmp.Or(cfg.MaxSequences, defaultMaxSequences)
+	cfg.TopP = cmp.Or(cfg.TopP, 1)
 	g := &Generator{model: m, cfg: cfg}
 	if err := g.check(); err != nil {
 		return nil, graph.Fail("nn.NewGenerator", err)
@@ -86,13 +88,12 @@ func (g *Generator) check() error {
 	if err := m.cfg.checkTokens("Stop", cfg.Stop); err != nil {
 		return err
 	}
-	// A first sampler checks the settings that ops.Sample takes.
-	_, err := g.newSampler(1)
-	return err
+	return head.CheckSampling(cfg.Temperature, cfg.TopK, cfg.TopP, m.program.Head.Shape[0])
 }
 
 // Generate returns the completions of all requests, in the order of their seeds.
-// A completion depends on its prompt and its seed alone. One that has ended costs no more work.
+// A completion depends on its prompt and its seed alone. One that has ended costs no more
+// work, after at most one position on a GPU.
 func (g *Generator) Generate(requests []Request) ([]Completion, error) {
 	return g.GenerateContext(context.Background(), requests)
 }
@@ -120,7 +121,8 @@ func (g *Generator) generate(ctx context.Context, requests []Request) (completio
 	if g.decoder == nil || g.version != m.store.Version() {
 		g.Release()
 		g.version, g.decoder = m.store.Version(), decode.New(m.program, m.planOptions(), decode.Config{
-			Stop: g.cfg.Stop, MaxSequences: g.cfg.MaxSequences, CacheTokens: g.cfg.CacheTokens, OnToken: g.cfg.OnToken, NewSampler: g.newSampler,
+			Stop: g.cfg.Stop, Temperature: g.cfg.Temperature, TopK: g.cfg.TopK, TopP: g.cfg.TopP,
+			MaxSequences: g.cfg.MaxSequences, CacheTokens: g.cfg.CacheTokens, OnToken: g.cfg.OnToken,
 		})
 	}
 	results, err := g.decoder.Generate(ctx, checked)

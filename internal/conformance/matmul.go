@@ -15,8 +15,10 @@ var transposes = []string{"NN", "NT", "TN", "TT"}
 type product struct {
 	n, k               int
 	transA, transB     bool
+	gated              bool
 	result             kernel.DType
 	a, b, addend, bias []float64
+	down, up           []float64 // of a low-rank term
 }
 
 func (tr *trial) newProduct(m, n, k int, transposed string) *product {
@@ -25,7 +27,11 @@ func (tr *trial) newProduct(m, n, k int, transposed string) *product {
 		a: tr.normal(m*k, 1), b: tr.normal(k*n, 1/math.Sqrt(float64(k))),
 		addend: pick(tr.rng, nil, tr.normal(m*n, 1), tr.normal(m*n, 1)), bias: pick(tr.rng, nil, tr.normal(n, 1)),
 	}
-	tr.describe("C is %v; Addend: %t, Bias: %t", p.result, p.addend != nil, p.bias != nil)
+	p.gated = n%2 == 0 && tr.rng.IntN(3) > 0
+	if rank := pick(tr.rng, 0, 0, 0, 0, 3, 16, 48, 136); rank > 0 && !p.transA {
+		p.down, p.up = tr.normal(rank*k, 1/math.Sqrt(float64(k))), tr.normal(n*rank, 0.5/math.Sqrt(float64(rank)))
+	}
+	tr.describe("C is %v; Addend: %t, Bias: %t, Gated: %t, rank: %d", p.result, p.addend != nil, p.bias != nil, p.gated, len(p.down)/k)
 	return p
 }
 
@@ -43,8 +49,29 @@ func (p *product) run(r *rig, a, addend []float64, inPlace bool) []float64 {
 		Bias: r.in("Bias", r.tr.wide, p.bias),
 	}
 	job.C, job.Addend = r.outFrom("C", "Addend", p.result, addend, m, p.n, inPlace)
+	if rank := len(p.down) / p.k; rank > 0 {
+		t := r.tr.narrow
+		job.LowRank = kernel.LowRank{Down: r.inMatrix("Down", t, p.down, p.k), Up: r.inMatrix("Up", t, p.up, rank), Low: r.outMatrix("Low", t, m, rank)}
+	}
+	if p.gated {
+		job.Gated = r.outMatrix("Gated", r.tr.narrow, m, p.n/2)
+	}
 	r.must(r.MatMul(job))
+	if p.gated {
+		gating := job.Gating()
+		gating.Y = r.outMatrix("Y", r.tr.narrow, m, p.n/2)
+		r.must(r.Map(gating))
+		r.tr.expect("Gated", r.readMatrix(job.Gated), r.readMatrix(gating.Y), p.n/2, 0)
+	}
 	return r.readMatrix(job.C)
+}
+
+// limit returns the type that limits the accuracy of C. A low-rank term is rounded halfway.
+func (p *product) limit(tr *trial) kernel.DType {
+	if p.down != nil {
+		return tr.narrow
+	}
+	return p.result
 }
 
 func testMatMul(s suite) {
@@ -55,7 +82,7 @@ func testMatMul(s suite) {
 		sizes = append(sizes, [3]int{n, small(), small()}, [3]int{small(), n, small()}, [3]int{small(), small(), n})
 	}
 	if !testing.Short() {
-		sizes = append(sizes, [][3]int{{128, 128, 128}, {129, 257, 65}, {260, 72, 300}, {1, 520, 264}, {13, 33, 1100}, {5, 5000, 16}, {3, 100, 1030}, {40, 200, 600}}...)
+		sizes = append(sizes, [][3]int{{128, 128, 128}, {129, 257, 65}, {260, 72, 300}, {1, 520, 264}, {13, 33, 1100}, {5, 5000, 16}, {3, 100, 1030}, {40, 200, 600}, {9, 400, 200}, {150, 272, 72}, {70, 2064, 40}}...)
 	}
 	for i, size := range sizes {
 		// Neighbouring sizes go through the transposes in turn; the largest take all four.
@@ -67,7 +94,7 @@ func testMatMul(s suite) {
 				tr.anyLayout()
 				p := tr.newProduct(size[0], size[1], size[2], transposes[t])
 				inPlace := tr.rng.IntN(2) == 0
-				tr.both(func(r *rig) tensors { return tensors{"C": p.run(r, p.a, p.addend, inPlace)} }).expectType("C", p.n, p.result)
+				tr.both(func(r *rig) tensors { return tensors{"C": p.run(r, p.a, p.addend, inPlace)} }).expectType("C", p.n, p.limit(tr))
 			})
 		}
 	}

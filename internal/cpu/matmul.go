@@ -18,6 +18,9 @@ type linear struct {
 
 // MatMul implements kernel.Layers.
 func (b *Backend) MatMul(job kernel.MatMulJob) error {
+	if job.Fused() {
+		return job.InSteps(b)
+	}
 	return guarded("MatMul", func() {
 		l := newLinear(&b.single, &job)
 		switch {

@@ -16,7 +16,7 @@ const (
 	attentionThreads = 128
 	attentionTile    = 64
 	maxTiledHeadDim  = 128
-	decodeQueries    = 16
+	decodeQueries    = 8
 )
 
 type attention struct {
@@ -24,6 +24,13 @@ type attention struct {
 	LSE, Angles                driver.Ptr
 	Tiles, Segments, PageTable driver.Ptr
 	Rows, Heads, KVHeads, Dim  int
+}
+
+type decodeParams struct {
+	Pages     driver.TensorMap
+	Attention attention
+	Workers   int
+	_         [7]int // the struct is aligned to 64 bytes
 }
 
 type attentionGrad struct {
@@ -43,7 +50,7 @@ func (b *Backend) attention(c *driver.Call, in kernel.AttentionInput, out kernel
 // tiled reports whether the type, the head size and the addresses allow tensor cores.
 // Both paths save the same values, so the two passes of one job may differ in this.
 func (p *attention) tiled() bool {
-	return p.Q.Narrow != 0 && p.Dim%16 == 0 && p.Dim <= maxTiledHeadDim && aligned(p.Q, p.K, p.V, p.Out, p.Cache)
+	return p.Q.Narrow != 0 && p.Dim%16 == 0 && p.Dim <= maxTiledHeadDim && aligned(p.Q, p.K, p.V, p.Out, p.Cache) && whole(p.Dim, p.Angles)
 }
 
 func (p *attention) kernel(file, name string) kernels.Kernel {
@@ -55,11 +62,9 @@ func (p *attention) tileRowBytes() int { return 2 * (p.Dim + 8) }
 // tiledShared is the size of Shared in attention_tiled_grad.cu. The forward pass needs a little less.
 func (p *attention) tiledShared() int { return 4 * attentionTile * (p.tileRowBytes() + 4) }
 
-// decodeShared is the size of Decoding in attention_decode.cuh, and of what follows it.
-func (p *attention) decodeShared(warps int) int {
-	const quadBytes = 24
-	quads := min(p.Heads/p.KVHeads, decodeQueries) * p.Dim / 4
-	return (decodeQueries+2+warps*2*attentionTile)*p.tileRowBytes() + (warps+1)*quads*quadBytes
+// decodeShared is the size of Decoding in attention_pages.cuh, and of its Workers.
+func (p *attention) decodeShared(workers int) int {
+	return roundUp((16+2)*p.tileRowBytes(), 128) + workers*((2*attentionTile+2*decodeQueries)*p.tileRowBytes()+128)
 }
 
 // Attention implements kernel.Layers. It leaves the queries and keys rotated.
@@ -86,7 +91,7 @@ func (b *Backend) CachedAttention(job kernel.CachedAttentionJob) error {
 			return
 		}
 		if p.Tiles, p.PageTable = driver.Table(c, job.Spans), driver.Table(c, job.PageTable); p.tiled() {
-			b.decode(c, p)
+			b.decode(c, p, job.Cache.Rows)
 		} else {
 			b.attend(c, p, p.Rows, 1)
 		}
@@ -102,7 +107,11 @@ func (b *Backend) attend(c *driver.Call, p attention, tiles, rows int) {
 	if p.Angles != 0 || p.Cache.Start != 0 {
 		grid := awaiting(cells(rows*heads, ceilDiv(p.Dim, 2), b.pairsPerThread()))
 		grid.X, grid.Y = tiles, grid.X
-		driver.LaunchStruct(c, typed("rotary.cu", b.narrow).Kernel("prepare"), grid, p)
+		prepare := "prepare"
+		if p.tiled() {
+			prepare = "prepareWhole"
+		}
+		driver.LaunchStruct(c, typed("rotary.cu", b.narrow).Kernel(prepare), grid, p)
 	}
 	grid := driver.Grid{X: tiles * p.Heads, Threads: attentionThreads, Awaits: true}
 	if p.tiled() {
@@ -114,15 +123,20 @@ func (b *Backend) attend(c *driver.Call, p attention, tiles, rows int) {
 	driver.LaunchStruct(c, typed("attention_general.cu", b.narrow).Kernel("attend"), grid, p)
 }
 
-// decode gives each block as many warps as leave room for all the blocks at once.
-func (b *Backend) decode(c *driver.Call, p attention) {
+// decode gives each block as many working warps as leave room for all the blocks at once.
+func (b *Backend) decode(c *driver.Call, p attention, pages int) {
 	grid := driver.Grid{X: p.Rows * p.KVHeads, Y: ceilDiv(p.Heads/p.KVHeads, decodeQueries), Awaits: true}
-	warps, room := 8, b.dev.SharedPerBlock/ceilDiv(grid.X*grid.Y, b.dev.Multiprocessors)
-	for warps > 1 && p.decodeShared(warps) > room-1024 {
-		warps--
+	workers, room := 8, b.dev.SharedPerBlock/ceilDiv(grid.X*grid.Y, b.dev.Multiprocessors)
+	for workers > 1 && p.decodeShared(workers) > room-1024 {
+		workers--
 	}
-	grid.Threads, grid.Shared = 32*warps, p.decodeShared(warps)
-	driver.LaunchStruct(c, p.kernel("attention_tiled.cu", "decode"), grid, p)
+	grid.Threads, grid.Shared = max(attentionThreads, 32*workers), p.decodeShared(workers)
+	name, params := "decode", decodeParams{Attention: p, Workers: workers}
+	if b.hopper {
+		cache := driver.Matrix{Ptr: p.Cache.Start, Type: b.narrow, Stride: p.Dim, BatchStride: p.Cache.Stride}
+		name, params.Pages = "decodeOnHopper", c.PaddedTensorMap(cache, pages, 2*p.KVHeads*kernel.PageSize, kernel.PageSize, p.Dim+8)
+	}
+	driver.LaunchStruct(c, p.kernel("attention_tiled.cu", name), grid, params)
 }
 
 // AttentionGrad implements kernel.Layers.
@@ -134,7 +148,7 @@ func (b *Backend) AttentionGrad(job kernel.AttentionGradJob) error {
 			DQ:        operand(c, job.DQ, t), DK: operand(c, job.DK, t), DV: operand(c, job.DV, t), DOut: operand(c, job.DOut, t),
 		}
 		plan.cutSegments(job.Segments)
-		tiled := p.tiled() && aligned(p.DQ, p.DK, p.DV, p.DOut) && p.Angles%8 == 0
+		tiled := p.tiled() && aligned(p.DQ, p.DK, p.DV, p.DOut)
 		longest, partialBytes := math.MaxInt32, 0
 		if tiled {
 			longest, partialBytes = plan.fairSteps(p.Heads), mostKeyPartials*2*attentionTile*p.Dim*4

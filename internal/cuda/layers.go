@@ -4,6 +4,7 @@ package cuda
 
 import (
 	"math"
+	"slices"
 
 	"github.com/logitless/logitless/internal/cuda/driver"
 	"github.com/logitless/logitless/internal/kernel"
@@ -45,7 +46,7 @@ func (b *Backend) either(c *driver.Call, m kernel.Matrix) matrix {
 	return operand(c, m, b.narrow)
 }
 
-// aligned reports whether every row of some bfloat16 matrices starts on 16 bytes.
+// aligned reports whether every row of some matrices starts on 16 bytes, whatever their type.
 func aligned(matrices ...matrix) bool {
 	for _, m := range matrices {
 		if m.Start%16 != 0 || m.Stride%8 != 0 {
@@ -53,6 +54,12 @@ func aligned(matrices ...matrix) bool {
 		}
 	}
 	return true
+}
+
+// whole reports whether rows of that width, and vectors as long, hold nothing but
+// aligned chunks: see Whole in layers.cuh.
+func whole(width int, vectors ...driver.Ptr) bool {
+	return width%8 == 0 && !slices.ContainsFunc(vectors, func(p driver.Ptr) bool { return p%16 != 0 })
 }
 
 func wide(c *driver.Call, buf kernel.Buffer) driver.Ptr { return pointer(c, buf, kernel.Float32) }

@@ -191,6 +191,7 @@ func TestLayerAttentionPaths(t *testing.T) {
 }
 
 // Every tile of the Hopper kernel must give the same bits, since the number of rows chooses among them.
+// So must the portable kernel, which takes the matrices that are not whole.
 func TestLayerProductTiles(t *testing.T) {
 	b := open(t, fastestConfig)
 	if !b.hopper {
@@ -203,13 +204,39 @@ func TestLayerProductTiles(t *testing.T) {
 		job.C, job.Addend = r.matrix(kernel.Float32, m, n), r.matrix(kernel.Float32, m, n)
 		r.must(b.MatMul(job))
 		want := r.read(job.C.Buffer)
-		for rows := 8; rows <= 128; rows *= 2 {
-			for columns := 16; columns <= 256; columns *= 2 {
+		r.must(b.do(func(c *driver.Call) { (&Backend{dev: b.dev}).multiplyInOrder(c, b.product(c, job)) }))
+		require.True(t, slices.Equal(want, r.read(job.C.Buffer)), "the portable kernel, TransB: %t", job.TransB)
+		for _, rows := range []int{8, 24, 40, 64, 128} {
+			for columns := 32; columns <= 256; columns *= 2 {
 				r.must(b.Zero(job.C.Buffer))
-				r.must(b.do(func(c *driver.Call) { b.multiplyOnHopper(c, b.product(c, job), productTile{rows, columns, 100 << 10}) }))
+				r.must(b.do(func(c *driver.Call) {
+					b.multiplyOnHopper(c, fusedProduct{product: b.product(c, job)}, productTile{rows, columns, 1})
+				}))
 				require.True(t, slices.Equal(want, r.read(job.C.Buffer)), "%d×%d, TransB: %t", rows, columns, job.TransB)
 			}
 		}
+	}
+}
+
+// A block takes several tiles here, and the halves of the result end inside a tile.
+func TestLayerGatedProductTiles(t *testing.T) {
+	b := open(t, fastestConfig)
+	if !b.hopper {
+		t.Skip("needs a Hopper GPU")
+	}
+	const m, half, k = 1100, 2056, 200
+	r := newLayerRig(t, b, b.narrow, 0)
+	job := kernel.MatMulJob{A: r.matrix(b.narrow, m, k), B: r.matrix(b.narrow, 2*half, k), TransB: true, C: r.matrix(b.narrow, m, 2*half)}
+	r.must(b.MatMul(job))
+	job.Gated = r.matrix(b.narrow, m, half)
+	r.must(b.Map(job.Gating()))
+	want, wantGated := r.read(job.C.Buffer), r.read(job.Gated.Buffer)
+	for columns := 32; columns <= 256; columns *= 2 {
+		r.must(errors.Join(b.Zero(job.C.Buffer), b.Zero(job.Gated.Buffer)))
+		r.must(b.do(func(c *driver.Call) {
+			b.multiplyOnHopper(c, fusedProduct{product: b.product(c, job), gated: operand(c, job.Gated, b.narrow)}, productTile{128, columns, 1})
+		}))
+		require.True(t, slices.Equal(want, r.read(job.C.Buffer)) && slices.Equal(wantGated, r.read(job.Gated.Buffer)), "%d columns", columns)
 	}
 }
 

@@ -28,7 +28,11 @@ var mapModule = kernels.Module{File: "map.cu"}
 func (b *Backend) Map(job kernel.MapJob) error {
 	return b.do(func(c *driver.Call) {
 		p := mapParams{b.either(c, job.Y), b.either(c, job.X), b.either(c, job.Z), job.Y.Rows, job.Y.Cols, int(job.Func), job.Factor}
-		driver.LaunchStruct(c, mapModule.Kernel("map"), awaiting(cells(p.Rows, p.Width, mapRun)), p)
+		name := "map"
+		if p.Y.Narrow != 0 && p.X.Narrow != 0 && (p.Z.Narrow != 0 || p.Z.Start == 0) && whole(p.Width) && aligned(p.Y, p.X, p.Z) {
+			name = "mapNarrow"
+		}
+		driver.LaunchStruct(c, mapModule.Kernel(name), awaiting(cells(p.Rows, p.Width, mapRun)), p)
 	})
 }
 

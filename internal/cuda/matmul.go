@@ -4,7 +4,6 @@ package cuda
 
 import (
 	"fmt"
-	"math"
 
 	"github.com/logitless/logitless/internal/cuda/driver"
 	"github.com/logitless/logitless/internal/cuda/kernels"
@@ -17,6 +16,7 @@ type product struct {
 	Bias            driver.Ptr
 	M, N, K         int
 	TransA, TransB  driver.Arg
+	Whole           driver.Arg
 }
 
 func (b *Backend) product(c *driver.Call, job kernel.MatMulJob) product {
@@ -32,6 +32,13 @@ func (b *Backend) product(c *driver.Call, job kernel.MatMulJob) product {
 // MatMul implements kernel.Layers. cuBLAS chooses the order of its sums by the
 // size of the whole job, so it gets only those whose rows may depend on each other.
 func (b *Backend) MatMul(job kernel.MatMulJob) error {
+	if job.Fused() {
+		var done bool
+		if err := b.do(func(c *driver.Call) { done = b.fuse(c, job) }); err != nil || done {
+			return err
+		}
+		return job.InSteps(b)
+	}
 	return b.do(func(c *driver.Call) {
 		p := b.product(c, job)
 		adds := p.Addend == p.C
@@ -45,6 +52,8 @@ func (b *Backend) MatMul(job kernel.MatMulJob) error {
 		})
 	})
 }
+
+func (p *product) whole() bool { return whole(p.N, p.Bias) && aligned(p.C, p.Addend) }
 
 func (m matrix) forDriver(trans bool) driver.Matrix {
 	if m.Narrow != 0 {
@@ -74,71 +83,16 @@ func (b *Backend) multiplyInOrder(c *driver.Call, p product) {
 		if small {
 			grid.X, grid.Threads = tiles(16, 32), 128
 		}
-	case b.hopper && aligned(p.A, p.B):
-		b.multiplyOnHopper(c, p, b.hopperTile(p))
+	case b.suitsHopper(p):
+		b.multiplyOnHopper(c, fusedProduct{product: p}, b.hopperTile(p))
 		return
 	default:
 		const mmaShared = 80 << 10
+		p.Whole = driver.Bool(p.whole())
 		module = kernels.Module{File: "matmul_mma.cu", Defines: fmt.Sprintf("SMALL=%t TRANS_B=%t", small, p.TransB != 0)}
 		if grid.Shared = mmaShared; small {
 			grid.X, grid.Threads = tiles(32, 32), 128
 		}
 	}
 	driver.LaunchStruct(c, module.Kernel("multiply"), grid, p)
-}
-
-// These repeat matmul_hopper.cu.
-const (
-	stageDepth = 64
-	mostStages = 32
-)
-
-type tiledProduct struct {
-	A, B                driver.TensorMap
-	Product             product
-	Rows, Stages, Ahead int
-	_                   [5]int // the struct is aligned to 64 bytes
-}
-
-// productTile is the part of C that a block computes, and the shared memory that its stages may take.
-type productTile struct{ rows, columns, shared int }
-
-// hopperTile chooses the tile with which the busiest multiprocessor loads least.
-func (b *Backend) hopperTile(p product) productTile {
-	const halfShared = 100 << 10 // two blocks fit, so one's start and end hide behind the other's sums
-	best, least := productTile{}, math.MaxInt
-	for columns := 128; columns >= 16; columns /= 2 {
-		for rows := 128; rows >= 8; rows /= 2 {
-			loaded := rows + columns
-			if p.TransB == 0 {
-				loaded = rows + max(columns, 64)
-			}
-			if cost := loaded * ceilDiv(ceilDiv(p.M, rows)*ceilDiv(p.N, columns), b.dev.Multiprocessors); cost < least {
-				best, least = productTile{rows, columns, halfShared}, cost
-			}
-		}
-	}
-	return best
-}
-
-func (b *Backend) multiplyOnHopper(c *driver.Call, p product, tile productTile) {
-	const rowBytes, prefetchBytes = 2 * stageDepth, 20 << 20
-	params := tiledProduct{A: c.TensorMap(p.A.forDriver(false), p.M, p.K, tile.rows), Product: p, Rows: tile.rows}
-	aBytes, bBytes := tile.rows*rowBytes, tile.columns*rowBytes
-	if p.TransB != 0 {
-		params.B = c.TensorMap(p.B.forDriver(false), p.N, p.K, tile.columns)
-	} else {
-		params.B, bBytes = c.TensorMap(p.B.forDriver(false), p.K, p.N, stageDepth), max(tile.columns, 64)*rowBytes
-	}
-	params.Stages = min(mostStages, ceilDiv(p.K, stageDepth), tile.shared/(aBytes+bBytes))
-	if b.recording != nil {
-		params.Ahead = min(p.K, prefetchBytes/(2*p.N))
-	}
-	stages, sums := params.Stages*aBytes+max(params.Stages*bBytes, 64*rowBytes), 4*tile.rows*(tile.columns+8)
-	grid := driver.Grid{
-		X: ceilDiv(p.M, tile.rows) * ceilDiv(p.N, tile.columns), Threads: 128*ceilDiv(tile.rows, 64) + 64,
-		Shared: max(stages, sums) + 1024, Awaits: true,
-	}
-	module := kernels.Module{File: "matmul_hopper.cu", Defines: fmt.Sprintf("COLUMNS=%d TRANS_B=%d", tile.columns, p.TransB)}
-	driver.LaunchStruct(c, module.Kernel("multiplyTiles"), grid, params)
 }

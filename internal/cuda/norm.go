@@ -49,7 +49,11 @@ func (b *Backend) Norm(job kernel.NormJob) error {
 	return b.do(func(c *driver.Call) {
 		p := normParams{b.either(c, job.Y), b.either(c, job.X), wide(c, job.Weight), wide(c, job.Bias), runs, team}
 		grid := driver.Grid{X: ceilDiv(runs.Count*team, normThreads), Threads: normThreads, Awaits: true}
-		driver.LaunchStruct(c, normModule.Kernel("normalize"), grid, p)
+		name := "normalize"
+		if p.Y.Narrow != 0 && whole(runs.Width, p.Weight, p.Bias) && aligned(p.Y, p.X) {
+			name += "_bfloat16_from_" + job.X.Type.String()
+		}
+		driver.LaunchStruct(c, normModule.Kernel(name), grid, p)
 	})
 }
 
@@ -62,7 +66,11 @@ func (b *Backend) NormGrad(job kernel.NormGradJob) error {
 			b.either(c, job.DX), b.either(c, job.Addend), b.either(c, job.DY), b.either(c, job.X),
 			wide(c, job.Weight), c.Scratch(partialSums * 4 * job.DWeight.Len)[0], runs,
 		}
-		driver.LaunchStruct(c, normModule.Kernel("normalizeGrad"), grid, p)
+		name := "normalizeGrad"
+		if p.DX.Narrow == 0 && p.X.Narrow == 0 && whole(runs.Width, p.Weight) && aligned(p.DX, p.Addend, p.DY, p.X) {
+			name += "_float32_from_" + job.DY.Type.String()
+		}
+		driver.LaunchStruct(c, normModule.Kernel(name), grid, p)
 		addColumns(c, job.DWeight, p.Partial, grid.X)
 	})
 }

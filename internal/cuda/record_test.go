@@ -62,7 +62,7 @@ func (r *layerRig) decoder(s attentionShape, layers, feedForward, rows, position
 
 // step takes one position of every sequence through the layers.
 func (d *decoder) step(b kernel.Backend) error {
-	norm, half := kernel.NormJob{Y: d.normed, X: d.x, Weight: d.gain, Eps: 1e-5}, d.gated.Cols
+	norm := kernel.NormJob{Y: d.normed, X: d.x, Weight: d.gain, Eps: 1e-5}
 	err := b.GatherRows(d.x.Buffer, d.embedding, d.ids, d.x.Cols)
 	for _, l := range d.layers {
 		err = errors.Join(err,
@@ -73,8 +73,7 @@ func (d *decoder) step(b kernel.Backend) error {
 			}),
 			b.MatMul(kernel.MatMulJob{C: d.x, A: d.out, B: l.out, TransB: true, Addend: d.x}),
 			b.Norm(norm),
-			b.MatMul(kernel.MatMulJob{C: d.gateUp, A: d.normed, B: l.gateUp, TransB: true}),
-			b.Map(kernel.MapJob{Func: kernel.SwiGLU, Y: d.gated, X: d.gateUp.Columns(0, half), Z: d.gateUp.Columns(half, 2*half)}),
+			b.MatMul(kernel.MatMulJob{C: d.gateUp, A: d.normed, B: l.gateUp, TransB: true, Gated: d.gated}),
 			b.MatMul(kernel.MatMulJob{C: d.x, A: d.gated, B: l.down, TransB: true, Addend: d.x}),
 		)
 	}

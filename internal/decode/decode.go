@@ -3,38 +3,28 @@
 // The key-value cache is cut into pages, which a sequence takes as it grows and
 // which the completions of one prompt share. A request starts once the cache can
 // hold its completions at their longest, so none ever has to be interrupted.
+//
+// On a device the decoder is one position ahead of the results: it queues a position
+// while the one before is running, whose tokens go from the head to the embedding
+// without leaving the device. So the device never waits for the host, and a sequence
+// runs for one position past its stop token.
 package decode
 
 import (
 	"context"
-	"slices"
 
 	"github.com/logitless/logitless/internal/kernel"
 	"github.com/logitless/logitless/internal/program"
 )
 
-// Config is that of nn.GeneratorConfig, without its defaults.
+// Config is a valid nn.GeneratorConfig, with its defaults filled in.
 type Config struct {
-	Stop         []int
-	MaxSequences int
-	CacheTokens  int
-	OnToken      func(completion, token int)
-	NewSampler   func(rows int) (Sampler, error)
-}
-
-// Sampler draws tokens from the head.
-type Sampler interface {
-	// Hidden is where the sampler reads its rows.
-	Hidden() kernel.Buffer
-
-	// Draw draws a token for each of the first len(seeds) rows.
-	Draw(seeds []int64) (Draws, error)
-}
-
-// Draws has an entry for each row. FullLogProbs may be nil.
-type Draws struct {
-	IDs                    []int
-	LogProbs, FullLogProbs []float64
+	Stop              []int
+	Temperature, TopP float64
+	TopK              int
+	MaxSequences      int
+	CacheTokens       int
+	OnToken           func(completion, token int)
 }
 
 // Request is a valid nn.Request, whose MaxTokens fits the context.
@@ -60,33 +50,39 @@ type Decoder struct {
 	cfg     Config
 	backend kernel.Backend
 	narrow  kernel.DType
-	width   int // of a hidden state
-
+	head    kernel.Batch // without rows
 	runner  *program.Runner
 	batch   program.Batch
 	cache   cache
-	sampler Sampler
+	draws   [2]draw
+
+	memory  kernel.Allocator
 	encoded kernel.Buffer // the hidden states of a pass over prompts
-	seeds   []int64
+	hidden  kernel.Buffer // the last hidden state of each running sequence
+	drawn   kernel.Buffer // the tokens of the latest draw
 }
 
 // New returns a decoder that has taken no memory yet.
 func New(p *program.Program, opts program.Options, cfg Config) *Decoder {
-	store := opts.Store
-	return &Decoder{
-		cfg: cfg, backend: store.Backend, narrow: store.Narrow, width: p.Output.Width, runner: program.NewRunner(p.Plan(opts), store),
-		cache: cache{backend: store.Backend, dtype: store.Narrow, pageWidth: kernel.PageSize * p.CacheWidth},
+	store, vocab := opts.Store, p.Head.Shape[0]
+	d := &Decoder{
+		cfg: cfg, backend: store.Backend, narrow: store.Narrow, runner: program.NewRunner(p.Plan(opts), store),
+		cache:  cache{backend: store.Backend, dtype: store.Narrow, pageWidth: kernel.PageSize * p.CacheWidth},
+		memory: kernel.Allocator{Memory: store.Backend},
 	}
+	d.head.HeadShape, d.head.W = kernel.HeadShape{Wide: kernel.Float32, H: p.Output.Width, V: vocab, Vocab: vocab, Scale: 1}, d.runner.Weights.Of(p.Head)
+	if p.HeadBias != nil {
+		d.head.Bias = d.runner.Weights.Of(p.HeadBias)
+	}
+	return d
 }
 
 // Release frees the cache and the activations.
 func (d *Decoder) Release() {
 	d.runner.Release()
 	d.cache.release()
-	if d.encoded.Present() {
-		d.backend.Free(d.encoded)
-	}
-	d.encoded = kernel.Buffer{}
+	d.memory.Release()
+	d.encoded, d.hidden, d.drawn = kernel.Buffer{}, kernel.Buffer{}, kernel.Buffer{}
 }
 
 // Generate returns the completions of all requests, in the order of their seeds.
@@ -98,87 +94,79 @@ func (d *Decoder) Generate(ctx context.Context, requests []Request) ([]Completio
 	if err := d.reserve(min(len(s.completions), d.cfg.MaxSequences), min(s.promptTokens, PromptRows)); err != nil {
 		return nil, err
 	}
-	for len(s.running)+len(s.waiting) > 0 {
-		if err := d.step(ctx, s); err != nil {
-			return nil, err
-		}
+	if err := d.run(ctx, s); err != nil {
+		return nil, err
 	}
 	return s.completions, nil
 }
 
 // reserve makes room, with some to spare so that the next call seldom needs more.
-func (d *Decoder) reserve(sequences, promptRows int) (err error) {
-	if d.sampler == nil || d.sampler.Hidden().Len < sequences*d.width {
-		if d.sampler, err = d.cfg.NewSampler(sequences); err != nil {
-			d.sampler = nil
-			return err
-		}
-	}
-	rows := max(sequences, promptRows)
-	if d.encoded.Len >= rows*d.width {
+func (d *Decoder) reserve(sequences, promptRows int) error {
+	rows, width := max(sequences, promptRows), d.head.H
+	if d.drawn.Len >= sequences && d.encoded.Len >= rows*width {
 		return nil
 	}
+	sequences, rows = max(sequences, d.drawn.Len), max(rows+rows/4, d.encoded.Len/width)
 	d.Release()
-	rows += rows / 4
 	if err := d.runner.Reserve(rows); err != nil {
 		return err
 	}
-	d.encoded, err = d.backend.Alloc(d.narrow, rows*d.width)
-	return err
+	encoded, hidden, drawn := d.memory.Take(d.narrow, rows*width), d.memory.Take(d.narrow, sequences*width), d.memory.Take(kernel.Float32, sequences)
+	if err := d.memory.Done(); err != nil {
+		return err
+	}
+	d.encoded, d.hidden, d.drawn = encoded, hidden, drawn
+	return nil
 }
 
-// step adds a token to each running sequence, and to each that can start now.
-// Row i of the sampler belongs to s.running[i].
-func (d *Decoder) step(ctx context.Context, s *schedule) error {
+func (d *Decoder) run(ctx context.Context, s *schedule) error {
+	next, previous := &d.draws[0], &d.draws[0]
+	if d.backend.Remote() {
+		previous = &d.draws[1]
+	}
+	// Only a call that has failed leaves a draw under way, and its first error says more.
+	defer func() { _, _ = next.finish(); _, _ = previous.finish() }()
+	for len(s.running)+len(s.waiting) > 0 {
+		if err := d.step(ctx, s, next); err != nil {
+			return err
+		}
+		if err := d.collect(previous); err != nil {
+			return err
+		}
+		s.retire()
+		next, previous = previous, next
+	}
+	return d.collect(previous)
+}
+
+// step queues a token for each running sequence, and for each that can start now.
+// Row i of d.hidden belongs to s.running[i].
+func (d *Decoder) step(ctx context.Context, s *schedule, dr *draw) error {
 	if err := ctx.Err(); err != nil {
 		return err
 	}
-	d.batch.Reset()
-	for _, seq := range s.running {
-		if err := d.cache.extend(&seq.pages, seq.length()); err != nil {
-			return err
-		}
-		d.batch.AddSpan(seq.Tokens[len(seq.Tokens)-1:], seq.length()-1, seq.pages)
-	}
-	if err := d.forward(d.sampler.Hidden()); err != nil {
+	if err := d.advance(s.running); err != nil {
 		return err
 	}
 	first := len(s.running)
 	if err := d.start(ctx, s.admit(), first); err != nil {
 		return err
 	}
-	return d.draw(s)
+	return d.queueDraw(dr, s.running)
 }
 
-// forward runs the batch, if it has rows, and empties it.
-func (d *Decoder) forward(hidden kernel.Buffer) error {
-	if len(d.batch.Tokens) == 0 {
+// advance takes the latest token of each sequence through the model.
+func (d *Decoder) advance(running []*sequence) error {
+	if len(running) == 0 {
 		return nil
 	}
-	defer d.batch.Reset()
-	d.batch.Cache = d.cache.pages
-	return d.runner.Forward(&d.batch, kernel.Buffer{}, hidden)
-}
-
-func (d *Decoder) draw(s *schedule) error {
-	d.seeds = d.seeds[:0]
-	for _, seq := range s.running {
-		d.seeds = append(d.seeds, seq.key+int64(len(seq.Tokens)))
-	}
-	draws, err := d.sampler.Draw(d.seeds)
-	if err != nil {
-		return err
-	}
-	for i, seq := range s.running {
-		id := draws.IDs[i]
-		seq.Tokens, seq.LogProbs, seq.Stopped = append(seq.Tokens, id), append(seq.LogProbs, draws.LogProbs[i]), slices.Contains(d.cfg.Stop, id)
-		if draws.FullLogProbs != nil {
-			seq.FullLogProbs = append(seq.FullLogProbs, draws.FullLogProbs[i])
+	d.batch.Reset()
+	for _, seq := range running {
+		if err := d.cache.extend(&seq.pages, seq.length()); err != nil {
+			return err
 		}
-		if d.cfg.OnToken != nil {
-			d.cfg.OnToken(seq.index, id)
-		}
+		d.batch.AddSpan([]int{seq.row}, seq.length()-1, seq.pages)
 	}
-	s.retire()
-	return nil
+	d.batch.Cache, d.batch.Drawn = d.cache.pages, d.drawn
+	return d.runner.Decode(&d.batch, d.hidden)
 }

@@ -6,20 +6,21 @@ import (
 	"github.com/logitless/logitless/internal/kernel"
 )
 
-// start encodes the prompts of groups, and gives the sampler the last hidden state
-// of each for all its sequences, from row first on.
+// start encodes the prompts of groups, and copies the last hidden state of each to
+// d.hidden for all its sequences, from row first on.
 func (d *Decoder) start(ctx context.Context, groups []*group, first int) error {
 	var last []int32 // the row of this pass for each sequence from first on
+	d.batch.Reset()
 	flush := func() error {
 		if err := ctx.Err(); err != nil {
 			return err
 		}
-		if err := d.forward(d.encoded); err != nil || len(last) == 0 {
+		if err := d.encode(); err != nil || len(last) == 0 {
 			return err
 		}
-		hidden, rows := d.sampler.Hidden().Slice(first*d.width, (first+len(last))*d.width), last
+		hidden, rows := d.hidden.Slice(first*d.head.H, (first+len(last))*d.head.H), last
 		first, last = first+len(last), last[:0]
-		return d.backend.GatherRows(hidden, d.encoded, rows, d.width)
+		return d.backend.GatherRows(hidden, d.encoded, rows, d.head.H)
 	}
 	for _, g := range groups {
 		if err := d.cache.extend(&g.pages, len(g.Prompt)); err != nil {
@@ -48,6 +49,16 @@ func (d *Decoder) start(ctx context.Context, groups []*group, first int) error {
 		}
 	}
 	return nil
+}
+
+// encode runs the batch, if it has rows, and empties it.
+func (d *Decoder) encode() error {
+	if len(d.batch.Tokens) == 0 {
+		return nil
+	}
+	defer d.batch.Reset()
+	d.batch.Cache = d.cache.pages
+	return d.runner.Forward(&d.batch, kernel.Buffer{}, d.encoded)
 }
 
 // share hands the pages of a prompt to its sequences. They all write to the page

@@ -29,9 +29,11 @@ type sequence struct {
 	index int   // in the result
 	key   int64 // its token t is drawn with the seed key+t
 	pages []int32
+	drawn int // tokens, with any that has not arrived yet
+	row   int // of its token in the latest draw
 }
 
-func (s *sequence) length() int { return len(s.group.Prompt) + len(s.Tokens) }
+func (s *sequence) length() int { return len(s.group.Prompt) + s.drawn }
 
 // schedule decides when each completion of one call runs.
 type schedule struct {
@@ -90,11 +92,11 @@ func (s *schedule) admit() (groups []*group) {
 	return groups
 }
 
-// retire removes the sequences that have ended, and gives back their pages.
+// retire removes the sequences that need no more tokens, and gives back their pages.
 func (s *schedule) retire() {
 	s.running = slices.DeleteFunc(s.running, func(seq *sequence) bool {
 		g := seq.group
-		if !seq.Stopped && len(seq.Tokens) < g.MaxTokens {
+		if !seq.Stopped && seq.drawn < g.MaxTokens {
 			return false
 		}
 		s.cache.giveBack(seq.pages[len(g.pages):])

@@ -43,27 +43,6 @@ type Layers interface {
 	AdamW(job AdamWJob) error
 }
 
-// MatMulJob is C[M,N] = A[M,K]·B[K,N] + Addend + Bias.
-type MatMulJob struct {
-	A, B           Matrix // narrow, as they are stored
-	TransA, TransB bool   // A is stored as [K,M]; B is stored as [N,K]
-	C              Matrix // wide or narrow
-	Addend         Matrix // absent, or of C's type; it may be C
-	Bias           Buffer // absent, or wide [N]
-
-	// AnyOrder lets a row's bits depend on the other rows, where that is faster.
-	// The backward pass sets it.
-	AnyOrder bool
-}
-
-// Size returns M, N and K.
-func (j *MatMulJob) Size() (m, n, k int) {
-	if k = j.A.Cols; j.TransA {
-		k = j.A.Rows
-	}
-	return j.C.Rows, j.C.Cols, k
-}
-
 // Func is a function of one element x, or of two, x and z.
 type Func uint8
 

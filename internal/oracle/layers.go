@@ -9,6 +9,9 @@ import (
 
 // MatMul implements kernel.Layers.
 func (o *Backend) MatMul(job kernel.MatMulJob) error {
+	if job.Fused() {
+		return job.InSteps(o)
+	}
 	m, n, k := job.Size()
 	a, columns := Elements(job.A), Elements(job.B)
 	if job.TransA {

@@ -10,6 +10,7 @@ import (
 type Batch struct {
 	Tokens    []int32 // unless the program has an Input
 	Positions []int32
+	Drawn     kernel.Buffer // if present, Tokens are not ids, but the elements of this that hold them: see kernel.Decoding
 
 	// Rows attend within Segments, or else to the key-value cache, which has a row
 	// of PageSize·Program.CacheWidth elements for each page.
@@ -22,6 +23,7 @@ type Batch struct {
 // Reset removes all rows.
 func (b *Batch) Reset() {
 	b.Tokens, b.Positions, b.Segments, b.Spans, b.PageTable = b.Tokens[:0], b.Positions[:0], b.Segments[:0], b.Spans[:0], b.PageTable[:0]
+	b.Drawn = kernel.Buffer{}
 }
 
 // AddSegment adds rows, without their tokens, that continue prefix, which may be empty.

@@ -57,7 +57,7 @@ func foldAdds(code []*instruction, output *Value) []*instruction {
 
 // mergeProducts makes one product of those with one input whose weights follow
 // each other in memory, such as q, k and v.
-func mergeProducts(code []*instruction, store *params.Store) (merged []*instruction) {
+func mergeProducts(code []*instruction, opts Options) (merged []*instruction) {
 	type input struct {
 		x    *Value
 		unit int
@@ -70,7 +70,7 @@ func mergeProducts(code []*instruction, store *params.Store) (merged []*instruct
 			continue
 		}
 		key := input{ins.in[0], ins.unit}
-		i := slices.IndexFunc(splits[key], func(at int) bool { return merged[at-1].op.(linear).precedes(l, store) })
+		i := slices.IndexFunc(splits[key], func(at int) bool { return merged[at-1].op.(linear).precedes(l, opts) })
 		if i < 0 {
 			whole := *ins.out[0]
 			splits[key] = append(splits[key], len(merged)+1)
@@ -88,11 +88,39 @@ func mergeProducts(code []*instruction, store *params.Store) (merged []*instruct
 	return merged
 }
 
-func (l linear) precedes(next linear, store *params.Store) bool {
+func (l linear) precedes(next linear, opts Options) bool {
 	follows := func(a, b []*params.Tensor) bool {
-		return len(a)+len(b) == 0 || len(a) > 0 && len(b) > 0 && store.Follows(a[len(a)-1], b[0])
+		return len(a)+len(b) == 0 || len(a) > 0 && len(b) > 0 && opts.Store.Follows(a[len(a)-1], b[0])
 	}
-	return follows(l.weights, next.weights) && follows(l.biases, next.biases)
+	downs, nextDowns := opts.Adapter.downs(l.weights), opts.Adapter.downs(next.weights)
+	return follows(l.weights, next.weights) && follows(l.biases, next.biases) && (downs == nil || nextDowns == nil || follows(downs, nextDowns))
+}
+
+// foldGates has a product apply SwiGLU to its own halves. It comes after the backward pass has been derived.
+func foldGates(code []*instruction) []*instruction {
+	f, code := flowOf(code, nil), slices.Clone(code)
+	for i, ins := range code {
+		if e, ok := ins.op.(elementwise); !ok || e.f != kernel.SwiGLU {
+			continue
+		}
+		halves := f.source[ins.in[0]]
+		if halves == nil || halves.op != (split{}) || !slices.Equal(halves.out, ins.in) {
+			continue
+		}
+		// The product is no longer there if it has been given another SwiGLU.
+		if at := slices.Index(code[:i], f.source[halves.in[0]]); at >= 0 && code[at] != nil {
+			if product := *code[at]; product.isLinear() {
+				product.out = slices.Concat(product.out, ins.out)
+				code[at], code[i] = &product, nil
+			}
+		}
+	}
+	return slices.DeleteFunc(code, func(ins *instruction) bool { return ins == nil })
+}
+
+func (ins *instruction) isLinear() bool {
+	_, ok := ins.op.(linear)
+	return ok
 }
 
 // foldRotations has attention rotate its own queries and keys, where it may overwrite them.

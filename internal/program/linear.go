@@ -40,11 +40,13 @@ func listOf(t *params.Tensor) []*params.Tensor {
 }
 
 // linear is y = x·weightᵀ + addend + bias, with the inputs x and addend. Several
-// weights follow each other in memory, as do their biases, and count as one.
+// weights follow each other in memory, as do their biases, and count as one. An update
+// has an output after y. A further output is the SwiGLU of the halves of y.
 type linear struct {
 	weights, biases []*params.Tensor
 	transposed      bool
 	anyOrder        bool // in a backward pass, where a row's bits may depend on its batch
+	update          *update
 }
 
 func (e *emitter) linear(l linear, y, x, addend *Value) {
@@ -52,16 +54,25 @@ func (e *emitter) linear(l linear, y, x, addend *Value) {
 	e.emit(l, []*Value{e.as(x, e.narrow), addend}, y).addend = addend
 }
 
-func (l linear) tensors() []*params.Tensor { return slices.Concat(l.weights, l.biases) }
+func (l linear) tensors() []*params.Tensor {
+	return slices.Concat(l.weights, l.biases, l.update.tensors())
+}
 
 // matrix shapes the weights, or their gradient.
 func (l linear) matrix(b kernel.Buffer) kernel.Matrix { return kernel.Dense(b, l.weights[0].Shape[1]) }
 
 func (l linear) run(r *Runner, in, out []kernel.Matrix) error {
-	return r.backend.MatMul(kernel.MatMulJob{
+	job := kernel.MatMulJob{
 		C: out[0], A: in[0], B: l.matrix(r.Weights.Of(l.weights...)), TransB: !l.transposed,
 		Addend: in[1], Bias: r.Weights.Of(l.biases...), AnyOrder: l.anyOrder,
-	})
+	}
+	if out = out[1:]; l.update != nil {
+		job.LowRank, out = l.update.term(r, out[0]), out[1:]
+	}
+	if len(out) > 0 {
+		job.Gated = out[0]
+	}
+	return r.backend.MatMul(job)
 }
 
 func (l linear) backward(d *differentiator, ins *instruction, dy *Value) {
@@ -74,6 +85,9 @@ func (l linear) backward(d *differentiator, ins *instruction, dy *Value) {
 	if d.wanted[x] {
 		dx, earlier := d.replace(x)
 		d.linear(linear{weights: l.weights, transposed: !l.transposed, anyOrder: true}, dx, dy, earlier)
+	}
+	if l.update != nil {
+		l.update.backward(d, ins, dy)
 	}
 }
 

@@ -23,6 +23,8 @@ type Plan struct {
 	forward, backward []*instruction
 	homes             map[*Value]home
 	buffers           []shape
+	updates           []*update
+	narrow            kernel.DType
 }
 
 // The first buffers of a plan are its caller's.
@@ -48,7 +50,8 @@ func (p *Program) OutputType() kernel.DType {
 
 // Reads lists the tensors that a plan with this adapter reads.
 func (p *Program) Reads(adapter Adapter) (tensors []*params.Tensor) {
-	for _, ins := range adapt(p.code, p.narrow, adapter) {
+	code, _ := adapt(p.code, p.narrow, adapter)
+	for _, ins := range code {
 		tensors = append(tensors, ins.op.(layerOp).tensors()...)
 	}
 	return tensors
@@ -57,8 +60,8 @@ func (p *Program) Reads(adapter Adapter) (tensors []*params.Tensor) {
 // Plan runs the passes.
 func (p *Program) Plan(opts Options) *Plan {
 	code := foldAdds(p.code, p.Output)
-	code = adapt(code, p.narrow, opts.Adapter)
-	code = mergeProducts(code, opts.Store)
+	code = mergeProducts(code, opts)
+	code, updates := adapt(code, p.narrow, opts.Adapter)
 	code = foldRotations(code, p.Output)
 
 	externals := make([]*Value, ownBuffers)
@@ -67,7 +70,8 @@ func (p *Program) Plan(opts Options) *Plan {
 		return &instruction{origin: origin{name: v.From}, op: join{}, in: []*Value{v}, out: []*Value{externals[buffer]}}
 	}
 	externals[inputBuffer] = p.Input
-	plan := &Plan{forward: slices.Concat(code, []*instruction{export(p.Output, outputBuffer, p.OutputType())})}
+	plan := &Plan{narrow: p.narrow, updates: updates}
+	plan.forward = slices.Concat(code, []*instruction{export(p.Output, outputBuffer, p.OutputType())})
 	if opts.Trains != nil {
 		externals[upstreamBuffer] = &Value{Width: p.Output.Width, dtype: kernel.Float32}
 		backward, inputGrad := p.differentiate(code, externals[upstreamBuffer], opts)
@@ -76,6 +80,7 @@ func (p *Program) Plan(opts Options) *Plan {
 		}
 		plan.backward = needed(backward, externals[inputGradBuffer])
 	}
+	plan.forward, plan.backward = foldGates(plan.forward), foldGates(plan.backward)
 	plan.homes, plan.buffers = place(slices.Concat(plan.forward, plan.backward), externals)
 	return plan
 }

@@ -4,8 +4,8 @@
 // ones, which are matrices whose number of rows is known only at run time.
 // [Program.Plan] then rewrites the list in passes:
 //
-//	fuse.go      folds additions and rotations into their neighbours, and merges products
-//	adapter.go   adds the products of LoRA
+//	fuse.go      folds additions, rotations and SwiGLU into their neighbours, and merges products
+//	adapter.go   adds the terms of LoRA to products
 //	backward.go  appends the backward pass, for the tensors that train
 //	memory.go    gives each value a place, in buffers that are reused
 //

@@ -56,15 +56,16 @@ func (r *Runner) anglesOf(rot *rotation) (kernel.Buffer, error) {
 	// A power of two, so that generation seldom outgrows it.
 	const leastPositions = 512
 	values := kernel.Host(kernel.Angles(rot.frequencies, max(leastPositions, 1<<bits.Len(uint(r.lastPosition)))))
-	table, err := r.backend.Alloc(kernel.Float32, values.Len)
+	table, err := r.memory.Memory.Alloc(kernel.Float32, values.Len)
 	if err == nil {
-		err = r.backend.Copy(table, values)
+		err = r.memory.Memory.Copy(table, values)
 	}
 	if err != nil {
 		return kernel.Buffer{}, err
 	}
 	if r.angles[rot] = table; old.Present() {
-		r.backend.Free(old)
+		r.memory.Memory.Free(old)
+		clear(r.recordings.bySize)
 	}
 	return table, nil
 }

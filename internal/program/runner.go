@@ -18,6 +18,9 @@ type Runner struct {
 	rows    int // that buffers has room for
 	buffers []kernel.Buffer
 	angles  map[*rotation]kernel.Buffer
+	ups     map[*update]kernel.Matrix
+
+	recordings recordings // of Decode, which end with any buffer that they use
 
 	// The run in progress.
 	batch        *Batch
@@ -30,7 +33,7 @@ type Runner struct {
 func NewRunner(plan *Plan, store *params.Store) *Runner {
 	return &Runner{
 		Weights: store.Operands(), plan: plan, backend: store.Backend, memory: kernel.Allocator{Memory: store.Backend},
-		buffers: make([]kernel.Buffer, len(plan.buffers)), angles: map[*rotation]kernel.Buffer{},
+		buffers: make([]kernel.Buffer, len(plan.buffers)), angles: map[*rotation]kernel.Buffer{}, ups: map[*update]kernel.Matrix{},
 	}
 }
 
@@ -43,6 +46,9 @@ func (r *Runner) Reserve(rows int) error {
 	for i := ownBuffers; i < len(r.buffers); i++ {
 		r.buffers[i] = r.memory.Take(r.plan.buffers[i].dtype, rows*r.plan.buffers[i].width)
 	}
+	if err := r.takeUps(); err != nil {
+		return err
+	}
 	if err := r.memory.Done(); err != nil {
 		return fmt.Errorf("the activations of %d tokens: %w", rows, err)
 	}
@@ -54,11 +60,18 @@ func (r *Runner) Reserve(rows int) error {
 func (r *Runner) Release() {
 	r.memory.Release()
 	clear(r.buffers)
-	r.rows = 0
+	r.rows, r.recordings = 0, recordings{}
 }
 
 // Forward sets the first rows of output. input is absent unless the program has one.
 func (r *Runner) Forward(batch *Batch, input, output kernel.Buffer) error {
+	if err := r.fillUps(); err != nil {
+		return err
+	}
+	return r.forward(batch, input, output)
+}
+
+func (r *Runner) forward(batch *Batch, input, output kernel.Buffer) error {
 	r.batch, r.lastPosition = batch, int(slices.Max(batch.Positions))
 	r.buffers[inputBuffer], r.buffers[outputBuffer] = input, output
 	return r.run(r.plan.forward)

@@ -93,7 +93,7 @@ DEVICE void turn(float& low, float& high, float cosine, float sine) {
 }
 
 // Pairs is 16 bytes from each half of a head, turned unless angles is null. A head of odd size is never turned.
-template <class Element>
+template <class Element, bool WHOLE = false>
 struct Pairs {
     static constexpr int COUNT = 16 / sizeof(Element);
     float low[COUNT], high[COUNT];
@@ -101,9 +101,9 @@ struct Pairs {
 
     DEVICE Pairs(const Element* head, const float* angles, int column, int dim, float direction = 1)
         : column(column), half((dim + 1) / 2), dim(dim) {
-        const auto lows = load<COUNT>(head + column, half - column), highs = load<COUNT>(head + half + column, dim - half - column);
+        const auto lows = load<COUNT, WHOLE>(head + column, half - column), highs = load<COUNT, WHOLE>(head + half + column, dim - half - column);
         const int turned = angles ? half - column : 0;
-        const auto cosines = load<COUNT>(angles + column, turned), sines = load<COUNT>(angles + half + column, turned);
+        const auto cosines = load<COUNT, WHOLE>(angles + column, turned), sines = load<COUNT, WHOLE>(angles + half + column, turned);
 #pragma unroll
         for (int i = 0; i < COUNT; i++) {
             low[i] = lows[i];
@@ -113,7 +113,7 @@ struct Pairs {
     }
 
     DEVICE void write(Element* head) const {
-        store(head + column, low, half - column);
-        store(head + half + column, high, dim - half - column);
+        store<WHOLE>(head + column, low, half - column);
+        store<WHOLE>(head + half + column, high, dim - half - column);
     }
 };

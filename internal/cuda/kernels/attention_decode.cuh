@@ -1,137 +1,119 @@
 // The part of attention_tiled.cu for sequences that each have one new row.
 //
 // A block takes one key-value head of one sequence, and the rows of its products are the queries that
-// share it. It rotates them, and stores the new key and value, itself. In each round every warp works on
-// one tile of keys, and then the block merges their parts.
+// share it. It rotates them, and stores the new key and value, itself. In each round every working warp
+// takes one tile of keys, and then the first four warps merge their parts.
 #pragma once
+#include "attention_pages.cuh"
 
-constexpr int QUERIES = 16;  // for each block
-
-// Quad is four elements of a query's weighted sum of values, with the Part that they belong to.
-struct Quad {
-    Part part;
-    float sums[4];
-};
-
-// Decoding is the block's shared memory, whose size the launcher's decodeShared repeats. Each warp's Stage
-// follows it. After those come the Quads of every query: the running ones, and then each warp's.
-struct Decoding {
-    TileRow queries[QUERIES], key, value;
-};
-
-// fetchCached is a warp's fetchTile for the positions before end. Those of a page lie side by side.
-DEVICE void fetchCached(Tile& to, const History<bf16>& history, const bf16* start, int tile, int end) {
-    const bf16* pages[TILE / PAGE];
-#pragma unroll
-    for (int i = 0; i < TILE / PAGE; i++) pages[i] = start + history.offset(min(tile * TILE + i * PAGE, end) & -PAGE, history.keyStride);
-#pragma unroll
-    for (int step = 0; step < TILE * DIM / 256; step++) {
-        const int piece = step * 32 + laneIndex(), row = piece / (DIM / 8), column = piece % (DIM / 8) * 8;
-        copyAsync<16>(&to[row][column], pages[step / (DIM / 16)] + piece * 8 % (PAGE * DIM), tile * TILE + row < end ? 16 : 0);
-    }
-}
-
-DEVICE void share(TileRow& row, const Pairs<bf16>& pairs) {
-#pragma unroll
-    for (int i = 0; i < 8; i += 2) {
-        *(u32*)&row[pairs.column + i] = roundPair(pairs.low[i], pairs.low[i + 1]);
-        *(u32*)&row[DIM / 2 + pairs.column + i] = roundPair(pairs.high[i], pairs.high[i + 1]);
-    }
-}
+constexpr int MERGERS = 128, MERGED = QUERIES * DIM / MERGERS;
 
 // takeNewRow puts the turned queries and key, and the value, in shared memory, and the last two in the cache.
 DEVICE void takeNewRow(Decoding& shared, const Attention& p, const History<bf16>& history, const Span& span, int kvHead, int firstHead, int queries) {
-    for (int i = threadIdx.x; i < (queries + 2) * (DIM / 16); i += blockDim.x) {
-        const int r = i / (DIM / 16) - 2;
-        const bool isKey = r == -2, isValue = r == -1;
-        const bf16* from = isKey     ? p.k.at<bf16>(span.first, kvHead * DIM)
-                           : isValue ? p.v.at<bf16>(span.first, kvHead * DIM)
-                                     : p.q.at<bf16>(span.first, (firstHead + r) * DIM);
-        const Pairs<bf16> pairs(from, isValue ? nullptr : p.anglesAt(span.position), i % (DIM / 16) * 8, DIM);
-        share(isKey ? shared.key : isValue ? shared.value : shared.queries[r], pairs);
-        if (r < 0 && blockIdx.y == 0) pairs.write(isKey ? history.key(span.position) : history.value(span.position));
+    const int r = (int)(threadIdx.x / (DIM / 16)) - 2, column = threadIdx.x % (DIM / 16) * 8;
+    const bool isKey = r == -2, isValue = r == -1;
+    const bf16* from = isKey     ? p.k.at<bf16>(span.first, kvHead * DIM)
+                       : isValue ? p.v.at<bf16>(span.first, kvHead * DIM)
+                                 : p.q.at<bf16>(span.first, (firstHead + r) * DIM);
+    bf16* slot = history.key(span.position) + (isValue ? PAGE * DIM : 0);
+    const float* angles = isValue ? nullptr : p.anglesAt(span.position);
+    if (angles) prefetch(angles + column), prefetch(angles + DIM / 2 + column);
+    awaitPrevious();
+    if (r >= queries) return;
+    const Pairs<bf16, true> pairs(from, angles, column, DIM);
+    TileRow& row = isKey ? shared.key : isValue ? shared.value : shared.queries[r];
+#pragma unroll
+    for (int i = 0; i < 8; i += 2) {
+        *(u32*)&row[column + i] = roundPair(pairs.low[i], pairs.low[i + 1]);
+        *(u32*)&row[DIM / 2 + column + i] = roundPair(pairs.high[i], pairs.high[i + 1]);
     }
+    if (r < 0 && blockIdx.y == 0) pairs.write(slot);
 }
 
-// await returns once the older of the warp's two tiles has come, with the new row in it if it belongs there.
-DEVICE void await(Tile& tile, const TileRow& newRow, int row) {
-    awaitOwnCopies<1>();
-    __syncwarp();  // so have the other lanes' pieces, and their zeros will not land on the new row
-    if (row < TILE && laneIndex() < DIM / 8) *(uint4*)&tile[row][laneIndex() * 8] = *(const uint4*)&newRow[laneIndex() * 8];
+// placeNewRow puts the new row in the tile where it belongs, and zeros after it up to row end.
+DEVICE void placeNewRow(Tile& tile, const TileRow& newRow, int row, int end) {
+    if (row >= TILE) return;
+#pragma unroll 2
+    for (u32 piece = row * (DIM / 8) + threadIdx.x % 32; piece < end * (DIM / 8); piece += 32) {
+        const u32 r = piece / (DIM / 8), column = piece % (DIM / 8) * 8;
+        *(uint4*)&tile[r][column] = r == row ? *(const uint4*)&newRow[column] : uint4{};
+    }
     __syncwarp();
 }
 
-KERNEL __launch_bounds__(256) decode(const Attention p) {
+template <class Fetcher>
+DEVICE void decodeRow(const Decode& job) {
+    const Attention& p = job.attention;
     allowNext();
-    const int warp = threadIdx.x / 32, warps = blockDim.x / 32, kvHead = blockIdx.x % (u32)p.kvHeads;
+    const int warp = __shfl_sync(ALL_LANES, threadIdx.x / 32, 0), workers = job.workers, kvHead = blockIdx.x % (u32)p.kvHeads;
     const int firstHead = kvHead * p.group() + blockIdx.y * QUERIES, queries = min(QUERIES, p.group() - (int)blockIdx.y * QUERIES);
-    const int quads = queries * (DIM / 4);
     Decoding& shared = sharedMemory<Decoding>();
-    Stage* stages = (Stage*)(&shared + 1);
-    Stage& stage = stages[warp];
-    Quad *running = (Quad*)(stages + warps), *ofWarps = running + quads;
+    Worker *all = (Worker*)(&shared + 1), &own = all[warp];
 
-    // A recording writes neither the tables nor the earlier positions, so these need not wait.
+    // A recording writes no earlier position, so these need not wait.
     const Span span = p.tiles[blockIdx.x / (u32)p.kvHeads];
     const History<bf16> history(p, span, kvHead, true);
     const int last = span.position / TILE;
-    const auto fetch = [&](Tile& to, const bf16* start, int tile) {
-        __syncwarp();  // every lane has finished with the tile
-        if (tile <= last) fetchCached(to, history, start, tile, span.position);
-        commitCopies();
-    };
-    fetch(stage.first, history.keys, warp);
-    fetch(stage.second, history.values, warp);
-    if (p.angles && threadIdx.x < DIM / 16) prefetch(p.anglesAt(span.position) + threadIdx.x * 16);
-    for (int i = threadIdx.x; i < quads; i += blockDim.x) running[i] = {};
-    for (int i = threadIdx.x; i < sizeof(shared.queries) / 16; i += blockDim.x) ((uint4*)shared.queries)[i] = {};
+    const Fetcher fetcher(job, own, kvHead);
+    if (warp < workers) {
+        const Pages pages(history, warp, span.position);
+        fetcher.open();
+        fetcher.fetch(0, pages);
+        fetcher.fetch(1, pages);
+    }
+    for (int i = queries * (DIM + 8) / 8 + threadIdx.x; i < sizeof(shared.queries) / 16; i += blockDim.x) ((uint4*)shared.queries)[i] = {};
     const float toScore = p.toScore();
-    __syncthreads();  // the queries replace some of those zeros
 
-    awaitPrevious();
     takeNewRow(shared, p, history, span, kvHead, firstHead, queries);
     __syncthreads();  // every warp needs them
     Operand q;
     loadOperand(q, shared.queries);
 
-    for (int first = 0; first <= last; first += warps) {
-        if (const int tile = first + warp, newRow = span.position - tile * TILE; tile <= last) {
+    const int query = threadIdx.x / (DIM / MERGED), column = threadIdx.x % (DIM / MERGED) * MERGED;
+    Part running;
+    float merged[MERGED] = {};
+    for (int first = 0, round = 0; first <= last; first += workers, round++) {
+        const int working = min(workers, last + 1 - first);
+        if (first > 0) __syncthreads();  // the last round's parts have been merged
+        if (warp < working) {
+            const int newRow = span.position - (first + warp) * TILE;
+            const Pages next(history, first + warp + workers, span.position);
             Sums<TILE> weights;
             Sums<DIM> sums = {};
-            Part parts[2];
-            await(stage.first, shared.key, newRow);
-            weigh(weights, parts, q, stage.first, {newRow, newRow}, toScore);
-            fetch(stage.first, history.keys, tile + warps);
-            await(stage.second, shared.value, newRow);
-            addWeightedRows<TILE>(sums, weights, stage.second);
-            fetch(stage.second, history.values, tile + warps);
+            Part part[1];
+            fetcher.await(0, round);
+            placeNewRow(own.tiles[0], shared.key, newRow, newRow + 1);
+            weigh(weights, part, q, own.tiles[0], {newRow}, toScore);
+            fetcher.fetch(0, next);
+            fetcher.await(1, round);
+            placeNewRow(own.tiles[1], shared.value, newRow, TILE);
 #pragma unroll
-            for (int i = 0; i < DIM / 4; i++) {
-                const int r = i % 2, query = laneIndex() / 4 + 8 * r, column = columnOf(i / 2, 0);
-                if (query >= queries) continue;
-                Quad& quad = ofWarps[warp * quads + query * (DIM / 4) + column / 4];
-                quad.sums[column % 4] = sums[i / 2][2 * r], quad.sums[column % 4 + 1] = sums[i / 2][2 * r + 1];
-                if (column % 4 == 0) quad.part = parts[r];
-            }
-        }
-        __syncthreads();  // from here a thread takes a Quad, and needs every warp's
-        for (int i = threadIdx.x; i < quads; i += blockDim.x) {
-            Quad own = running[i];
-            for (int w = 0; w < min(warps, last + 1 - first); w++) {
-                const Quad other = ofWarps[w * quads + i];
-                const Merge merge(own.part, other.part);
+            for (int block = 0; block < TILE / 8; block++) weights[block][2] = weights[block][3] = 0;
+            addWeightedRows<TILE>(sums, weights, own.tiles[1]);
+            fetcher.fetch(1, next);
 #pragma unroll
-                for (int j = 0; j < 4; j++) own.sums[j] = merge(own.sums[j], other.sums[j]);
-            }
-            running[i] = own;
+            for (int block = 0; block < DIM / 8; block++) *(float2*)&own.sums[laneIndex() / 4][columnOf(block, 0)] = {sums[block][0], sums[block][1]};
+            if (laneIndex() % 4 == 0) own.parts[laneIndex() / 4] = part[0];
         }
-        if (first + warps <= last) __syncthreads();  // the next round overwrites the warps' Quads
+        __syncthreads();  // from here a thread takes some columns of one query, and needs every warp's
+        if (query >= queries) continue;
+#pragma unroll 2
+        for (int w = 0; w < working; w++) {
+            const Merge merge(running, all[w].parts[query]);
+#pragma unroll
+            for (int i = 0; i < MERGED; i++) merged[i] = merge(merged[i], all[w].sums[query][column + i]);
+        }
     }
 
-    for (int i = threadIdx.x; i < quads; i += blockDim.x) {
-        const Quad own = running[i];
-        const float inverse = 1.0f / own.part.mass;
-        *(uint2*)p.out.at<bf16>(span.first, firstHead * DIM + 4 * i) = {roundPair(own.sums[0] * inverse, own.sums[1] * inverse),
-                                                                      roundPair(own.sums[2] * inverse, own.sums[3] * inverse)};
-    }
+    if (query >= queries) return;
+    const float inverse = 1.0f / running.mass;
+    bf16* out = p.out.at<bf16>(span.first, (firstHead + query) * DIM + column);
+#pragma unroll
+    for (int i = 0; i < MERGED; i++) out[i] = merged[i] * inverse;
 }
+
+KERNEL __launch_bounds__(256, DIM <= 64 ? 2 : 1) decode(const __grid_constant__ Decode p) { decodeRow<LaneFetcher>(p); }
+
+#if __CUDA_ARCH__ == 900
+KERNEL __launch_bounds__(256, DIM <= 64 ? 2 : 1) decodeOnHopper(const __grid_constant__ Decode p) { decodeRow<EngineFetcher>(p); }
+#endif

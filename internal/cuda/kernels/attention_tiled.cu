@@ -26,18 +26,19 @@ struct Merge {
     DEVICE float operator()(float running, float part) const { return fmaf(running, ofRunning, __fmul_rn(part, ofPart)); }
 };
 
-// weigh sets the weights of a tile's keys for 16 queries. The lane's two rows see keys up to lastSeen.
-DEVICE void weigh(Sums<TILE>& weights, Part (&parts)[2], const Operand& q, const Tile& keys, const int (&lastSeen)[2], float toScore) {
+// weigh sets the weights of a tile's keys for 8·ROWS queries. The lane's rows see keys up to lastSeen.
+template <int ROWS>
+DEVICE void weigh(Sums<TILE>& weights, Part (&parts)[ROWS], const Operand& q, const Tile& keys, const int (&lastSeen)[ROWS], float toScore) {
     dotRows<TILE>(weights, q, keys);
     if (lastSeen[0] < TILE - 1) {
 #pragma unroll
         for (int block = 0; block < TILE / 8; block++)
 #pragma unroll
-            for (int i = 0; i < 4; i++)
+            for (int i = 0; i < 2 * ROWS; i++)
                 if (columnOf(block, i) > lastSeen[i / 2]) weights[block][i] = -INF;
     }
 #pragma unroll
-    for (int r = 0; r < 2; r++) {
+    for (int r = 0; r < ROWS; r++) {
         float top = -INF, mass = 0;
 #pragma unroll
         for (int block = 0; block < TILE / 8; block++) top = fmaxf(top, fmaxf(weights[block][2 * r], weights[block][2 * r + 1]));

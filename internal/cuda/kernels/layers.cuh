@@ -5,7 +5,7 @@
 
 // In a recording on Hopper, a kernel starts while those before it are still running. Every layer
 // kernel calls allowNext first, and awaitPrevious before it touches anything that they may write or
-// still read. Elsewhere both do nothing.
+// still read; they write no weights and no tables. Elsewhere both do nothing.
 DEVICE void allowNext() {
 #if __CUDA_ARCH__ >= 900
     asm volatile("griddepcontrol.launch_dependents;");
@@ -47,14 +47,15 @@ struct alignas(2 * N) Chunk<bf16, N> {
 
 // load reads up to N of the count elements at from, and pads with zeros. Alignment decides how
 // they are read and nothing else, so no result depends on where a buffer starts.
-template <int N, class Element>
+// WHOLE promises that the chunk is aligned, and lies either within the count or beyond it.
+template <int N, bool WHOLE = false, class Element>
 DEVICE Chunk<Element, N> load(const Element* from, i64 count) {
-    if (count >= N && (u64)from % alignof(Chunk<Element, N>) == 0) return *(const Chunk<Element, N>*)from;
+    if (WHOLE ? count > 0 : count >= N && (u64)from % alignof(Chunk<Element, N>) == 0) return *(const Chunk<Element, N>*)from;
     Chunk<Element, N> chunk = {};
     if (count <= 0) return chunk;
 #pragma unroll
     for (int i = 0; i < N; i++)
-        if (i < count) chunk.fill(i, from[i]);
+        if (!WHOLE && i < count) chunk.fill(i, from[i]);
     return chunk;
 }
 
@@ -75,9 +76,9 @@ DEVICE void storeChunk(Element* to, const Chunk<Element, N>& chunk) {
 }
 
 // store rounds values to Element and writes the first count of them.
-template <int N, class Element, class Wide>
+template <bool WHOLE = false, int N, class Element, class Wide>
 DEVICE void store(Element* to, const Wide (&values)[N], i64 count) {
-    if (count >= N && (u64)to % alignof(Chunk<Element, N>) == 0) {
+    if (WHOLE ? count > 0 : count >= N && (u64)to % alignof(Chunk<Element, N>) == 0) {
         Chunk<Element, N> chunk = {};
 #pragma unroll
         for (int i = 0; i < N; i++) chunk.fill(i, values[i]);
@@ -85,8 +86,16 @@ DEVICE void store(Element* to, const Wide (&values)[N], i64 count) {
     }
 #pragma unroll
     for (int i = 0; i < N; i++)
-        if (i < count) to[i] = values[i];
+        if (!WHOLE && i < count) to[i] = values[i];
 }
+
+#if __CUDA_ARCH__ >= 800
+DEVICE u32 roundPair(float first, float second) {
+    u32 pair;
+    asm("cvt.rn.bf16x2.f32 %0, %1, %2;" : "=r"(pair) : "f"(second), "f"(first));
+    return pair;
+}
+#endif
 
 // Values is a Chunk of either type.
 template <int N>
@@ -102,6 +111,8 @@ struct Values {
 // Matrix is a kernel.Matrix. Its type is known only at run time, so one kernel serves every mix of
 // wide and narrow operands. An absent matrix reads as zeros.
 struct Matrix {
+    static constexpr bool WHOLE = false;
+
     void* start;
     i64 stride;
     i64 narrow;  // bfloat16, and not float32
@@ -129,6 +140,19 @@ struct Matrix {
         if (narrow) store(at<bf16>(row, column), values, count);
         else store(at<float>(row, column), values, count);
     }
+};
+
+// Whole is a Matrix of a known type, whose rows are aligned and hold whole chunks. Kernels have a second
+// entry for such matrices: it is a fifth as long, which matters most where a kernel has few rows.
+template <class Element>
+struct Whole : Matrix {
+    static constexpr bool WHOLE = true;
+
+    template <int N>
+    DEVICE Chunk<Element, N> read(i64 row, i64 column, i64 count) const { return load<N, true>(at<Element>(row, column), start ? count : 0); }
+
+    template <int N>
+    DEVICE void write(i64 row, i64 column, const float (&values)[N], i64 count) const { store<true>(at<Element>(row, column), values, count); }
 };
 
 DEVICE i64 globalThread() { return (i64)blockIdx.x * blockDim.x + threadIdx.x; }
@@ -164,4 +188,7 @@ DEVICE float maxLanes(float x, int to = 32) {
 }
 
 // A very negative x makes the divisor infinite, and the quotient is then 0.
-DEVICE float sigmoid(float x) { return __fdividef(1.0f, 1.0f + expf(-x)); }
+DEVICE float sigmoid(float x) { return __fdividef(1.0f, 1.0f + __expf(-x)); }
+
+// swiglu is here since the Hopper product applies it too, with the same bits.
+DEVICE float swiglu(float gate, float up) { return __fmul_rn(__fmul_rn(gate, sigmoid(gate)), up); }

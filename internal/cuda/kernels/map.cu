@@ -30,17 +30,19 @@ DEVICE float geluTanhSlope(float x) {
     }                                               \
     break
 
+template <class M>
 struct Map {
-    Matrix y, x, z;
+    M y, x, z;
     i64 rows, width, func;
     double factor;
 };
 
-KERNEL map(const Map p) {
+template <class M>
+DEVICE void mapCell(const Map<M>& p) {
     const Cell<RUN> cell(p.width);
     takeTurn();
     if (cell.row >= p.rows) return;
-    const auto xs = p.x.read<RUN>(cell.row, cell.column, cell.count), zs = p.z.read<RUN>(cell.row, cell.column, cell.count);
+    const auto xs = p.x.template read<RUN>(cell.row, cell.column, cell.count), zs = p.z.template read<RUN>(cell.row, cell.column, cell.count);
     float y[RUN];
     switch (p.func) {
         case SCALE: EACH(y[i] = (float)p.factor * x);
@@ -50,10 +52,13 @@ KERNEL map(const Map p) {
         case GELU_TANH: EACH(y[i] = x * tanhGate(x));
         case SILU: EACH(y[i] = x * sigmoid(x));
         case RELU: EACH(y[i] = x <= 0 ? 0 : x);
-        default: EACH(y[i] = x * sigmoid(x) * z);
+        default: EACH(y[i] = swiglu(x, z));
     }
     p.y.write(cell.row, cell.column, y, cell.count);
 }
+
+KERNEL map(const Map<Matrix> p) { mapCell(p); }
+KERNEL mapNarrow(const Map<Whole<bf16>> p) { mapCell(p); }
 
 struct MapGrad {
     Matrix dx, dz, dy, x, z;

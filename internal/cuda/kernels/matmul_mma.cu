@@ -17,7 +17,7 @@ struct Stage {
 
 union Shared {
     Stage stages[STAGES];
-    SumRow<SIDE> sums[SIDE];
+    float sums[SIDE][SIDE + 8];  // they pass through here, so that a warp writes whole rows
 };
 
 static_assert(sizeof(Shared) <= 80 << 10, "the launcher's mmaShared");
@@ -27,14 +27,14 @@ template <int HEIGHT, int PADDED>
 DEVICE void fetch(bf16 (&tile)[HEIGHT][PADDED], const Matrix& m, int top, int left, int rows, int columns) {
     constexpr int ACROSS = (PADDED - 8) / 8;
     const bool aligned = ((u64)m.start | m.stride * sizeof(bf16)) % 16 == 0;
-    if (aligned && top + HEIGHT <= rows && left + PADDED - 8 <= columns) {  // the bounds below cost as much as the sums
+    if (aligned && top + HEIGHT <= rows && left + 8 * ACROSS <= columns) {
         const int r = threadIdx.x / ACROSS, c = threadIdx.x % ACROSS * 8;
         const bf16* from = m.at<bf16>(top + r, left + c);
 #pragma unroll
         for (int down = 0; down < HEIGHT; down += THREADS / ACROSS) copyAsync<16>(&tile[r + down][c], from + down * m.stride, 16);
         return;
     }
-#pragma unroll
+#pragma unroll 1
     for (int step = 0; step < HEIGHT * ACROSS / THREADS; step++) {
         const int piece = step * THREADS + threadIdx.x, r = piece / ACROSS, c = piece % ACROSS * 8;
         const int count = top + r < rows ? max(0, min(8, columns - left - c)) : 0;
@@ -44,9 +44,17 @@ DEVICE void fetch(bf16 (&tile)[HEIGHT][PADDED], const Matrix& m, int top, int le
     }
 }
 
+template <class C>
+DEVICE void finishTile(const Product& p, const Shared& shared, Place place) {
+    const int c = threadIdx.x % (SIDE / 4) * 4;
+#pragma unroll 1
+    for (int r = threadIdx.x / (SIDE / 4); r < SIDE; r += THREADS / (SIDE / 4))
+        finish<C>(p, place.row + r, place.column + c, *(const float4*)&shared.sums[r][c]);
+}
+
 KERNEL __launch_bounds__(THREADS, 2) multiply(const __grid_constant__ Product p) {
     Shared& shared = sharedMemory<Shared>();
-    const Place place(p, SIDE, SIDE);
+    const Place place(p, blockIdx.x, SIDE, SIDE);
     const int lane = laneIndex(), warp = threadIdx.x / 32, steps = (p.k + DEPTH - 1) / DEPTH;
     const int top = warp / WARPS_ACROSS * OWN_ROWS, left = warp % WARPS_ACROSS * OWN_COLUMNS;
     takeTurn();
@@ -92,6 +100,8 @@ KERNEL __launch_bounds__(THREADS, 2) multiply(const __grid_constant__ Product p)
             *(float2*)&shared.sums[top + 8 * i + lane / 4][left + 8 * j + lane % 4 * 2] = {pair[0], pair[1]};
         }
     __syncthreads();  // each thread finishes what others have summed
-    finishTile<SIDE, THREADS>(p, shared.sums, place, SIDE, threadIdx.x);
+    if (!p.whole) finishTile<Matrix>(p, shared, place);
+    else if (p.c.narrow) finishTile<Whole<bf16>>(p, shared, place);
+    else finishTile<Whole<float>>(p, shared, place);
 }
 #endif

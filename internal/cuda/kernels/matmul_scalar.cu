@@ -48,7 +48,7 @@ struct Slab {
 KERNEL __launch_bounds__(THREADS, 2) multiply(const __grid_constant__ Product p) {
     __shared__ __align__(16) Slab<ROWS>::Shared as[2];
     __shared__ __align__(16) Slab<COLUMNS>::Shared bs[2];
-    const Place place(p, ROWS, COLUMNS);
+    const Place place(p, blockIdx.x, ROWS, COLUMNS);
     const int down = threadIdx.x / ACROSS * OWN_ROWS, across = threadIdx.x % ACROSS * 4;
     Slab<ROWS> a = {p.a, !p.transA, place.row, (int)p.m, (int)p.k};
     Slab<COLUMNS> b = {p.b, p.transB != 0, place.column, (int)p.n, (int)p.k};
@@ -78,13 +78,7 @@ KERNEL __launch_bounds__(THREADS, 2) multiply(const __grid_constant__ Product p)
     }
 
 #pragma unroll
-    for (int q = 0; q < OWN_QUADS; q++) {
-        const int column = place.column + q * 4 * ACROSS + across;
-        const auto bias = loadBias(p, column);
+    for (int r = 0; r < OWN_ROWS; r++)
 #pragma unroll
-        for (int r = 0; r < OWN_ROWS; r++) {
-            const int row = place.row + down + r;
-            if (row < p.m) finish(p, row, column, sums[r][q], bias, p.addend.read<4>(row, column, p.n - column));
-        }
-    }
+        for (int q = 0; q < OWN_QUADS; q++) finish(p, place.row + down + r, place.column + q * 4 * ACROSS + across, sums[r][q]);
 }

@@ -7,7 +7,7 @@ DEVICE int laneIndex() { return threadIdx.x % 32; }
 
 template <class Layout>
 DEVICE Layout& sharedMemory() {
-    extern __shared__ uint4 dynamicShared[];
+    extern __shared__ __align__(128) uint4 dynamicShared[];
     return *(Layout*)dynamicShared;
 }
 
@@ -50,10 +50,4 @@ DEVICE void mma(float (&sum)[4], const u32 (&a)[4], u32 b0, u32 b1) {
     asm("mma.sync.aligned.m16n8k16.row.col.f32.bf16.bf16.f32 {%0, %1, %2, %3}, {%4, %5, %6, %7}, {%8, %9}, {%0, %1, %2, %3};"
         : "+f"(sum[0]), "+f"(sum[1]), "+f"(sum[2]), "+f"(sum[3])
         : "r"(a[0]), "r"(a[1]), "r"(a[2]), "r"(a[3]), "r"(b0), "r"(b1));
-}
-
-DEVICE u32 roundPair(float first, float second) {
-    u32 pair;
-    asm("cvt.rn.bf16x2.f32 %0, %1, %2;" : "=r"(pair) : "f"(second), "f"(first));
-    return pair;
 }

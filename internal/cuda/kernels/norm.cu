@@ -4,11 +4,11 @@
 
 // Runs says how the rows of a job divide into the runs that are normalised.
 struct Runs {
-    i64 count, perRow, width;
+    i64 count, perRow, width;  // the count is below 2³¹
     i64 center;
     double eps;
 
-    DEVICE i64 row(i64 run) const { return perRow == 1 ? run : run / perRow; }
+    DEVICE i64 row(i64 run) const { return perRow == 1 ? run : (u32)run / (u32)perRow; }
     DEVICE i64 column(i64 run) const { return (run - row(run) * perRow) * width; }
     DEVICE float inverseRms(float squares) const { return 1.0f / sqrtf(squares / (float)width + (float)eps); }
 };
@@ -25,29 +25,35 @@ DEVICE float sumTeam(float x, int team) {
     if (threadIdx.x % 32 == 0) ofWarp[threadIdx.x / 32] = x;
     __syncthreads();
     x = 0;
-    for (int warp = 0; warp < team / 32; warp++) x += ofWarp[(threadIdx.x & -team) / 32 + warp];
+#pragma unroll
+    for (int warp = 0; warp < NORM_THREADS / 32; warp++)
+        if (warp < team / 32) x += ofWarp[(threadIdx.x & -team) / 32 + warp];
     return x;
 }
 
+template <class Y, class X>
 struct Norm {
-    Matrix y, x;
+    Y y;
+    X x;
     const float *weight, *bias;
     Runs runs;
     i64 team;  // threads for each run: a power of two that follows from the width alone
 };
 
-KERNEL __launch_bounds__(NORM_THREADS) normalize(const Norm p) {
+template <class Y, class X>
+DEVICE void normalizeRun(const Norm<Y, X>& p) {
     allowNext();
     const int team = p.team, first = (threadIdx.x & (team - 1)) * SHARE, step = team * SHARE;
     const i64 run = globalThread() >> (__ffs(team) - 1), row = p.runs.row(run), column = p.runs.column(run);
     const int width = run < p.runs.count ? p.runs.width : 0;
-    if (first < width) prefetch(p.weight + first);
+    auto ws = load<SHARE, X::WHOLE>(p.weight + first, width - first), bs = load<SHARE, X::WHOLE>(p.bias + first, p.bias ? width - first : 0);
     awaitPrevious();
 
     float mean = 0;
     if (p.runs.center) {
+#pragma unroll 1
         for (int c = first; c < width; c += step) {
-            const auto xs = p.x.read<SHARE>(row, column + c, width - c);
+            const auto xs = p.x.template read<SHARE>(row, column + c, width - c);
 #pragma unroll
             for (int i = 0; i < SHARE; i++) mean += xs[i];
         }
@@ -55,19 +61,19 @@ KERNEL __launch_bounds__(NORM_THREADS) normalize(const Norm p) {
     }
 
     float squares = 0;
+#pragma unroll 1
     for (int c = first; c < width; c += step) {
-        const auto xs = p.x.read<SHARE>(row, column + c, width - c);
+        const auto xs = p.x.template read<SHARE>(row, column + c, width - c);
 #pragma unroll
         for (int i = 0; i < SHARE; i++)
-            if (c + i < width) squares = fmaf(xs[i] - mean, xs[i] - mean, squares);
+            if (X::WHOLE || c + i < width) squares = fmaf(xs[i] - mean, xs[i] - mean, squares);
     }
-    auto ws = load<SHARE>(p.weight + first, width - first);  // on their way during the sum
     const float scale = p.runs.inverseRms(sumTeam(squares, team));
 
+#pragma unroll 1
     for (int c = first; c < width; c += step) {
-        const auto xs = p.x.read<SHARE>(row, column + c, width - c);
-        const auto bs = load<SHARE>(p.bias + c, p.bias ? width - c : 0);
-        if (c > first) ws = load<SHARE>(p.weight + c, width - c);
+        const auto xs = p.x.template read<SHARE>(row, column + c, width - c);
+        if (c > first) ws = load<SHARE, X::WHOLE>(p.weight + c, width - c), bs = load<SHARE, X::WHOLE>(p.bias + c, p.bias ? width - c : 0);
         float ys[SHARE];
 #pragma unroll
         for (int i = 0; i < SHARE; i++) ys[i] = fmaf((xs[i] - mean) * scale, ws[i], bs[i]);
@@ -75,11 +81,18 @@ KERNEL __launch_bounds__(NORM_THREADS) normalize(const Norm p) {
     }
 }
 
+KERNEL normalize(const Norm<Matrix, Matrix> p) { normalizeRun(p); }
+KERNEL normalize_bfloat16_from_float32(const Norm<Whole<bf16>, Whole<float>> p) { normalizeRun(p); }
+KERNEL normalize_bfloat16_from_bfloat16(const Norm<Whole<bf16>, Whole<bf16>> p) { normalizeRun(p); }
+
 constexpr int GRAD_RUNS = 4;  // that a block works on at once, a warp for each
 constexpr int GRAD_THREADS = 32 * GRAD_RUNS;
 
+template <class X, class DY>
 struct NormGrad {
-    Matrix dx, addend, dy, x;
+    X dx, addend;
+    DY dy;
+    X x;
     const float* weight;
     float* partial;  // null if the weight has no gradient
     Runs runs;
@@ -93,23 +106,25 @@ struct Statistics {
 };
 
 // measure is the work of one warp.
-DEVICE Statistics measure(const NormGrad& p, i64 run) {
+template <class X, class DY>
+DEVICE Statistics measure(const NormGrad<X, DY>& p, i64 run) {
     const int first = threadIdx.x % 32 * 4, width = p.runs.width;
     Statistics s = {p.runs.row(run), p.runs.column(run)};
     if (p.runs.center) {
         for (int c = first; c < width; c += 32 * 4) {
-            const auto xs = p.x.read<4>(s.row, s.column + c, width - c);
+            const auto xs = p.x.template read<4>(s.row, s.column + c, width - c);
             s.mean += xs[0] + xs[1] + xs[2] + xs[3];
         }
         s.mean = sumLanes(s.mean) / (float)width;
     }
     float squares = 0, dot = 0, sum = 0;
     for (int c = first; c < width; c += 32 * 4) {
-        const auto xs = p.x.read<4>(s.row, s.column + c, width - c), dys = p.dy.read<4>(s.row, s.column + c, width - c);
-        const auto ws = load<4>(p.weight + c, width - c);
+        const auto xs = p.x.template read<4>(s.row, s.column + c, width - c);
+        const auto dys = p.dy.template read<4>(s.row, s.column + c, width - c);
+        const auto ws = load<4, X::WHOLE>(p.weight + c, width - c);
 #pragma unroll
         for (int i = 0; i < 4; i++) {
-            const float x = c + i < width ? xs[i] - s.mean : 0, g = dys[i] * ws[i];
+            const float x = X::WHOLE || c + i < width ? xs[i] - s.mean : 0, g = __fmul_rn(dys[i], ws[i]);
             squares += x * x;
             dot += g * x;
             sum += g;
@@ -122,7 +137,8 @@ DEVICE Statistics measure(const NormGrad& p, i64 run) {
 }
 
 // A block sums its runs' share of dWeight in its own row of partial, for addColumns to finish.
-KERNEL __launch_bounds__(GRAD_THREADS, 8) normalizeGrad(const NormGrad p) {
+template <class X, class DY>
+DEVICE void normalizeRunsGrad(const NormGrad<X, DY>& p) {
     __shared__ Statistics of[GRAD_RUNS];
     const int warp = threadIdx.x / 32, width = p.runs.width;
     const i64 start = (i64)blockIdx.x * GRAD_RUNS;
@@ -138,28 +154,36 @@ KERNEL __launch_bounds__(GRAD_THREADS, 8) normalizeGrad(const NormGrad p) {
 
         for (int c = threadIdx.x * 4; c < width; c += GRAD_THREADS * 4) {
             const int count = width - c;
-            Values<4> addends[GRAD_RUNS];
+            decltype(p.addend.template read<4>(0, 0, 0)) addends[GRAD_RUNS];
 #pragma unroll
             for (int r = 0; r < GRAD_RUNS; r++)
-                if (r < runs) addends[r] = p.addend.read<4>(of[r].row, of[r].column + c, count);
-            const auto ws = load<4>(p.weight + c, count);
-            auto dws = load<4>(partial + c, p.partial && top > start ? count : 0);
+                if (r < runs) addends[r] = p.addend.template read<4>(of[r].row, of[r].column + c, count);
+            const auto ws = load<4, X::WHOLE>(p.weight + c, count);
+            auto dws = load<4, X::WHOLE>(partial + c, p.partial && top > start ? count : 0);
 #pragma unroll
             for (int r = 0; r < GRAD_RUNS; r++) {
                 if (r >= runs) break;
                 const Statistics& s = of[r];
-                const auto xs = p.x.read<4>(s.row, s.column + c, count), dys = p.dy.read<4>(s.row, s.column + c, count);
+                const auto xs = p.x.template read<4>(s.row, s.column + c, count);
+                const auto dys = p.dy.template read<4>(s.row, s.column + c, count);
                 float dxs[4];
 #pragma unroll
                 for (int i = 0; i < 4; i++) {
                     const float normed = (xs[i] - s.mean) * s.scale;
-                    dxs[i] = s.scale * (dys[i] * ws[i] - s.shift - normed * s.pull) + addends[r][i];
+                    dxs[i] = s.scale * (__fmul_rn(dys[i], ws[i]) - s.shift - normed * s.pull) + addends[r][i];
                     dws.at[i] += dys[i] * normed;
                 }
                 p.dx.write(s.row, s.column + c, dxs, count);
             }
-            if (p.partial) store(partial + c, dws.at, count);
+            if (p.partial) store<X::WHOLE>(partial + c, dws.at, count);
         }
         __syncthreads();  // the next runs overwrite the statistics
     }
 }
+
+#define NORMALIZE_GRAD(name, X, DY) \
+    KERNEL __launch_bounds__(GRAD_THREADS, 8) name(const NormGrad<X, DY> p) { normalizeRunsGrad(p); }
+
+NORMALIZE_GRAD(normalizeGrad, Matrix, Matrix)
+NORMALIZE_GRAD(normalizeGrad_float32_from_bfloat16, Whole<float>, Whole<bf16>)
+NORMALIZE_GRAD(normalizeGrad_float32_from_float32, Whole<float>, Whole<float>)

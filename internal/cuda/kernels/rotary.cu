@@ -19,9 +19,10 @@ KERNEL rotate(const Rotary p) {
     pairs.write(p.y.at<T>(row, head * p.dim));
 }
 
-// prepare turns the queries of a tile in place. It does the same to its keys or, if there is a cache,
+// prepareTile turns the queries of a tile in place. It does the same to its keys or, if there is a cache,
 // puts turned keys and plain values there. The threads of a tile are spread over blockIdx.y.
-KERNEL prepare(const Attention p) {
+template <bool WHOLE>
+DEVICE void prepareTile(const Attention& p) {
     constexpr int COUNT = Pairs<T>::COUNT;
     const bool paged = p.cache.start != nullptr;
     const int dim = p.dim, heads = p.heads, kvHeads = p.kvHeads, allHeads = heads + (paged ? 2 : 1) * kvHeads;
@@ -39,5 +40,8 @@ KERNEL prepare(const Attention p) {
         const History<T> history(p, span, kvHead, true);
         to = isValue ? history.value(position) : history.key(position);
     }
-    Pairs<T>(from, isValue ? nullptr : p.anglesAt(position), column, dim).write(to);
+    Pairs<T, WHOLE>(from, isValue ? nullptr : p.anglesAt(position), column, dim).write(to);
 }
+
+KERNEL prepare(const Attention p) { prepareTile<false>(p); }
+KERNEL prepareWhole(const Attention p) { prepareTile<true>(p); }
