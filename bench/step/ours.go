@@ -1,0 +1,110 @@
+package main
+
+import (
+	"cmp"
+	"context"
+	"math/rand/v2"
+	"time"
+
+	"github.com/logitless/logitless/nn"
+	"github.com/logitless/logitless/rl"
+)
+
+const warmUpSteps = 2
+
+func timed(f func() error) (seconds float64, err error) {
+	start := time.Now()
+	err = f()
+	return time.Since(start).Seconds(), err
+}
+
+func (w workload) build(on device) (*nn.Model, error) {
+	model, err := nn.Build(randomLlama(w.Model), on.Device, 1)
+	if err == nil && w.Rank > 0 {
+		err = model.AddLoRA(nn.LoRA{Rank: w.Rank, Alpha: float64(2 * w.Rank)})
+	}
+	return model, err
+}
+
+// ours adds the row of package rl, and that of the limit for the same tokens.
+func (s *settings) ours(w workload, on device, r *report) error {
+	model, err := w.build(on)
+	if err != nil {
+		return err
+	}
+	if len(r.notes) == 0 {
+		if err := w.firstToken(model, on, r); err != nil {
+			return err
+		}
+	}
+	cfg := rl.Default()
+	cfg.GroupSize, cfg.TokenBudget = groupSize, cmp.Or(s.tokenBudget, cfg.TokenBudget)
+	cfg.Sampling.MaxTokens, cfg.Sampling.Stop = w.MaxTokens, w.stopTokens()
+	trainer, err := rl.New(model, cfg)
+	if err != nil {
+		return err
+	}
+	var steps, limits []phases
+	var drift float64
+	random := rand.New(rand.NewPCG(0, 0))
+	for range warmUpSteps + s.steps {
+		var work tally
+		metrics, err := trainer.Step(context.Background(), w.tasks(random), rl.Reward{Name: "random", Weight: 1, Score: work.score})
+		if err != nil {
+			return err
+		}
+		drift = max(drift, metrics["drift"], -metrics["drift"])
+		limits, steps = append(limits, s.limit(w, work)), append(steps, phases{
+			Generate: metrics["time/sample"], Score: metrics["time/score"], Train: metrics["time/train"], Optimize: metrics["time/optimize"],
+			Step: metrics["time/step"], Positions: work.positions, Tokens: work.tokens, Bytes: float64(on.Stats().InUse),
+		})
+	}
+	r.row(w.Name, steps[warmUpSteps:])
+	r.note("%s: the largest drift of the trainer from the sampler is %g.", w.Name, drift)
+	if s.device == "cuda" {
+		r.row(w.Name+": the limit", limits[warmUpSteps:])
+		r.note("%s: the device holds %.0f bytes after step %d, and %.0f after step %d.",
+			w.Name, steps[len(steps)/2].Bytes, len(steps)/2+1, steps[len(steps)-1].Bytes, len(steps))
+	}
+	return nil
+}
+
+// firstToken notes how long a process waits for one, loading aside. It draws two, so that decoding starts too.
+func (w workload) firstToken(model *nn.Model, on device, r *report) error {
+	generator, err := nn.NewGenerator(model, nn.GeneratorConfig{MaxTokens: 2, Temperature: 1})
+	if err != nil {
+		return err
+	}
+	defer generator.Release()
+	seconds, err := timed(func() error {
+		_, err := generator.Generate([]nn.Request{{Prompt: make([]int, w.PromptTokens), Seeds: []int64{1}}})
+		return err
+	})
+	r.note("%s: opening the device takes %.2f s and the first two tokens %.2f s, with %d kernel compilations.",
+		w.Name, on.opening, seconds, on.Stats().Compilations)
+	return err
+}
+
+// tally counts the work of a step while it gives the rewards.
+type tally struct{ positions, tokens, trained float64 }
+
+func (t *tally) score(_ context.Context, samples []rl.Sample) ([]float64, error) {
+	rewards := make([]float64, len(samples))
+	for i, s := range samples {
+		n := float64(len(s.Tokens))
+		if t.positions, t.tokens = max(t.positions, n), t.tokens+n; rewardsDiffer(s.Task.ID) {
+			rewards[i], t.trained = float64(i%2), t.trained+n+float64(len(s.Task.Prompt))/groupSize
+		}
+	}
+	return rewards, nil
+}
+
+func (s *settings) limit(w workload, work tally) phases {
+	weights := w.weights()
+	p := phases{Generate: work.positions * 2 * weights / s.bandwidth, Positions: work.positions, Tokens: work.tokens}
+	if p.Train, p.Bytes = 4*weights*work.trained/s.rate, 2*weights; w.Rank == 0 {
+		p.Train, p.Optimize, p.Bytes = 6*weights*work.trained/s.rate, 30*weights/s.bandwidth, 18*weights
+	}
+	p.Step = p.Generate + p.Train + p.Optimize
+	return p
+}

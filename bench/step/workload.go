@@ -1,0 +1,110 @@
+package main
+
+import (
+	"math"
+	"math/rand/v2"
+	"slices"
+
+	"github.com/logitless/logitless/layer"
+	"github.com/logitless/logitless/models"
+	"github.com/logitless/logitless/rl"
+)
+
+// workload is a model and the size of a step. The peer reads it as JSON.
+type workload struct {
+	Name                                      string
+	Model                                     models.Llama
+	Rank                                      int // of LoRA, or 0
+	Prompts, PromptTokens, MaxTokens, StopGap int
+}
+
+const groupSize = 8
+
+func shape(vocab, hidden, feedForward, layers, heads, kvHeads int) models.Llama {
+	return models.Llama{
+		Vocab: vocab, Hidden: hidden, FeedForward: feedForward, Layers: layers, Heads: heads, KVHeads: kvHeads, Context: 8192, TiedHead: true,
+	}
+}
+
+var (
+	qwen = shape(151936, 896, 4864, 24, 14, 2)
+	smol = shape(49152, 576, 1536, 30, 9, 3)
+
+	workloads = []workload{
+		{"qwen", qwen, 0, 16, 256, 256, 128},
+		{"qwen-lora", qwen, 16, 16, 256, 256, 128},
+		{"qwen-long", qwen, 0, 4, 1024, 1024, 512},
+		{"smol", smol, 0, 16, 256, 256, 128},
+		{"toy", shape(50257, 384, 1024, 6, 6, 6), 0, 16, 256, 256, 128},
+		{"smol-short", smol, 0, 2, 48, 32, 128},
+		{"tiny-short", shape(512, 32, 64, 2, 2, 1), 0, 2, 48, 32, 128},
+	}
+)
+
+func workloadNames() (names []string) {
+	for _, w := range workloads {
+		names = append(names, w.Name)
+	}
+	return names
+}
+
+func workloadNamed(name string) (workload, bool) {
+	if i := slices.Index(workloadNames(), name); i >= 0 {
+		return workloads[i], true
+	}
+	return workload{}, false
+}
+
+func (w workload) stopTokens() (stop []int) {
+	for id := 0; id < w.Model.Vocab; id += w.StopGap {
+		stop = append(stop, id)
+	}
+	return stop
+}
+
+func (w workload) tasks(random *rand.Rand) []rl.Task {
+	tasks := make([]rl.Task, w.Prompts)
+	for i := range tasks {
+		tasks[i] = rl.Task{ID: i, Prompt: randomIDs(random, w.PromptTokens, w.Model.Vocab)}
+	}
+	return tasks
+}
+
+func randomIDs(random *rand.Rand, n, vocab int) []int {
+	ids := make([]int, n)
+	for i := range ids {
+		ids[i] = random.IntN(vocab)
+	}
+	return ids
+}
+
+// rewardsDiffer is false for 3 groups in 8, spread evenly. The peer repeats it.
+func rewardsDiffer(group int) bool { return (group+1)*3%8 >= 3 }
+
+// weights counts those of the products, with the head.
+func (w workload) weights() float64 {
+	m := w.Model
+	layer := m.Hidden * (2*m.Hidden + 2*m.Hidden/m.Heads*m.KVHeads + 3*m.FeedForward)
+	return float64(m.Vocab*m.Hidden + m.Layers*layer)
+}
+
+// randomLlama has weights that are exact in bfloat16, as a published checkpoint's
+// are. They repeat, since drawing billions would take longer than the benchmark.
+type randomLlama models.Llama
+
+func (m randomLlama) Build(b *layer.Builder) layer.Output {
+	const period = 1_000_003
+	var drawn []float32
+	return models.Llama(m).Build(b.WithInit(func(values []float32, random *rand.Rand) {
+		if len(values) == m.Hidden { // a norm's
+			layer.Constant(1)(values, random)
+			return
+		}
+		for len(drawn) < period {
+			drawn = append(drawn, math.Float32frombits(math.Float32bits(float32(0.02*random.NormFloat64()))&^0xffff))
+		}
+		for done := copy(values, drawn[random.IntN(period):]); done < len(values); {
+			done += copy(values[done:], drawn)
+		}
+	}))
+}
