@@ -74,17 +74,6 @@ func (b *Backend) do(f func(c *driver.Call)) error {
 	return b.dev.Do(f)
 }
 
-// Record runs nothing. It returns a function that does what f would, as one CUDA graph.
-func (b *Backend) Record(f func(kernel.Backend) error) (replay func() error, err error) {
-	recording, err := b.dev.Record(b, b.hopper, func(r *driver.Recording) error {
-		return f(&Backend{dev: b.dev, narrow: b.narrow, hopper: b.hopper, recording: r})
-	})
-	if err != nil {
-		return nil, err
-	}
-	return recording.Replay, nil
-}
-
 // Driver returns the device below b.
 func (b *Backend) Driver() *driver.Device { return b.dev }
 

@@ -142,14 +142,16 @@ type selection struct {
 	TargetKept      driver.Arg
 }
 
+type selectResults struct{ Selections, Lists, Drawn driver.Ptr }
+
 type selectParams struct {
-	Kept              kept
-	Rows              driver.Ptr
-	Partials          partials
-	Draws             draws
-	Selections, Lists driver.Ptr
-	K, TopK           int
-	Rank, Pivots      driver.Arg
+	Kept         kept
+	Rows         driver.Ptr
+	Partials     partials
+	Draws        draws
+	Results      selectResults
+	K, TopK      int
+	Rank, Pivots driver.Arg
 }
 
 // From distill.cu.

@@ -15,10 +15,14 @@ var rowsModule = kernels.Module{File: "rows.cu"}
 
 // GatherRows implements kernel.Layers.
 func (b *Backend) GatherRows(dst, src kernel.Buffer, rows []int32, width int) error {
+	return b.gather(dst, src, kernel.Buffer{}, rows, width)
+}
+
+func (b *Backend) gather(dst, src, drawn kernel.Buffer, rows []int32, width int) error {
 	return b.do(func(c *driver.Call) {
 		gather := rowsModule.Kernel("gather_" + dst.Type.String() + "_from_" + src.Type.String())
 		c.Launch(gather, awaiting(cells(len(rows), width, 4)),
-			c.Ptr(dst), c.Ptr(src), driver.Table(c, rows), driver.Int(len(rows)), driver.Int(width))
+			c.Ptr(dst), c.Ptr(src), wide(c, drawn), driver.Table(c, rows), driver.Int(len(rows)), driver.Int(width))
 	})
 }
 

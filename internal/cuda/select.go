@@ -28,7 +28,11 @@ func (b *Backend) Select(job *kernel.SelectJob) error {
 		// Lists go straight to the host, a bounded amount at a time.
 		rows := min(h.capacity, max(1, driver.StagingChunk/(8*max(1, job.K))))
 		for first := 0; first < len(job.Live) && h.c.OK(); first += rows {
-			if block := s.queue(first, min(rows, len(job.Live)-first)); h.c.Sync() {
+			block, count := queued{first: first}, min(rows, len(job.Live)-first)
+			var to selectResults
+			block.selections, to.Selections = driver.Mapped[selection](h.c, count)
+			block.lists, to.Lists = driver.Mapped[uint64](h.c, count*job.K)
+			if s.queue(first, count, to); h.c.Sync() {
 				s.report(block)
 			}
 			h.c.Recycle()
@@ -72,25 +76,22 @@ type queued struct {
 }
 
 // queue launches all the work on a block, and does not wait for it.
-func (s selector) queue(first, count int) queued {
-	job, block := s.job, queued{first: first}
+func (s selector) queue(first, count int, to selectResults) {
+	job := s.job
 	s.fetchChoices(first, count)
 	s.hidden = s.hiddenOf(first, count)
 	s.multiply(0, count)
 
 	p := selectParams{
-		Kept: s.kept(), Rows: s.scratch[rowsPiece], Partials: s.partials(), Draws: s.draws,
+		Kept: s.kept(), Rows: s.scratch[rowsPiece], Partials: s.partials(), Draws: s.draws, Results: to,
 		K: job.K, TopK: s.topK(), Rank: driver.Bool(job.Rank), Pivots: driver.Bool(job.Pivots != nil),
 	}
-	block.selections, p.Selections = driver.Mapped[selection](s.c, count)
-	block.lists, p.Lists = driver.Mapped[uint64](s.c, count*job.K)
 	grid := driver.Grid{X: count, Threads: searchThreads}
 	if !s.keepsLogits {
 		grid.Threads /= 4
 	}
 	module := kernels.Module{File: "select.cu", Defines: fmt.Sprint("SEARCH=", s.keepsLogits)}
 	driver.LaunchStruct(s.c, module.Kernel("select_tokens"), grid, p)
-	return block
 }
 
 func (s selector) fetchChoices(first, count int) {

@@ -1,6 +1,7 @@
 package head
 
 import (
+	"cmp"
 	"errors"
 	"fmt"
 	"math/bits"
@@ -86,6 +87,18 @@ func Collect[Option ~func(*Options)](opts []Option, honoured Kind) (Options, err
 
 // Has reports whether any option of the set was given.
 func (o *Options) Has(k Kind) bool { return o.Given&k != 0 }
+
+// CheckSampling checks the settings of a draw that is made without a graph.
+func CheckSampling(temperature float64, topK int, topP float64, vocab int) error {
+	return cmp.Or(checkTemperature(temperature, true), checkTopK(topK, vocab), checkTopP(topP))
+}
+
+func checkTopK(k, vocab int) error {
+	if k >= 0 && k <= vocab {
+		return nil
+	}
+	return fmt.Errorf("top-k is %d, want 0 (for all) to the vocabulary's %d", k, vocab)
+}
 
 func checkTopP(p float64) error {
 	if p > 0 && p <= 1 {

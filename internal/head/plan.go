@@ -161,10 +161,9 @@ func (p *Plan) checkRowInputs() error {
 	switch {
 	case o.Has(IgnoreIndex) && p.spec.Targets == nil:
 		return errors.New("option WithIgnoreIndex is given without targets")
-	case o.TopK < 0 || o.TopK > p.Vocab:
-		return fmt.Errorf("top-k is %d, want 0 (for all) to the vocabulary's %d", o.TopK, p.Vocab)
 	}
 	return cmp.Or(
+		checkTopK(o.TopK, p.Vocab),
 		graph.CheckOptional("targets", p.spec.Targets, graph.Integers, p.Lead),
 		given(Mask, "the mask", o.Mask, graph.Masks),
 		given(RowTemperature, "the row temperature", o.RowTemperature, graph.Floats),

@@ -42,12 +42,13 @@ type Device struct {
 	modules   map[kernels.Module]cu.Module
 	functions map[kernels.Kernel]*function
 
-	blocks  map[Ptr]*block
-	scratch span
-	staging staging
-	tables  *kernel.Allocation // what recordings read their tables from
-	graphs  map[graphHandle]bool
-	stats   kernel.Stats
+	blocks    map[Ptr]*block
+	scratch   span
+	staging   staging
+	tables    *kernel.Allocation // what recordings read their tables from
+	graphs    map[graphHandle]bool
+	mailboxes []*Mailbox
+	stats     kernel.Stats
 
 	scratchUses int
 }
@@ -207,6 +208,7 @@ func (d *Device) Close() error {
 		}
 		c.release(&d.scratch)
 		c.closeStaging()
+		c.closeMailboxes()
 		c.closeBLAS()
 		for _, module := range d.modules {
 			c.check("unloading kernels", module.Unload())

@@ -1,19 +1,20 @@
 // Gathering, scattering and summing rows. One thread moves four elements.
 #include "layers.cuh"
 
+// If there are drawn tokens, rows chooses among those.
 template <class To, class From>
-__device__ void gatherRows(To* dst, const From* src, const int* rows, i64 n, i64 width) {
+__device__ void gatherRows(To* dst, const From* src, const int* drawn, const int* rows, i64 n, i64 width) {
     takeTurn();
     const Cell<4> cell(width);
     if (cell.row >= n) return;
-    const i64 row = rows[cell.row];
+    const i64 row = drawn ? drawn[rows[cell.row]] : rows[cell.row];
     const auto chunk = load<4>(src + row * width + cell.column, row < 0 ? 0 : cell.count);
     const decltype(chunk[0]) values[4] = {chunk[0], chunk[1], chunk[2], chunk[3]};
     store(dst + cell.row * width + cell.column, values, cell.count);
 }
 
 #define GATHER_ROWS(name, To, From) \
-    KERNEL name(To* dst, const From* src, const int* rows, i64 n, i64 width) { gatherRows(dst, src, rows, n, width); }
+    KERNEL name(To* dst, const From* src, const int* drawn, const int* rows, i64 n, i64 width) { gatherRows(dst, src, drawn, rows, n, width); }
 
 GATHER_ROWS(gather_float32_from_float32, float, float)
 GATHER_ROWS(gather_float64_from_float64, double, double)

@@ -20,6 +20,7 @@ struct Select {
     Draws draws;
     Selection* selections;
     u64* lists;  // [row, k] keys, in any order
+    int* drawn;  // null, or where the next position reads each row's token
     i64 k, topK;  // topK is 0 or below the vocabulary
     i64 rank, pivots;
 };
@@ -138,4 +139,5 @@ KERNEL __launch_bounds__(SEARCH_THREADS) select_tokens(const __grid_constant__ S
         }
     }
     if (reports) p.selections[r] = s;
+    if (reports && p.drawn) p.drawn[r] = s.drawn;
 }
