@@ -1,0 +1,126 @@
+package models_test
+
+import (
+	"fmt"
+	"math/rand/v2"
+	"slices"
+	"strings"
+	"testing"
+
+	"github.com/stretchr/testify/require"
+
+	"github.com/logitless/logitless/grpo"
+	"github.com/logitless/logitless/internal/testenv"
+	"github.com/logitless/logitless/layer"
+	"github.com/logitless/logitless/models"
+	"github.com/logitless/logitless/nn"
+	"github.com/logitless/logitless/ops"
+)
+
+const temperature = 0.9
+
+// On a GPU these sizes take the tensor cores, but for the last. The sequences pass the end of a tile of keys.
+func architectures() map[string]layer.Architecture {
+	small := models.Llama{Vocab: 300, Hidden: 64, FeedForward: 96, Layers: 2, Heads: 4, KVHeads: 2, Context: 100}
+	return map[string]layer.Architecture{
+		"llama": small, "mistral": models.Mistral(small), "qwen2": models.Qwen2(small), "qwen3": models.Qwen3(small),
+		"gpt2": models.GPT2{Vocab: 300, Hidden: 64, Layers: 2, Heads: 2, Context: 100},
+		"odd":  models.Llama{Vocab: 301, Hidden: 18, FeedForward: 21, Layers: 2, Heads: 3, Context: 100, TiedHead: true},
+	}
+}
+
+func TestSampledLogProbsEqualTheTrainersToTheBit(t *testing.T) {
+	testenv.EachFloat32(t, func(t *testing.T, env testenv.Env) {
+		for name, a := range architectures() {
+			for _, rank := range []int{0, 8} {
+				t.Run(fmt.Sprint(name, "/rank", rank), func(t *testing.T) {
+					m, err := nn.Build(a, env.Device, 1)
+					require.NoError(t, err)
+					addTrainedAdapter(t, env, m, rank)
+					requireSameBits(t, env, m)
+				})
+			}
+		}
+	})
+}
+
+func addTrainedAdapter(t *testing.T, env testenv.Env, m *nn.Model, rank int) {
+	if rank == 0 {
+		return
+	}
+	require.NoError(t, m.AddLoRA(nn.LoRA{Rank: rank, Alpha: 12}))
+	random := rand.New(rand.NewPCG(2, 0))
+	for _, name := range m.Trainable() {
+		if strings.Contains(name, "lora_B") {
+			b, err := m.Weight(name)
+			require.NoError(t, err)
+			require.NoError(t, m.SetWeight(name, env.Graph(t).Dense(testenv.Normal(random, b.Size(), 0.05), b.Shape()...)))
+		}
+	}
+}
+
+func requireSameBits(t *testing.T, env testenv.Env, m *nn.Model) {
+	random := rand.New(rand.NewPCG(3, 0))
+	var requests []nn.Request
+	for i, length := range []int{59, 1, 16} {
+		requests = append(requests, nn.Request{Prompt: random.Perm(300)[:length], Seeds: []int64{int64(i), 10, 11, 12}[:4-i]})
+	}
+	cfg := nn.GeneratorConfig{MaxTokens: 14, Temperature: temperature, Stop: random.Perm(300)[:15]}
+	together := sample(t, m, cfg, requests)
+	cfg.MaxSequences = 2
+	require.Equal(t, together, sample(t, m, cfg, requests), "two at a time")
+
+	shuffled := slices.Clone(together)
+	random.Shuffle(len(shuffled), func(i, j int) { shuffled[i], shuffled[j] = shuffled[j], shuffled[i] })
+	for _, layout := range []grpo.Layout{{Rows: 512, OldLogProbs: true}, {Sequences: len(together), Positions: 72, OldLogProbs: true}} {
+		for _, batch := range [][]grpo.Sequence{together, shuffled, together[2:3]} {
+			trained, scored := logProbsOf(t, env, m, layout, batch)
+			for i, s := range batch {
+				require.Equal(t, s.OldLogProbs, trained[i], "the loss, in %+v", layout)
+				require.Equal(t, s.OldLogProbs, scored[i], "without a gradient, in %+v", layout)
+			}
+		}
+	}
+}
+
+func sample(t *testing.T, m *nn.Model, cfg nn.GeneratorConfig, requests []nn.Request) (sequences []grpo.Sequence) {
+	generator, err := nn.NewGenerator(m, cfg)
+	require.NoError(t, err)
+	completions, err := generator.Generate(requests)
+	require.NoError(t, err)
+	for _, r := range requests {
+		for range r.Seeds {
+			c := completions[len(sequences)]
+			sequences = append(sequences, grpo.Sequence{Prompt: r.Prompt, Completion: c.Tokens, OldLogProbs: c.LogProbs, Advantage: 1})
+		}
+	}
+	return sequences
+}
+
+func logProbsOf(t *testing.T, env testenv.Env, m *nn.Model, layout grpo.Layout, batch []grpo.Sequence) (trained, scored [][]float64) {
+	g := env.Graph(t)
+	feed, err := grpo.NewFeed(g.ExprGraph, layout)
+	require.NoError(t, err)
+	hiddenOf := func(m *nn.Model) *ops.Node {
+		if layout.Rows > 0 {
+			return g.Must(m.HiddenPacked(feed.Inputs, feed.Segments))
+		}
+		return g.Must(m.Hidden(feed.Inputs))
+	}
+	loss, err := grpo.Loss(m.Head(g.ExprGraph), hiddenOf(m), feed.Batch, grpo.Default(), g.Options(ops.WithTemperature(temperature))...)
+	require.NoError(t, err)
+	g.Grad(loss.Loss, m.Parameters(g.ExprGraph)...)
+
+	frozen, err := m.Frozen()
+	require.NoError(t, err)
+	noGrad := g.Must(ops.LinearLogProbNoGrad(frozen.Head(g.ExprGraph), hiddenOf(frozen), feed.Targets,
+		g.Options(ops.WithTemperature(temperature), ops.WithMask(feed.Mask))...))
+
+	require.NoError(t, feed.Set(batch))
+	g.Run()
+	trained, err = feed.Completions(loss.LogProbs)
+	require.NoError(t, err)
+	scored, err = feed.Completions(noGrad)
+	require.NoError(t, err)
+	return trained, scored
+}
