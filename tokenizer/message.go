@@ -25,7 +25,7 @@ func (m Message) MarshalJSON() ([]byte, error) {
 	data := fmt.Appendf(nil, `{"role":%s,"content":%s`, quote(m.Role), quote(m.Content))
 	for _, key := range slices.Sorted(maps.Keys(m.Extra)) {
 		if key == "role" || key == "content" || !json.Valid(m.Extra[key]) {
-			return nil, fmt.Errorf("Extra[%q] must be JSON, and must not be the role or the content", key)
+			return nil, fmt.Errorf("a message's Extra[%q] must be JSON, and must not be the role or the content", key)
 		}
 		data = fmt.Appendf(data, ",%s:%s", quote(key), m.Extra[key])
 	}

@@ -64,7 +64,8 @@ func decompose(text string) []rune {
 		runes = append(runes, []rune(norm.NFD.String(string(r)))...)
 	}
 	for start, end := 0, 0; start < len(runes); start = end + 1 {
-		for end = start; end < len(runes) && combiningClass(runes[end]) != 0; end++ {
+		for end = start; end < len(runes) && combiningClass(runes[end]) != 0; {
+			end++
 		}
 		slices.SortStableFunc(runes[start:end], func(a, b rune) int { return cmp.Compare(combiningClass(a), combiningClass(b)) })
 	}

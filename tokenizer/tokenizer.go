@@ -20,7 +20,7 @@ type Tokenizer struct {
 	frame            frame
 
 	decoder       decoder
-	specialTokens trie
+	specialTokens trie              // by their names, to escape them in messages
 	roles         map[string]string // special tokens by their role, such as "eos_token"
 	literal       bool              // Encode always acts as with Literal
 	templates     chatTemplates

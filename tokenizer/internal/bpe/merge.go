@@ -18,7 +18,8 @@ func (e *Encoder) mergeWord() {
 	e.tokens = e.tokens[:0]
 	for done := 0; done < len(e.chars); done += window {
 		end := min(done+window, len(e.chars))
-		for overlap := 4; !e.extend(max(len(e.tokens)-overlap, 0), end); overlap *= 2 {
+		for overlap := 4; !e.extend(max(len(e.tokens)-overlap, 0), end); {
+			overlap *= 2
 		}
 	}
 }

@@ -15,7 +15,7 @@ const maxRange = 100_000
 // builtins replace the library's functions and filters where those differ from transformers'.
 var builtins = map[string]function{
 	"range": boundedRange, "raise_exception": raise,
-	"__tojson": toJSON, "__trim": trim, "__string": toString,
+	"__tojson": toJSON, "__trim": textFilter(trim), "__string": textFilter(func(args []Value) string { return str(args[0]) }),
 	"__mutate": refuse("it may not change a list or a dictionary in place"), // nor may it in transformers
 	"__map":    refuse("map is supported only with attribute="),             // the library ignores a filter's name
 }
@@ -43,8 +43,8 @@ func refuse(reason string) function {
 	return func([]Value, map[string]Value) (Value, error) { return nothing, errors.New(reason) }
 }
 
-func toString(args []Value, _ map[string]Value) (Value, error) {
-	return jinja.NewString(str(args[0])), nil
+func textFilter(f func(args []Value) string) function {
+	return func(args []Value, _ map[string]Value) (Value, error) { return Text(f(args)), nil }
 }
 
 func raise(args []Value, _ map[string]Value) (Value, error) {
@@ -74,9 +74,9 @@ func boundedRange(args []Value, _ map[string]Value) (Value, error) {
 }
 
 // trim is the filter. To Python, the four ASCII separators are white space too.
-func trim(args []Value, _ map[string]Value) (Value, error) {
+func trim(args []Value) string {
 	if len(args) > 1 {
-		return jinja.NewString(strings.Trim(str(args[0]), str(args[1]))), nil
+		return strings.Trim(str(args[0]), str(args[1]))
 	}
-	return jinja.NewString(strings.TrimFunc(str(args[0]), func(r rune) bool { return unicode.IsSpace(r) || 0x1C <= r && r <= 0x1F })), nil
+	return strings.TrimFunc(str(args[0]), func(r rune) bool { return unicode.IsSpace(r) || 0x1C <= r && r <= 0x1F })
 }

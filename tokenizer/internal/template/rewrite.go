@@ -75,13 +75,14 @@ func (r *rewriter) tag(t tag) error {
 	return nil
 }
 
+// macro makes a macro or a call block report each call, with the arguments, since those can grow from call to call.
 func (r *rewriter) macro(code string, tokens []string) error {
 	var parameters []string
 	for i := 2; i < len(tokens) && tokens[0] == "macro"; i++ {
 		if tokens[i] == "(" && i > 2 { // a default value could call the macro before it is entered
 			return errors.New("a call in the parameters of a macro is not supported")
 		}
-		if i == 3 && tokens[i] != ")" || tokens[i-1] == "," && tokens[i] != ")" {
+		if (tokens[i-1] == "(" || tokens[i-1] == ",") && tokens[i] != ")" {
 			parameters = append(parameters, tokens[i])
 		}
 	}
@@ -89,6 +90,7 @@ func (r *rewriter) macro(code string, tokens []string) error {
 	return nil
 }
 
+// set has the variable checked after each assignment.
 func (r *rewriter) set(tokens []string) error {
 	equals := slices.Index(tokens, "=")
 	target := tokens

@@ -93,7 +93,7 @@ func (w *jsonWriter) quote(text string) {
 			w.WriteString(`\` + `"\bfnrt`[i:i+1])
 		} else if escaped {
 			for _, unit := range utf16.AppendRune(nil, r) {
-				fmt.Fprintf(w, `\u%04x`, unit)
+				fmt.Fprintf(&w.Builder, `\u%04x`, unit)
 			}
 		} else {
 			w.WriteRune(r)
