@@ -6,6 +6,7 @@ import (
 	"os"
 	"path/filepath"
 	"strconv"
+	"strings"
 	"testing"
 
 	"github.com/stretchr/testify/require"
@@ -71,6 +72,12 @@ var setups = map[string]func(testing.TB, ops.Device) *nn.Model{
 		require.NoError(t, err)
 		return m
 	},
+	"own-adapter": func(t testing.TB, d ops.Device) *nn.Model {
+		m, err := nn.Build(ownArchitecture, d, 1)
+		require.NoError(t, err)
+		require.NoError(t, m.AddLoRA(nn.LoRA{Rank: 2}))
+		return m
+	},
 }
 
 // trainAllTo is trainTo with a loss that also reaches the added parameters.
@@ -97,7 +104,7 @@ func trainedAs(t testing.TB, setup string, d ops.Device, steps int) (*nn.Model, 
 
 func resumeAs(t testing.TB, setup, dir string, d ops.Device) (*nn.Model, *nn.AdamW) {
 	m, o, err := nn.Resume(dir, d, adamW)
-	if setup == "own" {
+	if strings.HasPrefix(setup, "own") {
 		require.ErrorContains(t, err, "use LoadAs or ResumeAs")
 		m, o, err = nn.ResumeAs(ownArchitecture, dir, d, adamW)
 	}
