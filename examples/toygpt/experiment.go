@@ -80,6 +80,9 @@ func (e *experiment) configFor(m model, tasks []task) (rl.Config, error) {
 	if cfg.Sampling.MaxTokens = cmp.Or(e.maxTokens, longestAnswer(tasks)); cfg.Sampling.MaxTokens == 0 {
 		return cfg, errors.New("the tasks have no answers to take a completion's length from: give -max-tokens")
 	}
+	if cfg.LengthPenalty > cfg.Sampling.MaxTokens {
+		return cfg, e.in.usage("-length-penalty is %d, but a completion has at most %d tokens", cfg.LengthPenalty, cfg.Sampling.MaxTokens)
+	}
 	cfg.Loss, cfg.Scaling = e.loss.config(cfg.Sampling.MaxTokens), e.loss.scaling
 	cfg.Optimizer, cfg.Seed, cfg.Ranks = e.adamW, e.seed, e.in.ranks
 

@@ -38,6 +38,7 @@ func TestBadCommandLinesAreExplained(t *testing.T) {
 		"pretrain -out run -kv-heads 3 text.txt": "3 key-value heads do not divide",
 		"sft -out run empty.txt":                 "empty.txt is empty",
 		"sft -out run -model m -layers 2 x":      "whose checkpoint decides it",
+		"sft -out run -reward-command cat x":     "want -eval beside it",
 		"sft -out run -lora 4 x":                 "want -model beside it",
 		"rl -out run -model m -reference r x":    "want none while -beta is 0",
 		"rl -out run -model m":                   "want either a file of tasks or -task",

@@ -29,6 +29,9 @@ func mergeCommand(in *invocation) error {
 	if err != nil {
 		return err
 	}
+	if !m.cameWithAdapter {
+		return fmt.Errorf("%s is a whole model already, not an adapter", *name)
+	}
 	if err := m.MergeAdapter(); err != nil {
 		return err
 	}

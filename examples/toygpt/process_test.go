@@ -8,6 +8,7 @@ import (
 	"strings"
 	"syscall"
 	"testing"
+	"time"
 
 	"github.com/stretchr/testify/require"
 
@@ -64,6 +65,19 @@ func TestRewardCommandThatFailsLeavesTheLastCheckpoint(t *testing.T) {
 		toygpt(t, line, name, "-reward-command", "sh reward.sh", "-resume")
 		requireSameRun(t, "unbroken", name)
 	}
+}
+
+func TestSecondCtrlCEndsARunWhoseRewardHangs(t *testing.T) {
+	taught(t)
+	self, err := os.Executable()
+	require.NoError(t, err)
+	write(t, "reward.sh", "read -r line; while kill -s INT $PPID; do sleep 0.05; done; sleep 600")
+	cmd := exec.CommandContext(t.Context(), self, append(strings.Fields("rl -model sft -out run sums.jsonl -reward-command"), "sh reward.sh")...)
+	cmd.Env, cmd.WaitDelay = append(os.Environ(), asCommand+"=1"), 10*time.Second
+	start := time.Now()
+	output, _ := cmd.CombinedOutput() // which waits for the reward too, since that shares the stream
+	require.Equal(t, interruptedStatus, cmd.ProcessState.ExitCode(), string(output))
+	require.Less(t, time.Since(start), cmd.WaitDelay, "the reward command has outlived toygpt")
 }
 
 func TestSignalledProcessResumesExactly(t *testing.T) {

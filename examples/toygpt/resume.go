@@ -10,9 +10,11 @@ import (
 	"io/fs"
 	"maps"
 	"os"
+	"path/filepath"
 	"slices"
 
 	"github.com/logitless/logitless/examples/toygpt/internal/codec"
+	"github.com/logitless/logitless/examples/toygpt/internal/records"
 	"github.com/logitless/logitless/nn"
 )
 
@@ -48,13 +50,11 @@ func (t *training) allSettings() map[string]string {
 
 // open returns the model that the run starts from, with its tokenizer as the run has used it so far.
 func (t *training) open(source modelSource) (m model, err error) {
-	var saved map[string]string
-	if t.resume {
-		if saved, err = nn.ReadMetadata(t.out); err != nil && !errors.Is(err, fs.ErrNotExist) {
-			return m, err
-		}
+	saved, err := t.savedMetadata()
+	if err == nil {
+		err = t.checkRecordedFolders(saved)
 	}
-	if err := t.checkRecordedFolders(saved); err != nil {
+	if err != nil {
 		return m, err
 	}
 	if m, err = source.open(t.in, t.seed); err != nil {
@@ -69,6 +69,31 @@ func (t *training) open(source modelSource) (m model, err error) {
 		t.settings[specialSetting] = "one token each"
 	}
 	return m, nil
+}
+
+// savedMetadata returns that of the checkpoint to resume, or nil if there is none.
+func (t *training) savedMetadata() (map[string]string, error) {
+	if t.out == "" {
+		return nil, nil
+	}
+	switch saved, err := nn.ReadMetadata(t.out); {
+	case errors.Is(err, fs.ErrNotExist):
+		return nil, checkStrayConfig(t.out)
+	case t.resume:
+		return saved, err
+	}
+	return nil, nil // the trainer refuses the folder, once it holds the lock
+}
+
+// checkStrayConfig refuses now a config.json that the first save would refuse to overwrite.
+// One that a run has left when it was killed in that save has no transformers_version.
+func checkStrayConfig(dir string) error {
+	path := filepath.Join(dir, "config.json")
+	config, err := records.ReadJSON(path)
+	if errors.Is(err, fs.ErrNotExist) || len(config) == 1 && config[0].Has("model_type") && !config[0].Has("transformers_version") {
+		return nil
+	}
+	return fmt.Errorf("%s belongs to something else, and would be overwritten: name another folder", path)
 }
 
 // checkRecordedFolders is for a checkpoint that knows its reference by path, and not by content.

@@ -79,6 +79,17 @@ func TestRunKilledInItsFirstSaveStartsAfresh(t *testing.T) {
 	}
 }
 
+func TestAnotherProgramsConfigIsRefusedBeforeTraining(t *testing.T) {
+	workspace(t)
+	for _, config := range []string{`{"port": 80}`, "port = 80", `{"model_type": "llama", "transformers_version": "4.0"}`} {
+		write(t, "config.json", config)
+		_, _, err := try(t, "sft -out . "+small+"sums.jsonl")
+		require.ErrorContains(t, err, "config.json belongs to something else")
+		require.Equal(t, config, read(t, "config.json"))
+		require.NoFileExists(t, metricsName)
+	}
+}
+
 func TestSecondRunInAFolderIsRefused(t *testing.T) {
 	workspace(t)
 	const line = "sft -steps 2 -out run " + small + "sums.jsonl"

@@ -23,6 +23,7 @@ func sftCommand(in *invocation) error {
 	source.declare(in)
 	source.declareNew(in)
 	in.count(&batch, "batch", 1, 1<<16, "tasks in a step")
+	in.needs("-eval beside it", func() bool { return eval.file != "" }, "reward-command", "eval-samples")
 	t.declare()
 	in.require("out")
 	files, err := in.parse(sftHelp, 1, 1)

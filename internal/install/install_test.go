@@ -124,7 +124,7 @@ func TestFromOutside(t *testing.T) {
 	eachRoute(t, func(t *testing.T, env []string) {
 		dir, prints := readmeProgram(t)
 		run(t, dir, append(env, "GOBIN="+dir), "go", "install", module+"/examples/toygpt@"+version)
-		require.Contains(t, run(t, dir, nil, filepath.Join(dir, "toygpt"), "-h"), "pretrain")
+		require.Regexp(t, `held-out reward: [\d.]+ -> [\d.]+$`, run(t, dir, nil, filepath.Join(dir, "toygpt"), "-steps", "20"))
 
 		run(t, dir, env, "go", "mod", "init", "example")
 		run(t, dir, env, "go", "get", module+"/ops@"+version)
