@@ -37,12 +37,12 @@ func some(b kernel.Batch, rows []int, workspace int) kernel.Batch {
 	return b
 }
 
-func sampleTerms(r *rig, b kernel.Batch, draws []kernel.Draw) (terms []float64, drawn []int32) {
+func sampleTerms(r *rig, b kernel.Batch, draws []kernel.Draw, topK int) (terms []float64, drawn []int32) {
 	b.Targets = nil
-	job := &kernel.SelectJob{Batch: b, Draws: draws, Selections: make([]kernel.Selection, len(b.Live))}
+	job := &kernel.SelectJob{Batch: b, Draws: draws, TopK: topK, Selections: make([]kernel.Selection, len(b.Live))}
 	r.must(r.Select(job))
 	for _, s := range job.Selections {
-		terms, drawn = append(terms, logProbTerms(s.Moments, s.Drawn.Z)...), append(drawn, s.Drawn.ID)
+		terms, drawn = append(terms, logProbTerms(s.Full, s.Drawn.Z)...), append(drawn, s.Drawn.ID)
 	}
 	return terms, drawn
 }
@@ -78,7 +78,7 @@ func checkHeadInvariance(h *head) {
 	tr, draws, n := h.tr, h.drawDraws(), len(h.Live)
 	tr.results(func(r *rig) []float64 {
 		all, grads := h.batch(r), h.grads(r, func(n int) []float64 { return filled(n, nan) })
-		want, drawn := sampleTerms(r, all, draws)
+		want, drawn := sampleTerms(r, all, draws, 0)
 		all.Targets = drawn
 		for i, size := range batchSizes(n) {
 			rows, room := tr.rng.Perm(n)[:size], []int{0, 13, 0, 3}[i%4]
@@ -87,8 +87,10 @@ func checkHeadInvariance(h *head) {
 				name := fmt.Sprintf("(z, Ref, Sum) from %s, for %d rows in %d times the least workspace", method, size, room)
 				tr.expect(name, got, rowsOf(want, termsEach, rows), termsEach, 0)
 			}
-			sampled, _ := sampleTerms(r, batch(kernel.SelectPass), rowsOf(draws, 1, rows))
-			expect("Select", sampled)
+			for _, topK := range []int{0, h.Vocab} { // a filter that keeps all takes another path to the same token
+				sampled, _ := sampleTerms(r, batch(kernel.SelectPass), rowsOf(draws, 1, rows), topK)
+				expect(fmt.Sprint("Select with TopK ", topK), sampled)
+			}
 			expect("Score", h.scoreTerms(r, batch(kernel.ScorePass)))
 			expect("Train", h.trainTerms(r, batch(kernel.TrainPass), grads))
 		}

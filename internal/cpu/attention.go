@@ -33,13 +33,7 @@ func (a *attention) keyHead(m matrix[float32], row int32, h int) matrix[float32]
 	return m.from(int(row), h*a.headDim)
 }
 
-// turnRow rotates row i of matrices shaped like Q and K.
-func (a *attention) turnRow(q, k matrix[float32], i, position int) {
-	a.turn(q.row(i, a.kvHeads*a.group*a.headDim), position)
-	a.turn(k.row(i, a.kvHeads*a.headDim), position)
-}
-
-// turnSegments is turnRow for every row.
+// turnSegments rotates every row of matrices shaped like Q and K.
 func (a *attention) turnSegments(q, k matrix[float32], segments []kernel.Segment) {
 	if a.angles == nil {
 		return
@@ -51,7 +45,9 @@ func (a *attention) turnSegments(q, k matrix[float32], segments []kernel.Segment
 			if i == int(segments[at].First+segments[at].Len) {
 				at++
 			}
-			a.turnRow(q, k, i, i-int(segments[at].First-segments[at].PrefixLen))
+			position := i - int(segments[at].First-segments[at].PrefixLen)
+			a.turn(q.row(i, a.kvHeads*a.group*a.headDim), position)
+			a.turn(k.row(i, a.kvHeads*a.headDim), position)
 		}
 	})
 }

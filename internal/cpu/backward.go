@@ -95,7 +95,7 @@ func (g *backward[F]) runGroup() {
 	g.sumSplits(splits, h)
 }
 
-// describeRows restates each LogitGrad in the terms of the Slope routine.
+// describeRows restates each kernel.LogitGrad in the terms of the routine of that name.
 func (g *backward[F]) describeRows() {
 	factors := g.scratch.factors.zeros(factorCount * g.padded)
 	for i, s := range [factorCount]*[]F{&g.ref, &g.constant, &g.linear, &g.invCap, &g.uniform, &g.ones} {
@@ -154,7 +154,7 @@ func (g *backward[F]) logitGrads(p *patch[F]) {
 		} else {
 			g.compact(dz, p, sources)
 		}
-		g.Slope(dz, p.width, z, stride, p.tokens, g.ref[lane:end], g.constant[lane:end], g.linear[lane:end], g.invCap[lane:end])
+		g.LogitGrad(dz, p.width, z, stride, p.tokens, g.ref[lane:end], g.constant[lane:end], g.linear[lane:end], g.invCap[lane:end])
 	}
 	g.addUniform(p)
 	g.addKept(p)

@@ -26,9 +26,18 @@ func (b *Backend) CachedAttention(job kernel.CachedAttentionJob) error {
 		for _, s := range spans {
 			work.add(c.attention, s.Position, max(s.Len, 2*fewQueries)) // reading the cache takes as long as so many rows
 		}
-		spread(len(spans), threadsFor(cost(job.Q.Rows, job.Q.Cols+4*job.K.Cols, elementCost)), func(i int) { c.store(spans[i]) })
 		threads := threadsFor(work.total)
-		c.eachHeads(len(spans), c.partsFor(work, threads), threads, func(w *worker[float32], i int, h heads) {
+		parts := c.partsFor(work, threads)
+
+		// No span reads what another writes. So a task that has a whole group
+		// stores its own keys, and finds their pages still in the cache.
+		if parts > 1 {
+			c.eachHeads(len(spans), 1, threads, func(_ *worker[float32], i int, h heads) { c.store(spans[i], h) })
+		}
+		c.eachHeads(len(spans), parts, threads, func(w *worker[float32], i int, h heads) {
+			if parts == 1 {
+				c.store(spans[i], h)
+			}
 			if spans[i].Len > fewQueries {
 				c.attendSpan(w, spans[i], h)
 				return
@@ -40,36 +49,48 @@ func (b *Backend) CachedAttention(job kernel.CachedAttentionJob) error {
 	})
 }
 
-// page returns head h of the page that holds position t of a span's sequence.
-func (c *cachedAttention) page(s kernel.Span, t, h int) (keys, values []float32) {
-	size := pageSize * c.headDim
-	both := c.cache.from(0, 2*h*size).row(int(c.table[int(s.Pages)+t/pageSize]), 2*size)
-	return both[:size], both[size:]
+// history is one key-value head of one sequence in the cache.
+type history struct {
+	pages        []int32
+	cache        []float32 // from the head's part of page 0 on
+	stride, size int       // of a page, and of the head's keys in it
 }
 
-// store rotates a span's rows, and writes their keys and values to the cache.
-func (c *cachedAttention) store(s kernel.Span) {
-	for i := range s.Len {
-		t := int(s.Position + i)
-		c.turnRow(c.q, c.k, int(s.First+i), t)
-		for h := range c.kvHeads {
-			keys, values := c.page(s, t, h)
-			for d, x := range c.keyHead(c.k, s.First+i, h).data[:c.headDim] {
-				keys[d*pageSize+t%pageSize] = x
-			}
-			copy(row(values, t%pageSize, c.headDim), c.keyHead(c.v, s.First+i, h).data)
+func (c *cachedAttention) history(s kernel.Span, h heads) history {
+	size := pageSize * c.headDim
+	return history{c.table[s.Pages:], c.cache.data[2*h.kv*size:], c.cache.rowStride, size}
+}
+
+// keys returns those of the page that holds position t.
+func (h *history) keys(t int) []float32 { return h.cache[int(h.pages[t/pageSize])*h.stride:][:h.size] }
+
+func (h *history) values(t int) []float32 {
+	return h.cache[int(h.pages[t/pageSize])*h.stride+h.size:][:h.size]
+}
+
+// store rotates a whole group of a span's heads, and writes its keys and values to the cache.
+func (c *cachedAttention) store(s kernel.Span, h heads) {
+	past, dim := c.history(s, h), c.headDim
+	q, k, v := c.queryHeads(c.q, s.First, h), c.keyHead(c.k, s.First, h.kv), c.keyHead(c.v, s.First, h.kv)
+	for i := range int(s.Len) {
+		t := int(s.Position) + i
+		c.turn(q.row(i, c.group*dim), t)
+		c.turn(k.row(i, dim), t)
+		lane := past.keys(t)[t%pageSize:]
+		for d, x := range k.row(i, dim) {
+			lane[d*pageSize] = x
 		}
+		copy(row(past.values(t), t%pageSize, dim), v.row(i, dim))
 	}
 }
 
 // attendSpan copies the keys and values of a sequence out of the cache, and goes on as Attention does.
 func (c *cachedAttention) attendSpan(w *worker[float32], s kernel.Span, h heads) {
-	count, dim := int(s.Position+s.Len), c.headDim
+	past, count, dim := c.history(s, h), int(s.Position+s.Len), c.headDim
 	k, v := w.keys.take(count*dim), w.values.take(count*dim)
 	for t := 0; t < count; t += pageSize {
-		keys, values := c.page(s, t, h.kv)
-		w.transpose(k[t*dim:], dim, keys, pageSize, dim, min(pageSize, count-t))
-		copy(v[t*dim:], values)
+		w.transpose(k[t*dim:], dim, past.keys(t), pageSize, dim, min(pageSize, count-t))
+		copy(v[t*dim:], past.values(t))
 	}
 	all := sequence{
 		worker: w, headDim: dim, heads: h.hi - h.lo, past: int(s.Position), rows: int(s.Len),

@@ -5,41 +5,39 @@ import "github.com/logitless/logitless/internal/kernel"
 // attendRow computes some heads of row i of a span. It reads the cache in place,
 // with a lane for each key, and yet repeats the arithmetic of a sequence step for step.
 func (c *cachedAttention) attendRow(w *worker[float32], s kernel.Span, i int32, h heads) {
-	count, queries := int(s.Position+i)+1, h.hi-h.lo
+	past, count, queries := c.history(s, h), int(s.Position+i)+1, h.hi-h.lo
 	width := roundUp(count, 4*w.Lanes)
 	p := rowMajor(w.block.take(queries*width), width)
-	c.scoreKeys(p, c.queryHeads(c.q, s.First+i, h).data, s, count, h)
+	c.scoreKeys(p, c.queryHeads(c.q, s.First+i, h).data[:queries*c.headDim], &past, count)
 	for q := range queries {
 		softmaxAlong(w, p.row(q, width), count, c.headDim)
 	}
-	c.sumValues(w, c.queryHeads(c.out, s.First+i, h).data[:queries*c.headDim], p, s, count, h)
+	c.sumValues(w, c.queryHeads(c.out, s.First+i, h).data[:queries*c.headDim], p, &past, count)
 }
 
 // scoreKeys sets each row of p to a query's products with the first count keys, and anything after them.
-func (c *cachedAttention) scoreKeys(p matrix[float32], queries []float32, s kernel.Span, count int, h heads) {
-	lastVector := (count - 1) / c.Lanes * c.Lanes
+func (c *cachedAttention) scoreKeys(p matrix[float32], queries []float32, past *history, count int) {
+	lastVector := (count - 1) &^ (c.Lanes - 1)
 	for t := 0; t < count; t += 4 * c.Lanes {
 		var keys [4][]float32
 		for j := range keys {
 			at := min(t+j*c.Lanes, lastVector)
-			page, _ := c.page(s, at, h.kv)
-			keys[j] = span(page[at%pageSize:], pageSize, c.headDim, c.Lanes)
+			keys[j] = past.keys(at)[at%pageSize:]
 		}
-		for q := range h.hi - h.lo {
+		for q := 0; q*c.headDim < len(queries); q++ {
 			c.Scores(p.from(q, t).data[:4*c.Lanes], row(queries, q, c.headDim), keys[0], keys[1], keys[2], keys[3], pageSize)
 		}
 	}
 }
 
 // sumValues weighs the first count values by each row of p, in the stretches that multiply takes.
-func (c *cachedAttention) sumValues(w *worker[float32], out []float32, p matrix[float32], s kernel.Span, count int, h heads) {
+func (c *cachedAttention) sumValues(w *worker[float32], out []float32, p matrix[float32], past *history, count int) {
 	clear(out)
 	for first := 0; first < count; first += packSteps {
 		sums := w.spare.zeros(len(out))
 		for t := first; t < min(count, first+packSteps); t += pageSize {
-			_, values := c.page(s, t, h.kv)
-			for q := range h.hi - h.lo {
-				w.AddWeighted(row(sums, q, c.headDim), p.from(q, t).data[:min(pageSize, count-t)], values, c.headDim)
+			for q := 0; q*c.headDim < len(out); q++ {
+				w.AddWeighted(row(sums, q, c.headDim), p.from(q, t).data[:min(pageSize, count-t)], past.values(t), c.headDim)
 			}
 		}
 		w.Add(out, out, sums)

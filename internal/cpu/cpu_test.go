@@ -145,6 +145,32 @@ func TestScratch(t *testing.T) {
 	runtime.KeepAlive(job)
 }
 
+// A call may describe its tasks on the heap, but must find all its scratch in place.
+func TestSteadyLayersAllocateNoBuffer(t *testing.T) {
+	if raceDetector {
+		t.Skip("a sync.Pool drops items at random")
+	}
+	setThreads(t, 1)
+	b, o, shape := cpu.New(), newOperands(kernel.NewHost), attentionShape{4, 2, 64}
+	thin, lanes, slabs := o.matMulJob(2, 130, 512, false, true), o.matMulJob(40, 130, 512, false, true), o.matMulJob(200, 130, 512, true, false)
+	attention, decoding, prefill := o.attentionJob(shape, 40, 3, 50), o.cachedJob(shape, 4, 1, 600), o.cachedJob(shape, 1, 40, 100)
+	norm, normGrad := o.normJobs(64, 1024, true)
+	for name, call := range map[string]func() error{
+		"thin MatMul":     func() error { return b.MatMul(thin) },
+		"MatMul by lanes": func() error { return b.MatMul(lanes) },
+		"MatMul by slabs": func() error { return b.MatMul(slabs) },
+		"Attention":       func() error { return b.Attention(attention.AttentionJob) },
+		"AttentionGrad":   func() error { return b.AttentionGrad(attention) },
+		"decoding":        func() error { return b.CachedAttention(decoding) },
+		"prefill":         func() error { return b.CachedAttention(prefill) },
+		"Norm":            func() error { return b.Norm(norm) },
+		"NormGrad":        func() error { return b.NormGrad(normGrad) },
+	} {
+		step := func() { require.NoError(t, call()) }
+		assert.Less(t, min(bytesAllocated(step), bytesAllocated(step), bytesAllocated(step)), 2<<10, name)
+	}
+}
+
 func TestDefaultWorkspace(t *testing.T) {
 	b := cpu.New()
 	batch := newOperands(kernel.NewHost).batch(headShape(kernel.Float32, 2, 151936), 8)

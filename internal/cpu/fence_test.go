@@ -154,7 +154,7 @@ func runRoutines(t *testing.T, r *simd.Routines[float32], lanes, n int, atEnd bo
 	r.Affine(column(), stride, n, of(n), 1, of(lanes), of(lanes))
 	r.Softcap(column(), stride, n, of(lanes), of(lanes))
 	r.ExpSum(column(), stride, column(), stride, n, of(lanes), of(lanes), of(lanes))
-	r.Slope(column(), stride, column(), stride, n, of(lanes), of(lanes), of(lanes), of(lanes))
+	r.LogitGrad(column(), stride, column(), stride, n, of(lanes), of(lanes), of(lanes), of(lanes))
 	r.SoftmaxGrad(column(), column(), stride, n, of(lanes))
 	r.Sum(column(), stride, n, of(lanes), of(lanes))
 	r.Add(of(n), of(n), of(n))

@@ -29,8 +29,9 @@ func (w *worker[F]) multiplyThin(p *product[F]) {
 			addend = span(addend, c.rowStride, p.m, lanes)
 		}
 		for k := 0; k < p.k; k += stretch {
-			next := address(b.data) + uintptr(lanes*(b.rowStride+k))*unsafe.Sizeof(a[0])
-			tile(c.data, addend, c.rowStride, a[k:], lda, b.data[k:], b.rowStride, min(stretch, p.k-k)/4, next)
+			// The next rows of b are fetched in runs of four, and so four times as far along.
+			ahead := uintptr(lanes*b.rowStride+3*k) * unsafe.Sizeof(a[0])
+			tile(c.data, addend, c.rowStride, a[k:], lda, b.data[k:], b.rowStride, min(stretch, p.k-k)/4, ahead)
 			addend = c.data
 		}
 		if cols < lanes {

@@ -18,7 +18,7 @@ func avx2() Variant {
 	single.Softcap = softcapAVX2
 	single.ExpSum = expSumAVX2
 	single.Sum = sumAVX2
-	single.Slope = slopeAVX2
+	single.LogitGrad = logitGradAVX2
 	single.SoftmaxGrad = softmaxGradAVX2
 	single.Add = addAVX2
 	single.AddScaled = addScaledAVX2
@@ -88,16 +88,16 @@ func tile2x8F64AVX2(c, addend []float64, ldc int, a []float64, rowStride, stepSt
 func tile1x8F64AVX2(c, addend []float64, ldc int, a []float64, rowStride, stepStride int, b []float64, ldb, steps int, fetch uintptr, fetchStep int)
 
 //go:noescape
-func thinTile1AVX2(c, addend []float32, ldc int, a []float32, lda int, b []float32, ldb, blocks int, fetch uintptr)
+func thinTile1AVX2(c, addend []float32, ldc int, a []float32, lda int, b []float32, ldb, blocks int, ahead uintptr)
 
 //go:noescape
-func thinTile2AVX2(c, addend []float32, ldc int, a []float32, lda int, b []float32, ldb, blocks int, fetch uintptr)
+func thinTile2AVX2(c, addend []float32, ldc int, a []float32, lda int, b []float32, ldb, blocks int, ahead uintptr)
 
 //go:noescape
-func thinTile3AVX2(c, addend []float32, ldc int, a []float32, lda int, b []float32, ldb, blocks int, fetch uintptr)
+func thinTile3AVX2(c, addend []float32, ldc int, a []float32, lda int, b []float32, ldb, blocks int, ahead uintptr)
 
 //go:noescape
-func thinTile4AVX2(c, addend []float32, ldc int, a []float32, lda int, b []float32, ldb, blocks int, fetch uintptr)
+func thinTile4AVX2(c, addend []float32, ldc int, a []float32, lda int, b []float32, ldb, blocks int, ahead uintptr)
 
 //go:noescape
 func affineAVX2(z []float32, stride, count int, bias []float32, biasStride int, scale, peak []float32)
@@ -112,7 +112,7 @@ func expSumAVX2(dst []float32, dstStride int, z []float32, stride, count int, re
 func sumAVX2(z []float32, stride, count int, ref, sum []float32)
 
 //go:noescape
-func slopeAVX2(dst []float32, dstStride int, z []float32, stride, count int, ref, constant, linear, invCap []float32)
+func logitGradAVX2(dst []float32, dstStride int, z []float32, stride, count int, ref, constant, linear, invCap []float32)
 
 //go:noescape
 func softmaxGradAVX2(d, p []float32, stride, count int, scale []float32)

@@ -1294,7 +1294,7 @@ store:
 	VZEROUPPER
 	RET
 
-// func thinTile1AVX2(c []float32, addend []float32, ldc int, a []float32, lda int, b []float32, ldb int, blocks int, fetch uintptr)
+// func thinTile1AVX2(c []float32, addend []float32, ldc int, a []float32, lda int, b []float32, ldb int, blocks int, ahead uintptr)
 // Requires: AVX, FMA3, MMX+
 TEXT ·thinTile1AVX2(SB), NOSPLIT, $0-136
 	VXORPS Y0, Y0, Y0
@@ -1311,8 +1311,79 @@ TEXT ·thinTile1AVX2(SB), NOSPLIT, $0-136
 	MOVQ   a_base+56(FP), DI
 	MOVQ   lda+80(FP), R8
 	SHLQ   $0x02, R8
-	MOVQ   fetch+128(FP), R8
+	MOVQ   ahead+128(FP), R8
 	MOVQ   blocks+120(FP), R9
+
+loop1:
+	VMOVUPS      (AX), X1
+	VINSERTF128  $0x01, (SI), Y1, Y1
+	VMOVUPS      (AX)(CX*1), X2
+	VINSERTF128  $0x01, (SI)(CX*1), Y2, Y2
+	VMOVUPS      (AX)(DX*1), X3
+	VINSERTF128  $0x01, (SI)(DX*1), Y3, Y3
+	VMOVUPS      (AX)(BX*1), X4
+	VINSERTF128  $0x01, (SI)(BX*1), Y4, Y4
+	ADDQ         $+16, AX
+	ADDQ         $+16, SI
+	VUNPCKLPS    Y3, Y1, Y5
+	VUNPCKHPS    Y3, Y1, Y6
+	VUNPCKLPS    Y4, Y2, Y7
+	VUNPCKHPS    Y4, Y2, Y8
+	VUNPCKLPS    Y7, Y5, Y1
+	VUNPCKHPS    Y7, Y5, Y2
+	VUNPCKLPS    Y8, Y6, Y3
+	VUNPCKHPS    Y8, Y6, Y4
+	VBROADCASTSS (DI), Y9
+	VFMADD231PS  Y1, Y9, Y0
+	VBROADCASTSS 4(DI), Y9
+	VFMADD231PS  Y2, Y9, Y0
+	VBROADCASTSS 8(DI), Y9
+	VFMADD231PS  Y3, Y9, Y0
+	VBROADCASTSS 12(DI), Y9
+	VFMADD231PS  Y4, Y9, Y0
+	ADDQ         $+16, DI
+	PREFETCHT1   (AX)(R8*1)
+	PREFETCHT1   (SI)(R8*1)
+	ADDQ         $+48, R8
+	DECQ         R9
+	JNE          loop1
+	MOVQ         ldc+48(FP), AX
+	SHLQ         $0x02, AX
+	MOVQ         addend_len+32(FP), CX
+	CMPQ         CX, $+1
+	JLT          store
+	MOVQ         addend_base+24(FP), CX
+	VMOVUPS      (CX), Y9
+	VADDPS       Y9, Y0, Y0
+	ADDQ         AX, CX
+
+store:
+	MOVQ    c_base+0(FP), CX
+	VMOVUPS Y0, (CX)
+	ADDQ    AX, CX
+	VZEROUPPER
+	RET
+
+// func thinTile2AVX2(c []float32, addend []float32, ldc int, a []float32, lda int, b []float32, ldb int, blocks int, ahead uintptr)
+// Requires: AVX, FMA3, MMX+
+TEXT ·thinTile2AVX2(SB), NOSPLIT, $0-136
+	VXORPS Y0, Y0, Y0
+	VXORPS Y1, Y1, Y1
+	MOVQ   b_base+88(FP), AX
+	MOVQ   ldb+112(FP), CX
+	SHLQ   $0x02, CX
+	MOVQ   CX, DX
+	ADDQ   CX, DX
+	MOVQ   DX, BX
+	ADDQ   CX, BX
+	MOVQ   AX, SI
+	ADDQ   BX, SI
+	ADDQ   CX, SI
+	MOVQ   a_base+56(FP), DI
+	MOVQ   lda+80(FP), R8
+	SHLQ   $0x02, R8
+	MOVQ   ahead+128(FP), R9
+	MOVQ   blocks+120(FP), R10
 
 loop1:
 	VMOVUPS      (AX), X2
@@ -1333,97 +1404,26 @@ loop1:
 	VUNPCKHPS    Y8, Y6, Y3
 	VUNPCKLPS    Y9, Y7, Y4
 	VUNPCKHPS    Y9, Y7, Y5
-	VBROADCASTSS (DI), Y1
-	VFMADD231PS  Y2, Y1, Y0
-	VBROADCASTSS 4(DI), Y1
-	VFMADD231PS  Y3, Y1, Y0
-	VBROADCASTSS 8(DI), Y1
-	VFMADD231PS  Y4, Y1, Y0
-	VBROADCASTSS 12(DI), Y1
-	VFMADD231PS  Y5, Y1, Y0
+	VBROADCASTSS (DI), Y10
+	VFMADD231PS  Y2, Y10, Y0
+	VBROADCASTSS (DI)(R8*1), Y10
+	VFMADD231PS  Y2, Y10, Y1
+	VBROADCASTSS 4(DI), Y10
+	VFMADD231PS  Y3, Y10, Y0
+	VBROADCASTSS 4(DI)(R8*1), Y10
+	VFMADD231PS  Y3, Y10, Y1
+	VBROADCASTSS 8(DI), Y10
+	VFMADD231PS  Y4, Y10, Y0
+	VBROADCASTSS 8(DI)(R8*1), Y10
+	VFMADD231PS  Y4, Y10, Y1
+	VBROADCASTSS 12(DI), Y10
+	VFMADD231PS  Y5, Y10, Y0
+	VBROADCASTSS 12(DI)(R8*1), Y10
+	VFMADD231PS  Y5, Y10, Y1
 	ADDQ         $+16, DI
-	PREFETCHT1   (R8)
-	PREFETCHT1   64(R8)
-	ADDQ         $+128, R8
-	DECQ         R9
-	JNE          loop1
-	MOVQ         ldc+48(FP), AX
-	SHLQ         $0x02, AX
-	MOVQ         addend_len+32(FP), CX
-	CMPQ         CX, $+1
-	JLT          store
-	MOVQ         addend_base+24(FP), CX
-	VMOVUPS      (CX), Y1
-	VADDPS       Y1, Y0, Y0
-	ADDQ         AX, CX
-
-store:
-	MOVQ    c_base+0(FP), CX
-	VMOVUPS Y0, (CX)
-	ADDQ    AX, CX
-	VZEROUPPER
-	RET
-
-// func thinTile2AVX2(c []float32, addend []float32, ldc int, a []float32, lda int, b []float32, ldb int, blocks int, fetch uintptr)
-// Requires: AVX, FMA3, MMX+
-TEXT ·thinTile2AVX2(SB), NOSPLIT, $0-136
-	VXORPS Y0, Y0, Y0
-	VXORPS Y1, Y1, Y1
-	MOVQ   b_base+88(FP), AX
-	MOVQ   ldb+112(FP), CX
-	SHLQ   $0x02, CX
-	MOVQ   CX, DX
-	ADDQ   CX, DX
-	MOVQ   DX, BX
-	ADDQ   CX, BX
-	MOVQ   AX, SI
-	ADDQ   BX, SI
-	ADDQ   CX, SI
-	MOVQ   a_base+56(FP), DI
-	MOVQ   lda+80(FP), R8
-	SHLQ   $0x02, R8
-	MOVQ   fetch+128(FP), R9
-	MOVQ   blocks+120(FP), R10
-
-loop1:
-	VMOVUPS      (AX), X3
-	VINSERTF128  $0x01, (SI), Y3, Y3
-	VMOVUPS      (AX)(CX*1), X4
-	VINSERTF128  $0x01, (SI)(CX*1), Y4, Y4
-	VMOVUPS      (AX)(DX*1), X5
-	VINSERTF128  $0x01, (SI)(DX*1), Y5, Y5
-	VMOVUPS      (AX)(BX*1), X6
-	VINSERTF128  $0x01, (SI)(BX*1), Y6, Y6
-	ADDQ         $+16, AX
-	ADDQ         $+16, SI
-	VUNPCKLPS    Y5, Y3, Y7
-	VUNPCKHPS    Y5, Y3, Y8
-	VUNPCKLPS    Y6, Y4, Y9
-	VUNPCKHPS    Y6, Y4, Y10
-	VUNPCKLPS    Y9, Y7, Y3
-	VUNPCKHPS    Y9, Y7, Y4
-	VUNPCKLPS    Y10, Y8, Y5
-	VUNPCKHPS    Y10, Y8, Y6
-	VBROADCASTSS (DI), Y2
-	VFMADD231PS  Y3, Y2, Y0
-	VBROADCASTSS (DI)(R8*1), Y2
-	VFMADD231PS  Y3, Y2, Y1
-	VBROADCASTSS 4(DI), Y2
-	VFMADD231PS  Y4, Y2, Y0
-	VBROADCASTSS 4(DI)(R8*1), Y2
-	VFMADD231PS  Y4, Y2, Y1
-	VBROADCASTSS 8(DI), Y2
-	VFMADD231PS  Y5, Y2, Y0
-	VBROADCASTSS 8(DI)(R8*1), Y2
-	VFMADD231PS  Y5, Y2, Y1
-	VBROADCASTSS 12(DI), Y2
-	VFMADD231PS  Y6, Y2, Y0
-	VBROADCASTSS 12(DI)(R8*1), Y2
-	VFMADD231PS  Y6, Y2, Y1
-	ADDQ         $+16, DI
-	PREFETCHT1   (R9)
-	PREFETCHT1   64(R9)
-	ADDQ         $+128, R9
+	PREFETCHT1   (AX)(R9*1)
+	PREFETCHT1   (SI)(R9*1)
+	ADDQ         $+48, R9
 	DECQ         R10
 	JNE          loop1
 	MOVQ         ldc+48(FP), AX
@@ -1432,11 +1432,11 @@ loop1:
 	CMPQ         CX, $+1
 	JLT          store
 	MOVQ         addend_base+24(FP), CX
-	VMOVUPS      (CX), Y2
-	VADDPS       Y2, Y0, Y0
+	VMOVUPS      (CX), Y10
+	VADDPS       Y10, Y0, Y0
 	ADDQ         AX, CX
-	VMOVUPS      (CX), Y2
-	VADDPS       Y2, Y1, Y1
+	VMOVUPS      (CX), Y10
+	VADDPS       Y10, Y1, Y1
 	ADDQ         AX, CX
 
 store:
@@ -1448,7 +1448,7 @@ store:
 	VZEROUPPER
 	RET
 
-// func thinTile3AVX2(c []float32, addend []float32, ldc int, a []float32, lda int, b []float32, ldb int, blocks int, fetch uintptr)
+// func thinTile3AVX2(c []float32, addend []float32, ldc int, a []float32, lda int, b []float32, ldb int, blocks int, ahead uintptr)
 // Requires: AVX, FMA3, MMX+
 TEXT ·thinTile3AVX2(SB), NOSPLIT, $0-136
 	VXORPS Y0, Y0, Y0
@@ -1469,56 +1469,56 @@ TEXT ·thinTile3AVX2(SB), NOSPLIT, $0-136
 	SHLQ   $0x02, R8
 	MOVQ   R8, R9
 	ADDQ   R8, R9
-	MOVQ   fetch+128(FP), R10
+	MOVQ   ahead+128(FP), R10
 	MOVQ   blocks+120(FP), R11
 
 loop1:
-	VMOVUPS      (AX), X4
-	VINSERTF128  $0x01, (SI), Y4, Y4
-	VMOVUPS      (AX)(CX*1), X5
-	VINSERTF128  $0x01, (SI)(CX*1), Y5, Y5
-	VMOVUPS      (AX)(DX*1), X6
-	VINSERTF128  $0x01, (SI)(DX*1), Y6, Y6
-	VMOVUPS      (AX)(BX*1), X7
-	VINSERTF128  $0x01, (SI)(BX*1), Y7, Y7
+	VMOVUPS      (AX), X3
+	VINSERTF128  $0x01, (SI), Y3, Y3
+	VMOVUPS      (AX)(CX*1), X4
+	VINSERTF128  $0x01, (SI)(CX*1), Y4, Y4
+	VMOVUPS      (AX)(DX*1), X5
+	VINSERTF128  $0x01, (SI)(DX*1), Y5, Y5
+	VMOVUPS      (AX)(BX*1), X6
+	VINSERTF128  $0x01, (SI)(BX*1), Y6, Y6
 	ADDQ         $+16, AX
 	ADDQ         $+16, SI
-	VUNPCKLPS    Y6, Y4, Y8
-	VUNPCKHPS    Y6, Y4, Y9
-	VUNPCKLPS    Y7, Y5, Y10
-	VUNPCKHPS    Y7, Y5, Y11
-	VUNPCKLPS    Y10, Y8, Y4
-	VUNPCKHPS    Y10, Y8, Y5
-	VUNPCKLPS    Y11, Y9, Y6
-	VUNPCKHPS    Y11, Y9, Y7
-	VBROADCASTSS (DI), Y3
-	VFMADD231PS  Y4, Y3, Y0
-	VBROADCASTSS (DI)(R8*1), Y3
-	VFMADD231PS  Y4, Y3, Y1
-	VBROADCASTSS (DI)(R9*1), Y3
-	VFMADD231PS  Y4, Y3, Y2
-	VBROADCASTSS 4(DI), Y3
-	VFMADD231PS  Y5, Y3, Y0
-	VBROADCASTSS 4(DI)(R8*1), Y3
-	VFMADD231PS  Y5, Y3, Y1
-	VBROADCASTSS 4(DI)(R9*1), Y3
-	VFMADD231PS  Y5, Y3, Y2
-	VBROADCASTSS 8(DI), Y3
-	VFMADD231PS  Y6, Y3, Y0
-	VBROADCASTSS 8(DI)(R8*1), Y3
-	VFMADD231PS  Y6, Y3, Y1
-	VBROADCASTSS 8(DI)(R9*1), Y3
-	VFMADD231PS  Y6, Y3, Y2
-	VBROADCASTSS 12(DI), Y3
-	VFMADD231PS  Y7, Y3, Y0
-	VBROADCASTSS 12(DI)(R8*1), Y3
-	VFMADD231PS  Y7, Y3, Y1
-	VBROADCASTSS 12(DI)(R9*1), Y3
-	VFMADD231PS  Y7, Y3, Y2
+	VUNPCKLPS    Y5, Y3, Y7
+	VUNPCKHPS    Y5, Y3, Y8
+	VUNPCKLPS    Y6, Y4, Y9
+	VUNPCKHPS    Y6, Y4, Y10
+	VUNPCKLPS    Y9, Y7, Y3
+	VUNPCKHPS    Y9, Y7, Y4
+	VUNPCKLPS    Y10, Y8, Y5
+	VUNPCKHPS    Y10, Y8, Y6
+	VBROADCASTSS (DI), Y11
+	VFMADD231PS  Y3, Y11, Y0
+	VBROADCASTSS (DI)(R8*1), Y11
+	VFMADD231PS  Y3, Y11, Y1
+	VBROADCASTSS (DI)(R9*1), Y11
+	VFMADD231PS  Y3, Y11, Y2
+	VBROADCASTSS 4(DI), Y11
+	VFMADD231PS  Y4, Y11, Y0
+	VBROADCASTSS 4(DI)(R8*1), Y11
+	VFMADD231PS  Y4, Y11, Y1
+	VBROADCASTSS 4(DI)(R9*1), Y11
+	VFMADD231PS  Y4, Y11, Y2
+	VBROADCASTSS 8(DI), Y11
+	VFMADD231PS  Y5, Y11, Y0
+	VBROADCASTSS 8(DI)(R8*1), Y11
+	VFMADD231PS  Y5, Y11, Y1
+	VBROADCASTSS 8(DI)(R9*1), Y11
+	VFMADD231PS  Y5, Y11, Y2
+	VBROADCASTSS 12(DI), Y11
+	VFMADD231PS  Y6, Y11, Y0
+	VBROADCASTSS 12(DI)(R8*1), Y11
+	VFMADD231PS  Y6, Y11, Y1
+	VBROADCASTSS 12(DI)(R9*1), Y11
+	VFMADD231PS  Y6, Y11, Y2
 	ADDQ         $+16, DI
-	PREFETCHT1   (R10)
-	PREFETCHT1   64(R10)
-	ADDQ         $+128, R10
+	PREFETCHT1   (AX)(R10*1)
+	PREFETCHT1   (SI)(R10*1)
+	ADDQ         $+48, R10
 	DECQ         R11
 	JNE          loop1
 	MOVQ         ldc+48(FP), AX
@@ -1527,14 +1527,14 @@ loop1:
 	CMPQ         CX, $+1
 	JLT          store
 	MOVQ         addend_base+24(FP), CX
-	VMOVUPS      (CX), Y3
-	VADDPS       Y3, Y0, Y0
+	VMOVUPS      (CX), Y11
+	VADDPS       Y11, Y0, Y0
 	ADDQ         AX, CX
-	VMOVUPS      (CX), Y3
-	VADDPS       Y3, Y1, Y1
+	VMOVUPS      (CX), Y11
+	VADDPS       Y11, Y1, Y1
 	ADDQ         AX, CX
-	VMOVUPS      (CX), Y3
-	VADDPS       Y3, Y2, Y2
+	VMOVUPS      (CX), Y11
+	VADDPS       Y11, Y2, Y2
 	ADDQ         AX, CX
 
 store:
@@ -1548,7 +1548,7 @@ store:
 	VZEROUPPER
 	RET
 
-// func thinTile4AVX2(c []float32, addend []float32, ldc int, a []float32, lda int, b []float32, ldb int, blocks int, fetch uintptr)
+// func thinTile4AVX2(c []float32, addend []float32, ldc int, a []float32, lda int, b []float32, ldb int, blocks int, ahead uintptr)
 // Requires: AVX, FMA3, MMX+
 TEXT ·thinTile4AVX2(SB), NOSPLIT, $0-136
 	VXORPS Y0, Y0, Y0
@@ -1572,64 +1572,64 @@ TEXT ·thinTile4AVX2(SB), NOSPLIT, $0-136
 	ADDQ   R8, R9
 	MOVQ   R9, R10
 	ADDQ   R8, R10
-	MOVQ   fetch+128(FP), R11
+	MOVQ   ahead+128(FP), R11
 	MOVQ   blocks+120(FP), R12
 
 loop1:
-	VMOVUPS      (AX), X5
-	VINSERTF128  $0x01, (SI), Y5, Y5
-	VMOVUPS      (AX)(CX*1), X6
-	VINSERTF128  $0x01, (SI)(CX*1), Y6, Y6
-	VMOVUPS      (AX)(DX*1), X7
-	VINSERTF128  $0x01, (SI)(DX*1), Y7, Y7
-	VMOVUPS      (AX)(BX*1), X8
-	VINSERTF128  $0x01, (SI)(BX*1), Y8, Y8
+	VMOVUPS      (AX), X4
+	VINSERTF128  $0x01, (SI), Y4, Y4
+	VMOVUPS      (AX)(CX*1), X5
+	VINSERTF128  $0x01, (SI)(CX*1), Y5, Y5
+	VMOVUPS      (AX)(DX*1), X6
+	VINSERTF128  $0x01, (SI)(DX*1), Y6, Y6
+	VMOVUPS      (AX)(BX*1), X7
+	VINSERTF128  $0x01, (SI)(BX*1), Y7, Y7
 	ADDQ         $+16, AX
 	ADDQ         $+16, SI
-	VUNPCKLPS    Y7, Y5, Y9
-	VUNPCKHPS    Y7, Y5, Y10
-	VUNPCKLPS    Y8, Y6, Y11
-	VUNPCKHPS    Y8, Y6, Y12
-	VUNPCKLPS    Y11, Y9, Y5
-	VUNPCKHPS    Y11, Y9, Y6
-	VUNPCKLPS    Y12, Y10, Y7
-	VUNPCKHPS    Y12, Y10, Y8
-	VBROADCASTSS (DI), Y4
-	VFMADD231PS  Y5, Y4, Y0
-	VBROADCASTSS (DI)(R8*1), Y4
-	VFMADD231PS  Y5, Y4, Y1
-	VBROADCASTSS (DI)(R9*1), Y4
-	VFMADD231PS  Y5, Y4, Y2
-	VBROADCASTSS (DI)(R10*1), Y4
-	VFMADD231PS  Y5, Y4, Y3
-	VBROADCASTSS 4(DI), Y4
-	VFMADD231PS  Y6, Y4, Y0
-	VBROADCASTSS 4(DI)(R8*1), Y4
-	VFMADD231PS  Y6, Y4, Y1
-	VBROADCASTSS 4(DI)(R9*1), Y4
-	VFMADD231PS  Y6, Y4, Y2
-	VBROADCASTSS 4(DI)(R10*1), Y4
-	VFMADD231PS  Y6, Y4, Y3
-	VBROADCASTSS 8(DI), Y4
-	VFMADD231PS  Y7, Y4, Y0
-	VBROADCASTSS 8(DI)(R8*1), Y4
-	VFMADD231PS  Y7, Y4, Y1
-	VBROADCASTSS 8(DI)(R9*1), Y4
-	VFMADD231PS  Y7, Y4, Y2
-	VBROADCASTSS 8(DI)(R10*1), Y4
-	VFMADD231PS  Y7, Y4, Y3
-	VBROADCASTSS 12(DI), Y4
-	VFMADD231PS  Y8, Y4, Y0
-	VBROADCASTSS 12(DI)(R8*1), Y4
-	VFMADD231PS  Y8, Y4, Y1
-	VBROADCASTSS 12(DI)(R9*1), Y4
-	VFMADD231PS  Y8, Y4, Y2
-	VBROADCASTSS 12(DI)(R10*1), Y4
-	VFMADD231PS  Y8, Y4, Y3
+	VUNPCKLPS    Y6, Y4, Y8
+	VUNPCKHPS    Y6, Y4, Y9
+	VUNPCKLPS    Y7, Y5, Y10
+	VUNPCKHPS    Y7, Y5, Y11
+	VUNPCKLPS    Y10, Y8, Y4
+	VUNPCKHPS    Y10, Y8, Y5
+	VUNPCKLPS    Y11, Y9, Y6
+	VUNPCKHPS    Y11, Y9, Y7
+	VBROADCASTSS (DI), Y12
+	VFMADD231PS  Y4, Y12, Y0
+	VBROADCASTSS (DI)(R8*1), Y12
+	VFMADD231PS  Y4, Y12, Y1
+	VBROADCASTSS (DI)(R9*1), Y12
+	VFMADD231PS  Y4, Y12, Y2
+	VBROADCASTSS (DI)(R10*1), Y12
+	VFMADD231PS  Y4, Y12, Y3
+	VBROADCASTSS 4(DI), Y12
+	VFMADD231PS  Y5, Y12, Y0
+	VBROADCASTSS 4(DI)(R8*1), Y12
+	VFMADD231PS  Y5, Y12, Y1
+	VBROADCASTSS 4(DI)(R9*1), Y12
+	VFMADD231PS  Y5, Y12, Y2
+	VBROADCASTSS 4(DI)(R10*1), Y12
+	VFMADD231PS  Y5, Y12, Y3
+	VBROADCASTSS 8(DI), Y12
+	VFMADD231PS  Y6, Y12, Y0
+	VBROADCASTSS 8(DI)(R8*1), Y12
+	VFMADD231PS  Y6, Y12, Y1
+	VBROADCASTSS 8(DI)(R9*1), Y12
+	VFMADD231PS  Y6, Y12, Y2
+	VBROADCASTSS 8(DI)(R10*1), Y12
+	VFMADD231PS  Y6, Y12, Y3
+	VBROADCASTSS 12(DI), Y12
+	VFMADD231PS  Y7, Y12, Y0
+	VBROADCASTSS 12(DI)(R8*1), Y12
+	VFMADD231PS  Y7, Y12, Y1
+	VBROADCASTSS 12(DI)(R9*1), Y12
+	VFMADD231PS  Y7, Y12, Y2
+	VBROADCASTSS 12(DI)(R10*1), Y12
+	VFMADD231PS  Y7, Y12, Y3
 	ADDQ         $+16, DI
-	PREFETCHT1   (R11)
-	PREFETCHT1   64(R11)
-	ADDQ         $+128, R11
+	PREFETCHT1   (AX)(R11*1)
+	PREFETCHT1   (SI)(R11*1)
+	ADDQ         $+48, R11
 	DECQ         R12
 	JNE          loop1
 	MOVQ         ldc+48(FP), AX
@@ -1638,17 +1638,17 @@ loop1:
 	CMPQ         CX, $+1
 	JLT          store
 	MOVQ         addend_base+24(FP), CX
-	VMOVUPS      (CX), Y4
-	VADDPS       Y4, Y0, Y0
+	VMOVUPS      (CX), Y12
+	VADDPS       Y12, Y0, Y0
 	ADDQ         AX, CX
-	VMOVUPS      (CX), Y4
-	VADDPS       Y4, Y1, Y1
+	VMOVUPS      (CX), Y12
+	VADDPS       Y12, Y1, Y1
 	ADDQ         AX, CX
-	VMOVUPS      (CX), Y4
-	VADDPS       Y4, Y2, Y2
+	VMOVUPS      (CX), Y12
+	VADDPS       Y12, Y2, Y2
 	ADDQ         AX, CX
-	VMOVUPS      (CX), Y4
-	VADDPS       Y4, Y3, Y3
+	VMOVUPS      (CX), Y12
+	VADDPS       Y12, Y3, Y3
 	ADDQ         AX, CX
 
 store:
@@ -2036,9 +2036,9 @@ loop1:
 	VZEROUPPER
 	RET
 
-// func slopeAVX2(dst []float32, dstStride int, z []float32, stride int, count int, ref []float32, constant []float32, linear []float32, invCap []float32)
+// func logitGradAVX2(dst []float32, dstStride int, z []float32, stride int, count int, ref []float32, constant []float32, linear []float32, invCap []float32)
 // Requires: AVX, AVX2, FMA3
-TEXT ·slopeAVX2(SB), NOSPLIT, $0-168
+TEXT ·logitGradAVX2(SB), NOSPLIT, $0-168
 	MOVQ    dst_base+0(FP), AX
 	MOVQ    dstStride+24(FP), CX
 	SHLQ    $0x02, CX

@@ -22,7 +22,7 @@ func avx512() Variant {
 	single.Softcap = softcapAVX512
 	single.ExpSum = expSumAVX512
 	single.Sum = sumAVX512
-	single.Slope = slopeAVX512
+	single.LogitGrad = logitGradAVX512
 	single.SoftmaxGrad = softmaxGradAVX512
 	single.Add = addAVX512
 	single.AddScaled = addScaledAVX512
@@ -134,28 +134,28 @@ func tile2x32F64AVX512(c, addend []float64, ldc int, a []float64, rowStride, ste
 func tile1x32F64AVX512(c, addend []float64, ldc int, a []float64, rowStride, stepStride int, b []float64, ldb, steps int, fetch uintptr, fetchStep int)
 
 //go:noescape
-func thinTile1AVX512(c, addend []float32, ldc int, a []float32, lda int, b []float32, ldb, blocks int, fetch uintptr)
+func thinTile1AVX512(c, addend []float32, ldc int, a []float32, lda int, b []float32, ldb, blocks int, ahead uintptr)
 
 //go:noescape
-func thinTile2AVX512(c, addend []float32, ldc int, a []float32, lda int, b []float32, ldb, blocks int, fetch uintptr)
+func thinTile2AVX512(c, addend []float32, ldc int, a []float32, lda int, b []float32, ldb, blocks int, ahead uintptr)
 
 //go:noescape
-func thinTile3AVX512(c, addend []float32, ldc int, a []float32, lda int, b []float32, ldb, blocks int, fetch uintptr)
+func thinTile3AVX512(c, addend []float32, ldc int, a []float32, lda int, b []float32, ldb, blocks int, ahead uintptr)
 
 //go:noescape
-func thinTile4AVX512(c, addend []float32, ldc int, a []float32, lda int, b []float32, ldb, blocks int, fetch uintptr)
+func thinTile4AVX512(c, addend []float32, ldc int, a []float32, lda int, b []float32, ldb, blocks int, ahead uintptr)
 
 //go:noescape
-func thinTile5AVX512(c, addend []float32, ldc int, a []float32, lda int, b []float32, ldb, blocks int, fetch uintptr)
+func thinTile5AVX512(c, addend []float32, ldc int, a []float32, lda int, b []float32, ldb, blocks int, ahead uintptr)
 
 //go:noescape
-func thinTile6AVX512(c, addend []float32, ldc int, a []float32, lda int, b []float32, ldb, blocks int, fetch uintptr)
+func thinTile6AVX512(c, addend []float32, ldc int, a []float32, lda int, b []float32, ldb, blocks int, ahead uintptr)
 
 //go:noescape
-func thinTile7AVX512(c, addend []float32, ldc int, a []float32, lda int, b []float32, ldb, blocks int, fetch uintptr)
+func thinTile7AVX512(c, addend []float32, ldc int, a []float32, lda int, b []float32, ldb, blocks int, ahead uintptr)
 
 //go:noescape
-func thinTile8AVX512(c, addend []float32, ldc int, a []float32, lda int, b []float32, ldb, blocks int, fetch uintptr)
+func thinTile8AVX512(c, addend []float32, ldc int, a []float32, lda int, b []float32, ldb, blocks int, ahead uintptr)
 
 //go:noescape
 func affineAVX512(z []float32, stride, count int, bias []float32, biasStride int, scale, peak []float32)
@@ -170,7 +170,7 @@ func expSumAVX512(dst []float32, dstStride int, z []float32, stride, count int, 
 func sumAVX512(z []float32, stride, count int, ref, sum []float32)
 
 //go:noescape
-func slopeAVX512(dst []float32, dstStride int, z []float32, stride, count int, ref, constant, linear, invCap []float32)
+func logitGradAVX512(dst []float32, dstStride int, z []float32, stride, count int, ref, constant, linear, invCap []float32)
 
 //go:noescape
 func softmaxGradAVX512(d, p []float32, stride, count int, scale []float32)

@@ -493,6 +493,8 @@ loop1:
 	VBROADCASTSS (R8)(DI*1), Z27
 	VFMADD231PS  Z24, Z27, Z22
 	VFMADD231PS  Z25, Z27, Z23
+	PREFETCHT0   512(R10)
+	PREFETCHT0   576(R10)
 	PREFETCHT1   (R12)
 	ADDQ         R13, R12
 	ADDQ         R11, R10
@@ -685,6 +687,8 @@ loop1:
 	VBROADCASTSS (AX)(DI*1), Z15
 	VFMADD231PS  Z12, Z15, Z10
 	VFMADD231PS  Z13, Z15, Z11
+	PREFETCHT0   512(R9)
+	PREFETCHT0   576(R9)
 	PREFETCHT1   (R11)
 	ADDQ         R12, R11
 	ADDQ         R10, R9
@@ -788,6 +792,8 @@ loop1:
 	VBROADCASTSS (AX)(CX*1), Z7
 	VFMADD231PS  Z4, Z7, Z2
 	VFMADD231PS  Z5, Z7, Z3
+	PREFETCHT0   512(BX)
+	PREFETCHT0   576(BX)
 	PREFETCHT1   (DI)
 	ADDQ         R8, DI
 	ADDQ         SI, BX
@@ -851,6 +857,8 @@ loop1:
 	VBROADCASTSS (AX), Z4
 	VFMADD231PS  Z2, Z4, Z0
 	VFMADD231PS  Z3, Z4, Z1
+	PREFETCHT0   512(DX)
+	PREFETCHT0   576(DX)
 	PREFETCHT1   (SI)
 	ADDQ         DI, SI
 	ADDQ         BX, DX
@@ -973,6 +981,9 @@ loop1:
 	VFMADD231PS  Z18, Z22, Z15
 	VFMADD231PS  Z19, Z22, Z16
 	VFMADD231PS  Z20, Z22, Z17
+	PREFETCHT0   768(R9)
+	PREFETCHT0   832(R9)
+	PREFETCHT0   896(R9)
 	PREFETCHT1   (R11)
 	ADDQ         R12, R11
 	ADDQ         R10, R9
@@ -1101,6 +1112,9 @@ loop1:
 	VFMADD231PS  Z6, Z10, Z3
 	VFMADD231PS  Z7, Z10, Z4
 	VFMADD231PS  Z8, Z10, Z5
+	PREFETCHT0   768(BX)
+	PREFETCHT0   832(BX)
+	PREFETCHT0   896(BX)
 	PREFETCHT1   (DI)
 	ADDQ         R8, DI
 	ADDQ         SI, BX
@@ -1174,6 +1188,9 @@ loop1:
 	VFMADD231PS  Z3, Z6, Z0
 	VFMADD231PS  Z4, Z6, Z1
 	VFMADD231PS  Z5, Z6, Z2
+	PREFETCHT0   768(DX)
+	PREFETCHT0   832(DX)
+	PREFETCHT0   896(DX)
 	PREFETCHT1   (SI)
 	ADDQ         DI, SI
 	ADDQ         BX, DX
@@ -2087,6 +2104,8 @@ loop1:
 	VBROADCASTSD (R8)(DI*1), Z27
 	VFMADD231PD  Z24, Z27, Z22
 	VFMADD231PD  Z25, Z27, Z23
+	PREFETCHT0   512(R10)
+	PREFETCHT0   576(R10)
 	PREFETCHT1   (R12)
 	ADDQ         R13, R12
 	ADDQ         R11, R10
@@ -2279,6 +2298,8 @@ loop1:
 	VBROADCASTSD (AX)(DI*1), Z15
 	VFMADD231PD  Z12, Z15, Z10
 	VFMADD231PD  Z13, Z15, Z11
+	PREFETCHT0   512(R9)
+	PREFETCHT0   576(R9)
 	PREFETCHT1   (R11)
 	ADDQ         R12, R11
 	ADDQ         R10, R9
@@ -2382,6 +2403,8 @@ loop1:
 	VBROADCASTSD (AX)(CX*1), Z7
 	VFMADD231PD  Z4, Z7, Z2
 	VFMADD231PD  Z5, Z7, Z3
+	PREFETCHT0   512(BX)
+	PREFETCHT0   576(BX)
 	PREFETCHT1   (DI)
 	ADDQ         R8, DI
 	ADDQ         SI, BX
@@ -2445,6 +2468,8 @@ loop1:
 	VBROADCASTSD (AX), Z4
 	VFMADD231PD  Z2, Z4, Z0
 	VFMADD231PD  Z3, Z4, Z1
+	PREFETCHT0   512(DX)
+	PREFETCHT0   576(DX)
 	PREFETCHT1   (SI)
 	ADDQ         DI, SI
 	ADDQ         BX, DX
@@ -2567,6 +2592,9 @@ loop1:
 	VFMADD231PD  Z18, Z22, Z15
 	VFMADD231PD  Z19, Z22, Z16
 	VFMADD231PD  Z20, Z22, Z17
+	PREFETCHT0   768(R9)
+	PREFETCHT0   832(R9)
+	PREFETCHT0   896(R9)
 	PREFETCHT1   (R11)
 	ADDQ         R12, R11
 	ADDQ         R10, R9
@@ -2695,6 +2723,9 @@ loop1:
 	VFMADD231PD  Z6, Z10, Z3
 	VFMADD231PD  Z7, Z10, Z4
 	VFMADD231PD  Z8, Z10, Z5
+	PREFETCHT0   768(BX)
+	PREFETCHT0   832(BX)
+	PREFETCHT0   896(BX)
 	PREFETCHT1   (DI)
 	ADDQ         R8, DI
 	ADDQ         SI, BX
@@ -2768,6 +2799,9 @@ loop1:
 	VFMADD231PD  Z3, Z6, Z0
 	VFMADD231PD  Z4, Z6, Z1
 	VFMADD231PD  Z5, Z6, Z2
+	PREFETCHT0   768(DX)
+	PREFETCHT0   832(DX)
+	PREFETCHT0   896(DX)
 	PREFETCHT1   (SI)
 	ADDQ         DI, SI
 	ADDQ         BX, DX
@@ -3192,7 +3226,7 @@ store:
 	VZEROUPPER
 	RET
 
-// func thinTile1AVX512(c []float32, addend []float32, ldc int, a []float32, lda int, b []float32, ldb int, blocks int, fetch uintptr)
+// func thinTile1AVX512(c []float32, addend []float32, ldc int, a []float32, lda int, b []float32, ldb int, blocks int, ahead uintptr)
 // Requires: AVX, AVX512F, MMX+
 TEXT ·thinTile1AVX512(SB), NOSPLIT, $0-136
 	VPXORD Z0, Z0, Z0
@@ -3215,8 +3249,93 @@ TEXT ·thinTile1AVX512(SB), NOSPLIT, $0-136
 	MOVQ   a_base+56(FP), R9
 	MOVQ   lda+80(FP), R10
 	SHLQ   $0x02, R10
-	MOVQ   fetch+128(FP), R10
+	MOVQ   ahead+128(FP), R10
 	MOVQ   blocks+120(FP), R11
+
+loop1:
+	VMOVUPS          (AX), X1
+	VINSERTF32X4     $0x01, (SI), Z1, Z1
+	VINSERTF32X4     $0x02, (DI), Z1, Z1
+	VINSERTF32X4     $0x03, (R8), Z1, Z1
+	VMOVUPS          (AX)(CX*1), X2
+	VINSERTF32X4     $0x01, (SI)(CX*1), Z2, Z2
+	VINSERTF32X4     $0x02, (DI)(CX*1), Z2, Z2
+	VINSERTF32X4     $0x03, (R8)(CX*1), Z2, Z2
+	VMOVUPS          (AX)(DX*1), X3
+	VINSERTF32X4     $0x01, (SI)(DX*1), Z3, Z3
+	VINSERTF32X4     $0x02, (DI)(DX*1), Z3, Z3
+	VINSERTF32X4     $0x03, (R8)(DX*1), Z3, Z3
+	VMOVUPS          (AX)(BX*1), X4
+	VINSERTF32X4     $0x01, (SI)(BX*1), Z4, Z4
+	VINSERTF32X4     $0x02, (DI)(BX*1), Z4, Z4
+	VINSERTF32X4     $0x03, (R8)(BX*1), Z4, Z4
+	ADDQ             $+16, AX
+	ADDQ             $+16, SI
+	ADDQ             $+16, DI
+	ADDQ             $+16, R8
+	VUNPCKLPS        Z3, Z1, Z5
+	VUNPCKHPS        Z3, Z1, Z6
+	VUNPCKLPS        Z4, Z2, Z7
+	VUNPCKHPS        Z4, Z2, Z8
+	VUNPCKLPS        Z7, Z5, Z1
+	VUNPCKHPS        Z7, Z5, Z2
+	VUNPCKLPS        Z8, Z6, Z3
+	VUNPCKHPS        Z8, Z6, Z4
+	VFMADD231PS.BCST (R9), Z1, Z0
+	VFMADD231PS.BCST 4(R9), Z2, Z0
+	VFMADD231PS.BCST 8(R9), Z3, Z0
+	VFMADD231PS.BCST 12(R9), Z4, Z0
+	ADDQ             $+16, R9
+	PREFETCHT1       (AX)(R10*1)
+	PREFETCHT1       (SI)(R10*1)
+	PREFETCHT1       (DI)(R10*1)
+	PREFETCHT1       (R8)(R10*1)
+	ADDQ             $+48, R10
+	DECQ             R11
+	JNE              loop1
+	MOVQ             ldc+48(FP), AX
+	SHLQ             $0x02, AX
+	MOVQ             addend_len+32(FP), CX
+	CMPQ             CX, $+1
+	JLT              store
+	MOVQ             addend_base+24(FP), CX
+	VMOVUPS          (CX), Z9
+	VADDPS           Z9, Z0, Z0
+	ADDQ             AX, CX
+
+store:
+	MOVQ    c_base+0(FP), CX
+	VMOVUPS Z0, (CX)
+	ADDQ    AX, CX
+	VZEROUPPER
+	RET
+
+// func thinTile2AVX512(c []float32, addend []float32, ldc int, a []float32, lda int, b []float32, ldb int, blocks int, ahead uintptr)
+// Requires: AVX, AVX512F, MMX+
+TEXT ·thinTile2AVX512(SB), NOSPLIT, $0-136
+	VPXORD Z0, Z0, Z0
+	VPXORD Z1, Z1, Z1
+	MOVQ   b_base+88(FP), AX
+	MOVQ   ldb+112(FP), CX
+	SHLQ   $0x02, CX
+	MOVQ   CX, DX
+	ADDQ   CX, DX
+	MOVQ   DX, BX
+	ADDQ   CX, BX
+	MOVQ   AX, SI
+	ADDQ   BX, SI
+	ADDQ   CX, SI
+	MOVQ   SI, DI
+	ADDQ   BX, DI
+	ADDQ   CX, DI
+	MOVQ   DI, R8
+	ADDQ   BX, R8
+	ADDQ   CX, R8
+	MOVQ   a_base+56(FP), R9
+	MOVQ   lda+80(FP), R10
+	SHLQ   $0x02, R10
+	MOVQ   ahead+128(FP), R11
+	MOVQ   blocks+120(FP), R12
 
 loop1:
 	VMOVUPS          (AX), X2
@@ -3248,16 +3367,20 @@ loop1:
 	VUNPCKLPS        Z9, Z7, Z4
 	VUNPCKHPS        Z9, Z7, Z5
 	VFMADD231PS.BCST (R9), Z2, Z0
+	VFMADD231PS.BCST (R9)(R10*1), Z2, Z1
 	VFMADD231PS.BCST 4(R9), Z3, Z0
+	VFMADD231PS.BCST 4(R9)(R10*1), Z3, Z1
 	VFMADD231PS.BCST 8(R9), Z4, Z0
+	VFMADD231PS.BCST 8(R9)(R10*1), Z4, Z1
 	VFMADD231PS.BCST 12(R9), Z5, Z0
+	VFMADD231PS.BCST 12(R9)(R10*1), Z5, Z1
 	ADDQ             $+16, R9
-	PREFETCHT1       (R10)
-	PREFETCHT1       64(R10)
-	PREFETCHT1       128(R10)
-	PREFETCHT1       192(R10)
-	ADDQ             $+256, R10
-	DECQ             R11
+	PREFETCHT1       (AX)(R11*1)
+	PREFETCHT1       (SI)(R11*1)
+	PREFETCHT1       (DI)(R11*1)
+	PREFETCHT1       (R8)(R11*1)
+	ADDQ             $+48, R11
+	DECQ             R12
 	JNE              loop1
 	MOVQ             ldc+48(FP), AX
 	SHLQ             $0x02, AX
@@ -3265,22 +3388,28 @@ loop1:
 	CMPQ             CX, $+1
 	JLT              store
 	MOVQ             addend_base+24(FP), CX
-	VMOVUPS          (CX), Z1
-	VADDPS           Z1, Z0, Z0
+	VMOVUPS          (CX), Z10
+	VADDPS           Z10, Z0, Z0
+	ADDQ             AX, CX
+	VMOVUPS          (CX), Z10
+	VADDPS           Z10, Z1, Z1
 	ADDQ             AX, CX
 
 store:
 	MOVQ    c_base+0(FP), CX
 	VMOVUPS Z0, (CX)
 	ADDQ    AX, CX
+	VMOVUPS Z1, (CX)
+	ADDQ    AX, CX
 	VZEROUPPER
 	RET
 
-// func thinTile2AVX512(c []float32, addend []float32, ldc int, a []float32, lda int, b []float32, ldb int, blocks int, fetch uintptr)
+// func thinTile3AVX512(c []float32, addend []float32, ldc int, a []float32, lda int, b []float32, ldb int, blocks int, ahead uintptr)
 // Requires: AVX, AVX512F, MMX+
-TEXT ·thinTile2AVX512(SB), NOSPLIT, $0-136
+TEXT ·thinTile3AVX512(SB), NOSPLIT, $0-136
 	VPXORD Z0, Z0, Z0
 	VPXORD Z1, Z1, Z1
+	VPXORD Z2, Z2, Z2
 	MOVQ   b_base+88(FP), AX
 	MOVQ   ldb+112(FP), CX
 	SHLQ   $0x02, CX
@@ -3300,8 +3429,10 @@ TEXT ·thinTile2AVX512(SB), NOSPLIT, $0-136
 	MOVQ   a_base+56(FP), R9
 	MOVQ   lda+80(FP), R10
 	SHLQ   $0x02, R10
-	MOVQ   fetch+128(FP), R11
-	MOVQ   blocks+120(FP), R12
+	MOVQ   R10, R11
+	ADDQ   R10, R11
+	MOVQ   ahead+128(FP), R12
+	MOVQ   blocks+120(FP), R13
 
 loop1:
 	VMOVUPS          (AX), X3
@@ -3334,19 +3465,23 @@ loop1:
 	VUNPCKHPS        Z10, Z8, Z6
 	VFMADD231PS.BCST (R9), Z3, Z0
 	VFMADD231PS.BCST (R9)(R10*1), Z3, Z1
+	VFMADD231PS.BCST (R9)(R11*1), Z3, Z2
 	VFMADD231PS.BCST 4(R9), Z4, Z0
 	VFMADD231PS.BCST 4(R9)(R10*1), Z4, Z1
+	VFMADD231PS.BCST 4(R9)(R11*1), Z4, Z2
 	VFMADD231PS.BCST 8(R9), Z5, Z0
 	VFMADD231PS.BCST 8(R9)(R10*1), Z5, Z1
+	VFMADD231PS.BCST 8(R9)(R11*1), Z5, Z2
 	VFMADD231PS.BCST 12(R9), Z6, Z0
 	VFMADD231PS.BCST 12(R9)(R10*1), Z6, Z1
+	VFMADD231PS.BCST 12(R9)(R11*1), Z6, Z2
 	ADDQ             $+16, R9
-	PREFETCHT1       (R11)
-	PREFETCHT1       64(R11)
-	PREFETCHT1       128(R11)
-	PREFETCHT1       192(R11)
-	ADDQ             $+256, R11
-	DECQ             R12
+	PREFETCHT1       (AX)(R12*1)
+	PREFETCHT1       (SI)(R12*1)
+	PREFETCHT1       (DI)(R12*1)
+	PREFETCHT1       (R8)(R12*1)
+	ADDQ             $+48, R12
+	DECQ             R13
 	JNE              loop1
 	MOVQ             ldc+48(FP), AX
 	SHLQ             $0x02, AX
@@ -3354,11 +3489,14 @@ loop1:
 	CMPQ             CX, $+1
 	JLT              store
 	MOVQ             addend_base+24(FP), CX
-	VMOVUPS          (CX), Z2
-	VADDPS           Z2, Z0, Z0
+	VMOVUPS          (CX), Z11
+	VADDPS           Z11, Z0, Z0
 	ADDQ             AX, CX
-	VMOVUPS          (CX), Z2
-	VADDPS           Z2, Z1, Z1
+	VMOVUPS          (CX), Z11
+	VADDPS           Z11, Z1, Z1
+	ADDQ             AX, CX
+	VMOVUPS          (CX), Z11
+	VADDPS           Z11, Z2, Z2
 	ADDQ             AX, CX
 
 store:
@@ -3367,15 +3505,18 @@ store:
 	ADDQ    AX, CX
 	VMOVUPS Z1, (CX)
 	ADDQ    AX, CX
+	VMOVUPS Z2, (CX)
+	ADDQ    AX, CX
 	VZEROUPPER
 	RET
 
-// func thinTile3AVX512(c []float32, addend []float32, ldc int, a []float32, lda int, b []float32, ldb int, blocks int, fetch uintptr)
+// func thinTile4AVX512(c []float32, addend []float32, ldc int, a []float32, lda int, b []float32, ldb int, blocks int, ahead uintptr)
 // Requires: AVX, AVX512F, MMX+
-TEXT ·thinTile3AVX512(SB), NOSPLIT, $0-136
+TEXT ·thinTile4AVX512(SB), NOSPLIT, $0-136
 	VPXORD Z0, Z0, Z0
 	VPXORD Z1, Z1, Z1
 	VPXORD Z2, Z2, Z2
+	VPXORD Z3, Z3, Z3
 	MOVQ   b_base+88(FP), AX
 	MOVQ   ldb+112(FP), CX
 	SHLQ   $0x02, CX
@@ -3397,8 +3538,10 @@ TEXT ·thinTile3AVX512(SB), NOSPLIT, $0-136
 	SHLQ   $0x02, R10
 	MOVQ   R10, R11
 	ADDQ   R10, R11
-	MOVQ   fetch+128(FP), R12
-	MOVQ   blocks+120(FP), R13
+	MOVQ   R11, R12
+	ADDQ   R10, R12
+	MOVQ   ahead+128(FP), R13
+	MOVQ   blocks+120(FP), R14
 
 loop1:
 	VMOVUPS          (AX), X4
@@ -3432,22 +3575,26 @@ loop1:
 	VFMADD231PS.BCST (R9), Z4, Z0
 	VFMADD231PS.BCST (R9)(R10*1), Z4, Z1
 	VFMADD231PS.BCST (R9)(R11*1), Z4, Z2
+	VFMADD231PS.BCST (R9)(R12*1), Z4, Z3
 	VFMADD231PS.BCST 4(R9), Z5, Z0
 	VFMADD231PS.BCST 4(R9)(R10*1), Z5, Z1
 	VFMADD231PS.BCST 4(R9)(R11*1), Z5, Z2
+	VFMADD231PS.BCST 4(R9)(R12*1), Z5, Z3
 	VFMADD231PS.BCST 8(R9), Z6, Z0
 	VFMADD231PS.BCST 8(R9)(R10*1), Z6, Z1
 	VFMADD231PS.BCST 8(R9)(R11*1), Z6, Z2
+	VFMADD231PS.BCST 8(R9)(R12*1), Z6, Z3
 	VFMADD231PS.BCST 12(R9), Z7, Z0
 	VFMADD231PS.BCST 12(R9)(R10*1), Z7, Z1
 	VFMADD231PS.BCST 12(R9)(R11*1), Z7, Z2
+	VFMADD231PS.BCST 12(R9)(R12*1), Z7, Z3
 	ADDQ             $+16, R9
-	PREFETCHT1       (R12)
-	PREFETCHT1       64(R12)
-	PREFETCHT1       128(R12)
-	PREFETCHT1       192(R12)
-	ADDQ             $+256, R12
-	DECQ             R13
+	PREFETCHT1       (AX)(R13*1)
+	PREFETCHT1       (SI)(R13*1)
+	PREFETCHT1       (DI)(R13*1)
+	PREFETCHT1       (R8)(R13*1)
+	ADDQ             $+48, R13
+	DECQ             R14
 	JNE              loop1
 	MOVQ             ldc+48(FP), AX
 	SHLQ             $0x02, AX
@@ -3455,14 +3602,17 @@ loop1:
 	CMPQ             CX, $+1
 	JLT              store
 	MOVQ             addend_base+24(FP), CX
-	VMOVUPS          (CX), Z3
-	VADDPS           Z3, Z0, Z0
+	VMOVUPS          (CX), Z12
+	VADDPS           Z12, Z0, Z0
 	ADDQ             AX, CX
-	VMOVUPS          (CX), Z3
-	VADDPS           Z3, Z1, Z1
+	VMOVUPS          (CX), Z12
+	VADDPS           Z12, Z1, Z1
 	ADDQ             AX, CX
-	VMOVUPS          (CX), Z3
-	VADDPS           Z3, Z2, Z2
+	VMOVUPS          (CX), Z12
+	VADDPS           Z12, Z2, Z2
+	ADDQ             AX, CX
+	VMOVUPS          (CX), Z12
+	VADDPS           Z12, Z3, Z3
 	ADDQ             AX, CX
 
 store:
@@ -3473,16 +3623,19 @@ store:
 	ADDQ    AX, CX
 	VMOVUPS Z2, (CX)
 	ADDQ    AX, CX
+	VMOVUPS Z3, (CX)
+	ADDQ    AX, CX
 	VZEROUPPER
 	RET
 
-// func thinTile4AVX512(c []float32, addend []float32, ldc int, a []float32, lda int, b []float32, ldb int, blocks int, fetch uintptr)
+// func thinTile5AVX512(c []float32, addend []float32, ldc int, a []float32, lda int, b []float32, ldb int, blocks int, ahead uintptr)
 // Requires: AVX, AVX512F, MMX+
-TEXT ·thinTile4AVX512(SB), NOSPLIT, $0-136
+TEXT ·thinTile5AVX512(SB), NOSPLIT, $0-136
 	VPXORD Z0, Z0, Z0
 	VPXORD Z1, Z1, Z1
 	VPXORD Z2, Z2, Z2
 	VPXORD Z3, Z3, Z3
+	VPXORD Z4, Z4, Z4
 	MOVQ   b_base+88(FP), AX
 	MOVQ   ldb+112(FP), CX
 	SHLQ   $0x02, CX
@@ -3506,8 +3659,11 @@ TEXT ·thinTile4AVX512(SB), NOSPLIT, $0-136
 	ADDQ   R10, R11
 	MOVQ   R11, R12
 	ADDQ   R10, R12
-	MOVQ   fetch+128(FP), R13
-	MOVQ   blocks+120(FP), R14
+	MOVQ   R9, R13
+	ADDQ   R12, R13
+	ADDQ   R10, R13
+	MOVQ   ahead+128(FP), R14
+	MOVQ   blocks+120(FP), R15
 
 loop1:
 	VMOVUPS          (AX), X5
@@ -3542,25 +3698,30 @@ loop1:
 	VFMADD231PS.BCST (R9)(R10*1), Z5, Z1
 	VFMADD231PS.BCST (R9)(R11*1), Z5, Z2
 	VFMADD231PS.BCST (R9)(R12*1), Z5, Z3
+	VFMADD231PS.BCST (R13), Z5, Z4
 	VFMADD231PS.BCST 4(R9), Z6, Z0
 	VFMADD231PS.BCST 4(R9)(R10*1), Z6, Z1
 	VFMADD231PS.BCST 4(R9)(R11*1), Z6, Z2
 	VFMADD231PS.BCST 4(R9)(R12*1), Z6, Z3
+	VFMADD231PS.BCST 4(R13), Z6, Z4
 	VFMADD231PS.BCST 8(R9), Z7, Z0
 	VFMADD231PS.BCST 8(R9)(R10*1), Z7, Z1
 	VFMADD231PS.BCST 8(R9)(R11*1), Z7, Z2
 	VFMADD231PS.BCST 8(R9)(R12*1), Z7, Z3
+	VFMADD231PS.BCST 8(R13), Z7, Z4
 	VFMADD231PS.BCST 12(R9), Z8, Z0
 	VFMADD231PS.BCST 12(R9)(R10*1), Z8, Z1
 	VFMADD231PS.BCST 12(R9)(R11*1), Z8, Z2
 	VFMADD231PS.BCST 12(R9)(R12*1), Z8, Z3
+	VFMADD231PS.BCST 12(R13), Z8, Z4
 	ADDQ             $+16, R9
-	PREFETCHT1       (R13)
-	PREFETCHT1       64(R13)
-	PREFETCHT1       128(R13)
-	PREFETCHT1       192(R13)
-	ADDQ             $+256, R13
-	DECQ             R14
+	ADDQ             $+16, R13
+	PREFETCHT1       (AX)(R14*1)
+	PREFETCHT1       (SI)(R14*1)
+	PREFETCHT1       (DI)(R14*1)
+	PREFETCHT1       (R8)(R14*1)
+	ADDQ             $+48, R14
+	DECQ             R15
 	JNE              loop1
 	MOVQ             ldc+48(FP), AX
 	SHLQ             $0x02, AX
@@ -3568,17 +3729,20 @@ loop1:
 	CMPQ             CX, $+1
 	JLT              store
 	MOVQ             addend_base+24(FP), CX
-	VMOVUPS          (CX), Z4
-	VADDPS           Z4, Z0, Z0
+	VMOVUPS          (CX), Z13
+	VADDPS           Z13, Z0, Z0
 	ADDQ             AX, CX
-	VMOVUPS          (CX), Z4
-	VADDPS           Z4, Z1, Z1
+	VMOVUPS          (CX), Z13
+	VADDPS           Z13, Z1, Z1
 	ADDQ             AX, CX
-	VMOVUPS          (CX), Z4
-	VADDPS           Z4, Z2, Z2
+	VMOVUPS          (CX), Z13
+	VADDPS           Z13, Z2, Z2
 	ADDQ             AX, CX
-	VMOVUPS          (CX), Z4
-	VADDPS           Z4, Z3, Z3
+	VMOVUPS          (CX), Z13
+	VADDPS           Z13, Z3, Z3
+	ADDQ             AX, CX
+	VMOVUPS          (CX), Z13
+	VADDPS           Z13, Z4, Z4
 	ADDQ             AX, CX
 
 store:
@@ -3591,17 +3755,20 @@ store:
 	ADDQ    AX, CX
 	VMOVUPS Z3, (CX)
 	ADDQ    AX, CX
+	VMOVUPS Z4, (CX)
+	ADDQ    AX, CX
 	VZEROUPPER
 	RET
 
-// func thinTile5AVX512(c []float32, addend []float32, ldc int, a []float32, lda int, b []float32, ldb int, blocks int, fetch uintptr)
+// func thinTile6AVX512(c []float32, addend []float32, ldc int, a []float32, lda int, b []float32, ldb int, blocks int, ahead uintptr)
 // Requires: AVX, AVX512F, MMX+
-TEXT ·thinTile5AVX512(SB), NOSPLIT, $0-136
+TEXT ·thinTile6AVX512(SB), NOSPLIT, $0-136
 	VPXORD Z0, Z0, Z0
 	VPXORD Z1, Z1, Z1
 	VPXORD Z2, Z2, Z2
 	VPXORD Z3, Z3, Z3
 	VPXORD Z4, Z4, Z4
+	VPXORD Z5, Z5, Z5
 	MOVQ   b_base+88(FP), AX
 	MOVQ   ldb+112(FP), CX
 	SHLQ   $0x02, CX
@@ -3628,7 +3795,7 @@ TEXT ·thinTile5AVX512(SB), NOSPLIT, $0-136
 	MOVQ   R9, R13
 	ADDQ   R12, R13
 	ADDQ   R10, R13
-	MOVQ   fetch+128(FP), R14
+	MOVQ   ahead+128(FP), R14
 	MOVQ   blocks+120(FP), R15
 
 loop1:
@@ -3665,28 +3832,32 @@ loop1:
 	VFMADD231PS.BCST (R9)(R11*1), Z6, Z2
 	VFMADD231PS.BCST (R9)(R12*1), Z6, Z3
 	VFMADD231PS.BCST (R13), Z6, Z4
+	VFMADD231PS.BCST (R13)(R10*1), Z6, Z5
 	VFMADD231PS.BCST 4(R9), Z7, Z0
 	VFMADD231PS.BCST 4(R9)(R10*1), Z7, Z1
 	VFMADD231PS.BCST 4(R9)(R11*1), Z7, Z2
 	VFMADD231PS.BCST 4(R9)(R12*1), Z7, Z3
 	VFMADD231PS.BCST 4(R13), Z7, Z4
+	VFMADD231PS.BCST 4(R13)(R10*1), Z7, Z5
 	VFMADD231PS.BCST 8(R9), Z8, Z0
 	VFMADD231PS.BCST 8(R9)(R10*1), Z8, Z1
 	VFMADD231PS.BCST 8(R9)(R11*1), Z8, Z2
 	VFMADD231PS.BCST 8(R9)(R12*1), Z8, Z3
 	VFMADD231PS.BCST 8(R13), Z8, Z4
+	VFMADD231PS.BCST 8(R13)(R10*1), Z8, Z5
 	VFMADD231PS.BCST 12(R9), Z9, Z0
 	VFMADD231PS.BCST 12(R9)(R10*1), Z9, Z1
 	VFMADD231PS.BCST 12(R9)(R11*1), Z9, Z2
 	VFMADD231PS.BCST 12(R9)(R12*1), Z9, Z3
 	VFMADD231PS.BCST 12(R13), Z9, Z4
+	VFMADD231PS.BCST 12(R13)(R10*1), Z9, Z5
 	ADDQ             $+16, R9
 	ADDQ             $+16, R13
-	PREFETCHT1       (R14)
-	PREFETCHT1       64(R14)
-	PREFETCHT1       128(R14)
-	PREFETCHT1       192(R14)
-	ADDQ             $+256, R14
+	PREFETCHT1       (AX)(R14*1)
+	PREFETCHT1       (SI)(R14*1)
+	PREFETCHT1       (DI)(R14*1)
+	PREFETCHT1       (R8)(R14*1)
+	ADDQ             $+48, R14
 	DECQ             R15
 	JNE              loop1
 	MOVQ             ldc+48(FP), AX
@@ -3695,20 +3866,23 @@ loop1:
 	CMPQ             CX, $+1
 	JLT              store
 	MOVQ             addend_base+24(FP), CX
-	VMOVUPS          (CX), Z5
-	VADDPS           Z5, Z0, Z0
+	VMOVUPS          (CX), Z14
+	VADDPS           Z14, Z0, Z0
 	ADDQ             AX, CX
-	VMOVUPS          (CX), Z5
-	VADDPS           Z5, Z1, Z1
+	VMOVUPS          (CX), Z14
+	VADDPS           Z14, Z1, Z1
 	ADDQ             AX, CX
-	VMOVUPS          (CX), Z5
-	VADDPS           Z5, Z2, Z2
+	VMOVUPS          (CX), Z14
+	VADDPS           Z14, Z2, Z2
 	ADDQ             AX, CX
-	VMOVUPS          (CX), Z5
-	VADDPS           Z5, Z3, Z3
+	VMOVUPS          (CX), Z14
+	VADDPS           Z14, Z3, Z3
 	ADDQ             AX, CX
-	VMOVUPS          (CX), Z5
-	VADDPS           Z5, Z4, Z4
+	VMOVUPS          (CX), Z14
+	VADDPS           Z14, Z4, Z4
+	ADDQ             AX, CX
+	VMOVUPS          (CX), Z14
+	VADDPS           Z14, Z5, Z5
 	ADDQ             AX, CX
 
 store:
@@ -3723,18 +3897,21 @@ store:
 	ADDQ    AX, CX
 	VMOVUPS Z4, (CX)
 	ADDQ    AX, CX
+	VMOVUPS Z5, (CX)
+	ADDQ    AX, CX
 	VZEROUPPER
 	RET
 
-// func thinTile6AVX512(c []float32, addend []float32, ldc int, a []float32, lda int, b []float32, ldb int, blocks int, fetch uintptr)
+// func thinTile7AVX512(c []float32, addend []float32, ldc int, a []float32, lda int, b []float32, ldb int, blocks int, ahead uintptr)
 // Requires: AVX, AVX512F, MMX+
-TEXT ·thinTile6AVX512(SB), NOSPLIT, $0-136
+TEXT ·thinTile7AVX512(SB), NOSPLIT, $0-136
 	VPXORD Z0, Z0, Z0
 	VPXORD Z1, Z1, Z1
 	VPXORD Z2, Z2, Z2
 	VPXORD Z3, Z3, Z3
 	VPXORD Z4, Z4, Z4
 	VPXORD Z5, Z5, Z5
+	VPXORD Z6, Z6, Z6
 	MOVQ   b_base+88(FP), AX
 	MOVQ   ldb+112(FP), CX
 	SHLQ   $0x02, CX
@@ -3761,7 +3938,7 @@ TEXT ·thinTile6AVX512(SB), NOSPLIT, $0-136
 	MOVQ   R9, R13
 	ADDQ   R12, R13
 	ADDQ   R10, R13
-	MOVQ   fetch+128(FP), R14
+	MOVQ   ahead+128(FP), R14
 	MOVQ   blocks+120(FP), R15
 
 loop1:
@@ -3799,31 +3976,35 @@ loop1:
 	VFMADD231PS.BCST (R9)(R12*1), Z7, Z3
 	VFMADD231PS.BCST (R13), Z7, Z4
 	VFMADD231PS.BCST (R13)(R10*1), Z7, Z5
+	VFMADD231PS.BCST (R13)(R11*1), Z7, Z6
 	VFMADD231PS.BCST 4(R9), Z8, Z0
 	VFMADD231PS.BCST 4(R9)(R10*1), Z8, Z1
 	VFMADD231PS.BCST 4(R9)(R11*1), Z8, Z2
 	VFMADD231PS.BCST 4(R9)(R12*1), Z8, Z3
 	VFMADD231PS.BCST 4(R13), Z8, Z4
 	VFMADD231PS.BCST 4(R13)(R10*1), Z8, Z5
+	VFMADD231PS.BCST 4(R13)(R11*1), Z8, Z6
 	VFMADD231PS.BCST 8(R9), Z9, Z0
 	VFMADD231PS.BCST 8(R9)(R10*1), Z9, Z1
 	VFMADD231PS.BCST 8(R9)(R11*1), Z9, Z2
 	VFMADD231PS.BCST 8(R9)(R12*1), Z9, Z3
 	VFMADD231PS.BCST 8(R13), Z9, Z4
 	VFMADD231PS.BCST 8(R13)(R10*1), Z9, Z5
+	VFMADD231PS.BCST 8(R13)(R11*1), Z9, Z6
 	VFMADD231PS.BCST 12(R9), Z10, Z0
 	VFMADD231PS.BCST 12(R9)(R10*1), Z10, Z1
 	VFMADD231PS.BCST 12(R9)(R11*1), Z10, Z2
 	VFMADD231PS.BCST 12(R9)(R12*1), Z10, Z3
 	VFMADD231PS.BCST 12(R13), Z10, Z4
 	VFMADD231PS.BCST 12(R13)(R10*1), Z10, Z5
+	VFMADD231PS.BCST 12(R13)(R11*1), Z10, Z6
 	ADDQ             $+16, R9
 	ADDQ             $+16, R13
-	PREFETCHT1       (R14)
-	PREFETCHT1       64(R14)
-	PREFETCHT1       128(R14)
-	PREFETCHT1       192(R14)
-	ADDQ             $+256, R14
+	PREFETCHT1       (AX)(R14*1)
+	PREFETCHT1       (SI)(R14*1)
+	PREFETCHT1       (DI)(R14*1)
+	PREFETCHT1       (R8)(R14*1)
+	ADDQ             $+48, R14
 	DECQ             R15
 	JNE              loop1
 	MOVQ             ldc+48(FP), AX
@@ -3832,23 +4013,26 @@ loop1:
 	CMPQ             CX, $+1
 	JLT              store
 	MOVQ             addend_base+24(FP), CX
-	VMOVUPS          (CX), Z6
-	VADDPS           Z6, Z0, Z0
+	VMOVUPS          (CX), Z15
+	VADDPS           Z15, Z0, Z0
 	ADDQ             AX, CX
-	VMOVUPS          (CX), Z6
-	VADDPS           Z6, Z1, Z1
+	VMOVUPS          (CX), Z15
+	VADDPS           Z15, Z1, Z1
 	ADDQ             AX, CX
-	VMOVUPS          (CX), Z6
-	VADDPS           Z6, Z2, Z2
+	VMOVUPS          (CX), Z15
+	VADDPS           Z15, Z2, Z2
 	ADDQ             AX, CX
-	VMOVUPS          (CX), Z6
-	VADDPS           Z6, Z3, Z3
+	VMOVUPS          (CX), Z15
+	VADDPS           Z15, Z3, Z3
 	ADDQ             AX, CX
-	VMOVUPS          (CX), Z6
-	VADDPS           Z6, Z4, Z4
+	VMOVUPS          (CX), Z15
+	VADDPS           Z15, Z4, Z4
 	ADDQ             AX, CX
-	VMOVUPS          (CX), Z6
-	VADDPS           Z6, Z5, Z5
+	VMOVUPS          (CX), Z15
+	VADDPS           Z15, Z5, Z5
+	ADDQ             AX, CX
+	VMOVUPS          (CX), Z15
+	VADDPS           Z15, Z6, Z6
 	ADDQ             AX, CX
 
 store:
@@ -3865,12 +4049,14 @@ store:
 	ADDQ    AX, CX
 	VMOVUPS Z5, (CX)
 	ADDQ    AX, CX
+	VMOVUPS Z6, (CX)
+	ADDQ    AX, CX
 	VZEROUPPER
 	RET
 
-// func thinTile7AVX512(c []float32, addend []float32, ldc int, a []float32, lda int, b []float32, ldb int, blocks int, fetch uintptr)
+// func thinTile8AVX512(c []float32, addend []float32, ldc int, a []float32, lda int, b []float32, ldb int, blocks int, ahead uintptr)
 // Requires: AVX, AVX512F, MMX+
-TEXT ·thinTile7AVX512(SB), NOSPLIT, $0-136
+TEXT ·thinTile8AVX512(SB), NOSPLIT, $0-136
 	VPXORD Z0, Z0, Z0
 	VPXORD Z1, Z1, Z1
 	VPXORD Z2, Z2, Z2
@@ -3878,6 +4064,7 @@ TEXT ·thinTile7AVX512(SB), NOSPLIT, $0-136
 	VPXORD Z4, Z4, Z4
 	VPXORD Z5, Z5, Z5
 	VPXORD Z6, Z6, Z6
+	VPXORD Z7, Z7, Z7
 	MOVQ   b_base+88(FP), AX
 	MOVQ   ldb+112(FP), CX
 	SHLQ   $0x02, CX
@@ -3904,7 +4091,7 @@ TEXT ·thinTile7AVX512(SB), NOSPLIT, $0-136
 	MOVQ   R9, R13
 	ADDQ   R12, R13
 	ADDQ   R10, R13
-	MOVQ   fetch+128(FP), R14
+	MOVQ   ahead+128(FP), R14
 	MOVQ   blocks+120(FP), R15
 
 loop1:
@@ -3943,6 +4130,7 @@ loop1:
 	VFMADD231PS.BCST (R13), Z8, Z4
 	VFMADD231PS.BCST (R13)(R10*1), Z8, Z5
 	VFMADD231PS.BCST (R13)(R11*1), Z8, Z6
+	VFMADD231PS.BCST (R13)(R12*1), Z8, Z7
 	VFMADD231PS.BCST 4(R9), Z9, Z0
 	VFMADD231PS.BCST 4(R9)(R10*1), Z9, Z1
 	VFMADD231PS.BCST 4(R9)(R11*1), Z9, Z2
@@ -3950,6 +4138,7 @@ loop1:
 	VFMADD231PS.BCST 4(R13), Z9, Z4
 	VFMADD231PS.BCST 4(R13)(R10*1), Z9, Z5
 	VFMADD231PS.BCST 4(R13)(R11*1), Z9, Z6
+	VFMADD231PS.BCST 4(R13)(R12*1), Z9, Z7
 	VFMADD231PS.BCST 8(R9), Z10, Z0
 	VFMADD231PS.BCST 8(R9)(R10*1), Z10, Z1
 	VFMADD231PS.BCST 8(R9)(R11*1), Z10, Z2
@@ -3957,6 +4146,7 @@ loop1:
 	VFMADD231PS.BCST 8(R13), Z10, Z4
 	VFMADD231PS.BCST 8(R13)(R10*1), Z10, Z5
 	VFMADD231PS.BCST 8(R13)(R11*1), Z10, Z6
+	VFMADD231PS.BCST 8(R13)(R12*1), Z10, Z7
 	VFMADD231PS.BCST 12(R9), Z11, Z0
 	VFMADD231PS.BCST 12(R9)(R10*1), Z11, Z1
 	VFMADD231PS.BCST 12(R9)(R11*1), Z11, Z2
@@ -3964,13 +4154,14 @@ loop1:
 	VFMADD231PS.BCST 12(R13), Z11, Z4
 	VFMADD231PS.BCST 12(R13)(R10*1), Z11, Z5
 	VFMADD231PS.BCST 12(R13)(R11*1), Z11, Z6
+	VFMADD231PS.BCST 12(R13)(R12*1), Z11, Z7
 	ADDQ             $+16, R9
 	ADDQ             $+16, R13
-	PREFETCHT1       (R14)
-	PREFETCHT1       64(R14)
-	PREFETCHT1       128(R14)
-	PREFETCHT1       192(R14)
-	ADDQ             $+256, R14
+	PREFETCHT1       (AX)(R14*1)
+	PREFETCHT1       (SI)(R14*1)
+	PREFETCHT1       (DI)(R14*1)
+	PREFETCHT1       (R8)(R14*1)
+	ADDQ             $+48, R14
 	DECQ             R15
 	JNE              loop1
 	MOVQ             ldc+48(FP), AX
@@ -3979,186 +4170,29 @@ loop1:
 	CMPQ             CX, $+1
 	JLT              store
 	MOVQ             addend_base+24(FP), CX
-	VMOVUPS          (CX), Z7
-	VADDPS           Z7, Z0, Z0
+	VMOVUPS          (CX), Z16
+	VADDPS           Z16, Z0, Z0
 	ADDQ             AX, CX
-	VMOVUPS          (CX), Z7
-	VADDPS           Z7, Z1, Z1
+	VMOVUPS          (CX), Z16
+	VADDPS           Z16, Z1, Z1
 	ADDQ             AX, CX
-	VMOVUPS          (CX), Z7
-	VADDPS           Z7, Z2, Z2
+	VMOVUPS          (CX), Z16
+	VADDPS           Z16, Z2, Z2
 	ADDQ             AX, CX
-	VMOVUPS          (CX), Z7
-	VADDPS           Z7, Z3, Z3
+	VMOVUPS          (CX), Z16
+	VADDPS           Z16, Z3, Z3
 	ADDQ             AX, CX
-	VMOVUPS          (CX), Z7
-	VADDPS           Z7, Z4, Z4
+	VMOVUPS          (CX), Z16
+	VADDPS           Z16, Z4, Z4
 	ADDQ             AX, CX
-	VMOVUPS          (CX), Z7
-	VADDPS           Z7, Z5, Z5
+	VMOVUPS          (CX), Z16
+	VADDPS           Z16, Z5, Z5
 	ADDQ             AX, CX
-	VMOVUPS          (CX), Z7
-	VADDPS           Z7, Z6, Z6
+	VMOVUPS          (CX), Z16
+	VADDPS           Z16, Z6, Z6
 	ADDQ             AX, CX
-
-store:
-	MOVQ    c_base+0(FP), CX
-	VMOVUPS Z0, (CX)
-	ADDQ    AX, CX
-	VMOVUPS Z1, (CX)
-	ADDQ    AX, CX
-	VMOVUPS Z2, (CX)
-	ADDQ    AX, CX
-	VMOVUPS Z3, (CX)
-	ADDQ    AX, CX
-	VMOVUPS Z4, (CX)
-	ADDQ    AX, CX
-	VMOVUPS Z5, (CX)
-	ADDQ    AX, CX
-	VMOVUPS Z6, (CX)
-	ADDQ    AX, CX
-	VZEROUPPER
-	RET
-
-// func thinTile8AVX512(c []float32, addend []float32, ldc int, a []float32, lda int, b []float32, ldb int, blocks int, fetch uintptr)
-// Requires: AVX, AVX512F, MMX+
-TEXT ·thinTile8AVX512(SB), NOSPLIT, $0-136
-	VPXORD Z0, Z0, Z0
-	VPXORD Z1, Z1, Z1
-	VPXORD Z2, Z2, Z2
-	VPXORD Z3, Z3, Z3
-	VPXORD Z4, Z4, Z4
-	VPXORD Z5, Z5, Z5
-	VPXORD Z6, Z6, Z6
-	VPXORD Z7, Z7, Z7
-	MOVQ   b_base+88(FP), AX
-	MOVQ   ldb+112(FP), CX
-	SHLQ   $0x02, CX
-	MOVQ   CX, DX
-	ADDQ   CX, DX
-	MOVQ   DX, BX
-	ADDQ   CX, BX
-	MOVQ   AX, SI
-	ADDQ   BX, SI
-	ADDQ   CX, SI
-	MOVQ   SI, DI
-	ADDQ   BX, DI
-	ADDQ   CX, DI
-	MOVQ   DI, R8
-	ADDQ   BX, R8
-	ADDQ   CX, R8
-	MOVQ   a_base+56(FP), R9
-	MOVQ   lda+80(FP), R10
-	SHLQ   $0x02, R10
-	MOVQ   R10, R11
-	ADDQ   R10, R11
-	MOVQ   R11, R12
-	ADDQ   R10, R12
-	MOVQ   R9, R13
-	ADDQ   R12, R13
-	ADDQ   R10, R13
-	MOVQ   fetch+128(FP), R14
-	MOVQ   blocks+120(FP), R15
-
-loop1:
-	VMOVUPS          (AX), X9
-	VINSERTF32X4     $0x01, (SI), Z9, Z9
-	VINSERTF32X4     $0x02, (DI), Z9, Z9
-	VINSERTF32X4     $0x03, (R8), Z9, Z9
-	VMOVUPS          (AX)(CX*1), X10
-	VINSERTF32X4     $0x01, (SI)(CX*1), Z10, Z10
-	VINSERTF32X4     $0x02, (DI)(CX*1), Z10, Z10
-	VINSERTF32X4     $0x03, (R8)(CX*1), Z10, Z10
-	VMOVUPS          (AX)(DX*1), X11
-	VINSERTF32X4     $0x01, (SI)(DX*1), Z11, Z11
-	VINSERTF32X4     $0x02, (DI)(DX*1), Z11, Z11
-	VINSERTF32X4     $0x03, (R8)(DX*1), Z11, Z11
-	VMOVUPS          (AX)(BX*1), X12
-	VINSERTF32X4     $0x01, (SI)(BX*1), Z12, Z12
-	VINSERTF32X4     $0x02, (DI)(BX*1), Z12, Z12
-	VINSERTF32X4     $0x03, (R8)(BX*1), Z12, Z12
-	ADDQ             $+16, AX
-	ADDQ             $+16, SI
-	ADDQ             $+16, DI
-	ADDQ             $+16, R8
-	VUNPCKLPS        Z11, Z9, Z13
-	VUNPCKHPS        Z11, Z9, Z14
-	VUNPCKLPS        Z12, Z10, Z15
-	VUNPCKHPS        Z12, Z10, Z16
-	VUNPCKLPS        Z15, Z13, Z9
-	VUNPCKHPS        Z15, Z13, Z10
-	VUNPCKLPS        Z16, Z14, Z11
-	VUNPCKHPS        Z16, Z14, Z12
-	VFMADD231PS.BCST (R9), Z9, Z0
-	VFMADD231PS.BCST (R9)(R10*1), Z9, Z1
-	VFMADD231PS.BCST (R9)(R11*1), Z9, Z2
-	VFMADD231PS.BCST (R9)(R12*1), Z9, Z3
-	VFMADD231PS.BCST (R13), Z9, Z4
-	VFMADD231PS.BCST (R13)(R10*1), Z9, Z5
-	VFMADD231PS.BCST (R13)(R11*1), Z9, Z6
-	VFMADD231PS.BCST (R13)(R12*1), Z9, Z7
-	VFMADD231PS.BCST 4(R9), Z10, Z0
-	VFMADD231PS.BCST 4(R9)(R10*1), Z10, Z1
-	VFMADD231PS.BCST 4(R9)(R11*1), Z10, Z2
-	VFMADD231PS.BCST 4(R9)(R12*1), Z10, Z3
-	VFMADD231PS.BCST 4(R13), Z10, Z4
-	VFMADD231PS.BCST 4(R13)(R10*1), Z10, Z5
-	VFMADD231PS.BCST 4(R13)(R11*1), Z10, Z6
-	VFMADD231PS.BCST 4(R13)(R12*1), Z10, Z7
-	VFMADD231PS.BCST 8(R9), Z11, Z0
-	VFMADD231PS.BCST 8(R9)(R10*1), Z11, Z1
-	VFMADD231PS.BCST 8(R9)(R11*1), Z11, Z2
-	VFMADD231PS.BCST 8(R9)(R12*1), Z11, Z3
-	VFMADD231PS.BCST 8(R13), Z11, Z4
-	VFMADD231PS.BCST 8(R13)(R10*1), Z11, Z5
-	VFMADD231PS.BCST 8(R13)(R11*1), Z11, Z6
-	VFMADD231PS.BCST 8(R13)(R12*1), Z11, Z7
-	VFMADD231PS.BCST 12(R9), Z12, Z0
-	VFMADD231PS.BCST 12(R9)(R10*1), Z12, Z1
-	VFMADD231PS.BCST 12(R9)(R11*1), Z12, Z2
-	VFMADD231PS.BCST 12(R9)(R12*1), Z12, Z3
-	VFMADD231PS.BCST 12(R13), Z12, Z4
-	VFMADD231PS.BCST 12(R13)(R10*1), Z12, Z5
-	VFMADD231PS.BCST 12(R13)(R11*1), Z12, Z6
-	VFMADD231PS.BCST 12(R13)(R12*1), Z12, Z7
-	ADDQ             $+16, R9
-	ADDQ             $+16, R13
-	PREFETCHT1       (R14)
-	PREFETCHT1       64(R14)
-	PREFETCHT1       128(R14)
-	PREFETCHT1       192(R14)
-	ADDQ             $+256, R14
-	DECQ             R15
-	JNE              loop1
-	MOVQ             ldc+48(FP), AX
-	SHLQ             $0x02, AX
-	MOVQ             addend_len+32(FP), CX
-	CMPQ             CX, $+1
-	JLT              store
-	MOVQ             addend_base+24(FP), CX
-	VMOVUPS          (CX), Z8
-	VADDPS           Z8, Z0, Z0
-	ADDQ             AX, CX
-	VMOVUPS          (CX), Z8
-	VADDPS           Z8, Z1, Z1
-	ADDQ             AX, CX
-	VMOVUPS          (CX), Z8
-	VADDPS           Z8, Z2, Z2
-	ADDQ             AX, CX
-	VMOVUPS          (CX), Z8
-	VADDPS           Z8, Z3, Z3
-	ADDQ             AX, CX
-	VMOVUPS          (CX), Z8
-	VADDPS           Z8, Z4, Z4
-	ADDQ             AX, CX
-	VMOVUPS          (CX), Z8
-	VADDPS           Z8, Z5, Z5
-	ADDQ             AX, CX
-	VMOVUPS          (CX), Z8
-	VADDPS           Z8, Z6, Z6
-	ADDQ             AX, CX
-	VMOVUPS          (CX), Z8
-	VADDPS           Z8, Z7, Z7
+	VMOVUPS          (CX), Z16
+	VADDPS           Z16, Z7, Z7
 	ADDQ             AX, CX
 
 store:
@@ -4528,9 +4562,9 @@ loop1:
 	VZEROUPPER
 	RET
 
-// func slopeAVX512(dst []float32, dstStride int, z []float32, stride int, count int, ref []float32, constant []float32, linear []float32, invCap []float32)
+// func logitGradAVX512(dst []float32, dstStride int, z []float32, stride int, count int, ref []float32, constant []float32, linear []float32, invCap []float32)
 // Requires: AVX, AVX512F
-TEXT ·slopeAVX512(SB), NOSPLIT, $0-168
+TEXT ·logitGradAVX512(SB), NOSPLIT, $0-168
 	MOVQ         dst_base+0(FP), AX
 	MOVQ         dstStride+24(FP), CX
 	SHLQ         $0x02, CX

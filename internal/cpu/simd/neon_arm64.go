@@ -21,7 +21,7 @@ func neon() Variant {
 	single.Softcap = softcapNEON
 	single.ExpSum = expSumNEON
 	single.Sum = sumNEON
-	single.Slope = slopeNEON
+	single.LogitGrad = logitGradNEON
 	single.SoftmaxGrad = softmaxGradNEON
 	single.Add = addNEON
 	single.AddScaled = addScaledNEON
@@ -145,7 +145,7 @@ func expSumNEON(dst []float32, dstStride int, z []float32, stride, count int, re
 func sumNEON(z []float32, stride, count int, ref, sum []float32)
 
 //go:noescape
-func slopeNEON(dst []float32, dstStride int, z []float32, stride, count int, ref, constant, linear, invCap []float32)
+func logitGradNEON(dst []float32, dstStride int, z []float32, stride, count int, ref, constant, linear, invCap []float32)
 
 //go:noescape
 func softmaxGradNEON(d, p []float32, stride, count int, scale []float32)

@@ -493,6 +493,7 @@ loop1:
 	FMOVS (R9)(R8), F27
 	WORD $0x4f9b1316 // fmla by lane 0 v22, v24, v27
 	WORD $0x4f9b1337 // fmla by lane 0 v23, v25, v27
+	PRFM 128(R11), PLDL1KEEP
 	PRFM 0(R13), PLDL2KEEP
 	ADD R14, R13
 	ADD R12, R11
@@ -677,6 +678,7 @@ loop1:
 	FMOVS (R3)(R8), F15
 	WORD $0x4f8f118a // fmla by lane 0 v10, v12, v15
 	WORD $0x4f8f11ab // fmla by lane 0 v11, v13, v15
+	PRFM 128(R10), PLDL1KEEP
 	PRFM 0(R12), PLDL2KEEP
 	ADD R13, R12
 	ADD R11, R10
@@ -776,6 +778,7 @@ loop1:
 	FMOVS (R3)(R4), F7
 	WORD $0x4f871082 // fmla by lane 0 v2, v4, v7
 	WORD $0x4f8710a3 // fmla by lane 0 v3, v5, v7
+	PRFM 128(R6), PLDL1KEEP
 	PRFM 0(R8), PLDL2KEEP
 	ADD R9, R8
 	ADD R7, R6
@@ -836,6 +839,7 @@ loop1:
 	FMOVS 0(R3), F4
 	WORD $0x4f841040 // fmla by lane 0 v0, v2, v4
 	WORD $0x4f841061 // fmla by lane 0 v1, v3, v4
+	PRFM 128(R6), PLDL1KEEP
 	PRFM 0(R8), PLDL2KEEP
 	ADD R9, R8
 	ADD R7, R6
@@ -944,6 +948,7 @@ loop1:
 	WORD $0x4f96124f // fmla by lane 0 v15, v18, v22
 	WORD $0x4f961270 // fmla by lane 0 v16, v19, v22
 	WORD $0x4f961291 // fmla by lane 0 v17, v20, v22
+	PRFM 192(R10), PLDL1KEEP
 	PRFM 0(R12), PLDL2KEEP
 	ADD R13, R12
 	ADD R11, R10
@@ -1066,6 +1071,7 @@ loop1:
 	WORD $0x4f8a10c3 // fmla by lane 0 v3, v6, v10
 	WORD $0x4f8a10e4 // fmla by lane 0 v4, v7, v10
 	WORD $0x4f8a1105 // fmla by lane 0 v5, v8, v10
+	PRFM 192(R6), PLDL1KEEP
 	PRFM 0(R8), PLDL2KEEP
 	ADD R9, R8
 	ADD R7, R6
@@ -1135,6 +1141,7 @@ loop1:
 	WORD $0x4f861060 // fmla by lane 0 v0, v3, v6
 	WORD $0x4f861081 // fmla by lane 0 v1, v4, v6
 	WORD $0x4f8610a2 // fmla by lane 0 v2, v5, v6
+	PRFM 192(R6), PLDL1KEEP
 	PRFM 0(R8), PLDL2KEEP
 	ADD R9, R8
 	ADD R7, R6
@@ -2005,6 +2012,7 @@ loop1:
 	FMOVD (R9)(R8), F27
 	WORD $0x4fdb1316 // fmla by lane 0 v22, v24, v27
 	WORD $0x4fdb1337 // fmla by lane 0 v23, v25, v27
+	PRFM 128(R11), PLDL1KEEP
 	PRFM 0(R13), PLDL2KEEP
 	ADD R14, R13
 	ADD R12, R11
@@ -2189,6 +2197,7 @@ loop1:
 	FMOVD (R3)(R8), F15
 	WORD $0x4fcf118a // fmla by lane 0 v10, v12, v15
 	WORD $0x4fcf11ab // fmla by lane 0 v11, v13, v15
+	PRFM 128(R10), PLDL1KEEP
 	PRFM 0(R12), PLDL2KEEP
 	ADD R13, R12
 	ADD R11, R10
@@ -2288,6 +2297,7 @@ loop1:
 	FMOVD (R3)(R4), F7
 	WORD $0x4fc71082 // fmla by lane 0 v2, v4, v7
 	WORD $0x4fc710a3 // fmla by lane 0 v3, v5, v7
+	PRFM 128(R6), PLDL1KEEP
 	PRFM 0(R8), PLDL2KEEP
 	ADD R9, R8
 	ADD R7, R6
@@ -2348,6 +2358,7 @@ loop1:
 	FMOVD 0(R3), F4
 	WORD $0x4fc41040 // fmla by lane 0 v0, v2, v4
 	WORD $0x4fc41061 // fmla by lane 0 v1, v3, v4
+	PRFM 128(R6), PLDL1KEEP
 	PRFM 0(R8), PLDL2KEEP
 	ADD R9, R8
 	ADD R7, R6
@@ -2456,6 +2467,7 @@ loop1:
 	WORD $0x4fd6124f // fmla by lane 0 v15, v18, v22
 	WORD $0x4fd61270 // fmla by lane 0 v16, v19, v22
 	WORD $0x4fd61291 // fmla by lane 0 v17, v20, v22
+	PRFM 192(R10), PLDL1KEEP
 	PRFM 0(R12), PLDL2KEEP
 	ADD R13, R12
 	ADD R11, R10
@@ -2578,6 +2590,7 @@ loop1:
 	WORD $0x4fca10c3 // fmla by lane 0 v3, v6, v10
 	WORD $0x4fca10e4 // fmla by lane 0 v4, v7, v10
 	WORD $0x4fca1105 // fmla by lane 0 v5, v8, v10
+	PRFM 192(R6), PLDL1KEEP
 	PRFM 0(R8), PLDL2KEEP
 	ADD R9, R8
 	ADD R7, R6
@@ -2647,6 +2660,7 @@ loop1:
 	WORD $0x4fc61060 // fmla by lane 0 v0, v3, v6
 	WORD $0x4fc61081 // fmla by lane 0 v1, v4, v6
 	WORD $0x4fc610a2 // fmla by lane 0 v2, v5, v6
+	PRFM 192(R6), PLDL1KEEP
 	PRFM 0(R8), PLDL2KEEP
 	ADD R9, R8
 	ADD R7, R6
@@ -3395,8 +3409,8 @@ loop1:
 	FMOVQ F13, 0(R5)
 	RET
 
-// func slopeNEON(dst []float32, dstStride int, z []float32, stride, count int, ref, constant, linear, invCap []float32)
-TEXT ·slopeNEON(SB), NOSPLIT, $0-168
+// func logitGradNEON(dst []float32, dstStride int, z []float32, stride, count int, ref, constant, linear, invCap []float32)
+TEXT ·logitGradNEON(SB), NOSPLIT, $0-168
 	MOVD dst_base+0(FP), R1
 	MOVD dstStride+24(FP), R2
 	LSL $2, R2

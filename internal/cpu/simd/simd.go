@@ -52,9 +52,9 @@ type Tile[F kernel.Float] struct {
 //
 //	c[i·ldc+j] = Σ a[i·lda+k]·b[j·ldb+k] + addend[i·ldc+j]
 //
-// over k < 4·blocks, with the bits that a Tile would give. It also hints that as
-// many bytes as it reads of b will soon be read from the address fetch on.
-type ThinTile[F kernel.Float] func(c, addend []F, ldc int, a []F, lda int, b []F, ldb, blocks int, fetch uintptr)
+// over k < 4·blocks, with the bits that a Tile would give. Block k also hints
+// that the memory at ahead + 64·k bytes past every fourth row of b will soon be read.
+type ThinTile[F kernel.Float] func(c, addend []F, ldc int, a []F, lda int, b []F, ldb, blocks int, ahead uintptr)
 
 // Routines are the loops for one element type.
 type Routines[F kernel.Float] struct {
@@ -72,7 +72,7 @@ type Routines[F kernel.Float] struct {
 	Softcap     func(z []F, stride, count int, scale, peak []F)
 	ExpSum      func(dst []F, dstStride int, z []F, stride, count int, ref, sum, dot []F)
 	Sum         func(z []F, stride, count int, ref, sum []F)
-	Slope       func(dst []F, dstStride int, z []F, stride, count int, ref, constant, linear, invCap []F)
+	LogitGrad   func(dst []F, dstStride int, z []F, stride, count int, ref, constant, linear, invCap []F)
 	SoftmaxGrad func(d, p []F, stride, count int, scale []F)
 
 	// These take slices of any length, which the first one gives.

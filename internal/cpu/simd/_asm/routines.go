@@ -11,7 +11,7 @@ var routines = []struct {
 	{"Softcap", "z []F, stride, count int, scale, peak []F", (*generator).softcap},
 	{"ExpSum", "dst []F, dstStride int, z []F, stride, count int, ref, sum, dot []F", (*generator).expSum},
 	{"Sum", "z []F, stride, count int, ref, sum []F", (*generator).onlySum},
-	{"Slope", "dst []F, dstStride int, z []F, stride, count int, ref, constant, linear, invCap []F", (*generator).slope},
+	{"LogitGrad", "dst []F, dstStride int, z []F, stride, count int, ref, constant, linear, invCap []F", (*generator).logitGrad},
 	{"SoftmaxGrad", "d, p []F, stride, count int, scale []F", (*generator).softmaxGrad},
 	{"Add", "dst, a, b []F", (*generator).add},
 	{"AddScaled", "dst, a []F, scale float32", (*generator).addScaled},
@@ -140,7 +140,7 @@ func (g *generator) onlySum() {
 	g.Store(at(g.param("sum")), sum, whole)
 }
 
-func (g *generator) slope() {
+func (g *generator) logitGrad() {
 	dst, z, e := g.column("dst", "dstStride"), g.column("z", "stride"), g.exponential(expTerms)
 	ref, constant, linear, invCap := g.perLane("ref"), g.perLane("constant"), g.perLane("linear"), g.perLane("invCap")
 	x, t, derivative := g.vec(), g.vec(), g.vec()

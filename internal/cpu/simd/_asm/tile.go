@@ -9,7 +9,7 @@ const (
 	tileParams = "c, addend []F, ldc int, a []F, rowStride, stepStride int, b []F, ldb, steps int, fetch uintptr, fetchStep int"
 	cacheLine  = 64
 
-	// stepsAhead is how early the widest tiles fetch a packed b from the second cache.
+	// stepsAhead is how early a tile of several vectors fetches a packed b from the second cache.
 	stepsAhead = 4
 
 	// rowsPerBase is how many rows of a are addressed from one register.
@@ -82,7 +82,7 @@ func (g *generator) tile(rows, vectors int) {
 		for i := range rows {
 			g.MulAddScalar(sums[i], row, a.row(i), tmp[i%2])
 		}
-		for offset := 0; offset < vectors*g.vectorBytes && vectors == g.tileVectors; offset += cacheLine {
+		for offset := 0; vectors > 1 && offset < vectors*g.vectorBytes; offset += cacheLine {
 			g.Prefetch(addr{base: b, offset: stepsAhead*vectors*g.vectorBytes + offset}, true)
 		}
 		g.Prefetch(at(fetch), false)

@@ -6,12 +6,12 @@ import (
 	"strings"
 )
 
-const thinParams = "c, addend []F, ldc int, a []F, lda int, b []F, ldb, blocks int, fetch uintptr"
+const thinParams = "c, addend []F, ldc int, a []F, lda int, b []F, ldb, blocks int, ahead uintptr"
 
-// columns returns what loads the next four columns of some quads of rows, as a vector each.
-func (g *generator) columns(name, stride string, quads int) func() []vec {
+// columns returns some quads of rows, and what loads their next four columns as a vector each.
+func (g *generator) columns(name, stride string, quads int) (rows, func() []vec) {
 	src, loaded, zipped := g.rows(name, stride, 4*quads, 4), g.vecs(4), g.vecs(4)
-	return func() []vec {
+	return src, func() []vec {
 		for i, v := range loaded {
 			g.Load(v, src.row(i), quad)
 			for q := 1; q < quads; q++ {
@@ -37,7 +37,8 @@ func (g *generator) transpose4()     { g.transpose(1, quad) }
 func (g *generator) transposeLanes() { g.transpose(g.lanes()/4, whole) }
 
 func (g *generator) transpose(quads int, e extent) {
-	dst, next := g.column("dst", "dstStride"), g.columns("src", "srcStride", quads)
+	dst := g.column("dst", "dstStride")
+	_, next := g.columns("src", "srcStride", quads)
 	g.repeat(g.param("blocks"), func() {
 		for _, v := range next() {
 			g.Store(at(dst.p), v, e)
@@ -61,7 +62,8 @@ func (g *generator) thinTile(rows int) {
 	for range rows {
 		sums = append(sums, g.zeros(1))
 	}
-	tmp, next, a, fetch := g.vec(), g.columns("b", "ldb", g.lanes()/4), g.rows("a", "lda", rows, perBase), g.param("fetch")
+	b, next := g.columns("b", "ldb", g.lanes()/4)
+	tmp, a, ahead := g.vec(), g.rows("a", "lda", rows, perBase), g.param("ahead")
 	g.repeat(g.param("blocks"), func() {
 		for k, column := range next() {
 			for i := range rows {
@@ -73,10 +75,11 @@ func (g *generator) thinTile(rows int) {
 		for _, base := range a.bases {
 			g.AdvanceBy(base, 4*g.elementBytes)
 		}
-		for offset := 0; offset < 4*g.vectorBytes; offset += cacheLine {
-			g.Prefetch(addr{base: fetch, offset: offset}, false)
+		// Several streams get more of the memory's bandwidth than one.
+		for _, base := range b.bases {
+			g.Prefetch(addr{base: base, index: ahead}, false)
 		}
-		g.AdvanceBy(fetch, 4*g.vectorBytes)
+		g.AdvanceBy(ahead, cacheLine-4*g.elementBytes) // the bases move on by the rest
 	})
 	g.storeSums(sums, tmp)
 }
