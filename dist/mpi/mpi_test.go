@@ -30,7 +30,11 @@ func join(t *testing.T) *mpi.Group {
 func TestRanks(t *testing.T) {
 	if mpi.Launched() {
 		g := join(t)
-		testenv.Each(t, func(t *testing.T, env testenv.Env) { disttest.Run(t, g, env) })
+		if testing.Short() {
+			disttest.Run(t, g, testenv.Pretend())
+		} else {
+			testenv.Each(t, func(t *testing.T, env testenv.Env) { disttest.Run(t, g, env) })
+		}
 		require.NoError(t, g.Close())
 		fmt.Printf("rank %d of %d passed: %t\n", g.Rank(), g.Size(), !t.Failed())
 		return

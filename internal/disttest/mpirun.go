@@ -21,7 +21,8 @@ func MPIRun(t *testing.T, ranks int, test string) (output string, err error) {
 	defer cancel()
 	line := append(onLoopback(t), "-n", strconv.Itoa(ranks),
 		"--allow-run-as-root", "--oversubscribe", "--bind-to", "none", "--mca", "pml", "ob1",
-		self, "-test.run", "^"+test+"$")
+		"--mca", "mpi_yield_when_idle", "1", // there may be more ranks than cores
+		self, "-test.run", "^"+test+"$", "-test.short="+strconv.FormatBool(testing.Short()))
 	cmd := exec.CommandContext(ctx, line[0], line[1:]...)
 	cmd.Cancel = func() error { return cmd.Process.Signal(os.Interrupt) } // so that mpirun ends its ranks
 	cmd.WaitDelay = 5 * time.Second

@@ -31,6 +31,16 @@ func TestOnlyATroubledProgramIsCompiledAgain(t *testing.T) {
 	}
 }
 
+func TestAReadDoesNotStopWorkInPlace(t *testing.T) {
+	g := gorgonia.NewGraph()
+	x := counting(g, "x", 2)
+	source := must(gorgonia.Neg(x))
+	read := gorgonia.Read(source, new(gorgonia.Value))
+	sum := must(gorgonia.Add(source, x))
+	repair(gorgonia.Nodes{x, source, read, sum})
+	require.Equal(t, source, overwritable(sum))
+}
+
 func TestRunSeparatesNodesWithOneHash(t *testing.T) {
 	g := gorgonia.NewGraph()
 	x := counting(g, "x", 2)

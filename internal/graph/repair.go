@@ -51,7 +51,7 @@ func separateHashes(order gorgonia.Nodes) {
 	}
 }
 
-func isLeaf(n *gorgonia.Node) bool { return n.Op() == nil || n.Op().Arity() == 0 }
+func isLeaf(n *gorgonia.Node) bool { return len(Children(n)) == 0 }
 
 // overwritable returns the operand that n writes into if it is the last to read it.
 func overwritable(n *gorgonia.Node) *gorgonia.Node {
