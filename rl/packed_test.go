@@ -2,7 +2,10 @@ package rl_test
 
 import (
 	"fmt"
+	"math"
 	"math/rand/v2"
+	"os"
+	"path/filepath"
 	"testing"
 
 	"github.com/stretchr/testify/require"
@@ -16,7 +19,8 @@ import (
 )
 
 // randomSequences returns groups of ragged sequences with masks, off-policy enough to be clipped.
-func randomSequences(r *rand.Rand, vocab int, logProb float64) (sequences []grpo.Sequence) {
+func randomSequences(r *rand.Rand, vocab int) (sequences []grpo.Sequence) {
+	logProb := -math.Log(float64(vocab))
 	tokens := func(n int) (ids []int) {
 		for range n {
 			ids = append(ids, r.IntN(vocab))
@@ -68,24 +72,34 @@ func lossAndGradients(t *testing.T, model *nn.Model, layout grpo.Layout, cfg grp
 }
 
 func TestPackedAndPaddedBatchesGiveTheSameGradients(t *testing.T) {
+	// GPT-2 has learned positions, and Qwen3 has rotary ones and shared key-value heads.
+	dirs := []string{"../testdata/models/gpt2", "../testdata/models/qwen3"}
+	if data := os.Getenv("LOGITLESS_DATA"); data != "" {
+		dirs = append(dirs, filepath.Join(data, "stories260K"))
+	}
 	testenv.EachFloat32(t, func(t *testing.T, env testenv.Env) {
-		model, err := nn.Load("testdata/trl", env.Device) // whose large weights make attention matter
-		require.NoError(t, err)
-		_, tolerance := env.Tolerance()
 		r := rand.New(rand.NewPCG(1, 1))
-		for _, cfg := range []grpo.Config{grpo.Default(), cispo.Default().GRPO()} {
-			for _, cfg.Ratio = range []grpo.Ratio{grpo.PerToken, grpo.PerSequence} {
-				for _, cfg.Aggregation = range []grpo.Aggregation{grpo.TokenMean, grpo.SequenceMean, grpo.FixedLength} {
-					cfg.Beta, cfg.EntropyBonus, cfg.MaxLength = 0.1, 0.05, map[grpo.Aggregation]int{grpo.FixedLength: 7}[cfg.Aggregation]
-					sequences := randomSequences(r, model.Config().Vocab, -3)
-					padded := lossAndGradients(t, model, grpo.Layout{Sequences: len(sequences), Positions: 14}, cfg, sequences)
-					packed := lossAndGradients(t, model, grpo.Layout{Rows: grpo.CountRows(sequences) + 5}, cfg, sequences)
-					for name, want := range padded {
-						require.NotZero(t, testenv.Largest(want), name)
-						testenv.Near(t, fmt.Sprintf("%s of %+v", name, cfg), want, packed[name], tolerance*testenv.Largest(want))
+		for _, dir := range dirs {
+			model, err := nn.Load(dir, env.Device)
+			require.NoError(t, err)
+			for _, cfg := range []grpo.Config{grpo.Default(), cispo.Default().GRPO()} {
+				for _, cfg.Ratio = range []grpo.Ratio{grpo.PerToken, grpo.PerSequence} {
+					for _, cfg.Aggregation = range []grpo.Aggregation{grpo.TokenMean, grpo.SequenceMean, grpo.FixedLength} {
+						cfg.Beta, cfg.EntropyBonus, cfg.MaxLength = 0.1, 0.05, map[grpo.Aggregation]int{grpo.FixedLength: 7}[cfg.Aggregation]
+						requirePackedEqualsPadded(t, env, model, cfg, randomSequences(r, model.Config().Vocab))
 					}
 				}
 			}
 		}
 	})
+}
+
+func requirePackedEqualsPadded(t *testing.T, env testenv.Env, model *nn.Model, cfg grpo.Config, sequences []grpo.Sequence) {
+	_, tolerance := env.Tolerance()
+	padded := lossAndGradients(t, model, grpo.Layout{Sequences: len(sequences), Positions: 14}, cfg, sequences)
+	packed := lossAndGradients(t, model, grpo.Layout{Rows: grpo.CountRows(sequences) + 5}, cfg, sequences)
+	for name, want := range padded {
+		require.NotZero(t, testenv.Largest(want), name)
+		testenv.Near(t, fmt.Sprintf("%s of %+v", name, cfg), want, packed[name], tolerance*testenv.Largest(want))
+	}
 }

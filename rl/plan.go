@@ -92,7 +92,8 @@ func needsAdvantage(loss grpo.Config) bool {
 // termsOf shows what an objective does with an advantage, over all ratios.
 func termsOf(o grpo.Objective, advantage float64) (terms []grpo.Term) {
 	for _, logProb := range []float64{-0.1, -10} {
-		for _, logRatio := range []float64{-20, -3, -1, -0.4, -0.2, -0.1, -0.01, 0, 0.01, 0.1, 0.2, 0.4, 1, 3, 20} {
+		for i := -400.0; i <= 400; i++ {
+			logRatio := 20 * (i * i * i) / (400 * 400 * 400) // densest near a ratio of 1, where the bounds are
 			terms = append(terms, o.Term(grpo.Token{LogProb: logProb, Ratio: math.Exp(logRatio), Advantage: advantage}))
 		}
 	}

@@ -58,7 +58,10 @@ func (t *Trainer) settings(e Experiment) ([]setting, error) {
 		set("Sampling.TopK", sampling.TopK), set("Sampling.TopP", sampling.TopP),
 		set("GroupSize", c.GroupSize), set("Seed", c.Seed), set("Epochs", c.Epochs), set("MiniBatches", c.MiniBatches),
 		set("MaskTruncated", c.MaskTruncated), set("LengthPenalty", c.LengthPenalty), set("Refills", c.Refills), set("ShuffleRewards", c.ShuffleRewards),
-		set("Environment", c.Environment != nil), set("MaxTurns", c.MaxTurns), set("Correction", c.Correction),
+		set("Environment", c.Environment != nil), set("MaxTurns", c.MaxTurns), set("Correction", c.Correction != nil),
+	}
+	if c := c.Correction; c != nil {
+		settings = append(settings, set("Correction.PerSequence", c.PerSequence), set("Correction.Cap", c.Cap), set("Correction.Zero", c.Zero))
 	}
 	// An adapter's base has a digest already.
 	if reference := t.reference.model; reference != nil && (c.Reference != nil || !trainsAdapterOnly(t.policy)) {
@@ -124,7 +127,7 @@ func (l *loop) describe() error {
 	description := struct {
 		Steps    int               `json:"steps"`
 		Ranks    int               `json:"ranks"`
-		Settings map[string]string `json:"settings"`
+		Settings map[string]string `json:"settings,omitempty"`
 		Config   map[string]string `json:"config"`
 	}{l.Steps, l.ranks.Size(), l.Settings, map[string]string{}}
 	for _, s := range slices.Concat(l.settings[len(l.Settings):], l.remarks) {

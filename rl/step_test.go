@@ -22,13 +22,13 @@ func TestTheFirstUpdateIsOnPolicy(t *testing.T) {
 	testenv.EachFloat32(t, func(t *testing.T, env testenv.Env) {
 		cfg := config()
 		cfg.Sampling.TopK, cfg.Sampling.TopP, cfg.Environment = 6, 0.9, echo
-		cfg.Loss.Objective = grpo.Clipped{Low: 1e-6, High: 1e-6}
+		cfg.Loss.Objective = grpo.Clipped{} // which clips any ratio but 1
 		trainer := newTrainer(t, newModel(t, env.Device), cfg)
 		for range 2 {
 			metrics, err := trainer.Step(t.Context(), someTasks(8), sevens)
 			require.NoError(t, err)
 			require.Positive(t, metrics["gradient_norm"])
-			require.InDelta(t, 0, metrics["drift"], 1e-7)
+			require.Zero(t, metrics["drift"])
 			require.Zero(t, metrics["clipped"])
 		}
 	})
