@@ -61,3 +61,22 @@ func ExampleSelectRows() {
 	// [0] [-0.143]
 	// [2 1] [-0.327 -1.327]
 }
+
+// A student with H = 2 learns from a teacher with H = 1, over the same three tokens.
+func ExampleDistill() {
+	g := gorgonia.NewGraph()
+	student := ops.Head{Weight: input(g, "weight", []float32{1, 0, 0, 1, -1, 1}, 3, 2)}
+	hidden := input(g, "hidden", []float32{1, 0, 0, 2}, 2, 2)
+	teacher := ops.Head{Weight: input(g, "teacher's weight", []float32{1, 0, -1}, 3, 1)}
+	teacherHidden := input(g, "teacher's hidden", []float32{1, 0}, 2, 1)
+
+	loss := must(ops.Distill(student, hidden, teacher, teacherHidden, 0))
+	grads := must(gorgonia.Grad(loss, hidden))
+	run(g)
+
+	// The first rows agree, so only the second has a gradient.
+	fmt.Printf("%.3f\n%.3f\n", must(ops.Values[float32](loss)), must(ops.Values[float32](grads[0]))[2:])
+	// Output:
+	// [0.163]
+	// [-0.202 0.135]
+}
