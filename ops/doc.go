@@ -21,6 +21,6 @@
 //
 // # Devices
 //
-// Ops run on the CPU unless [WithDevice] names a GPU. Results per row are always
-// on the host, where stock ops can use them.
+// Ops run on the CPU unless [WithDevice] names a GPU. Results per row come to the
+// host, where stock ops can use them, unless [WithDeviceResult] is given.
 package ops
