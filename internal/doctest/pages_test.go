@@ -14,7 +14,7 @@ import (
 )
 
 // pending lists the pages and packages that are not yet held to these tests.
-var pending = []string{"README.md", "docs/cuda.md", "docs/toygpt.md"}
+var pending = []string{"README.md", "docs/cuda.md"}
 
 var (
 	fenced  = regexp.MustCompile("(?ms)^ *```(\\w*)\n(.*?)^ *```$")

@@ -86,7 +86,7 @@ func CheckNode(name string, n *gorgonia.Node, dtypes []Dtype, shapes ...tensor.S
 	switch {
 	case n == nil:
 		return fmt.Errorf("%s is nil", name)
-	case n.Type() == nil:
+	case KindOf(n) == Statement:
 		return fmt.Errorf("%s is a statement, not a value", name)
 	case !slices.Contains(dtypes, n.Dtype()):
 		return fmt.Errorf("%s has dtype %v, want one of %v", name, n.Dtype(), dtypes)
