@@ -109,12 +109,6 @@ func (tr *trial) describe(format string, args ...any) {
 	})
 }
 
-// sometimesUnaligned takes the alignment from one trial in six.
-func (tr *trial) sometimesUnaligned() {
-	tr.unaligned = tr.rng.IntN(6) == 0
-	tr.describe("unaligned: %t", tr.unaligned)
-}
-
 func seeded(name string) *rand.Rand {
 	hash := fnv.New64a()
 	_, _ = hash.Write([]byte(name)) // a hash never fails

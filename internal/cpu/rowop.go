@@ -11,7 +11,7 @@ const userCost = 16 * elementCost
 
 // RowOp implements kernel.Layers.
 func (b *Backend) RowOp(job kernel.RowOpJob) error {
-	return b.runRowOp(job.Op, job.X, func(w *worker[float32], i int, x [][]float32) {
+	return b.runRowOp(job.Op, job.X, func(_ *worker[float32], i int, x [][]float32) {
 		y := floats(job.Y.Row(i))
 		clear(y) // what the op leaves unset must not depend on an earlier batch
 		job.Op.Forward(y, x)
