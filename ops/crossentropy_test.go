@@ -17,7 +17,7 @@ func TestCrossEntropyReference(t *testing.T) {
 }
 
 func TestSmoothingAndZLossProperty(t *testing.T) {
-	eachProblem(t, func(t *testing.T, g *testenv.Graph, r *rand.Rand, p *problem) {
+	eachProblem(t, func(_ *testing.T, g *testenv.Graph, r *rand.Rand, p *problem) {
 		if v := slices.Index(p.bias, negInf); v >= 0 {
 			p.bias[v] = 0
 		}

@@ -88,7 +88,8 @@ func train(model *nn.Model) (losses []float64) {
 	return losses
 }
 
-func write(model *nn.Model, prompt string) string {
+func write(model *nn.Model) string {
+	prompt := "The library"
 	generator := must(nn.NewGenerator(model, nn.GeneratorConfig{MaxTokens: context}))
 	completions := must(generator.Generate([]nn.Request{{Prompt: encode(prompt), Seeds: []int64{0}}}))
 	for _, id := range completions[0].Tokens {
@@ -116,13 +117,13 @@ func main() {
 	architecture := decoder{builtIn: *gpu}
 	model := must(nn.Build(architecture, device, 1))
 	losses := train(model)
-	fmt.Println("trained: ", write(model, "The library"))
+	fmt.Println("trained: ", write(model))
 
 	dir := must(os.MkdirTemp("", "ownmodel"))
 	check(model.Save(dir, nn.SaveConfig{}))
 	loaded := must(nn.LoadAs(architecture, dir, device))
 	check(os.RemoveAll(dir))
-	fmt.Println("reloaded:", write(loaded, "The library"))
+	fmt.Println("reloaded:", write(loaded))
 	fmt.Printf("loss: %.3f -> %.3f\n", losses[0], losses[steps-1])
 }
 

@@ -16,9 +16,9 @@ func TestModelLearnsItsTextAndSurvivesSaving(t *testing.T) {
 	losses := train(model)
 	require.Less(t, losses[steps-1], losses[0]/2)
 
-	written := write(model, "The library")
+	written := write(model)
 	require.Len(t, written, context)
 	require.Contains(t, text, written)
 	require.NoError(t, model.Save(dir, nn.SaveConfig{}))
-	require.Equal(t, written, write(must(nn.LoadAs(architecture, dir, env.Device)), "The library"))
+	require.Equal(t, written, write(must(nn.LoadAs(architecture, dir, env.Device))))
 }
