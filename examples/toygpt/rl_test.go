@@ -24,8 +24,13 @@ func TestBuiltInTaskIsLearntFromItsRewards(t *testing.T) {
 	before, after := lastChange(t, "held-out reward", stdout)
 	require.LessOrEqual(t, before, 0.3)
 	require.GreaterOrEqual(t, after, 0.8)
+}
 
-	before, after = lastChange(t, "held-out reward", toygpt(t, "-shuffle-rewards -steps 100"))
+func TestBuiltInTaskIsNotLearntFromShuffledRewards(t *testing.T) {
+	if !testenv.Long() {
+		t.Skip("set LOGITLESS_LONG=1: it trains for some seconds")
+	}
+	before, after := lastChange(t, "held-out reward", toygpt(t, "-shuffle-rewards -steps 100"))
 	require.Less(t, after, before+0.05)
 }
 

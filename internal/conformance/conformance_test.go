@@ -91,8 +91,11 @@ func (f faulty) CachedAttention(job kernel.CachedAttentionJob) error {
 
 const faultVariable = "CONFORMANCE_FAULT"
 
-// The oracle passes with its results rounded to narrower types.
+// The oracle passes with its results rounded to bfloat16. This tests the suite and no back end.
 func TestOracle(t *testing.T) {
+	if !testing.Short() && os.Getenv("LOGITLESS_LONG") == "" {
+		t.Skip("TestFaultsAreCaught runs the short cases; set LOGITLESS_LONG=1 for all")
+	}
 	b := faulty{oracle.NewBFloat16(), os.Getenv(faultVariable)}
 	t.Run("Memory", func(t *testing.T) { Memory(t, b) })
 	t.Run("Heads", func(t *testing.T) { Heads(t, b) })
@@ -106,6 +109,15 @@ func TestFaultsAreCaught(t *testing.T) {
 	if testing.Short() {
 		t.Skip("starts the test binary again, which an emulator cannot")
 	}
+	run := func(fault, test string) (string, error) {
+		cmd := exec.CommandContext(t.Context(), os.Args[0], "-test.short", "-test.run", "TestOracle/"+test)
+		cmd.Env = append(os.Environ(), faultVariable+"="+fault)
+		output, err := cmd.CombinedOutput()
+		return string(output), err
+	}
+	output, err := run("", "")
+	assert.NoError(t, err, "without a fault:\n%s", output)
+
 	for _, c := range []struct{ fault, test, report string }{
 		{"reads padding", "Heads/bfloat16/Score/padded", "nan sum: [0,0] got 1, want 0"},
 		{"writes to an input", "Heads/bfloat16/Score/plain", "X[0] was overwritten with 0"},
@@ -120,10 +132,8 @@ func TestFaultsAreCaught(t *testing.T) {
 		{"scores a lone row apart", "HeadInvariance/bfloat16/plain", "from Score, for 1 rows"},
 		{"decodes apart", "Invariance/bfloat16/Attention/D16", "decoded"},
 	} {
-		cmd := exec.CommandContext(t.Context(), os.Args[0], "-test.short", "-test.run", "TestOracle/"+c.test)
-		cmd.Env = append(os.Environ(), faultVariable+"="+c.fault)
-		output, err := cmd.CombinedOutput()
+		output, err := run(c.fault, c.test)
 		assert.Error(t, err, c.fault)
-		assert.Contains(t, string(output), c.report, c.fault)
+		assert.Contains(t, output, c.report, c.fault)
 	}
 }
