@@ -141,7 +141,12 @@ func (in *invocation) needs(want string, ok func() bool, names ...string) {
 	}
 }
 
-// require refuses a command line that leaves a folder's flag empty.
+// require refuses a command line that leaves a flag empty.
 func (in *invocation) require(name string) {
-	in.check(name, "a folder", func() bool { return in.value(name) != "" })
+	in.then = append(in.then, func() error {
+		if in.value(name) == "" {
+			return in.usage("-%s is missing", name)
+		}
+		return nil
+	})
 }

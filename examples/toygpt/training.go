@@ -6,6 +6,7 @@ import (
 	"errors"
 	"fmt"
 	"math/rand/v2"
+	"os"
 	"path/filepath"
 
 	"github.com/logitless/logitless/examples/toygpt/internal/curves"
@@ -54,6 +55,10 @@ func (t *training) declare() {
 	in.flags.BoolVar(&t.saveBFloat16, "save-bfloat16", false, "round the saved weights to bfloat16")
 	in.count(&t.saveEvery, "save-every", 1, many, "steps between checkpoints; the last step and Ctrl-C save too")
 	in.count(&t.evalEvery, "eval-every", 1, many, "steps between evaluations")
+	in.check("out", "a folder, not a file", func() bool {
+		info, err := os.Stat(t.out)
+		return err != nil || info.IsDir()
+	})
 	in.check("resume", "-out beside it", func() bool { return !t.resume || t.out != "" })
 	in.deviceFlags()
 }
