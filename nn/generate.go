@@ -15,7 +15,7 @@ import (
 // GeneratorConfig says how a [Generator] draws tokens and when it stops.
 type GeneratorConfig struct {
 	MaxTokens int   // in a completion, which also ends when the context is full
-	Stop      []int // tokens that end a completion
+	Stop      []int // tokens that end a completion, such as Config.EndTokens
 
 	Temperature float64 // 0 takes the most likely token
 	TopK        int     // as in [ops.WithTopK]; 0 keeps all
