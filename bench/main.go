@@ -152,7 +152,7 @@ func (s *settings) open() (ops.Device, error) {
 	case s.kernel == "":
 		return ops.Device{}, nil
 	}
-	backend, err := cpu.NewVariant(s.kernel)
+	backend, err := cpu.NewVariant(s.kernel, kernel.Float32)
 	if err != nil {
 		return ops.Device{}, err
 	}

@@ -51,7 +51,7 @@ func (b *Backend) AdamW(job kernel.AdamWJob) error {
 				float32(job.Beta1), float32(1-job.Beta1), float32(job.Beta2), float32(1-job.Beta2),
 				float32(1-job.Rate*job.Decay), float32(rate), float32(job.Eps*root))
 			if job.Narrow.Present() {
-				convert(job.Narrow.Slice(lo, hi), job.Param.Slice(lo, hi))
+				b.single.convert(job.Narrow.Slice(lo, hi), job.Param.Slice(lo, hi))
 			}
 		})
 	})

@@ -16,8 +16,9 @@ const (
 // tasks add to the gradient of a key and a value, each leaves its term in scratch.
 type attentionGrad struct {
 	*attention
-	dq, dk, dv, dOut matrix[float32]
-	parts, width     int // width is that of K
+	dq, dOut     operand[float32]
+	dk, dv       matrix[float32] // in float32 until all their terms are in
+	parts, width int             // width is that of K
 
 	segments             []kernel.Segment // those at hand
 	starts               []int            // the first row of each one's terms
@@ -29,20 +30,25 @@ func (b *Backend) AttentionGrad(job kernel.AttentionGradJob) error {
 	return guarded("AttentionGrad", func() {
 		g := &attentionGrad{
 			attention: b.attention(&job.AttentionInput), parts: 1, width: job.K.Cols,
-			dq: view(job.DQ), dk: view(job.DK), dv: view(job.DV), dOut: view(job.DOut),
+			dq: operandOf(job.DQ), dOut: operandOf(job.DOut),
 		}
-		if work := g.loadOf(job.Segments); work.largest > longTask*int64(g.kvHeads) {
+		if work := g.effortOf(job.Segments); work.largest > longTask*int64(g.kvHeads) {
 			g.parts = g.partsFor(work, plannedThreads)
 		}
 		scratch := g.borrow()
 		defer g.giveBack(scratch)
+		dk, dv := operandOf(job.DK), operandOf(job.DV)
+		g.dk, g.dv = room(&scratch.keyGrads, dk, job.K.Rows, g.width), room(&scratch.valueGrads, dv, job.K.Rows, g.width)
 		for rest := job.Segments; len(rest) > 0; rest = rest[len(g.segments):] {
 			rows := g.take(scratch, rest, 3*job.K.Rows*g.parts)
-			g.eachHeads(len(g.segments), g.parts, threadsFor(2*g.loadOf(g.segments).total), g.run)
+			g.eachHeads(len(g.segments), g.parts, threadsFor(2*g.effortOf(g.segments).total), g.run)
 			g.collect(rows)
 		}
-		g.back = true
-		g.turnSegments(g.dq, g.dk, job.Segments)
+		g.eachRow(job.Segments, 2*g.width, func(w *worker[float32], i, position int) {
+			g.turnBack(g.dk.row(i, g.width), position)
+			w.writeRow(&dk, i, g.dk.row(i, g.width))
+			w.writeRow(&dv, i, g.dv.row(i, g.width))
+		})
 	})
 }
 
@@ -77,7 +83,13 @@ func (g *attentionGrad) run(w *worker[float32], i int, h heads) {
 		dk, dv, first = g.keyTerms, g.valueTerms, int32(g.starts[i]+h.part*rows)
 	}
 	s := g.sequence(w, segment, h)
-	s.attendGrad(g.queryHeads(g.dq, segment.First, h), g.keyHead(dk, first, h.kv), g.keyHead(dv, first, h.kv), g.queryHeads(g.dOut, segment.First, h))
+	out, cols := g.queryHeads(g.dq, segment.First, h), s.heads*s.headDim
+	dq, dOut := room(&w.staged[1], out, s.rows, cols), w.read(&w.staged[2], g.queryHeads(g.dOut, segment.First, h), s.rows, cols)
+	s.attendGrad(dq, dk.from(int(first), h.kv*g.headDim), dv.from(int(first), h.kv*g.headDim), dOut)
+	for t := range s.rows {
+		g.turnBack(dq.row(t, cols), s.past+t)
+	}
+	w.write(out, dq, s.rows, cols)
 }
 
 // collect adds up the terms in order. Those of one row have one position, and so one task.

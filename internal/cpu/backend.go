@@ -11,6 +11,9 @@
 // therefore do not depend on its batch. The one exception is a long shared list of
 // candidates (see tiled).
 //
+// In bfloat16, products take their operands as narrow.go lays them out. Every other
+// kernel widens what it reads and rounds what it writes (see operand).
+//
 // Sums are split in ways that depend on the shapes alone. The number of threads
 // only decides who computes which part, so it never changes a bit of a result.
 package cpu
@@ -29,6 +32,7 @@ import (
 // Backend computes in host memory, on up to GOMAXPROCS threads.
 type Backend struct {
 	variant   simd.Variant
+	narrow    kernel.DType // of Float32
 	single    engine[float32]
 	double    engine[float64]
 	workspace atomic.Int64 // of the last call of Heads
@@ -58,30 +62,40 @@ type typed interface {
 	scatterRows(dst, src kernel.Buffer, rows []int32, width int)
 }
 
-// New returns a Backend with the best variant for this processor.
-func New() *Backend { return newBackend(simd.Variants()[0]) }
+// New returns a Backend that computes in full precision, with the best variant for this processor.
+func New() *Backend { return newBackend(simd.Variants()[0], kernel.Float32) }
 
-// Variants names the variants that this processor can run, best first, from
-// "avx512", "avx2", "neon" and "portable".
-func Variants() (names []string) {
-	for _, v := range simd.Variants() {
+// NewBFloat16 is New for a Backend whose narrow type is bfloat16.
+func NewBFloat16() *Backend { return newBackend(simd.NarrowVariants()[0], kernel.BFloat16) }
+
+func variantsFor(narrow kernel.DType) []simd.Variant {
+	if narrow == kernel.BFloat16 {
+		return simd.NarrowVariants()
+	}
+	return simd.Variants()
+}
+
+// Variants names those that this processor can run with a narrow type, best first, from
+// "avx512", "avx2", "neon" and "portable", and for bfloat16 also "amx" and "avx512bf16".
+func Variants(narrow kernel.DType) (names []string) {
+	for _, v := range variantsFor(narrow) {
 		names = append(names, v.Name)
 	}
 	return names
 }
 
 // NewVariant returns a Backend with one of Variants.
-func NewVariant(name string) (*Backend, error) {
-	for _, v := range simd.Variants() {
+func NewVariant(name string, narrow kernel.DType) (*Backend, error) {
+	for _, v := range variantsFor(narrow) {
 		if v.Name == name {
-			return newBackend(v), nil
+			return newBackend(v, narrow), nil
 		}
 	}
-	return nil, fmt.Errorf("cpu: no variant %q on this processor, which runs %s", name, strings.Join(Variants(), ", "))
+	return nil, fmt.Errorf("cpu: no variant %q for %v on this processor, which runs %s", name, narrow, strings.Join(Variants(narrow), ", "))
 }
 
-func newBackend(v simd.Variant) *Backend {
-	return &Backend{variant: v, single: newEngine(v.Float32, &singlePools), double: newEngine(v.Float64, &doublePools)}
+func newBackend(v simd.Variant, narrow kernel.DType) *Backend {
+	return &Backend{variant: v, narrow: narrow, single: newEngine(v.Float32, &singlePools), double: newEngine(v.Float64, &doublePools)}
 }
 
 func newEngine[F kernel.Float](r *simd.Routines[F], p *pools[F]) engine[F] {

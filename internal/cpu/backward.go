@@ -61,7 +61,9 @@ func (g *backward[F]) runGroup() {
 	g.describeRows()
 	splits, h := backwardSplits(&g.HeadShape), depth(&g.HeadShape)
 	g.partial = g.scratch.partial.take(splits * g.padded * h)
-	if g.dw != nil {
+	if g.dw != nil && g.w.isNarrow() {
+		g.packNarrowRows()
+	} else if g.dw != nil {
 		g.packRows()
 	}
 	// With too few splits to go round, tasks also share out H, and each works
@@ -81,14 +83,15 @@ func (g *backward[F]) runGroup() {
 				g.Dots(sums, g.ones[:p.rows], p.z, p.width)
 				g.Add(dbias, dbias, sums)
 			}
-			if g.Identity {
+			switch {
+			case g.Identity:
 				g.fromLanes(g.dx.from(0, v), g.xRows, p.z, p.width, p.tokens)
-				continue
-			}
-			if g.dw != nil {
+			case g.w.isNarrow():
+				g.narrowGrads(w, &p, left, right, v > lo)
+			default:
 				g.weightGrads(w, &p, left, right)
+				g.hiddenGrads(w, &p, left, right, v > lo)
 			}
-			g.hiddenGrads(w, &p, left, right, v > lo)
 		}
 	})
 	g.written = true
@@ -130,12 +133,12 @@ func (g *backward[F]) packRows() {
 		for j := lo * g.panel; j < hi*g.panel; j += g.panel {
 			cols, dst := min(g.panel, g.H-j), g.packed[j*rows:]
 			if g.Transposed {
-				g.toLanes(dst, rows, g.x.from(0, j), g.xRows, cols)
+				g.toLanes(dst, rows, g.x.wide.from(0, j), g.xRows, cols)
 				continue
 			}
 			width := roundUp(cols, g.Lanes)
 			for i, n := range g.xRows {
-				g.pack(dst[i*width:], g.x.from(int(n), j), 1, cols)
+				g.pack(dst[i*width:], g.x.wide.from(int(n), j), 1, cols)
 			}
 		}
 	})
@@ -201,6 +204,9 @@ func (g *backward[F]) targetGrad(z float64, s kernel.LogitGrad, invTemp float64)
 
 // weightGrads adds a patch's part of dW, for columns left to right of X.
 func (g *backward[F]) weightGrads(w *worker[F], p *patch[F], left, right int) {
+	if g.dw == nil {
+		return
+	}
 	dz := rowMajor(p.z, p.width)
 	addTo := func(q *product[F]) {
 		if g.written {
@@ -227,21 +233,26 @@ func (g *backward[F]) weightGrads(w *worker[F], p *patch[F], left, right int) {
 	}
 }
 
-// hiddenGrads sets or adds a patch's part of its split's dXᵀ, and meanwhile
-// fetches the logits of the next chunk.
+// hiddenGrads sets or adds a patch's part of its split's dXᵀ.
 func (g *backward[F]) hiddenGrads(w *worker[F], p *patch[F], left, right int, add bool) {
 	for top := 0; top < p.rows; top += g.panel {
-		width, s := min(g.panel, g.padded-top), g.sources[top]
-		q := product[F]{
-			m: right - left, n: width, k: p.tokens, a: g.w.from(p.token, left).transposed(), b: rowMajor(p.z[top:], p.width), packed: true,
-			c: g.partial[(p.split*g.padded+top)*g.H+left*width:], ldc: width,
-			next: window(g.forward.kept, s.offset+(p.token+chunk)*s.stride, chunk*s.stride),
-		}
-		if add {
-			q.addend = q.c
-		}
+		q := g.hiddenProduct(p, top, left, right, add)
+		q.a, q.b, q.packed = g.w.wide.from(p.token, left).transposed(), rowMajor(p.z[top:], p.width), true
 		w.multiply(&q)
 	}
+}
+
+// hiddenProduct returns that of one panel of rows, without its operands. It fetches the logits of the next chunk.
+func (g *backward[F]) hiddenProduct(p *patch[F], top, left, right int, add bool) product[F] {
+	width, s := min(g.panel, g.padded-top), g.sources[top]
+	q := product[F]{
+		m: right - left, n: width, k: p.tokens, c: g.partial[(p.split*g.padded+top)*g.H+left*width:], ldc: width,
+		next: window(g.forward.kept, s.offset+(p.token+chunk)*s.stride, chunk*s.stride),
+	}
+	if add {
+		q.addend = q.c
+	}
+	return q
 }
 
 // sumSplits adds up the splits' dXᵀ in order, and writes it to the rows of dX.

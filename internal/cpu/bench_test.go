@@ -38,8 +38,8 @@ func measure(b *testing.B, backend *cpu.Backend, multiplyAdds float64, call func
 }
 
 func benchmarkVariants(b *testing.B, run func(*testing.B, *cpu.Backend)) {
-	for _, name := range cpu.Variants() {
-		backend, err := cpu.NewVariant(name)
+	for _, name := range cpu.Variants(kernel.Float32) {
+		backend, err := cpu.NewVariant(name, kernel.Float32)
 		require.NoError(b, err)
 		b.Run(name, func(b *testing.B) { run(b, backend) })
 	}

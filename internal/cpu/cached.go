@@ -14,15 +14,15 @@ const (
 // then the values as [PageSize,HeadDim].
 type cachedAttention struct {
 	*attention
-	cache, out matrix[float32]
+	cache, out operand[float32]
 	table      []int32
 }
 
 // CachedAttention implements kernel.Layers.
 func (b *Backend) CachedAttention(job kernel.CachedAttentionJob) error {
 	return guarded("CachedAttention", func() {
-		c, spans := cachedAttention{b.attention(&job.AttentionInput), view(job.Cache), view(job.Out), job.PageTable}, job.Spans
-		var work load
+		c, spans := cachedAttention{b.attention(&job.AttentionInput), operandOf(job.Cache), operandOf(job.Out), job.PageTable}, job.Spans
+		var work effort
 		for _, s := range spans {
 			work.add(c.attention, s.Position, max(s.Len, 2*fewQueries)) // reading the cache takes as long as so many rows
 		}
@@ -32,11 +32,11 @@ func (b *Backend) CachedAttention(job kernel.CachedAttentionJob) error {
 		// No span reads what another writes. So a task that has a whole group
 		// stores its own keys, and finds their pages still in the cache.
 		if parts > 1 {
-			c.eachHeads(len(spans), 1, threads, func(_ *worker[float32], i int, h heads) { c.store(spans[i], h) })
+			c.eachHeads(len(spans), 1, threads, func(w *worker[float32], i int, h heads) { c.store(w, spans[i], h) })
 		}
 		c.eachHeads(len(spans), parts, threads, func(w *worker[float32], i int, h heads) {
 			if parts == 1 {
-				c.store(spans[i], h)
+				c.store(w, spans[i], h)
 			}
 			if spans[i].Len > fewQueries {
 				c.attendSpan(w, spans[i], h)
@@ -52,36 +52,39 @@ func (b *Backend) CachedAttention(job kernel.CachedAttentionJob) error {
 // history is one key-value head of one sequence in the cache.
 type history struct {
 	pages        []int32
-	cache        []float32 // from the head's part of page 0 on
-	stride, size int       // of a page, and of the head's keys in it
+	keys, values operand[float32] // with a row for each page of the cache
+	size         int              // of the head's keys in a page
 }
 
 func (c *cachedAttention) history(s kernel.Span, h heads) history {
 	size := pageSize * c.headDim
-	return history{c.table[s.Pages:], c.cache.data[2*h.kv*size:], c.cache.rowStride, size}
+	return history{c.table[s.Pages:], c.cache.from(0, 2*h.kv*size), c.cache.from(0, (2*h.kv+1)*size), size}
 }
 
-// keys returns those of the page that holds position t.
-func (h *history) keys(t int) []float32 { return h.cache[int(h.pages[t/pageSize])*h.stride:][:h.size] }
-
-func (h *history) values(t int) []float32 {
-	return h.cache[int(h.pages[t/pageSize])*h.stride+h.size:][:h.size]
-}
+// page returns the one that holds position t.
+func (h *history) page(t int) int { return int(h.pages[t/pageSize]) }
 
 // store rotates a whole group of a span's heads, and writes its keys and values to the cache.
-func (c *cachedAttention) store(s kernel.Span, h heads) {
+func (c *cachedAttention) store(w *worker[float32], s kernel.Span, h heads) {
 	past, dim := c.history(s, h), c.headDim
 	q, k, v := c.queryHeads(c.q, s.First, h), c.keyHead(c.k, s.First, h.kv), c.keyHead(c.v, s.First, h.kv)
 	for i := range int(s.Len) {
 		t := int(s.Position) + i
-		c.turn(q.row(i, c.group*dim), t)
-		c.turn(k.row(i, dim), t)
-		lane := past.keys(t)[t%pageSize:]
-		for d, x := range k.row(i, dim) {
-			lane[d*pageSize] = x
+		c.turnRow(w, &q, i, c.group*dim, t)
+		c.turnRow(w, &k, i, dim, t)
+		if page := past.page(t); k.isNarrow() {
+			storeSlot(past.keys.narrow.row(page, past.size), past.values.narrow.row(page, past.size), t%pageSize, k.narrow.row(i, dim), v.narrow.row(i, dim))
+		} else {
+			storeSlot(past.keys.wide.row(page, past.size), past.values.wide.row(page, past.size), t%pageSize, k.wide.row(i, dim), v.wide.row(i, dim))
 		}
-		copy(row(past.values(t), t%pageSize, dim), v.row(i, dim))
 	}
+}
+
+func storeSlot[E kernel.Element](keys, values []E, slot int, key, value []E) {
+	for d, x := range key {
+		keys[d*pageSize+slot] = x
+	}
+	copy(row(values, slot, len(value)), value)
 }
 
 // attendSpan copies the keys and values of a sequence out of the cache, and goes on as Attention does.
@@ -89,12 +92,13 @@ func (c *cachedAttention) attendSpan(w *worker[float32], s kernel.Span, h heads)
 	past, count, dim := c.history(s, h), int(s.Position+s.Len), c.headDim
 	k, v := w.keys.take(count*dim), w.values.take(count*dim)
 	for t := 0; t < count; t += pageSize {
-		w.transpose(k[t*dim:], dim, past.keys(t), pageSize, dim, min(pageSize, count-t))
-		copy(v[t*dim:], past.values(t))
+		w.transpose(k[t*dim:], dim, w.readRow(&w.staged[0], &past.keys, past.page(t), past.size), pageSize, dim, min(pageSize, count-t))
+		copy(v[t*dim:], w.readRow(&w.staged[0], &past.values, past.page(t), past.size))
 	}
 	all := sequence{
 		worker: w, headDim: dim, heads: h.hi - h.lo, past: int(s.Position), rows: int(s.Len),
-		q: c.queryHeads(c.q, s.First, h), k: rowMajor(k, dim), v: rowMajor(v, dim),
+		q: w.read(&w.staged[0], c.queryHeads(c.q, s.First, h), int(s.Len), (h.hi-h.lo)*dim),
+		k: rowMajor(k, dim), v: rowMajor(v, dim),
 	}
 	all.attend(c.queryHeads(c.out, s.First, h))
 }

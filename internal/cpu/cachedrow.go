@@ -8,21 +8,28 @@ func (c *cachedAttention) attendRow(w *worker[float32], s kernel.Span, i int32, 
 	past, count, queries := c.history(s, h), int(s.Position+i)+1, h.hi-h.lo
 	width := roundUp(count, 4*w.Lanes)
 	p := rowMajor(w.block.take(queries*width), width)
-	c.scoreKeys(p, c.queryHeads(c.q, s.First+i, h).data[:queries*c.headDim], &past, count)
+	in, out, n := c.queryHeads(c.q, s.First+i, h), c.queryHeads(c.out, s.First+i, h), queries*c.headDim
+	c.scoreKeys(w, p, w.readRow(&w.staged[4], &in, 0, n), &past, count)
 	for q := range queries {
 		softmaxAlong(w, p.row(q, width), count, c.headDim)
 	}
-	c.sumValues(w, c.queryHeads(c.out, s.First+i, h).data[:queries*c.headDim], p, &past, count)
+	sums := rowRoom(&w.staged[4], &out, 0, n)
+	c.sumValues(w, sums, p, &past, count)
+	w.writeRow(&out, 0, sums)
 }
 
 // scoreKeys sets each row of p to a query's products with the first count keys, and anything after them.
-func (c *cachedAttention) scoreKeys(p matrix[float32], queries []float32, past *history, count int) {
+func (c *cachedAttention) scoreKeys(w *worker[float32], p matrix[float32], queries []float32, past *history, count int) {
 	lastVector := (count - 1) &^ (c.Lanes - 1)
 	for t := 0; t < count; t += 4 * c.Lanes {
 		var keys [4][]float32
+		var page []float32
 		for j := range keys {
 			at := min(t+j*c.Lanes, lastVector)
-			keys[j] = past.keys(at)[at%pageSize:]
+			if j == 0 || at == t+j*c.Lanes && at%pageSize == 0 {
+				page = w.readRow(&w.staged[j], &past.keys, past.page(at), past.size)
+			}
+			keys[j] = page[at%pageSize:]
 		}
 		for q := 0; q*c.headDim < len(queries); q++ {
 			c.Scores(p.from(q, t).data[:4*c.Lanes], row(queries, q, c.headDim), keys[0], keys[1], keys[2], keys[3], pageSize)
@@ -36,8 +43,10 @@ func (c *cachedAttention) sumValues(w *worker[float32], out []float32, p matrix[
 	for first := 0; first < count; first += packSteps {
 		sums := w.spare.zeros(len(out))
 		for t := first; t < min(count, first+packSteps); t += pageSize {
+			slots := min(pageSize, count-t)
+			values := w.readRow(&w.staged[0], &past.values, past.page(t), slots*c.headDim)
 			for q := 0; q*c.headDim < len(out); q++ {
-				w.AddWeighted(row(sums, q, c.headDim), p.from(q, t).data[:min(pageSize, count-t)], past.values(t), c.headDim)
+				w.AddWeighted(row(sums, q, c.headDim), p.from(q, t).data[:slots], values, c.headDim)
 			}
 		}
 		w.Add(out, out, sums)

@@ -7,15 +7,20 @@ import (
 
 	"github.com/logitless/logitless/internal/conformance"
 	"github.com/logitless/logitless/internal/cpu"
+	"github.com/logitless/logitless/internal/kernel"
 )
 
+var precisions = []kernel.DType{kernel.Float32, kernel.BFloat16}
+
 func forEachVariant(t *testing.T, test func(*testing.T, *cpu.Backend)) {
-	for _, name := range cpu.Variants() {
-		t.Run(name, func(t *testing.T) {
-			b, err := cpu.NewVariant(name)
-			require.NoError(t, err)
-			test(t, b)
-		})
+	for _, narrow := range precisions {
+		for _, name := range cpu.Variants(narrow) {
+			t.Run(name+"/"+narrow.String(), func(t *testing.T) {
+				b, err := cpu.NewVariant(name, narrow)
+				require.NoError(t, err)
+				test(t, b)
+			})
+		}
 	}
 }
 

@@ -25,12 +25,12 @@ func setThreads(t *testing.T, n int) {
 }
 
 func TestVariants(t *testing.T) {
-	names := cpu.Variants()
+	names := cpu.Variants(kernel.Float32)
 	assert.Equal(t, names[0], cpu.New().Stats().Kernel)
 	assert.Equal(t, "portable", names[len(names)-1])
 	forEachVariant(t, func(t *testing.T, b *cpu.Backend) { assert.Positive(t, b.PeakFLOPS(time.Millisecond)) })
 
-	_, err := cpu.NewVariant("mmx")
+	_, err := cpu.NewVariant("mmx", kernel.Float32)
 	assert.ErrorContains(t, err, `"mmx"`)
 	assert.ErrorContains(t, err, "portable")
 }

@@ -9,10 +9,12 @@ import (
 // Map implements kernel.Layers.
 func (b *Backend) Map(job kernel.MapJob) error {
 	return guarded("Map", func() {
-		y, x, z, n := view(job.Y), view(job.X), view(job.Z), job.Y.Cols
+		y, x, z, n := operandOf(job.Y), operandOf(job.X), operandOf(job.Z), job.Y.Cols
 		b.single.ranges(job.Y.Rows, 3*n*elementCost, func(w *worker[float32], lo, hi int) {
 			for i := lo; i < hi; i++ {
-				w.apply(job.Func, float32(job.Factor), y.row(i, n), x.row(i, n), z.row(i, n))
+				out := rowRoom(&w.staged[0], &y, i, n)
+				w.apply(job.Func, float32(job.Factor), out, w.readRow(&w.staged[1], &x, i, n), w.readRow(&w.staged[2], &z, i, n))
+				w.writeRow(&y, i, out)
 			}
 		})
 	})
@@ -45,10 +47,13 @@ func (e *engine[F]) apply(f kernel.Func, factor F, y, x, z []F) {
 // MapGrad implements kernel.Layers.
 func (b *Backend) MapGrad(job kernel.MapGradJob) error {
 	return guarded("MapGrad", func() {
-		dx, dz, dy, x, z, n := view(job.DX), view(job.DZ), view(job.DY), view(job.X), view(job.Z), job.DY.Cols
+		dx, dz, dy, x, z, n := operandOf(job.DX), operandOf(job.DZ), operandOf(job.DY), operandOf(job.X), operandOf(job.Z), job.DY.Cols
 		b.single.ranges(job.DY.Rows, 4*n*elementCost, func(w *worker[float32], lo, hi int) {
 			for i := lo; i < hi; i++ {
-				w.applyGrad(job.Func, dx.row(i, n), dz.row(i, n), dy.row(i, n), x.row(i, n), z.row(i, n))
+				first, second := rowRoom(&w.staged[0], &dx, i, n), rowRoom(&w.staged[1], &dz, i, n)
+				w.applyGrad(job.Func, first, second, w.readRow(&w.staged[2], &dy, i, n), w.readRow(&w.staged[3], &x, i, n), w.readRow(&w.staged[4], &z, i, n))
+				w.writeRow(&dx, i, first)
+				w.writeRow(&dz, i, second)
 			}
 		})
 	})

@@ -22,6 +22,10 @@ func (b *Backend) MatMul(job kernel.MatMulJob) error {
 		return job.InSteps(b)
 	}
 	return guarded("MatMul", func() {
+		if job.A.Type == kernel.BFloat16 {
+			narrowMatMul(&b.single, &job)
+			return
+		}
 		l := newLinear(&b.single, &job)
 		switch {
 		case job.TransB && !job.TransA && l.thin(l.m, l.k):
@@ -49,9 +53,9 @@ func newLinear(e *engine[float32], job *kernel.MatMulJob) *linear {
 	return l
 }
 
-// parts returns into how many tasks to cut so many columns, in whole units, for each of some blocks of rows.
-func (l *linear) parts(cols, unit, blocks int) int {
-	return max(1, min(ceilDiv(tasksEach*(l.threads-1), blocks), ceilDiv(cols, unit)))
+// partsFor returns into how many tasks to cut so many columns, in whole units, for each of some blocks of rows.
+func partsFor(threads, cols, unit, blocks int) int {
+	return max(1, min(ceilDiv(tasksEach*(threads-1), blocks), ceilDiv(cols, unit)))
 }
 
 // start returns the product for rows top to bottom and columns left to right, over all of k.
@@ -79,7 +83,7 @@ func (l *linear) finish(top, bottom, left, right int) {
 
 // byColumns gives each task all rows of some columns.
 func (l *linear) byColumns(multiply func(*worker[float32], *product[float32]), unit int) {
-	parts := l.parts(l.n, unit, 1)
+	parts := partsFor(l.threads, l.n, unit, 1)
 	l.each(parts, l.threads, func(w *worker[float32], task int) {
 		left, right := share(l.n, unit, parts, task)
 		p := l.start(0, l.m, left, right)
@@ -100,7 +104,7 @@ func (l *linear) byLanes() {
 			w.pack(packed[top*l.k+lo*roundUp(rows, l.Lanes):], l.a.from(top, lo).transposed(), hi-lo, rows)
 		}
 	})
-	parts := l.parts(l.n, tileRows, 1)
+	parts := partsFor(l.threads, l.n, tileRows, 1)
 	l.each(parts, l.threads, func(w *worker[float32], task int) {
 		left, right := share(l.n, tileRows, parts, task)
 		for j := left; j < right; j += chunk {

@@ -3,20 +3,12 @@ package cpu
 import "github.com/logitless/logitless/internal/kernel"
 
 // matrix is a view of a slice. One of its strides is 1.
-type matrix[F kernel.Float] struct {
+type matrix[F kernel.Element] struct {
 	data                 []F
 	rowStride, colStride int
 }
 
-func rowMajor[F kernel.Float](data []F, stride int) matrix[F] { return matrix[F]{data, stride, 1} }
-
-// stored views a dense [rows,cols] matrix, which may be stored as [cols,rows].
-func stored[F kernel.Float](b kernel.Buffer, rows, cols int, transposed bool) matrix[F] {
-	if transposed {
-		return rowMajor(kernel.View[F](b), rows).transposed()
-	}
-	return rowMajor(kernel.View[F](b), cols)
-}
+func rowMajor[F kernel.Element](data []F, stride int) matrix[F] { return matrix[F]{data, stride, 1} }
 
 var floats = kernel.View[float32]
 
@@ -41,12 +33,18 @@ func (m matrix[F]) from(i, j int) matrix[F] {
 
 // span cuts s to the end of the last of its rows. It is the bounds check that
 // the assembly lacks.
-func span[F kernel.Float](s []F, stride, rows, cols int) []F {
+func span[F kernel.Element](s []F, stride, rows, cols int) []F {
 	return s[: (rows-1)*stride+cols : len(s)]
 }
 
 // place copies a rows×cols matrix to dst, whose rows lie stride apart.
 func (e *engine[F]) place(dst []F, stride int, src matrix[F], rows, cols int) {
+	if cols == 1 {
+		for i := range rows {
+			dst[i*stride] = src.data[i*src.rowStride]
+		}
+		return
+	}
 	if src.colStride == 1 {
 		for i := range rows {
 			copy(dst[i*stride:][:cols], src.data[i*src.rowStride:][:cols])

@@ -14,12 +14,16 @@ func (b *Backend) String() string { return "cpu" }
 // Remote implements kernel.Memory.
 func (b *Backend) Remote() bool { return false }
 
-// Narrow implements kernel.Memory. Operands keep their full width.
+// Narrow implements kernel.Memory. A float64 graph keeps its full width.
 func (b *Backend) Narrow(wide kernel.DType) (kernel.DType, error) {
-	if wide != kernel.Float32 && wide != kernel.Float64 {
+	switch wide {
+	case kernel.Float32:
+		return b.narrow, nil
+	case kernel.Float64:
+		return wide, nil
+	default:
 		return 0, fmt.Errorf("cpu: cannot compute in %v, only in float32 and float64", wide)
 	}
-	return wide, nil
 }
 
 // Alloc implements kernel.Memory.
@@ -46,24 +50,18 @@ func (b *Backend) Copy(dst, src kernel.Buffer) error {
 		return fmt.Errorf("cpu: cannot copy %v to %v", src.Type, dst.Type)
 	}
 	return guarded("Copy", func() {
-		b.single.elementwise(dst.Len, func(lo, hi int) { convert(dst.Slice(lo, hi), src.Slice(lo, hi)) })
+		b.single.elementwise(dst.Len, func(lo, hi int) { b.single.convert(dst.Slice(lo, hi), src.Slice(lo, hi)) })
 	})
 }
 
-func convert(dst, src kernel.Buffer) {
+func (e *engine[F]) convert(dst, src kernel.Buffer) {
 	switch dst.Type {
 	case src.Type:
 		copy(dst.Bytes(), src.Bytes())
 	case kernel.BFloat16:
-		out := kernel.View[kernel.BF16](dst)
-		for i, x := range kernel.View[float32](src) {
-			out[i] = kernel.ToBF16(x)
-		}
+		e.round(rowMajor(kernel.View[kernel.BF16](dst), 0), rowMajor(kernel.View[F](src), 0), 1, dst.Len)
 	default:
-		out := kernel.View[float32](dst)
-		for i, x := range kernel.View[kernel.BF16](src) {
-			out[i] = x.Float32()
-		}
+		e.widen(rowMajor(kernel.View[F](dst), 0), rowMajor(kernel.View[kernel.BF16](src), 0), 1, dst.Len)
 	}
 }
 

@@ -12,7 +12,8 @@ func (b *Backend) Norm(job kernel.NormJob) error {
 		ys, xs, weight, bias := runsOf(job.Y, job.Weight.Len), runsOf(job.X, job.Weight.Len), floats(job.Weight), floats(job.Bias)
 		b.single.ranges(job.X.Rows*xs.perRow, 2*len(weight)*elementCost, func(w *worker[float32], lo, hi int) {
 			for i := lo; i < hi; i++ {
-				y, x := ys.at(i), xs.at(i)
+				out := ys.at(i)
+				y, x := rowRoom(&w.staged[0], &out, 0, len(weight)), xs.read(w, &w.staged[1], i)
 				if job.Center {
 					x = w.center(y, x)
 				}
@@ -20,6 +21,7 @@ func (b *Backend) Norm(job kernel.NormJob) error {
 				if bias != nil {
 					w.Add(y, y, bias[:len(y)])
 				}
+				w.writeRow(&out, 0, y)
 			}
 		})
 	})
@@ -31,7 +33,7 @@ func (b *Backend) NormGrad(job kernel.NormGradJob) error {
 		weight, width := floats(job.Weight), job.Weight.Len
 		dxs, addends, dys, xs := runsOf(job.DX, width), runsOf(job.Addend, width), runsOf(job.DY, width), runsOf(job.X, width)
 		b.single.sumOver(floats(job.DWeight), job.X.Rows*xs.perRow, width, 4*elementCost, func(w *worker[float32], dWeight []float32, i int) {
-			dx, dy, x := w.block.take(width), dys.at(i), xs.at(i)
+			dx, dy, x := w.block.take(width), dys.read(w, &w.staged[0], i), xs.read(w, &w.staged[1], i)
 			if job.Center {
 				x = w.center(w.spare.take(width), x)
 			}
@@ -42,27 +44,26 @@ func (b *Backend) NormGrad(job kernel.NormGradJob) error {
 				w.center(dx, dx)
 			}
 			if job.Addend.Present() {
-				w.Add(dxs.at(i), dx, addends.at(i))
-			} else {
-				copy(dxs.at(i), dx)
+				w.Add(dx, dx, addends.read(w, &w.staged[2], i))
 			}
+			w.save(dxs.at(i), rowMajor(dx, width), 1, width)
 		})
 	})
 }
 
 // runs is a matrix whose rows are cut into the pieces that are normalised.
 type runs struct {
-	matrix[float32]
+	operand[float32]
 	width, perRow int
 }
 
-func runsOf(m kernel.Matrix, width int) runs { return runs{view(m), width, m.Cols / width} }
+func runsOf(m kernel.Matrix, width int) runs { return runs{operandOf(m), width, m.Cols / width} }
 
-func (r *runs) at(i int) []float32 {
-	if r.perRow == 1 {
-		return r.row(i, r.width)
-	}
-	return r.from(0, i%r.perRow*r.width).row(i/r.perRow, r.width)
+func (r *runs) at(i int) operand[float32] { return r.from(i/r.perRow, i%r.perRow*r.width) }
+
+func (r *runs) read(w *worker[float32], scratch *buffer[float32], i int) []float32 {
+	run := r.at(i)
+	return w.readRow(scratch, &run, 0, r.width)
 }
 
 // center sets dst, which may be x, to x less its mean, and returns it.

@@ -42,8 +42,10 @@ func (s *sequence) panels(do func(queries)) {
 }
 
 // attend sets out, which is shaped like q.
-func (s *sequence) attend(out matrix[float32]) {
-	s.panels(func(q queries) { s.toQueries(out, s.softmax(&q), s.v, &q) })
+func (s *sequence) attend(out operand[float32]) {
+	sums := room(&s.staged[1], out, s.rows, s.heads*s.headDim)
+	s.panels(func(q queries) { s.toQueries(sums, s.softmax(&q), s.v, &q) })
+	s.write(out, sums, s.rows, s.heads*s.headDim)
 }
 
 // attendGrad sets dq, dk and dv. With whole columns of scores at hand, the softmax is cheap to repeat.

@@ -4,6 +4,7 @@ import (
 	"cmp"
 	"unsafe"
 
+	"github.com/logitless/logitless/internal/cpu/simd"
 	"github.com/logitless/logitless/internal/kernel"
 )
 
@@ -32,15 +33,18 @@ type product[F kernel.Float] struct {
 }
 
 // multiply computes a product on the worker's own thread.
-func (w *worker[F]) multiply(p *product[F]) {
+func (w *worker[F]) multiply(p *product[F]) { w.multiplyWith(w.Tiles, p) }
+
+func (w *worker[F]) multiplyWith(tiles [][]simd.Tile[F], p *product[F]) {
 	stretch := packSteps
 	if p.packed {
 		stretch = cmp.Or(p.stretch, packedSteps)
 	}
 	ahead := prefetch{at: address(p.next)}
 	if len(p.next) > 0 {
-		steps := ceilDiv(p.m, w.Tiles[min(ceilDiv(p.n, w.Lanes), len(w.Tiles))-1][0].Rows) * ceilDiv(p.n, w.panel) * p.k
-		ahead.step = min(cacheLine, ceilDiv(len(p.next)*int(unsafe.Sizeof(p.next[0])), steps))
+		rows := tiles[min(ceilDiv(p.n, w.Lanes), len(tiles))-1][0].Rows
+		steps := ceilDiv(p.m, rows) * ceilDiv(p.n, w.panel) * p.k
+		ahead.step = min(max(cacheLine, 4*rows), ceilDiv(len(p.next)*int(unsafe.Sizeof(p.next[0])), steps))
 	}
 	for j := 0; j < p.n; j += w.panel {
 		cols := min(w.panel, p.n-j)
@@ -60,7 +64,7 @@ func (w *worker[F]) multiply(p *product[F]) {
 				packed := w.packed.take(packSteps * w.panel)
 				part.b = rowMajor(packed, w.pack(packed, part.b, part.k, cols))
 			}
-			w.tiles(&part, &ahead)
+			runTiles(tiles[width/w.Lanes-1], &part, &ahead)
 			part.addend = part.c
 		}
 		if cols < width {
@@ -75,8 +79,8 @@ type prefetch struct {
 	step int
 }
 
-// tiles computes a product that is one tile wide.
-func (e *engine[F]) tiles(p *product[F], ahead *prefetch) {
+// runTiles computes a product that is as wide as the tiles.
+func runTiles[F kernel.Float](tiles []simd.Tile[F], p *product[F], ahead *prefetch) {
 	a, b := p.a, p.b
 	a.data = span(a.data, a.rowStride, p.m, (p.k-1)*a.colStride+1)
 	b.data = span(b.data, b.rowStride, p.k, p.n)
@@ -85,7 +89,7 @@ func (e *engine[F]) tiles(p *product[F], ahead *prefetch) {
 		addend = span(addend, p.ldc, p.m, p.n)
 	}
 	i := 0
-	for _, tile := range e.Tiles[p.n/e.Lanes-1] {
+	for _, tile := range tiles {
 		for ; i+tile.Rows <= p.m; i += tile.Rows {
 			rows, fetch := a.data[i*a.rowStride:], *ahead
 			if fetch.step == 0 && a.colStride > 1 {

@@ -71,7 +71,7 @@ func (e *engine[F]) project(job *kernel.ProjectJob, rows int) {
 
 // listProducts returns x·W_v for the given rows and tokens.
 func (h *head[F]) listProducts(w *worker[F], live, ids []int32) []F {
-	x, weights := pick(&w.spare, h.x, live, h.H), pick(&w.extra, h.w, ids, h.H)
+	x, weights := w.pick(&w.spare, h.x, live, h.H), w.pick(&w.extra, h.w, ids, h.H)
 	products := w.block.take(len(live) * len(ids))
 	w.multiply(&product[F]{m: len(live), n: len(ids), k: h.H, a: x, b: weights.transposed(), c: products, ldc: len(ids)})
 	return products
@@ -91,26 +91,23 @@ func (h *head[F]) listDots(w *worker[F], job *kernel.ProjectJob, live []int32, l
 			if id != last {
 				weights, last = h.token(w, int(id), 0, h.H), id
 			}
-			h.Dots(products[i*tokens+k:][:1], row(h.x.data, int(n), h.H), weights, 0)
+			h.Dots(products[i*tokens+k:][:1], w.readRow(&w.staged[0], &h.x, int(n), h.H), weights, 0)
 		}
 	}
 	return products
 }
 
 // pick copies the first columns of the listed rows of src, with zeros for padding.
-func pick[F kernel.Float](dst *buffer[F], src matrix[F], rows []int32, cols int) matrix[F] {
+func (e *engine[F]) pick(dst *buffer[F], src operand[F], rows []int32, cols int) matrix[F] {
 	picked := dst.take(len(rows) * cols)
 	for i, r := range rows {
 		switch to := row(picked, i, cols); {
 		case r < 0:
 			clear(to)
-		case src.colStride == 1:
-			copy(to, src.from(int(r), 0).data)
-		default:
-			from := src.from(int(r), 0).data
-			for j := range to {
-				to[j] = from[j*src.colStride]
-			}
+		case src.wide.colStride == 1 || src.narrow.colStride == 1:
+			e.load(rowMajor(to, cols), src.from(int(r), 0), 1, cols)
+		default: // a row of src is a column of its storage
+			e.load(rowMajor(to, 1), src.from(int(r), 0).transposed(), cols, 1)
 		}
 	}
 	return rowMajor(picked, cols)
@@ -127,9 +124,9 @@ func listed(job *kernel.ProjectJob, n int) []int32 {
 // token returns columns left to right of W_v, which may be a copy in w.extra.
 func (h *head[F]) token(w *worker[F], v, left, right int) []F {
 	if h.Transposed {
-		return pick(&w.extra, h.w.from(0, left), []int32{int32(v)}, right-left).data
+		return w.pick(&w.extra, h.w.from(0, left), []int32{int32(v)}, right-left).data
 	}
-	return h.w.from(v, left).data[:right-left]
+	return w.read(&w.extra, h.w.from(v, left), 1, right-left).data[:right-left]
 }
 
 // logit returns z for token v, given x·W_v.

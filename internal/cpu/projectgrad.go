@@ -58,7 +58,7 @@ func (g *listGrads[F]) addColumn(w *worker[F], k int) {
 		biasSum += float64(d)
 		g.AddScaled(row(g.dx, n, g.H)[g.left:g.right], weights, d)
 		if g.dw != nil {
-			g.AddScaled(sum, row(g.x.data, n, g.H)[g.left:g.right], d)
+			g.AddScaled(sum, w.read(&w.staged[0], g.x.from(n, g.left), 1, len(sum)).data[:len(sum)], d)
 		}
 	}
 	g.addToToken(last, sum, biasSum)
@@ -67,11 +67,11 @@ func (g *listGrads[F]) addColumn(w *worker[F], k int) {
 // addPiece adds the gradients of the shared ids from entry k on.
 func (g *listGrads[F]) addPiece(w *worker[F], k int, ids []int32) {
 	tokens, cols := len(ids), g.right-g.left
-	weights, sums := pick(&w.extra, g.w.from(0, g.left), ids, cols), w.sums.zeros(tokens*cols)
+	weights, sums := w.pick(&w.extra, g.w.from(0, g.left), ids, cols), w.sums.zeros(tokens*cols)
 	var biasSums [listTokens]float64
 	for top := 0; top < len(g.Live); top += listRows {
 		live := window(g.Live, top, listRows)
-		dz := pick(&w.block, rowMajor(g.dz[k:], g.job.K), live, tokens)
+		dz := w.pick(&w.block, operand[F]{wide: rowMajor(g.dz[k:], g.job.K)}, live, tokens)
 		for i := range live {
 			d := row(dz.data, i, tokens)
 			for t, id := range ids {
@@ -82,7 +82,7 @@ func (g *listGrads[F]) addPiece(w *worker[F], k int, ids []int32) {
 			}
 		}
 		if g.dw != nil {
-			x := pick(&w.spare, g.x.from(0, g.left), live, cols)
+			x := w.pick(&w.spare, g.x.from(0, g.left), live, cols)
 			w.multiply(&product[F]{m: tokens, n: cols, k: len(live), a: dz.transposed(), b: x, c: sums, addend: sums, ldc: cols})
 		}
 		dx := w.spare.take(len(live) * cols)

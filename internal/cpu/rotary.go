@@ -7,32 +7,48 @@ type rotation struct {
 	*engine[float32]
 	angles  []float32
 	headDim int
-	back    bool
 }
 
-// turn rotates consecutive heads to a position, or back from it.
+// turn rotates consecutive heads to a position.
 func (r *rotation) turn(heads []float32, position int) {
-	if r.angles == nil {
-		return
+	r.rotate(heads, heads[r.headDim/2:], len(heads), position)
+}
+
+func (r *rotation) turnBack(heads []float32, position int) {
+	r.rotate(heads[r.headDim/2:], heads, len(heads), position)
+}
+
+func (r *rotation) rotate(a, b []float32, n, position int) {
+	if r.angles != nil {
+		angles, half := r.angles[position*r.headDim:][:r.headDim], r.headDim/2
+		r.Rotate(angles[:half], angles[half:], a, b, r.headDim, n/r.headDim)
 	}
-	half := r.headDim / 2
-	angles := r.angles[position*r.headDim:][:r.headDim]
-	a, b := heads, heads[half:]
-	if r.back {
-		a, b = b, a
+}
+
+// turnRow rotates the first n elements of row i in place.
+func (r *rotation) turnRow(w *worker[float32], m *operand[float32], i, n, position int) {
+	if r.angles != nil {
+		heads := w.readRow(&w.staged[0], m, i, n)
+		r.turn(heads, position)
+		w.writeRow(m, i, heads)
 	}
-	r.Rotate(angles[:half], angles[half:], a, b, r.headDim, len(heads)/r.headDim)
 }
 
 // Rotary implements kernel.Layers.
 func (b *Backend) Rotary(job kernel.RotaryJob) error {
 	return guarded("Rotary", func() {
-		y, x, n := view(job.Y), view(job.X), job.X.Cols
-		r := rotation{&b.single, floats(job.Angles), job.HeadDim, job.Back}
-		r.ranges(job.X.Rows, 2*n*elementCost, func(_ *worker[float32], lo, hi int) {
+		y, x, n := operandOf(job.Y), operandOf(job.X), job.X.Cols
+		r := rotation{&b.single, floats(job.Angles), job.HeadDim}
+		turn := r.turn
+		if job.Back {
+			turn = r.turnBack
+		}
+		r.ranges(job.X.Rows, 2*n*elementCost, func(w *worker[float32], lo, hi int) {
 			for i := lo; i < hi; i++ {
-				copy(y.row(i, n), x.row(i, n))
-				r.turn(y.row(i, n), int(job.Positions[i]))
+				heads := rowRoom(&w.staged[0], &y, i, n)
+				w.load(rowMajor(heads, n), x.from(i, 0), 1, n)
+				turn(heads, int(job.Positions[i]))
+				w.writeRow(&y, i, heads)
 			}
 		})
 	})

@@ -8,13 +8,13 @@ func (b *Backend) GatherRows(dst, src kernel.Buffer, rows []int32, width int) er
 }
 
 func (e *engine[F]) gatherRows(dst, src kernel.Buffer, rows []int32, width int) {
-	to, from := kernel.View[F](dst), kernel.View[F](src)
+	to, from := kernel.Dense(dst, width), kernel.Dense(src, width)
 	e.ranges(len(rows), width*elementCost, func(_ *worker[F], lo, hi int) {
 		for i := lo; i < hi; i++ {
 			if rows[i] < 0 {
-				clear(row(to, i, width))
+				clear(to.Row(i).Bytes())
 			} else {
-				copy(row(to, i, width), row(from, int(rows[i]), width))
+				e.convert(to.Row(i), from.Row(int(rows[i])))
 			}
 		}
 	})
@@ -42,9 +42,9 @@ func (e *engine[F]) scatterRows(dst, src kernel.Buffer, rows []int32, width int)
 // SumRows implements kernel.Layers.
 func (b *Backend) SumRows(sum kernel.Buffer, x kernel.Matrix) error {
 	return guarded("SumRows", func() {
-		rows := view(x)
+		rows := operandOf(x)
 		b.single.sumOver(floats(sum), x.Rows, x.Cols, elementCost, func(w *worker[float32], partial []float32, i int) {
-			w.Add(partial, partial, rows.row(i, x.Cols))
+			w.Add(partial, partial, w.readRow(&w.staged[0], &rows, i, x.Cols))
 		})
 	})
 }

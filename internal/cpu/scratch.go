@@ -41,6 +41,9 @@ type worker[F kernel.Float] struct {
 	packed, edge              buffer[F] // of multiply
 	block, spare, extra, sums buffer[F]
 	keys, values, ones        buffer[F]
+	turned                    buffer[F]    // of left
+	staged                    [5]buffer[F] // widened operands of a layer
+	rounded                   buffer[kernel.BF16]
 	opRows                    [2][kernel.MaxRowOpInputs][]F
 	peak, ref, sum, dot       [simd.MaxPanel]F
 	uniform, discard          [simd.MaxPanel]F
@@ -51,6 +54,7 @@ type worker[F kernel.Float] struct {
 // arena is the scratch that the tasks of one call share: the workspace.
 type arena[F kernel.Float] struct {
 	packed, scales, logits, partial, factors buffer[F]
+	keyGrads, valueGrads                     buffer[F]
 	splitMoments, moments                    buffer[kernel.Moments]
 	grads                                    buffer[kernel.LogitGrad]
 	leaders                                  buffer[leader]

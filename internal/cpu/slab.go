@@ -58,7 +58,7 @@ func (s *slab) fill() {
 // run gives each task a block of rows, and some of the slab's panels.
 func (s *slab) run() {
 	blocks := ceilDiv(s.m, slabRows)
-	parts := s.parts(s.cols, s.panel, blocks)
+	parts := partsFor(s.threads, s.cols, s.panel, blocks)
 	s.each(blocks*parts, s.threads, func(w *worker[float32], task int) {
 		top, bottom := share(s.m, tileRows, blocks, task/parts)
 		left, right := share(s.cols, s.panel, parts, task%parts)

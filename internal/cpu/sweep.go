@@ -15,7 +15,7 @@ type head[F kernel.Float] struct {
 	*engine[F]
 	*kernel.Batch
 	scratch *arena[F]
-	w, x    matrix[F] // [V,H] and [N,H]
+	w, x    operand[F] // [V,H] and [N,H]
 	bias    []F
 }
 
@@ -23,7 +23,7 @@ type head[F kernel.Float] struct {
 func (e *engine[F]) open(b *kernel.Batch) *head[F] {
 	return &head[F]{
 		engine: e, Batch: b, scratch: e.borrow(), bias: kernel.View[F](b.Bias),
-		w: stored[F](b.W, b.V, b.H, b.Transposed), x: rowMajor(kernel.View[F](b.X), b.H),
+		w: stored[F](b.W, b.V, b.H, b.Transposed), x: dense[F](b.X, b.H),
 	}
 }
 
@@ -34,7 +34,10 @@ func (h *head[F]) weights(v, n int) []F {
 	if h.Transposed || h.Identity {
 		return nil
 	}
-	return window(h.w.data[:h.Vocab*h.H], v*h.H, n*h.H)
+	if h.w.isNarrow() {
+		return narrowWindow[F](h.w.narrow.data[:h.Vocab*h.H], v*h.H, n*h.H)
+	}
+	return window(h.w.wide.data[:h.Vocab*h.H], v*h.H, n*h.H)
 }
 
 // patch is the logits of one chunk of tokens for one panel of rows.
@@ -79,7 +82,12 @@ func (s *sweep[F]) run() {
 	}
 }
 
-func (s *sweep[F]) isThin() bool { return !s.Transposed && s.thin(s.rows, s.H) }
+func (s *sweep[F]) isThin() bool {
+	if s.w.isNarrow() {
+		return s.thinNarrow(s.rows, s.w.narrow, s.H)
+	}
+	return !s.Transposed && s.thin(s.rows, s.H)
+}
 
 // packRows lays the block out as panels [H,width], or a thin one as [rows,H], and notes each row's last factor.
 func (s *sweep[F]) packRows() {
@@ -95,8 +103,12 @@ func (s *sweep[F]) packRows() {
 	if s.Identity {
 		return
 	}
+	if s.w.isNarrow() {
+		s.packNarrowRows()
+		return
+	}
 	if s.isThin() {
-		s.packed = pick(&s.scratch.packed, s.x, s.Live[s.first:][:s.rows], s.H).data
+		s.packed = s.pick(&s.scratch.packed, s.x, s.Live[s.first:][:s.rows], s.H).data
 		return
 	}
 	s.packed = s.scratch.packed.take(padded * s.H)
@@ -114,7 +126,7 @@ func (s *sweep[F]) gather(dst []F, width, top, rows, column int) {
 	if rows < width {
 		clear(dst)
 	}
-	s.toLanes(dst, width, s.x.from(0, column), s.Live[s.first+top:][:rows], len(dst)/width)
+	s.toLanes(dst, width, s.x.wide.from(0, column), s.Live[s.first+top:][:rows], len(dst)/width)
 }
 
 func (s *sweep[F]) runSplit(w *worker[F], split, splits, top, bottom int) {
@@ -124,24 +136,38 @@ func (s *sweep[F]) runSplit(w *worker[F], split, splits, top, bottom int) {
 	lo, hi := share(s.Vocab, chunk, splits, split)
 	panels := ceilDiv(bottom-top, s.panel)
 	for v := lo; v < hi; v += chunk {
+		tokens := min(chunk, hi-v)
+		weights := s.chunkOfW(w, v, tokens)
 		for i := range panels {
-			p := patch[F]{row: top + i*s.panel, token: v, tokens: min(chunk, hi-v), split: split}
+			p := patch[F]{row: top + i*s.panel, token: v, tokens: tokens, split: split}
 			p.rows = min(s.panel, bottom-p.row)
 			p.width = roundUp(p.rows, s.Lanes)
 			from, to := fetchShare(chunk, i, panels)
-			s.runPatch(w, p, v+from, v+to)
+			s.runPatch(w, p, weights, s.weights(v+from, to-from))
 		}
 	}
 }
 
-func (s *sweep[F]) runPatch(w *worker[F], p patch[F], fetchFrom, fetchTo int) {
+// chunkOfW returns some rows of W, from token v on, as the left operand of a product.
+func (s *sweep[F]) chunkOfW(w *worker[F], v, tokens int) matrix[F] {
+	switch {
+	case !s.Identity && !s.w.isNarrow():
+		return s.w.wide.from(v, 0)
+	case !s.Identity && !s.isThin():
+		return w.left(&w.extra, s.w.narrow.from(v, 0), tokens, s.H)
+	default:
+		return matrix[F]{}
+	}
+}
+
+func (s *sweep[F]) runPatch(w *worker[F], p patch[F], weights matrix[F], next []F) {
 	kept := tail(s.kept, p.row*s.Vocab+p.token*p.rows)
 	if kept != nil && p.rows == p.width {
 		p.z, kept = kept[:p.tokens*p.width], nil
 	} else {
 		p.z = w.block.take(p.tokens * p.width)
 	}
-	s.products(w, &p, s.weights(fetchFrom, fetchTo-fetchFrom))
+	s.products(w, &p, weights, next)
 	s.finishLogits(w, &p)
 	p.peaks = w.peak[:p.rows]
 	if s.moments != nil {
@@ -156,20 +182,27 @@ func (s *sweep[F]) runPatch(w *worker[F], p patch[F], fetchFrom, fetchTo int) {
 }
 
 // products fills a patch with x·W_v.
-func (s *sweep[F]) products(w *worker[F], p *patch[F], next []F) {
+func (s *sweep[F]) products(w *worker[F], p *patch[F], weights matrix[F], next []F) {
 	switch {
 	case s.Identity:
 		s.gather(p.z, p.width, p.row, p.rows, p.token)
 	case s.isThin():
-		byRow := w.spare.take(p.rows * p.tokens)
-		w.multiplyThin(&product[F]{
-			m: p.rows, n: p.tokens, k: s.H, a: rowMajor(s.packed, s.H), b: s.w.from(p.token, 0).transposed(), stretch: packedSteps,
-			c: byRow, ldc: p.tokens,
+		byRow := rowMajor(w.spare.take(p.rows*p.tokens), p.tokens)
+		if s.w.isNarrow() {
+			w.multiplyThinNarrow(byRow, rowMajor(s.packed, s.steps(s.H)), s.w.narrow.from(p.token, 0), p.rows, p.tokens, s.H)
+		} else {
+			w.multiplyThin(&product[F]{
+				m: p.rows, n: p.tokens, k: s.H, a: rowMajor(s.packed, s.H), b: weights.transposed(), stretch: packedSteps, c: byRow.data, ldc: p.tokens,
+			})
+		}
+		w.pack(p.z, byRow.transposed(), p.tokens, p.rows)
+	case s.w.isNarrow():
+		w.multiplyNarrow(&product[F]{
+			m: p.tokens, n: p.width, k: s.H, a: weights, b: rowMajor(s.packed[p.row*s.steps(s.H):], p.width), c: p.z, ldc: p.width, next: next,
 		})
-		w.pack(p.z, rowMajor(byRow, p.tokens).transposed(), p.tokens, p.rows)
 	default:
 		w.multiply(&product[F]{
-			m: p.tokens, n: p.width, k: s.H, a: s.w.from(p.token, 0), b: rowMajor(s.packed[p.row*s.H:], p.width), packed: true,
+			m: p.tokens, n: p.width, k: s.H, a: weights, b: rowMajor(s.packed[p.row*s.H:], p.width), packed: true,
 			c: p.z, ldc: p.width, next: next,
 		})
 	}

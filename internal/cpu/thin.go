@@ -3,15 +3,20 @@ package cpu
 import (
 	"cmp"
 	"unsafe"
+
+	"github.com/logitless/logitless/internal/cpu/simd"
 )
 
 // thin reports whether a product of so few rows with a transposed b can use ThinTiles.
 func (e *engine[F]) thin(rows, k int) bool { return rows <= len(e.ThinTiles) && k%4 == 0 }
 
 // multiplyThin is multiply for a thin product whose a is row-major. It reads b once and in place.
-func (w *worker[F]) multiplyThin(p *product[F]) {
-	tile, stretch, lanes, lda := w.ThinTiles[p.m-1], cmp.Or(p.stretch, packSteps), w.Lanes, p.a.rowStride
-	a := span(p.a.data, lda, p.m, p.k)
+func (w *worker[F]) multiplyThin(p *product[F]) { w.multiplyThinWith(w.ThinTiles[p.m-1], 1, p) }
+
+// multiplyThinWith takes a tile that reads each elements of a for one of b.
+func (w *worker[F]) multiplyThinWith(tile simd.ThinTile[F], each int, p *product[F]) {
+	stretch, lanes, lda := cmp.Or(p.stretch, packSteps), w.Lanes, p.a.rowStride
+	a := span(p.a.data, lda, p.m, each*p.k)
 	for j := 0; j < p.n; j += lanes {
 		cols := min(lanes, p.n-j)
 		b, c, addend := p.b.from(0, j).transposed(), rowMajor(p.c[j:], p.ldc), tail(p.addend, j)
@@ -31,7 +36,7 @@ func (w *worker[F]) multiplyThin(p *product[F]) {
 		for k := 0; k < p.k; k += stretch {
 			// The next rows of b are fetched in runs of four, and so four times as far along.
 			ahead := uintptr(lanes*b.rowStride+3*k) * unsafe.Sizeof(a[0])
-			tile(c.data, addend, c.rowStride, a[k:], lda, b.data[k:], b.rowStride, min(stretch, p.k-k)/4, ahead)
+			tile(c.data, addend, c.rowStride, a[each*k:], lda, b.data[k:], b.rowStride, min(stretch, p.k-k)/4, ahead)
 			addend = c.data
 		}
 		if cols < lanes {

@@ -12,8 +12,8 @@ import (
 )
 
 var cpuDevices = sync.OnceValues(func() (envs []Env, err error) {
-	for _, name := range cpu.Variants() {
-		backend, err := cpu.NewVariant(name)
+	for _, name := range cpu.Variants(kernel.Float32) {
+		backend, err := cpu.NewVariant(name, kernel.Float32)
 		if err != nil {
 			return nil, err
 		}

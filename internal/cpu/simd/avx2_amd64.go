@@ -4,6 +4,8 @@
 
 package simd
 
+import "github.com/logitless/logitless/internal/kernel"
+
 func avx2() Variant {
 	single := withTiles(8, [][]Tile[float32]{
 		{{12, tile12x8F32AVX2}, {6, tile6x8F32AVX2}, {2, tile2x8F32AVX2}, {1, tile1x8F32AVX2}},
@@ -14,6 +16,7 @@ func avx2() Variant {
 		{{6, tile6x8F64AVX2}, {2, tile2x8F64AVX2}, {1, tile1x8F64AVX2}},
 	})
 	single.ThinTiles = []ThinTile[float32]{thinTile1AVX2, thinTile2AVX2, thinTile3AVX2, thinTile4AVX2}
+	single.Narrow.Thin = []ThinTile[float32]{wideningTile1AVX2, wideningTile2AVX2, wideningTile3AVX2, wideningTile4AVX2}
 	single.Affine = affineAVX2
 	single.Softcap = softcapAVX2
 	single.ExpSum = expSumAVX2
@@ -40,6 +43,9 @@ func avx2() Variant {
 	single.Dots = dotsAVX2
 	single.Transpose4 = transpose4AVX2
 	single.TransposeLanes = transposeLanesAVX2
+	single.Widen = widenAVX2
+	single.Zip = zipAVX2
+	single.Round = roundAVX2
 	single.Scores = scoresAVX2
 	single.AddWeighted = addWeightedAVX2
 	return Variant{Name: "avx2", Float32: single, Float64: double, Spin: spinAVX2, SpinFLOPs: 192}
@@ -98,6 +104,18 @@ func thinTile3AVX2(c, addend []float32, ldc int, a []float32, lda int, b []float
 
 //go:noescape
 func thinTile4AVX2(c, addend []float32, ldc int, a []float32, lda int, b []float32, ldb, blocks int, ahead uintptr)
+
+//go:noescape
+func wideningTile1AVX2(c, addend []float32, ldc int, a []float32, lda int, b []float32, ldb, blocks int, ahead uintptr)
+
+//go:noescape
+func wideningTile2AVX2(c, addend []float32, ldc int, a []float32, lda int, b []float32, ldb, blocks int, ahead uintptr)
+
+//go:noescape
+func wideningTile3AVX2(c, addend []float32, ldc int, a []float32, lda int, b []float32, ldb, blocks int, ahead uintptr)
+
+//go:noescape
+func wideningTile4AVX2(c, addend []float32, ldc int, a []float32, lda int, b []float32, ldb, blocks int, ahead uintptr)
 
 //go:noescape
 func affineAVX2(z []float32, stride, count int, bias []float32, biasStride int, scale, peak []float32)
@@ -176,6 +194,15 @@ func transpose4AVX2(dst []float32, dstStride int, src []float32, srcStride, bloc
 
 //go:noescape
 func transposeLanesAVX2(dst []float32, dstStride int, src []float32, srcStride, blocks int)
+
+//go:noescape
+func widenAVX2(dst []float32, dstStride int, src []kernel.BF16, srcStride, vectors, count int)
+
+//go:noescape
+func zipAVX2(dst []float32, dstStride int, src []kernel.BF16, srcStride, vectors, count int)
+
+//go:noescape
+func roundAVX2(dst []kernel.BF16, dstStride int, src []float32, srcStride, vectors, count int)
 
 //go:noescape
 func scoresAVX2(out, query, keys0, keys1, keys2, keys3 []float32, stride int)

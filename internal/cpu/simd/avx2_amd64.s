@@ -1664,6 +1664,507 @@ store:
 	VZEROUPPER
 	RET
 
+// func wideningTile1AVX2(c []float32, addend []float32, ldc int, a []float32, lda int, b []float32, ldb int, blocks int, ahead uintptr)
+// Requires: AVX, AVX2, FMA3, MMX+
+TEXT ·wideningTile1AVX2(SB), NOSPLIT, $0-136
+	VXORPS Y0, Y0, Y0
+	MOVQ   b_base+88(FP), AX
+	MOVQ   ldb+112(FP), CX
+	SHLQ   $0x02, CX
+	MOVQ   CX, DX
+	ADDQ   CX, DX
+	MOVQ   DX, BX
+	ADDQ   CX, BX
+	MOVQ   AX, SI
+	ADDQ   BX, SI
+	ADDQ   CX, SI
+	MOVQ   a_base+56(FP), DI
+	MOVQ   lda+80(FP), R8
+	SHLQ   $0x02, R8
+	MOVQ   ahead+128(FP), R8
+	MOVQ   blocks+120(FP), R9
+
+loop1:
+	VMOVUPS      (AX), X1
+	VINSERTF128  $0x01, (SI), Y1, Y1
+	VMOVUPS      (AX)(CX*1), X2
+	VINSERTF128  $0x01, (SI)(CX*1), Y2, Y2
+	VMOVUPS      (AX)(DX*1), X3
+	VINSERTF128  $0x01, (SI)(DX*1), Y3, Y3
+	VMOVUPS      (AX)(BX*1), X4
+	VINSERTF128  $0x01, (SI)(BX*1), Y4, Y4
+	ADDQ         $+16, AX
+	ADDQ         $+16, SI
+	VUNPCKLPS    Y3, Y1, Y5
+	VUNPCKHPS    Y3, Y1, Y6
+	VUNPCKLPS    Y4, Y2, Y7
+	VUNPCKHPS    Y4, Y2, Y8
+	VUNPCKLPS    Y7, Y5, Y1
+	VUNPCKHPS    Y7, Y5, Y2
+	VUNPCKLPS    Y8, Y6, Y3
+	VUNPCKHPS    Y8, Y6, Y4
+	VPSLLD       $0x10, Y1, Y10
+	VBROADCASTSS (DI), Y9
+	VFMADD231PS  Y10, Y9, Y0
+	VBROADCASTSS f32_ffff0000<>+0(SB), Y15
+	VPAND        Y15, Y1, Y1
+	VBROADCASTSS 4(DI), Y9
+	VFMADD231PS  Y1, Y9, Y0
+	VPSLLD       $0x10, Y2, Y10
+	VBROADCASTSS 8(DI), Y9
+	VFMADD231PS  Y10, Y9, Y0
+	VBROADCASTSS f32_ffff0000<>+0(SB), Y15
+	VPAND        Y15, Y2, Y2
+	VBROADCASTSS 12(DI), Y9
+	VFMADD231PS  Y2, Y9, Y0
+	VPSLLD       $0x10, Y3, Y10
+	VBROADCASTSS 16(DI), Y9
+	VFMADD231PS  Y10, Y9, Y0
+	VBROADCASTSS f32_ffff0000<>+0(SB), Y15
+	VPAND        Y15, Y3, Y3
+	VBROADCASTSS 20(DI), Y9
+	VFMADD231PS  Y3, Y9, Y0
+	VPSLLD       $0x10, Y4, Y10
+	VBROADCASTSS 24(DI), Y9
+	VFMADD231PS  Y10, Y9, Y0
+	VBROADCASTSS f32_ffff0000<>+0(SB), Y15
+	VPAND        Y15, Y4, Y4
+	VBROADCASTSS 28(DI), Y9
+	VFMADD231PS  Y4, Y9, Y0
+	ADDQ         $+32, DI
+	PREFETCHT1   (AX)(R8*1)
+	PREFETCHT1   (SI)(R8*1)
+	ADDQ         $+48, R8
+	DECQ         R9
+	JNE          loop1
+	MOVQ         ldc+48(FP), AX
+	SHLQ         $0x02, AX
+	MOVQ         addend_len+32(FP), CX
+	CMPQ         CX, $+1
+	JLT          store
+	MOVQ         addend_base+24(FP), CX
+	VMOVUPS      (CX), Y9
+	VADDPS       Y9, Y0, Y0
+	ADDQ         AX, CX
+
+store:
+	MOVQ    c_base+0(FP), CX
+	VMOVUPS Y0, (CX)
+	ADDQ    AX, CX
+	VZEROUPPER
+	RET
+
+DATA f32_ffff0000<>+0(SB)/4, $0xffff0000
+GLOBL f32_ffff0000<>(SB), RODATA|NOPTR, $4
+
+// func wideningTile2AVX2(c []float32, addend []float32, ldc int, a []float32, lda int, b []float32, ldb int, blocks int, ahead uintptr)
+// Requires: AVX, AVX2, FMA3, MMX+
+TEXT ·wideningTile2AVX2(SB), NOSPLIT, $0-136
+	VXORPS Y0, Y0, Y0
+	VXORPS Y1, Y1, Y1
+	MOVQ   b_base+88(FP), AX
+	MOVQ   ldb+112(FP), CX
+	SHLQ   $0x02, CX
+	MOVQ   CX, DX
+	ADDQ   CX, DX
+	MOVQ   DX, BX
+	ADDQ   CX, BX
+	MOVQ   AX, SI
+	ADDQ   BX, SI
+	ADDQ   CX, SI
+	MOVQ   a_base+56(FP), DI
+	MOVQ   lda+80(FP), R8
+	SHLQ   $0x02, R8
+	MOVQ   ahead+128(FP), R9
+	MOVQ   blocks+120(FP), R10
+
+loop1:
+	VMOVUPS      (AX), X2
+	VINSERTF128  $0x01, (SI), Y2, Y2
+	VMOVUPS      (AX)(CX*1), X3
+	VINSERTF128  $0x01, (SI)(CX*1), Y3, Y3
+	VMOVUPS      (AX)(DX*1), X4
+	VINSERTF128  $0x01, (SI)(DX*1), Y4, Y4
+	VMOVUPS      (AX)(BX*1), X5
+	VINSERTF128  $0x01, (SI)(BX*1), Y5, Y5
+	ADDQ         $+16, AX
+	ADDQ         $+16, SI
+	VUNPCKLPS    Y4, Y2, Y6
+	VUNPCKHPS    Y4, Y2, Y7
+	VUNPCKLPS    Y5, Y3, Y8
+	VUNPCKHPS    Y5, Y3, Y9
+	VUNPCKLPS    Y8, Y6, Y2
+	VUNPCKHPS    Y8, Y6, Y3
+	VUNPCKLPS    Y9, Y7, Y4
+	VUNPCKHPS    Y9, Y7, Y5
+	VPSLLD       $0x10, Y2, Y11
+	VBROADCASTSS (DI), Y10
+	VFMADD231PS  Y11, Y10, Y0
+	VBROADCASTSS (DI)(R8*1), Y10
+	VFMADD231PS  Y11, Y10, Y1
+	VBROADCASTSS f32_ffff0000<>+0(SB), Y15
+	VPAND        Y15, Y2, Y2
+	VBROADCASTSS 4(DI), Y10
+	VFMADD231PS  Y2, Y10, Y0
+	VBROADCASTSS 4(DI)(R8*1), Y10
+	VFMADD231PS  Y2, Y10, Y1
+	VPSLLD       $0x10, Y3, Y11
+	VBROADCASTSS 8(DI), Y10
+	VFMADD231PS  Y11, Y10, Y0
+	VBROADCASTSS 8(DI)(R8*1), Y10
+	VFMADD231PS  Y11, Y10, Y1
+	VBROADCASTSS f32_ffff0000<>+0(SB), Y15
+	VPAND        Y15, Y3, Y3
+	VBROADCASTSS 12(DI), Y10
+	VFMADD231PS  Y3, Y10, Y0
+	VBROADCASTSS 12(DI)(R8*1), Y10
+	VFMADD231PS  Y3, Y10, Y1
+	VPSLLD       $0x10, Y4, Y11
+	VBROADCASTSS 16(DI), Y10
+	VFMADD231PS  Y11, Y10, Y0
+	VBROADCASTSS 16(DI)(R8*1), Y10
+	VFMADD231PS  Y11, Y10, Y1
+	VBROADCASTSS f32_ffff0000<>+0(SB), Y15
+	VPAND        Y15, Y4, Y4
+	VBROADCASTSS 20(DI), Y10
+	VFMADD231PS  Y4, Y10, Y0
+	VBROADCASTSS 20(DI)(R8*1), Y10
+	VFMADD231PS  Y4, Y10, Y1
+	VPSLLD       $0x10, Y5, Y11
+	VBROADCASTSS 24(DI), Y10
+	VFMADD231PS  Y11, Y10, Y0
+	VBROADCASTSS 24(DI)(R8*1), Y10
+	VFMADD231PS  Y11, Y10, Y1
+	VBROADCASTSS f32_ffff0000<>+0(SB), Y15
+	VPAND        Y15, Y5, Y5
+	VBROADCASTSS 28(DI), Y10
+	VFMADD231PS  Y5, Y10, Y0
+	VBROADCASTSS 28(DI)(R8*1), Y10
+	VFMADD231PS  Y5, Y10, Y1
+	ADDQ         $+32, DI
+	PREFETCHT1   (AX)(R9*1)
+	PREFETCHT1   (SI)(R9*1)
+	ADDQ         $+48, R9
+	DECQ         R10
+	JNE          loop1
+	MOVQ         ldc+48(FP), AX
+	SHLQ         $0x02, AX
+	MOVQ         addend_len+32(FP), CX
+	CMPQ         CX, $+1
+	JLT          store
+	MOVQ         addend_base+24(FP), CX
+	VMOVUPS      (CX), Y10
+	VADDPS       Y10, Y0, Y0
+	ADDQ         AX, CX
+	VMOVUPS      (CX), Y10
+	VADDPS       Y10, Y1, Y1
+	ADDQ         AX, CX
+
+store:
+	MOVQ    c_base+0(FP), CX
+	VMOVUPS Y0, (CX)
+	ADDQ    AX, CX
+	VMOVUPS Y1, (CX)
+	ADDQ    AX, CX
+	VZEROUPPER
+	RET
+
+// func wideningTile3AVX2(c []float32, addend []float32, ldc int, a []float32, lda int, b []float32, ldb int, blocks int, ahead uintptr)
+// Requires: AVX, AVX2, FMA3, MMX+
+TEXT ·wideningTile3AVX2(SB), NOSPLIT, $0-136
+	VXORPS Y0, Y0, Y0
+	VXORPS Y1, Y1, Y1
+	VXORPS Y2, Y2, Y2
+	MOVQ   b_base+88(FP), AX
+	MOVQ   ldb+112(FP), CX
+	SHLQ   $0x02, CX
+	MOVQ   CX, DX
+	ADDQ   CX, DX
+	MOVQ   DX, BX
+	ADDQ   CX, BX
+	MOVQ   AX, SI
+	ADDQ   BX, SI
+	ADDQ   CX, SI
+	MOVQ   a_base+56(FP), DI
+	MOVQ   lda+80(FP), R8
+	SHLQ   $0x02, R8
+	MOVQ   R8, R9
+	ADDQ   R8, R9
+	MOVQ   ahead+128(FP), R10
+	MOVQ   blocks+120(FP), R11
+
+loop1:
+	VMOVUPS      (AX), X3
+	VINSERTF128  $0x01, (SI), Y3, Y3
+	VMOVUPS      (AX)(CX*1), X4
+	VINSERTF128  $0x01, (SI)(CX*1), Y4, Y4
+	VMOVUPS      (AX)(DX*1), X5
+	VINSERTF128  $0x01, (SI)(DX*1), Y5, Y5
+	VMOVUPS      (AX)(BX*1), X6
+	VINSERTF128  $0x01, (SI)(BX*1), Y6, Y6
+	ADDQ         $+16, AX
+	ADDQ         $+16, SI
+	VUNPCKLPS    Y5, Y3, Y7
+	VUNPCKHPS    Y5, Y3, Y8
+	VUNPCKLPS    Y6, Y4, Y9
+	VUNPCKHPS    Y6, Y4, Y10
+	VUNPCKLPS    Y9, Y7, Y3
+	VUNPCKHPS    Y9, Y7, Y4
+	VUNPCKLPS    Y10, Y8, Y5
+	VUNPCKHPS    Y10, Y8, Y6
+	VPSLLD       $0x10, Y3, Y12
+	VBROADCASTSS (DI), Y11
+	VFMADD231PS  Y12, Y11, Y0
+	VBROADCASTSS (DI)(R8*1), Y11
+	VFMADD231PS  Y12, Y11, Y1
+	VBROADCASTSS (DI)(R9*1), Y11
+	VFMADD231PS  Y12, Y11, Y2
+	VBROADCASTSS f32_ffff0000<>+0(SB), Y15
+	VPAND        Y15, Y3, Y3
+	VBROADCASTSS 4(DI), Y11
+	VFMADD231PS  Y3, Y11, Y0
+	VBROADCASTSS 4(DI)(R8*1), Y11
+	VFMADD231PS  Y3, Y11, Y1
+	VBROADCASTSS 4(DI)(R9*1), Y11
+	VFMADD231PS  Y3, Y11, Y2
+	VPSLLD       $0x10, Y4, Y12
+	VBROADCASTSS 8(DI), Y11
+	VFMADD231PS  Y12, Y11, Y0
+	VBROADCASTSS 8(DI)(R8*1), Y11
+	VFMADD231PS  Y12, Y11, Y1
+	VBROADCASTSS 8(DI)(R9*1), Y11
+	VFMADD231PS  Y12, Y11, Y2
+	VBROADCASTSS f32_ffff0000<>+0(SB), Y15
+	VPAND        Y15, Y4, Y4
+	VBROADCASTSS 12(DI), Y11
+	VFMADD231PS  Y4, Y11, Y0
+	VBROADCASTSS 12(DI)(R8*1), Y11
+	VFMADD231PS  Y4, Y11, Y1
+	VBROADCASTSS 12(DI)(R9*1), Y11
+	VFMADD231PS  Y4, Y11, Y2
+	VPSLLD       $0x10, Y5, Y12
+	VBROADCASTSS 16(DI), Y11
+	VFMADD231PS  Y12, Y11, Y0
+	VBROADCASTSS 16(DI)(R8*1), Y11
+	VFMADD231PS  Y12, Y11, Y1
+	VBROADCASTSS 16(DI)(R9*1), Y11
+	VFMADD231PS  Y12, Y11, Y2
+	VBROADCASTSS f32_ffff0000<>+0(SB), Y15
+	VPAND        Y15, Y5, Y5
+	VBROADCASTSS 20(DI), Y11
+	VFMADD231PS  Y5, Y11, Y0
+	VBROADCASTSS 20(DI)(R8*1), Y11
+	VFMADD231PS  Y5, Y11, Y1
+	VBROADCASTSS 20(DI)(R9*1), Y11
+	VFMADD231PS  Y5, Y11, Y2
+	VPSLLD       $0x10, Y6, Y12
+	VBROADCASTSS 24(DI), Y11
+	VFMADD231PS  Y12, Y11, Y0
+	VBROADCASTSS 24(DI)(R8*1), Y11
+	VFMADD231PS  Y12, Y11, Y1
+	VBROADCASTSS 24(DI)(R9*1), Y11
+	VFMADD231PS  Y12, Y11, Y2
+	VBROADCASTSS f32_ffff0000<>+0(SB), Y15
+	VPAND        Y15, Y6, Y6
+	VBROADCASTSS 28(DI), Y11
+	VFMADD231PS  Y6, Y11, Y0
+	VBROADCASTSS 28(DI)(R8*1), Y11
+	VFMADD231PS  Y6, Y11, Y1
+	VBROADCASTSS 28(DI)(R9*1), Y11
+	VFMADD231PS  Y6, Y11, Y2
+	ADDQ         $+32, DI
+	PREFETCHT1   (AX)(R10*1)
+	PREFETCHT1   (SI)(R10*1)
+	ADDQ         $+48, R10
+	DECQ         R11
+	JNE          loop1
+	MOVQ         ldc+48(FP), AX
+	SHLQ         $0x02, AX
+	MOVQ         addend_len+32(FP), CX
+	CMPQ         CX, $+1
+	JLT          store
+	MOVQ         addend_base+24(FP), CX
+	VMOVUPS      (CX), Y11
+	VADDPS       Y11, Y0, Y0
+	ADDQ         AX, CX
+	VMOVUPS      (CX), Y11
+	VADDPS       Y11, Y1, Y1
+	ADDQ         AX, CX
+	VMOVUPS      (CX), Y11
+	VADDPS       Y11, Y2, Y2
+	ADDQ         AX, CX
+
+store:
+	MOVQ    c_base+0(FP), CX
+	VMOVUPS Y0, (CX)
+	ADDQ    AX, CX
+	VMOVUPS Y1, (CX)
+	ADDQ    AX, CX
+	VMOVUPS Y2, (CX)
+	ADDQ    AX, CX
+	VZEROUPPER
+	RET
+
+// func wideningTile4AVX2(c []float32, addend []float32, ldc int, a []float32, lda int, b []float32, ldb int, blocks int, ahead uintptr)
+// Requires: AVX, AVX2, FMA3, MMX+
+TEXT ·wideningTile4AVX2(SB), NOSPLIT, $0-136
+	VXORPS Y0, Y0, Y0
+	VXORPS Y1, Y1, Y1
+	VXORPS Y2, Y2, Y2
+	VXORPS Y3, Y3, Y3
+	MOVQ   b_base+88(FP), AX
+	MOVQ   ldb+112(FP), CX
+	SHLQ   $0x02, CX
+	MOVQ   CX, DX
+	ADDQ   CX, DX
+	MOVQ   DX, BX
+	ADDQ   CX, BX
+	MOVQ   AX, SI
+	ADDQ   BX, SI
+	ADDQ   CX, SI
+	MOVQ   a_base+56(FP), DI
+	MOVQ   lda+80(FP), R8
+	SHLQ   $0x02, R8
+	MOVQ   R8, R9
+	ADDQ   R8, R9
+	MOVQ   R9, R10
+	ADDQ   R8, R10
+	MOVQ   ahead+128(FP), R11
+	MOVQ   blocks+120(FP), R12
+
+loop1:
+	VMOVUPS      (AX), X4
+	VINSERTF128  $0x01, (SI), Y4, Y4
+	VMOVUPS      (AX)(CX*1), X5
+	VINSERTF128  $0x01, (SI)(CX*1), Y5, Y5
+	VMOVUPS      (AX)(DX*1), X6
+	VINSERTF128  $0x01, (SI)(DX*1), Y6, Y6
+	VMOVUPS      (AX)(BX*1), X7
+	VINSERTF128  $0x01, (SI)(BX*1), Y7, Y7
+	ADDQ         $+16, AX
+	ADDQ         $+16, SI
+	VUNPCKLPS    Y6, Y4, Y8
+	VUNPCKHPS    Y6, Y4, Y9
+	VUNPCKLPS    Y7, Y5, Y10
+	VUNPCKHPS    Y7, Y5, Y11
+	VUNPCKLPS    Y10, Y8, Y4
+	VUNPCKHPS    Y10, Y8, Y5
+	VUNPCKLPS    Y11, Y9, Y6
+	VUNPCKHPS    Y11, Y9, Y7
+	VPSLLD       $0x10, Y4, Y13
+	VBROADCASTSS (DI), Y12
+	VFMADD231PS  Y13, Y12, Y0
+	VBROADCASTSS (DI)(R8*1), Y12
+	VFMADD231PS  Y13, Y12, Y1
+	VBROADCASTSS (DI)(R9*1), Y12
+	VFMADD231PS  Y13, Y12, Y2
+	VBROADCASTSS (DI)(R10*1), Y12
+	VFMADD231PS  Y13, Y12, Y3
+	VBROADCASTSS f32_ffff0000<>+0(SB), Y15
+	VPAND        Y15, Y4, Y4
+	VBROADCASTSS 4(DI), Y12
+	VFMADD231PS  Y4, Y12, Y0
+	VBROADCASTSS 4(DI)(R8*1), Y12
+	VFMADD231PS  Y4, Y12, Y1
+	VBROADCASTSS 4(DI)(R9*1), Y12
+	VFMADD231PS  Y4, Y12, Y2
+	VBROADCASTSS 4(DI)(R10*1), Y12
+	VFMADD231PS  Y4, Y12, Y3
+	VPSLLD       $0x10, Y5, Y13
+	VBROADCASTSS 8(DI), Y12
+	VFMADD231PS  Y13, Y12, Y0
+	VBROADCASTSS 8(DI)(R8*1), Y12
+	VFMADD231PS  Y13, Y12, Y1
+	VBROADCASTSS 8(DI)(R9*1), Y12
+	VFMADD231PS  Y13, Y12, Y2
+	VBROADCASTSS 8(DI)(R10*1), Y12
+	VFMADD231PS  Y13, Y12, Y3
+	VBROADCASTSS f32_ffff0000<>+0(SB), Y15
+	VPAND        Y15, Y5, Y5
+	VBROADCASTSS 12(DI), Y12
+	VFMADD231PS  Y5, Y12, Y0
+	VBROADCASTSS 12(DI)(R8*1), Y12
+	VFMADD231PS  Y5, Y12, Y1
+	VBROADCASTSS 12(DI)(R9*1), Y12
+	VFMADD231PS  Y5, Y12, Y2
+	VBROADCASTSS 12(DI)(R10*1), Y12
+	VFMADD231PS  Y5, Y12, Y3
+	VPSLLD       $0x10, Y6, Y13
+	VBROADCASTSS 16(DI), Y12
+	VFMADD231PS  Y13, Y12, Y0
+	VBROADCASTSS 16(DI)(R8*1), Y12
+	VFMADD231PS  Y13, Y12, Y1
+	VBROADCASTSS 16(DI)(R9*1), Y12
+	VFMADD231PS  Y13, Y12, Y2
+	VBROADCASTSS 16(DI)(R10*1), Y12
+	VFMADD231PS  Y13, Y12, Y3
+	VBROADCASTSS f32_ffff0000<>+0(SB), Y15
+	VPAND        Y15, Y6, Y6
+	VBROADCASTSS 20(DI), Y12
+	VFMADD231PS  Y6, Y12, Y0
+	VBROADCASTSS 20(DI)(R8*1), Y12
+	VFMADD231PS  Y6, Y12, Y1
+	VBROADCASTSS 20(DI)(R9*1), Y12
+	VFMADD231PS  Y6, Y12, Y2
+	VBROADCASTSS 20(DI)(R10*1), Y12
+	VFMADD231PS  Y6, Y12, Y3
+	VPSLLD       $0x10, Y7, Y13
+	VBROADCASTSS 24(DI), Y12
+	VFMADD231PS  Y13, Y12, Y0
+	VBROADCASTSS 24(DI)(R8*1), Y12
+	VFMADD231PS  Y13, Y12, Y1
+	VBROADCASTSS 24(DI)(R9*1), Y12
+	VFMADD231PS  Y13, Y12, Y2
+	VBROADCASTSS 24(DI)(R10*1), Y12
+	VFMADD231PS  Y13, Y12, Y3
+	VBROADCASTSS f32_ffff0000<>+0(SB), Y15
+	VPAND        Y15, Y7, Y7
+	VBROADCASTSS 28(DI), Y12
+	VFMADD231PS  Y7, Y12, Y0
+	VBROADCASTSS 28(DI)(R8*1), Y12
+	VFMADD231PS  Y7, Y12, Y1
+	VBROADCASTSS 28(DI)(R9*1), Y12
+	VFMADD231PS  Y7, Y12, Y2
+	VBROADCASTSS 28(DI)(R10*1), Y12
+	VFMADD231PS  Y7, Y12, Y3
+	ADDQ         $+32, DI
+	PREFETCHT1   (AX)(R11*1)
+	PREFETCHT1   (SI)(R11*1)
+	ADDQ         $+48, R11
+	DECQ         R12
+	JNE          loop1
+	MOVQ         ldc+48(FP), AX
+	SHLQ         $0x02, AX
+	MOVQ         addend_len+32(FP), CX
+	CMPQ         CX, $+1
+	JLT          store
+	MOVQ         addend_base+24(FP), CX
+	VMOVUPS      (CX), Y12
+	VADDPS       Y12, Y0, Y0
+	ADDQ         AX, CX
+	VMOVUPS      (CX), Y12
+	VADDPS       Y12, Y1, Y1
+	ADDQ         AX, CX
+	VMOVUPS      (CX), Y12
+	VADDPS       Y12, Y2, Y2
+	ADDQ         AX, CX
+	VMOVUPS      (CX), Y12
+	VADDPS       Y12, Y3, Y3
+	ADDQ         AX, CX
+
+store:
+	MOVQ    c_base+0(FP), CX
+	VMOVUPS Y0, (CX)
+	ADDQ    AX, CX
+	VMOVUPS Y1, (CX)
+	ADDQ    AX, CX
+	VMOVUPS Y2, (CX)
+	ADDQ    AX, CX
+	VMOVUPS Y3, (CX)
+	ADDQ    AX, CX
+	VZEROUPPER
+	RET
+
 // func affineAVX2(z []float32, stride int, count int, bias []float32, biasStride int, scale []float32, peak []float32)
 // Requires: AVX
 TEXT ·affineAVX2(SB), NOSPLIT, $0-120
@@ -3789,6 +4290,119 @@ loop1:
 	JNE         loop1
 	VZEROUPPER
 	RET
+
+// func widenAVX2(dst []float32, dstStride int, src []uint16, srcStride int, vectors int, count int)
+// Requires: AVX, AVX2
+TEXT ·widenAVX2(SB), NOSPLIT, $0-80
+	MOVQ dst_base+0(FP), AX
+	MOVQ dstStride+24(FP), CX
+	SHLQ $0x02, CX
+	MOVQ src_base+32(FP), DX
+	MOVQ srcStride+56(FP), BX
+	SHLQ $0x01, BX
+	MOVQ count+72(FP), SI
+
+loop1:
+	MOVQ AX, DI
+	MOVQ DX, R8
+	MOVQ vectors+64(FP), R9
+
+loop2:
+	VPMOVZXWD (R8), Y0
+	VPSLLD    $0x10, Y0, Y0
+	VMOVUPS   Y0, (DI)
+	ADDQ      $+32, DI
+	ADDQ      $+16, R8
+	DECQ      R9
+	JNE       loop2
+	ADDQ      CX, AX
+	ADDQ      BX, DX
+	DECQ      SI
+	JNE       loop1
+	VZEROUPPER
+	RET
+
+// func zipAVX2(dst []float32, dstStride int, src []uint16, srcStride int, vectors int, count int)
+// Requires: AVX, AVX2
+TEXT ·zipAVX2(SB), NOSPLIT, $0-80
+	MOVQ src_base+32(FP), AX
+	MOVQ srcStride+56(FP), CX
+	SHLQ $0x01, CX
+	MOVQ dst_base+0(FP), DX
+	MOVQ dstStride+24(FP), BX
+	SHLQ $0x02, BX
+	MOVQ CX, SI
+	ADDQ CX, SI
+	MOVQ count+72(FP), DI
+
+loop1:
+	MOVQ DX, R8
+	MOVQ AX, R9
+	MOVQ vectors+64(FP), R10
+
+loop2:
+	VPMOVZXWD (R9), Y0
+	VPMOVZXWD (R9)(CX*1), Y1
+	VPSLLD    $0x10, Y1, Y1
+	VPADDD    Y1, Y0, Y0
+	VMOVUPS   Y0, (R8)
+	ADDQ      $+32, R8
+	ADDQ      $+16, R9
+	DECQ      R10
+	JNE       loop2
+	ADDQ      BX, DX
+	ADDQ      SI, AX
+	DECQ      DI
+	JNE       loop1
+	VZEROUPPER
+	RET
+
+// func roundAVX2(dst []uint16, dstStride int, src []float32, srcStride int, vectors int, count int)
+// Requires: AVX, AVX2
+TEXT ·roundAVX2(SB), NOSPLIT, $0-80
+	MOVQ src_base+32(FP), AX
+	MOVQ srcStride+56(FP), CX
+	SHLQ $0x02, CX
+	MOVQ dst_base+0(FP), DX
+	MOVQ dstStride+24(FP), BX
+	SHLQ $0x01, BX
+	MOVQ count+72(FP), SI
+
+loop1:
+	MOVQ AX, DI
+	MOVQ DX, R8
+	MOVQ vectors+64(FP), R9
+
+loop2:
+	VMOVUPS      (DI), Y0
+	VPSRLD       $0x10, Y0, Y1
+	VBROADCASTSS f32_00000001<>+0(SB), Y15
+	VPAND        Y15, Y1, Y1
+	VBROADCASTSS f32_00007fff<>+0(SB), Y15
+	VPADDD       Y15, Y1, Y1
+	VPADDD       Y0, Y1, Y1
+	VCMPPS       $0x03, Y0, Y0, Y0
+	VORPS        Y0, Y1, Y1
+	VPSRLD       $0x10, Y1, Y1
+	VEXTRACTI128 $0x01, Y1, X0
+	VPACKUSDW    X0, X1, X1
+	VMOVUPS      X1, (R8)
+	ADDQ         $+32, DI
+	ADDQ         $+16, R8
+	DECQ         R9
+	JNE          loop2
+	ADDQ         CX, AX
+	ADDQ         BX, DX
+	DECQ         SI
+	JNE          loop1
+	VZEROUPPER
+	RET
+
+DATA f32_00000001<>+0(SB)/4, $0x00000001
+GLOBL f32_00000001<>(SB), RODATA|NOPTR, $4
+
+DATA f32_00007fff<>+0(SB)/4, $0x00007fff
+GLOBL f32_00007fff<>(SB), RODATA|NOPTR, $4
 
 // func scoresAVX2(out []float32, query []float32, keys0 []float32, keys1 []float32, keys2 []float32, keys3 []float32, stride int)
 // Requires: AVX, FMA3

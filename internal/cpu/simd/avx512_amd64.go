@@ -4,6 +4,8 @@
 
 package simd
 
+import "github.com/logitless/logitless/internal/kernel"
+
 func avx512() Variant {
 	single := withTiles(16, [][]Tile[float32]{
 		{{12, tile12x16F32AVX512}, {6, tile6x16F32AVX512}, {2, tile2x16F32AVX512}, {1, tile1x16F32AVX512}},
@@ -18,6 +20,7 @@ func avx512() Variant {
 		{{6, tile6x32F64AVX512}, {2, tile2x32F64AVX512}, {1, tile1x32F64AVX512}},
 	})
 	single.ThinTiles = []ThinTile[float32]{thinTile1AVX512, thinTile2AVX512, thinTile3AVX512, thinTile4AVX512, thinTile5AVX512, thinTile6AVX512, thinTile7AVX512, thinTile8AVX512}
+	single.Narrow.Thin = []ThinTile[float32]{wideningTile1AVX512, wideningTile2AVX512, wideningTile3AVX512, wideningTile4AVX512, wideningTile5AVX512, wideningTile6AVX512, wideningTile7AVX512, wideningTile8AVX512}
 	single.Affine = affineAVX512
 	single.Softcap = softcapAVX512
 	single.ExpSum = expSumAVX512
@@ -44,9 +47,25 @@ func avx512() Variant {
 	single.Dots = dotsAVX512
 	single.Transpose4 = transpose4AVX512
 	single.TransposeLanes = transposeLanesAVX512
+	single.Widen = widenAVX512
+	single.Zip = zipAVX512
+	single.Round = roundAVX512
 	single.Scores = scoresAVX512
 	single.AddWeighted = addWeightedAVX512
 	return Variant{Name: "avx512", Float32: single, Float64: double, Spin: spinAVX512, SpinFLOPs: 768}
+}
+
+func pairDots() NarrowTiles[float32] {
+	return NarrowTiles[float32]{
+		Tiles: [][]Tile[float32]{
+			{{12, tile12x16F32PairsAVX512}, {6, tile6x16F32PairsAVX512}, {2, tile2x16F32PairsAVX512}, {1, tile1x16F32PairsAVX512}},
+			{{12, tile12x32F32PairsAVX512}, {6, tile6x32F32PairsAVX512}, {2, tile2x32F32PairsAVX512}, {1, tile1x32F32PairsAVX512}},
+			{{6, tile6x48F32PairsAVX512}, {2, tile2x48F32PairsAVX512}, {1, tile1x48F32PairsAVX512}},
+			{{6, tile6x64F32PairsAVX512}, {2, tile2x64F32PairsAVX512}, {1, tile1x64F32PairsAVX512}},
+		},
+		Thin:  []ThinTile[float32]{thinTile1PairsAVX512, thinTile2PairsAVX512, thinTile3PairsAVX512, thinTile4PairsAVX512, thinTile5PairsAVX512, thinTile6PairsAVX512, thinTile7PairsAVX512, thinTile8PairsAVX512},
+		Pairs: 1,
+	}
 }
 
 //go:noescape
@@ -158,6 +177,30 @@ func thinTile7AVX512(c, addend []float32, ldc int, a []float32, lda int, b []flo
 func thinTile8AVX512(c, addend []float32, ldc int, a []float32, lda int, b []float32, ldb, blocks int, ahead uintptr)
 
 //go:noescape
+func wideningTile1AVX512(c, addend []float32, ldc int, a []float32, lda int, b []float32, ldb, blocks int, ahead uintptr)
+
+//go:noescape
+func wideningTile2AVX512(c, addend []float32, ldc int, a []float32, lda int, b []float32, ldb, blocks int, ahead uintptr)
+
+//go:noescape
+func wideningTile3AVX512(c, addend []float32, ldc int, a []float32, lda int, b []float32, ldb, blocks int, ahead uintptr)
+
+//go:noescape
+func wideningTile4AVX512(c, addend []float32, ldc int, a []float32, lda int, b []float32, ldb, blocks int, ahead uintptr)
+
+//go:noescape
+func wideningTile5AVX512(c, addend []float32, ldc int, a []float32, lda int, b []float32, ldb, blocks int, ahead uintptr)
+
+//go:noescape
+func wideningTile6AVX512(c, addend []float32, ldc int, a []float32, lda int, b []float32, ldb, blocks int, ahead uintptr)
+
+//go:noescape
+func wideningTile7AVX512(c, addend []float32, ldc int, a []float32, lda int, b []float32, ldb, blocks int, ahead uintptr)
+
+//go:noescape
+func wideningTile8AVX512(c, addend []float32, ldc int, a []float32, lda int, b []float32, ldb, blocks int, ahead uintptr)
+
+//go:noescape
 func affineAVX512(z []float32, stride, count int, bias []float32, biasStride int, scale, peak []float32)
 
 //go:noescape
@@ -236,6 +279,15 @@ func transpose4AVX512(dst []float32, dstStride int, src []float32, srcStride, bl
 func transposeLanesAVX512(dst []float32, dstStride int, src []float32, srcStride, blocks int)
 
 //go:noescape
+func widenAVX512(dst []float32, dstStride int, src []kernel.BF16, srcStride, vectors, count int)
+
+//go:noescape
+func zipAVX512(dst []float32, dstStride int, src []kernel.BF16, srcStride, vectors, count int)
+
+//go:noescape
+func roundAVX512(dst []kernel.BF16, dstStride int, src []float32, srcStride, vectors, count int)
+
+//go:noescape
 func scoresAVX512(out, query, keys0, keys1, keys2, keys3 []float32, stride int)
 
 //go:noescape
@@ -243,3 +295,69 @@ func addWeightedAVX512(sum, weights, rows []float32, stride int)
 
 //go:noescape
 func spinAVX512(rounds int)
+
+//go:noescape
+func tile12x16F32PairsAVX512(c, addend []float32, ldc int, a []float32, rowStride, stepStride int, b []float32, ldb, steps int, fetch uintptr, fetchStep int)
+
+//go:noescape
+func tile6x16F32PairsAVX512(c, addend []float32, ldc int, a []float32, rowStride, stepStride int, b []float32, ldb, steps int, fetch uintptr, fetchStep int)
+
+//go:noescape
+func tile2x16F32PairsAVX512(c, addend []float32, ldc int, a []float32, rowStride, stepStride int, b []float32, ldb, steps int, fetch uintptr, fetchStep int)
+
+//go:noescape
+func tile1x16F32PairsAVX512(c, addend []float32, ldc int, a []float32, rowStride, stepStride int, b []float32, ldb, steps int, fetch uintptr, fetchStep int)
+
+//go:noescape
+func tile12x32F32PairsAVX512(c, addend []float32, ldc int, a []float32, rowStride, stepStride int, b []float32, ldb, steps int, fetch uintptr, fetchStep int)
+
+//go:noescape
+func tile6x32F32PairsAVX512(c, addend []float32, ldc int, a []float32, rowStride, stepStride int, b []float32, ldb, steps int, fetch uintptr, fetchStep int)
+
+//go:noescape
+func tile2x32F32PairsAVX512(c, addend []float32, ldc int, a []float32, rowStride, stepStride int, b []float32, ldb, steps int, fetch uintptr, fetchStep int)
+
+//go:noescape
+func tile1x32F32PairsAVX512(c, addend []float32, ldc int, a []float32, rowStride, stepStride int, b []float32, ldb, steps int, fetch uintptr, fetchStep int)
+
+//go:noescape
+func tile6x48F32PairsAVX512(c, addend []float32, ldc int, a []float32, rowStride, stepStride int, b []float32, ldb, steps int, fetch uintptr, fetchStep int)
+
+//go:noescape
+func tile2x48F32PairsAVX512(c, addend []float32, ldc int, a []float32, rowStride, stepStride int, b []float32, ldb, steps int, fetch uintptr, fetchStep int)
+
+//go:noescape
+func tile1x48F32PairsAVX512(c, addend []float32, ldc int, a []float32, rowStride, stepStride int, b []float32, ldb, steps int, fetch uintptr, fetchStep int)
+
+//go:noescape
+func tile6x64F32PairsAVX512(c, addend []float32, ldc int, a []float32, rowStride, stepStride int, b []float32, ldb, steps int, fetch uintptr, fetchStep int)
+
+//go:noescape
+func tile2x64F32PairsAVX512(c, addend []float32, ldc int, a []float32, rowStride, stepStride int, b []float32, ldb, steps int, fetch uintptr, fetchStep int)
+
+//go:noescape
+func tile1x64F32PairsAVX512(c, addend []float32, ldc int, a []float32, rowStride, stepStride int, b []float32, ldb, steps int, fetch uintptr, fetchStep int)
+
+//go:noescape
+func thinTile1PairsAVX512(c, addend []float32, ldc int, a []float32, lda int, b []float32, ldb, blocks int, ahead uintptr)
+
+//go:noescape
+func thinTile2PairsAVX512(c, addend []float32, ldc int, a []float32, lda int, b []float32, ldb, blocks int, ahead uintptr)
+
+//go:noescape
+func thinTile3PairsAVX512(c, addend []float32, ldc int, a []float32, lda int, b []float32, ldb, blocks int, ahead uintptr)
+
+//go:noescape
+func thinTile4PairsAVX512(c, addend []float32, ldc int, a []float32, lda int, b []float32, ldb, blocks int, ahead uintptr)
+
+//go:noescape
+func thinTile5PairsAVX512(c, addend []float32, ldc int, a []float32, lda int, b []float32, ldb, blocks int, ahead uintptr)
+
+//go:noescape
+func thinTile6PairsAVX512(c, addend []float32, ldc int, a []float32, lda int, b []float32, ldb, blocks int, ahead uintptr)
+
+//go:noescape
+func thinTile7PairsAVX512(c, addend []float32, ldc int, a []float32, lda int, b []float32, ldb, blocks int, ahead uintptr)
+
+//go:noescape
+func thinTile8PairsAVX512(c, addend []float32, ldc int, a []float32, lda int, b []float32, ldb, blocks int, ahead uintptr)

@@ -4216,6 +4216,1215 @@ store:
 	VZEROUPPER
 	RET
 
+// func wideningTile1AVX512(c []float32, addend []float32, ldc int, a []float32, lda int, b []float32, ldb int, blocks int, ahead uintptr)
+// Requires: AVX, AVX512F, MMX+
+TEXT ·wideningTile1AVX512(SB), NOSPLIT, $0-136
+	VPXORD       Z0, Z0, Z0
+	MOVQ         b_base+88(FP), AX
+	MOVQ         ldb+112(FP), CX
+	SHLQ         $0x02, CX
+	MOVQ         CX, DX
+	ADDQ         CX, DX
+	MOVQ         DX, BX
+	ADDQ         CX, BX
+	MOVQ         AX, SI
+	ADDQ         BX, SI
+	ADDQ         CX, SI
+	MOVQ         SI, DI
+	ADDQ         BX, DI
+	ADDQ         CX, DI
+	MOVQ         DI, R8
+	ADDQ         BX, R8
+	ADDQ         CX, R8
+	MOVQ         a_base+56(FP), R9
+	MOVQ         lda+80(FP), R10
+	SHLQ         $0x02, R10
+	MOVQ         ahead+128(FP), R10
+	VBROADCASTSS f32_ffff0000<>+0(SB), Z11
+	MOVQ         blocks+120(FP), R11
+
+loop1:
+	VMOVUPS          (AX), X1
+	VINSERTF32X4     $0x01, (SI), Z1, Z1
+	VINSERTF32X4     $0x02, (DI), Z1, Z1
+	VINSERTF32X4     $0x03, (R8), Z1, Z1
+	VMOVUPS          (AX)(CX*1), X2
+	VINSERTF32X4     $0x01, (SI)(CX*1), Z2, Z2
+	VINSERTF32X4     $0x02, (DI)(CX*1), Z2, Z2
+	VINSERTF32X4     $0x03, (R8)(CX*1), Z2, Z2
+	VMOVUPS          (AX)(DX*1), X3
+	VINSERTF32X4     $0x01, (SI)(DX*1), Z3, Z3
+	VINSERTF32X4     $0x02, (DI)(DX*1), Z3, Z3
+	VINSERTF32X4     $0x03, (R8)(DX*1), Z3, Z3
+	VMOVUPS          (AX)(BX*1), X4
+	VINSERTF32X4     $0x01, (SI)(BX*1), Z4, Z4
+	VINSERTF32X4     $0x02, (DI)(BX*1), Z4, Z4
+	VINSERTF32X4     $0x03, (R8)(BX*1), Z4, Z4
+	ADDQ             $+16, AX
+	ADDQ             $+16, SI
+	ADDQ             $+16, DI
+	ADDQ             $+16, R8
+	VUNPCKLPS        Z3, Z1, Z5
+	VUNPCKHPS        Z3, Z1, Z6
+	VUNPCKLPS        Z4, Z2, Z7
+	VUNPCKHPS        Z4, Z2, Z8
+	VUNPCKLPS        Z7, Z5, Z1
+	VUNPCKHPS        Z7, Z5, Z2
+	VUNPCKLPS        Z8, Z6, Z3
+	VUNPCKHPS        Z8, Z6, Z4
+	VPSLLD           $0x10, Z1, Z10
+	VFMADD231PS.BCST (R9), Z10, Z0
+	VPANDD           Z11, Z1, Z1
+	VFMADD231PS.BCST 4(R9), Z1, Z0
+	VPSLLD           $0x10, Z2, Z10
+	VFMADD231PS.BCST 8(R9), Z10, Z0
+	VPANDD           Z11, Z2, Z2
+	VFMADD231PS.BCST 12(R9), Z2, Z0
+	VPSLLD           $0x10, Z3, Z10
+	VFMADD231PS.BCST 16(R9), Z10, Z0
+	VPANDD           Z11, Z3, Z3
+	VFMADD231PS.BCST 20(R9), Z3, Z0
+	VPSLLD           $0x10, Z4, Z10
+	VFMADD231PS.BCST 24(R9), Z10, Z0
+	VPANDD           Z11, Z4, Z4
+	VFMADD231PS.BCST 28(R9), Z4, Z0
+	ADDQ             $+32, R9
+	PREFETCHT1       (AX)(R10*1)
+	PREFETCHT1       (SI)(R10*1)
+	PREFETCHT1       (DI)(R10*1)
+	PREFETCHT1       (R8)(R10*1)
+	ADDQ             $+48, R10
+	DECQ             R11
+	JNE              loop1
+	MOVQ             ldc+48(FP), AX
+	SHLQ             $0x02, AX
+	MOVQ             addend_len+32(FP), CX
+	CMPQ             CX, $+1
+	JLT              store
+	MOVQ             addend_base+24(FP), CX
+	VMOVUPS          (CX), Z9
+	VADDPS           Z9, Z0, Z0
+	ADDQ             AX, CX
+
+store:
+	MOVQ    c_base+0(FP), CX
+	VMOVUPS Z0, (CX)
+	ADDQ    AX, CX
+	VZEROUPPER
+	RET
+
+DATA f32_ffff0000<>+0(SB)/4, $0xffff0000
+GLOBL f32_ffff0000<>(SB), RODATA|NOPTR, $4
+
+// func wideningTile2AVX512(c []float32, addend []float32, ldc int, a []float32, lda int, b []float32, ldb int, blocks int, ahead uintptr)
+// Requires: AVX, AVX512F, MMX+
+TEXT ·wideningTile2AVX512(SB), NOSPLIT, $0-136
+	VPXORD       Z0, Z0, Z0
+	VPXORD       Z1, Z1, Z1
+	MOVQ         b_base+88(FP), AX
+	MOVQ         ldb+112(FP), CX
+	SHLQ         $0x02, CX
+	MOVQ         CX, DX
+	ADDQ         CX, DX
+	MOVQ         DX, BX
+	ADDQ         CX, BX
+	MOVQ         AX, SI
+	ADDQ         BX, SI
+	ADDQ         CX, SI
+	MOVQ         SI, DI
+	ADDQ         BX, DI
+	ADDQ         CX, DI
+	MOVQ         DI, R8
+	ADDQ         BX, R8
+	ADDQ         CX, R8
+	MOVQ         a_base+56(FP), R9
+	MOVQ         lda+80(FP), R10
+	SHLQ         $0x02, R10
+	MOVQ         ahead+128(FP), R11
+	VBROADCASTSS f32_ffff0000<>+0(SB), Z12
+	MOVQ         blocks+120(FP), R12
+
+loop1:
+	VMOVUPS          (AX), X2
+	VINSERTF32X4     $0x01, (SI), Z2, Z2
+	VINSERTF32X4     $0x02, (DI), Z2, Z2
+	VINSERTF32X4     $0x03, (R8), Z2, Z2
+	VMOVUPS          (AX)(CX*1), X3
+	VINSERTF32X4     $0x01, (SI)(CX*1), Z3, Z3
+	VINSERTF32X4     $0x02, (DI)(CX*1), Z3, Z3
+	VINSERTF32X4     $0x03, (R8)(CX*1), Z3, Z3
+	VMOVUPS          (AX)(DX*1), X4
+	VINSERTF32X4     $0x01, (SI)(DX*1), Z4, Z4
+	VINSERTF32X4     $0x02, (DI)(DX*1), Z4, Z4
+	VINSERTF32X4     $0x03, (R8)(DX*1), Z4, Z4
+	VMOVUPS          (AX)(BX*1), X5
+	VINSERTF32X4     $0x01, (SI)(BX*1), Z5, Z5
+	VINSERTF32X4     $0x02, (DI)(BX*1), Z5, Z5
+	VINSERTF32X4     $0x03, (R8)(BX*1), Z5, Z5
+	ADDQ             $+16, AX
+	ADDQ             $+16, SI
+	ADDQ             $+16, DI
+	ADDQ             $+16, R8
+	VUNPCKLPS        Z4, Z2, Z6
+	VUNPCKHPS        Z4, Z2, Z7
+	VUNPCKLPS        Z5, Z3, Z8
+	VUNPCKHPS        Z5, Z3, Z9
+	VUNPCKLPS        Z8, Z6, Z2
+	VUNPCKHPS        Z8, Z6, Z3
+	VUNPCKLPS        Z9, Z7, Z4
+	VUNPCKHPS        Z9, Z7, Z5
+	VPSLLD           $0x10, Z2, Z11
+	VFMADD231PS.BCST (R9), Z11, Z0
+	VFMADD231PS.BCST (R9)(R10*1), Z11, Z1
+	VPANDD           Z12, Z2, Z2
+	VFMADD231PS.BCST 4(R9), Z2, Z0
+	VFMADD231PS.BCST 4(R9)(R10*1), Z2, Z1
+	VPSLLD           $0x10, Z3, Z11
+	VFMADD231PS.BCST 8(R9), Z11, Z0
+	VFMADD231PS.BCST 8(R9)(R10*1), Z11, Z1
+	VPANDD           Z12, Z3, Z3
+	VFMADD231PS.BCST 12(R9), Z3, Z0
+	VFMADD231PS.BCST 12(R9)(R10*1), Z3, Z1
+	VPSLLD           $0x10, Z4, Z11
+	VFMADD231PS.BCST 16(R9), Z11, Z0
+	VFMADD231PS.BCST 16(R9)(R10*1), Z11, Z1
+	VPANDD           Z12, Z4, Z4
+	VFMADD231PS.BCST 20(R9), Z4, Z0
+	VFMADD231PS.BCST 20(R9)(R10*1), Z4, Z1
+	VPSLLD           $0x10, Z5, Z11
+	VFMADD231PS.BCST 24(R9), Z11, Z0
+	VFMADD231PS.BCST 24(R9)(R10*1), Z11, Z1
+	VPANDD           Z12, Z5, Z5
+	VFMADD231PS.BCST 28(R9), Z5, Z0
+	VFMADD231PS.BCST 28(R9)(R10*1), Z5, Z1
+	ADDQ             $+32, R9
+	PREFETCHT1       (AX)(R11*1)
+	PREFETCHT1       (SI)(R11*1)
+	PREFETCHT1       (DI)(R11*1)
+	PREFETCHT1       (R8)(R11*1)
+	ADDQ             $+48, R11
+	DECQ             R12
+	JNE              loop1
+	MOVQ             ldc+48(FP), AX
+	SHLQ             $0x02, AX
+	MOVQ             addend_len+32(FP), CX
+	CMPQ             CX, $+1
+	JLT              store
+	MOVQ             addend_base+24(FP), CX
+	VMOVUPS          (CX), Z10
+	VADDPS           Z10, Z0, Z0
+	ADDQ             AX, CX
+	VMOVUPS          (CX), Z10
+	VADDPS           Z10, Z1, Z1
+	ADDQ             AX, CX
+
+store:
+	MOVQ    c_base+0(FP), CX
+	VMOVUPS Z0, (CX)
+	ADDQ    AX, CX
+	VMOVUPS Z1, (CX)
+	ADDQ    AX, CX
+	VZEROUPPER
+	RET
+
+// func wideningTile3AVX512(c []float32, addend []float32, ldc int, a []float32, lda int, b []float32, ldb int, blocks int, ahead uintptr)
+// Requires: AVX, AVX512F, MMX+
+TEXT ·wideningTile3AVX512(SB), NOSPLIT, $0-136
+	VPXORD       Z0, Z0, Z0
+	VPXORD       Z1, Z1, Z1
+	VPXORD       Z2, Z2, Z2
+	MOVQ         b_base+88(FP), AX
+	MOVQ         ldb+112(FP), CX
+	SHLQ         $0x02, CX
+	MOVQ         CX, DX
+	ADDQ         CX, DX
+	MOVQ         DX, BX
+	ADDQ         CX, BX
+	MOVQ         AX, SI
+	ADDQ         BX, SI
+	ADDQ         CX, SI
+	MOVQ         SI, DI
+	ADDQ         BX, DI
+	ADDQ         CX, DI
+	MOVQ         DI, R8
+	ADDQ         BX, R8
+	ADDQ         CX, R8
+	MOVQ         a_base+56(FP), R9
+	MOVQ         lda+80(FP), R10
+	SHLQ         $0x02, R10
+	MOVQ         R10, R11
+	ADDQ         R10, R11
+	MOVQ         ahead+128(FP), R12
+	VBROADCASTSS f32_ffff0000<>+0(SB), Z13
+	MOVQ         blocks+120(FP), R13
+
+loop1:
+	VMOVUPS          (AX), X3
+	VINSERTF32X4     $0x01, (SI), Z3, Z3
+	VINSERTF32X4     $0x02, (DI), Z3, Z3
+	VINSERTF32X4     $0x03, (R8), Z3, Z3
+	VMOVUPS          (AX)(CX*1), X4
+	VINSERTF32X4     $0x01, (SI)(CX*1), Z4, Z4
+	VINSERTF32X4     $0x02, (DI)(CX*1), Z4, Z4
+	VINSERTF32X4     $0x03, (R8)(CX*1), Z4, Z4
+	VMOVUPS          (AX)(DX*1), X5
+	VINSERTF32X4     $0x01, (SI)(DX*1), Z5, Z5
+	VINSERTF32X4     $0x02, (DI)(DX*1), Z5, Z5
+	VINSERTF32X4     $0x03, (R8)(DX*1), Z5, Z5
+	VMOVUPS          (AX)(BX*1), X6
+	VINSERTF32X4     $0x01, (SI)(BX*1), Z6, Z6
+	VINSERTF32X4     $0x02, (DI)(BX*1), Z6, Z6
+	VINSERTF32X4     $0x03, (R8)(BX*1), Z6, Z6
+	ADDQ             $+16, AX
+	ADDQ             $+16, SI
+	ADDQ             $+16, DI
+	ADDQ             $+16, R8
+	VUNPCKLPS        Z5, Z3, Z7
+	VUNPCKHPS        Z5, Z3, Z8
+	VUNPCKLPS        Z6, Z4, Z9
+	VUNPCKHPS        Z6, Z4, Z10
+	VUNPCKLPS        Z9, Z7, Z3
+	VUNPCKHPS        Z9, Z7, Z4
+	VUNPCKLPS        Z10, Z8, Z5
+	VUNPCKHPS        Z10, Z8, Z6
+	VPSLLD           $0x10, Z3, Z12
+	VFMADD231PS.BCST (R9), Z12, Z0
+	VFMADD231PS.BCST (R9)(R10*1), Z12, Z1
+	VFMADD231PS.BCST (R9)(R11*1), Z12, Z2
+	VPANDD           Z13, Z3, Z3
+	VFMADD231PS.BCST 4(R9), Z3, Z0
+	VFMADD231PS.BCST 4(R9)(R10*1), Z3, Z1
+	VFMADD231PS.BCST 4(R9)(R11*1), Z3, Z2
+	VPSLLD           $0x10, Z4, Z12
+	VFMADD231PS.BCST 8(R9), Z12, Z0
+	VFMADD231PS.BCST 8(R9)(R10*1), Z12, Z1
+	VFMADD231PS.BCST 8(R9)(R11*1), Z12, Z2
+	VPANDD           Z13, Z4, Z4
+	VFMADD231PS.BCST 12(R9), Z4, Z0
+	VFMADD231PS.BCST 12(R9)(R10*1), Z4, Z1
+	VFMADD231PS.BCST 12(R9)(R11*1), Z4, Z2
+	VPSLLD           $0x10, Z5, Z12
+	VFMADD231PS.BCST 16(R9), Z12, Z0
+	VFMADD231PS.BCST 16(R9)(R10*1), Z12, Z1
+	VFMADD231PS.BCST 16(R9)(R11*1), Z12, Z2
+	VPANDD           Z13, Z5, Z5
+	VFMADD231PS.BCST 20(R9), Z5, Z0
+	VFMADD231PS.BCST 20(R9)(R10*1), Z5, Z1
+	VFMADD231PS.BCST 20(R9)(R11*1), Z5, Z2
+	VPSLLD           $0x10, Z6, Z12
+	VFMADD231PS.BCST 24(R9), Z12, Z0
+	VFMADD231PS.BCST 24(R9)(R10*1), Z12, Z1
+	VFMADD231PS.BCST 24(R9)(R11*1), Z12, Z2
+	VPANDD           Z13, Z6, Z6
+	VFMADD231PS.BCST 28(R9), Z6, Z0
+	VFMADD231PS.BCST 28(R9)(R10*1), Z6, Z1
+	VFMADD231PS.BCST 28(R9)(R11*1), Z6, Z2
+	ADDQ             $+32, R9
+	PREFETCHT1       (AX)(R12*1)
+	PREFETCHT1       (SI)(R12*1)
+	PREFETCHT1       (DI)(R12*1)
+	PREFETCHT1       (R8)(R12*1)
+	ADDQ             $+48, R12
+	DECQ             R13
+	JNE              loop1
+	MOVQ             ldc+48(FP), AX
+	SHLQ             $0x02, AX
+	MOVQ             addend_len+32(FP), CX
+	CMPQ             CX, $+1
+	JLT              store
+	MOVQ             addend_base+24(FP), CX
+	VMOVUPS          (CX), Z11
+	VADDPS           Z11, Z0, Z0
+	ADDQ             AX, CX
+	VMOVUPS          (CX), Z11
+	VADDPS           Z11, Z1, Z1
+	ADDQ             AX, CX
+	VMOVUPS          (CX), Z11
+	VADDPS           Z11, Z2, Z2
+	ADDQ             AX, CX
+
+store:
+	MOVQ    c_base+0(FP), CX
+	VMOVUPS Z0, (CX)
+	ADDQ    AX, CX
+	VMOVUPS Z1, (CX)
+	ADDQ    AX, CX
+	VMOVUPS Z2, (CX)
+	ADDQ    AX, CX
+	VZEROUPPER
+	RET
+
+// func wideningTile4AVX512(c []float32, addend []float32, ldc int, a []float32, lda int, b []float32, ldb int, blocks int, ahead uintptr)
+// Requires: AVX, AVX512F, MMX+
+TEXT ·wideningTile4AVX512(SB), NOSPLIT, $0-136
+	VPXORD       Z0, Z0, Z0
+	VPXORD       Z1, Z1, Z1
+	VPXORD       Z2, Z2, Z2
+	VPXORD       Z3, Z3, Z3
+	MOVQ         b_base+88(FP), AX
+	MOVQ         ldb+112(FP), CX
+	SHLQ         $0x02, CX
+	MOVQ         CX, DX
+	ADDQ         CX, DX
+	MOVQ         DX, BX
+	ADDQ         CX, BX
+	MOVQ         AX, SI
+	ADDQ         BX, SI
+	ADDQ         CX, SI
+	MOVQ         SI, DI
+	ADDQ         BX, DI
+	ADDQ         CX, DI
+	MOVQ         DI, R8
+	ADDQ         BX, R8
+	ADDQ         CX, R8
+	MOVQ         a_base+56(FP), R9
+	MOVQ         lda+80(FP), R10
+	SHLQ         $0x02, R10
+	MOVQ         R10, R11
+	ADDQ         R10, R11
+	MOVQ         R11, R12
+	ADDQ         R10, R12
+	MOVQ         ahead+128(FP), R13
+	VBROADCASTSS f32_ffff0000<>+0(SB), Z14
+	MOVQ         blocks+120(FP), R14
+
+loop1:
+	VMOVUPS          (AX), X4
+	VINSERTF32X4     $0x01, (SI), Z4, Z4
+	VINSERTF32X4     $0x02, (DI), Z4, Z4
+	VINSERTF32X4     $0x03, (R8), Z4, Z4
+	VMOVUPS          (AX)(CX*1), X5
+	VINSERTF32X4     $0x01, (SI)(CX*1), Z5, Z5
+	VINSERTF32X4     $0x02, (DI)(CX*1), Z5, Z5
+	VINSERTF32X4     $0x03, (R8)(CX*1), Z5, Z5
+	VMOVUPS          (AX)(DX*1), X6
+	VINSERTF32X4     $0x01, (SI)(DX*1), Z6, Z6
+	VINSERTF32X4     $0x02, (DI)(DX*1), Z6, Z6
+	VINSERTF32X4     $0x03, (R8)(DX*1), Z6, Z6
+	VMOVUPS          (AX)(BX*1), X7
+	VINSERTF32X4     $0x01, (SI)(BX*1), Z7, Z7
+	VINSERTF32X4     $0x02, (DI)(BX*1), Z7, Z7
+	VINSERTF32X4     $0x03, (R8)(BX*1), Z7, Z7
+	ADDQ             $+16, AX
+	ADDQ             $+16, SI
+	ADDQ             $+16, DI
+	ADDQ             $+16, R8
+	VUNPCKLPS        Z6, Z4, Z8
+	VUNPCKHPS        Z6, Z4, Z9
+	VUNPCKLPS        Z7, Z5, Z10
+	VUNPCKHPS        Z7, Z5, Z11
+	VUNPCKLPS        Z10, Z8, Z4
+	VUNPCKHPS        Z10, Z8, Z5
+	VUNPCKLPS        Z11, Z9, Z6
+	VUNPCKHPS        Z11, Z9, Z7
+	VPSLLD           $0x10, Z4, Z13
+	VFMADD231PS.BCST (R9), Z13, Z0
+	VFMADD231PS.BCST (R9)(R10*1), Z13, Z1
+	VFMADD231PS.BCST (R9)(R11*1), Z13, Z2
+	VFMADD231PS.BCST (R9)(R12*1), Z13, Z3
+	VPANDD           Z14, Z4, Z4
+	VFMADD231PS.BCST 4(R9), Z4, Z0
+	VFMADD231PS.BCST 4(R9)(R10*1), Z4, Z1
+	VFMADD231PS.BCST 4(R9)(R11*1), Z4, Z2
+	VFMADD231PS.BCST 4(R9)(R12*1), Z4, Z3
+	VPSLLD           $0x10, Z5, Z13
+	VFMADD231PS.BCST 8(R9), Z13, Z0
+	VFMADD231PS.BCST 8(R9)(R10*1), Z13, Z1
+	VFMADD231PS.BCST 8(R9)(R11*1), Z13, Z2
+	VFMADD231PS.BCST 8(R9)(R12*1), Z13, Z3
+	VPANDD           Z14, Z5, Z5
+	VFMADD231PS.BCST 12(R9), Z5, Z0
+	VFMADD231PS.BCST 12(R9)(R10*1), Z5, Z1
+	VFMADD231PS.BCST 12(R9)(R11*1), Z5, Z2
+	VFMADD231PS.BCST 12(R9)(R12*1), Z5, Z3
+	VPSLLD           $0x10, Z6, Z13
+	VFMADD231PS.BCST 16(R9), Z13, Z0
+	VFMADD231PS.BCST 16(R9)(R10*1), Z13, Z1
+	VFMADD231PS.BCST 16(R9)(R11*1), Z13, Z2
+	VFMADD231PS.BCST 16(R9)(R12*1), Z13, Z3
+	VPANDD           Z14, Z6, Z6
+	VFMADD231PS.BCST 20(R9), Z6, Z0
+	VFMADD231PS.BCST 20(R9)(R10*1), Z6, Z1
+	VFMADD231PS.BCST 20(R9)(R11*1), Z6, Z2
+	VFMADD231PS.BCST 20(R9)(R12*1), Z6, Z3
+	VPSLLD           $0x10, Z7, Z13
+	VFMADD231PS.BCST 24(R9), Z13, Z0
+	VFMADD231PS.BCST 24(R9)(R10*1), Z13, Z1
+	VFMADD231PS.BCST 24(R9)(R11*1), Z13, Z2
+	VFMADD231PS.BCST 24(R9)(R12*1), Z13, Z3
+	VPANDD           Z14, Z7, Z7
+	VFMADD231PS.BCST 28(R9), Z7, Z0
+	VFMADD231PS.BCST 28(R9)(R10*1), Z7, Z1
+	VFMADD231PS.BCST 28(R9)(R11*1), Z7, Z2
+	VFMADD231PS.BCST 28(R9)(R12*1), Z7, Z3
+	ADDQ             $+32, R9
+	PREFETCHT1       (AX)(R13*1)
+	PREFETCHT1       (SI)(R13*1)
+	PREFETCHT1       (DI)(R13*1)
+	PREFETCHT1       (R8)(R13*1)
+	ADDQ             $+48, R13
+	DECQ             R14
+	JNE              loop1
+	MOVQ             ldc+48(FP), AX
+	SHLQ             $0x02, AX
+	MOVQ             addend_len+32(FP), CX
+	CMPQ             CX, $+1
+	JLT              store
+	MOVQ             addend_base+24(FP), CX
+	VMOVUPS          (CX), Z12
+	VADDPS           Z12, Z0, Z0
+	ADDQ             AX, CX
+	VMOVUPS          (CX), Z12
+	VADDPS           Z12, Z1, Z1
+	ADDQ             AX, CX
+	VMOVUPS          (CX), Z12
+	VADDPS           Z12, Z2, Z2
+	ADDQ             AX, CX
+	VMOVUPS          (CX), Z12
+	VADDPS           Z12, Z3, Z3
+	ADDQ             AX, CX
+
+store:
+	MOVQ    c_base+0(FP), CX
+	VMOVUPS Z0, (CX)
+	ADDQ    AX, CX
+	VMOVUPS Z1, (CX)
+	ADDQ    AX, CX
+	VMOVUPS Z2, (CX)
+	ADDQ    AX, CX
+	VMOVUPS Z3, (CX)
+	ADDQ    AX, CX
+	VZEROUPPER
+	RET
+
+// func wideningTile5AVX512(c []float32, addend []float32, ldc int, a []float32, lda int, b []float32, ldb int, blocks int, ahead uintptr)
+// Requires: AVX, AVX512F, MMX+
+TEXT ·wideningTile5AVX512(SB), NOSPLIT, $0-136
+	VPXORD       Z0, Z0, Z0
+	VPXORD       Z1, Z1, Z1
+	VPXORD       Z2, Z2, Z2
+	VPXORD       Z3, Z3, Z3
+	VPXORD       Z4, Z4, Z4
+	MOVQ         b_base+88(FP), AX
+	MOVQ         ldb+112(FP), CX
+	SHLQ         $0x02, CX
+	MOVQ         CX, DX
+	ADDQ         CX, DX
+	MOVQ         DX, BX
+	ADDQ         CX, BX
+	MOVQ         AX, SI
+	ADDQ         BX, SI
+	ADDQ         CX, SI
+	MOVQ         SI, DI
+	ADDQ         BX, DI
+	ADDQ         CX, DI
+	MOVQ         DI, R8
+	ADDQ         BX, R8
+	ADDQ         CX, R8
+	MOVQ         a_base+56(FP), R9
+	MOVQ         lda+80(FP), R10
+	SHLQ         $0x02, R10
+	MOVQ         R10, R11
+	ADDQ         R10, R11
+	MOVQ         R11, R12
+	ADDQ         R10, R12
+	MOVQ         R9, R13
+	ADDQ         R12, R13
+	ADDQ         R10, R13
+	MOVQ         ahead+128(FP), R14
+	VBROADCASTSS f32_ffff0000<>+0(SB), Z15
+	MOVQ         blocks+120(FP), R15
+
+loop1:
+	VMOVUPS          (AX), X5
+	VINSERTF32X4     $0x01, (SI), Z5, Z5
+	VINSERTF32X4     $0x02, (DI), Z5, Z5
+	VINSERTF32X4     $0x03, (R8), Z5, Z5
+	VMOVUPS          (AX)(CX*1), X6
+	VINSERTF32X4     $0x01, (SI)(CX*1), Z6, Z6
+	VINSERTF32X4     $0x02, (DI)(CX*1), Z6, Z6
+	VINSERTF32X4     $0x03, (R8)(CX*1), Z6, Z6
+	VMOVUPS          (AX)(DX*1), X7
+	VINSERTF32X4     $0x01, (SI)(DX*1), Z7, Z7
+	VINSERTF32X4     $0x02, (DI)(DX*1), Z7, Z7
+	VINSERTF32X4     $0x03, (R8)(DX*1), Z7, Z7
+	VMOVUPS          (AX)(BX*1), X8
+	VINSERTF32X4     $0x01, (SI)(BX*1), Z8, Z8
+	VINSERTF32X4     $0x02, (DI)(BX*1), Z8, Z8
+	VINSERTF32X4     $0x03, (R8)(BX*1), Z8, Z8
+	ADDQ             $+16, AX
+	ADDQ             $+16, SI
+	ADDQ             $+16, DI
+	ADDQ             $+16, R8
+	VUNPCKLPS        Z7, Z5, Z9
+	VUNPCKHPS        Z7, Z5, Z10
+	VUNPCKLPS        Z8, Z6, Z11
+	VUNPCKHPS        Z8, Z6, Z12
+	VUNPCKLPS        Z11, Z9, Z5
+	VUNPCKHPS        Z11, Z9, Z6
+	VUNPCKLPS        Z12, Z10, Z7
+	VUNPCKHPS        Z12, Z10, Z8
+	VPSLLD           $0x10, Z5, Z14
+	VFMADD231PS.BCST (R9), Z14, Z0
+	VFMADD231PS.BCST (R9)(R10*1), Z14, Z1
+	VFMADD231PS.BCST (R9)(R11*1), Z14, Z2
+	VFMADD231PS.BCST (R9)(R12*1), Z14, Z3
+	VFMADD231PS.BCST (R13), Z14, Z4
+	VPANDD           Z15, Z5, Z5
+	VFMADD231PS.BCST 4(R9), Z5, Z0
+	VFMADD231PS.BCST 4(R9)(R10*1), Z5, Z1
+	VFMADD231PS.BCST 4(R9)(R11*1), Z5, Z2
+	VFMADD231PS.BCST 4(R9)(R12*1), Z5, Z3
+	VFMADD231PS.BCST 4(R13), Z5, Z4
+	VPSLLD           $0x10, Z6, Z14
+	VFMADD231PS.BCST 8(R9), Z14, Z0
+	VFMADD231PS.BCST 8(R9)(R10*1), Z14, Z1
+	VFMADD231PS.BCST 8(R9)(R11*1), Z14, Z2
+	VFMADD231PS.BCST 8(R9)(R12*1), Z14, Z3
+	VFMADD231PS.BCST 8(R13), Z14, Z4
+	VPANDD           Z15, Z6, Z6
+	VFMADD231PS.BCST 12(R9), Z6, Z0
+	VFMADD231PS.BCST 12(R9)(R10*1), Z6, Z1
+	VFMADD231PS.BCST 12(R9)(R11*1), Z6, Z2
+	VFMADD231PS.BCST 12(R9)(R12*1), Z6, Z3
+	VFMADD231PS.BCST 12(R13), Z6, Z4
+	VPSLLD           $0x10, Z7, Z14
+	VFMADD231PS.BCST 16(R9), Z14, Z0
+	VFMADD231PS.BCST 16(R9)(R10*1), Z14, Z1
+	VFMADD231PS.BCST 16(R9)(R11*1), Z14, Z2
+	VFMADD231PS.BCST 16(R9)(R12*1), Z14, Z3
+	VFMADD231PS.BCST 16(R13), Z14, Z4
+	VPANDD           Z15, Z7, Z7
+	VFMADD231PS.BCST 20(R9), Z7, Z0
+	VFMADD231PS.BCST 20(R9)(R10*1), Z7, Z1
+	VFMADD231PS.BCST 20(R9)(R11*1), Z7, Z2
+	VFMADD231PS.BCST 20(R9)(R12*1), Z7, Z3
+	VFMADD231PS.BCST 20(R13), Z7, Z4
+	VPSLLD           $0x10, Z8, Z14
+	VFMADD231PS.BCST 24(R9), Z14, Z0
+	VFMADD231PS.BCST 24(R9)(R10*1), Z14, Z1
+	VFMADD231PS.BCST 24(R9)(R11*1), Z14, Z2
+	VFMADD231PS.BCST 24(R9)(R12*1), Z14, Z3
+	VFMADD231PS.BCST 24(R13), Z14, Z4
+	VPANDD           Z15, Z8, Z8
+	VFMADD231PS.BCST 28(R9), Z8, Z0
+	VFMADD231PS.BCST 28(R9)(R10*1), Z8, Z1
+	VFMADD231PS.BCST 28(R9)(R11*1), Z8, Z2
+	VFMADD231PS.BCST 28(R9)(R12*1), Z8, Z3
+	VFMADD231PS.BCST 28(R13), Z8, Z4
+	ADDQ             $+32, R9
+	ADDQ             $+32, R13
+	PREFETCHT1       (AX)(R14*1)
+	PREFETCHT1       (SI)(R14*1)
+	PREFETCHT1       (DI)(R14*1)
+	PREFETCHT1       (R8)(R14*1)
+	ADDQ             $+48, R14
+	DECQ             R15
+	JNE              loop1
+	MOVQ             ldc+48(FP), AX
+	SHLQ             $0x02, AX
+	MOVQ             addend_len+32(FP), CX
+	CMPQ             CX, $+1
+	JLT              store
+	MOVQ             addend_base+24(FP), CX
+	VMOVUPS          (CX), Z13
+	VADDPS           Z13, Z0, Z0
+	ADDQ             AX, CX
+	VMOVUPS          (CX), Z13
+	VADDPS           Z13, Z1, Z1
+	ADDQ             AX, CX
+	VMOVUPS          (CX), Z13
+	VADDPS           Z13, Z2, Z2
+	ADDQ             AX, CX
+	VMOVUPS          (CX), Z13
+	VADDPS           Z13, Z3, Z3
+	ADDQ             AX, CX
+	VMOVUPS          (CX), Z13
+	VADDPS           Z13, Z4, Z4
+	ADDQ             AX, CX
+
+store:
+	MOVQ    c_base+0(FP), CX
+	VMOVUPS Z0, (CX)
+	ADDQ    AX, CX
+	VMOVUPS Z1, (CX)
+	ADDQ    AX, CX
+	VMOVUPS Z2, (CX)
+	ADDQ    AX, CX
+	VMOVUPS Z3, (CX)
+	ADDQ    AX, CX
+	VMOVUPS Z4, (CX)
+	ADDQ    AX, CX
+	VZEROUPPER
+	RET
+
+// func wideningTile6AVX512(c []float32, addend []float32, ldc int, a []float32, lda int, b []float32, ldb int, blocks int, ahead uintptr)
+// Requires: AVX, AVX512F, MMX+
+TEXT ·wideningTile6AVX512(SB), NOSPLIT, $0-136
+	VPXORD       Z0, Z0, Z0
+	VPXORD       Z1, Z1, Z1
+	VPXORD       Z2, Z2, Z2
+	VPXORD       Z3, Z3, Z3
+	VPXORD       Z4, Z4, Z4
+	VPXORD       Z5, Z5, Z5
+	MOVQ         b_base+88(FP), AX
+	MOVQ         ldb+112(FP), CX
+	SHLQ         $0x02, CX
+	MOVQ         CX, DX
+	ADDQ         CX, DX
+	MOVQ         DX, BX
+	ADDQ         CX, BX
+	MOVQ         AX, SI
+	ADDQ         BX, SI
+	ADDQ         CX, SI
+	MOVQ         SI, DI
+	ADDQ         BX, DI
+	ADDQ         CX, DI
+	MOVQ         DI, R8
+	ADDQ         BX, R8
+	ADDQ         CX, R8
+	MOVQ         a_base+56(FP), R9
+	MOVQ         lda+80(FP), R10
+	SHLQ         $0x02, R10
+	MOVQ         R10, R11
+	ADDQ         R10, R11
+	MOVQ         R11, R12
+	ADDQ         R10, R12
+	MOVQ         R9, R13
+	ADDQ         R12, R13
+	ADDQ         R10, R13
+	MOVQ         ahead+128(FP), R14
+	VBROADCASTSS f32_ffff0000<>+0(SB), Z16
+	MOVQ         blocks+120(FP), R15
+
+loop1:
+	VMOVUPS          (AX), X6
+	VINSERTF32X4     $0x01, (SI), Z6, Z6
+	VINSERTF32X4     $0x02, (DI), Z6, Z6
+	VINSERTF32X4     $0x03, (R8), Z6, Z6
+	VMOVUPS          (AX)(CX*1), X7
+	VINSERTF32X4     $0x01, (SI)(CX*1), Z7, Z7
+	VINSERTF32X4     $0x02, (DI)(CX*1), Z7, Z7
+	VINSERTF32X4     $0x03, (R8)(CX*1), Z7, Z7
+	VMOVUPS          (AX)(DX*1), X8
+	VINSERTF32X4     $0x01, (SI)(DX*1), Z8, Z8
+	VINSERTF32X4     $0x02, (DI)(DX*1), Z8, Z8
+	VINSERTF32X4     $0x03, (R8)(DX*1), Z8, Z8
+	VMOVUPS          (AX)(BX*1), X9
+	VINSERTF32X4     $0x01, (SI)(BX*1), Z9, Z9
+	VINSERTF32X4     $0x02, (DI)(BX*1), Z9, Z9
+	VINSERTF32X4     $0x03, (R8)(BX*1), Z9, Z9
+	ADDQ             $+16, AX
+	ADDQ             $+16, SI
+	ADDQ             $+16, DI
+	ADDQ             $+16, R8
+	VUNPCKLPS        Z8, Z6, Z10
+	VUNPCKHPS        Z8, Z6, Z11
+	VUNPCKLPS        Z9, Z7, Z12
+	VUNPCKHPS        Z9, Z7, Z13
+	VUNPCKLPS        Z12, Z10, Z6
+	VUNPCKHPS        Z12, Z10, Z7
+	VUNPCKLPS        Z13, Z11, Z8
+	VUNPCKHPS        Z13, Z11, Z9
+	VPSLLD           $0x10, Z6, Z15
+	VFMADD231PS.BCST (R9), Z15, Z0
+	VFMADD231PS.BCST (R9)(R10*1), Z15, Z1
+	VFMADD231PS.BCST (R9)(R11*1), Z15, Z2
+	VFMADD231PS.BCST (R9)(R12*1), Z15, Z3
+	VFMADD231PS.BCST (R13), Z15, Z4
+	VFMADD231PS.BCST (R13)(R10*1), Z15, Z5
+	VPANDD           Z16, Z6, Z6
+	VFMADD231PS.BCST 4(R9), Z6, Z0
+	VFMADD231PS.BCST 4(R9)(R10*1), Z6, Z1
+	VFMADD231PS.BCST 4(R9)(R11*1), Z6, Z2
+	VFMADD231PS.BCST 4(R9)(R12*1), Z6, Z3
+	VFMADD231PS.BCST 4(R13), Z6, Z4
+	VFMADD231PS.BCST 4(R13)(R10*1), Z6, Z5
+	VPSLLD           $0x10, Z7, Z15
+	VFMADD231PS.BCST 8(R9), Z15, Z0
+	VFMADD231PS.BCST 8(R9)(R10*1), Z15, Z1
+	VFMADD231PS.BCST 8(R9)(R11*1), Z15, Z2
+	VFMADD231PS.BCST 8(R9)(R12*1), Z15, Z3
+	VFMADD231PS.BCST 8(R13), Z15, Z4
+	VFMADD231PS.BCST 8(R13)(R10*1), Z15, Z5
+	VPANDD           Z16, Z7, Z7
+	VFMADD231PS.BCST 12(R9), Z7, Z0
+	VFMADD231PS.BCST 12(R9)(R10*1), Z7, Z1
+	VFMADD231PS.BCST 12(R9)(R11*1), Z7, Z2
+	VFMADD231PS.BCST 12(R9)(R12*1), Z7, Z3
+	VFMADD231PS.BCST 12(R13), Z7, Z4
+	VFMADD231PS.BCST 12(R13)(R10*1), Z7, Z5
+	VPSLLD           $0x10, Z8, Z15
+	VFMADD231PS.BCST 16(R9), Z15, Z0
+	VFMADD231PS.BCST 16(R9)(R10*1), Z15, Z1
+	VFMADD231PS.BCST 16(R9)(R11*1), Z15, Z2
+	VFMADD231PS.BCST 16(R9)(R12*1), Z15, Z3
+	VFMADD231PS.BCST 16(R13), Z15, Z4
+	VFMADD231PS.BCST 16(R13)(R10*1), Z15, Z5
+	VPANDD           Z16, Z8, Z8
+	VFMADD231PS.BCST 20(R9), Z8, Z0
+	VFMADD231PS.BCST 20(R9)(R10*1), Z8, Z1
+	VFMADD231PS.BCST 20(R9)(R11*1), Z8, Z2
+	VFMADD231PS.BCST 20(R9)(R12*1), Z8, Z3
+	VFMADD231PS.BCST 20(R13), Z8, Z4
+	VFMADD231PS.BCST 20(R13)(R10*1), Z8, Z5
+	VPSLLD           $0x10, Z9, Z15
+	VFMADD231PS.BCST 24(R9), Z15, Z0
+	VFMADD231PS.BCST 24(R9)(R10*1), Z15, Z1
+	VFMADD231PS.BCST 24(R9)(R11*1), Z15, Z2
+	VFMADD231PS.BCST 24(R9)(R12*1), Z15, Z3
+	VFMADD231PS.BCST 24(R13), Z15, Z4
+	VFMADD231PS.BCST 24(R13)(R10*1), Z15, Z5
+	VPANDD           Z16, Z9, Z9
+	VFMADD231PS.BCST 28(R9), Z9, Z0
+	VFMADD231PS.BCST 28(R9)(R10*1), Z9, Z1
+	VFMADD231PS.BCST 28(R9)(R11*1), Z9, Z2
+	VFMADD231PS.BCST 28(R9)(R12*1), Z9, Z3
+	VFMADD231PS.BCST 28(R13), Z9, Z4
+	VFMADD231PS.BCST 28(R13)(R10*1), Z9, Z5
+	ADDQ             $+32, R9
+	ADDQ             $+32, R13
+	PREFETCHT1       (AX)(R14*1)
+	PREFETCHT1       (SI)(R14*1)
+	PREFETCHT1       (DI)(R14*1)
+	PREFETCHT1       (R8)(R14*1)
+	ADDQ             $+48, R14
+	DECQ             R15
+	JNE              loop1
+	MOVQ             ldc+48(FP), AX
+	SHLQ             $0x02, AX
+	MOVQ             addend_len+32(FP), CX
+	CMPQ             CX, $+1
+	JLT              store
+	MOVQ             addend_base+24(FP), CX
+	VMOVUPS          (CX), Z14
+	VADDPS           Z14, Z0, Z0
+	ADDQ             AX, CX
+	VMOVUPS          (CX), Z14
+	VADDPS           Z14, Z1, Z1
+	ADDQ             AX, CX
+	VMOVUPS          (CX), Z14
+	VADDPS           Z14, Z2, Z2
+	ADDQ             AX, CX
+	VMOVUPS          (CX), Z14
+	VADDPS           Z14, Z3, Z3
+	ADDQ             AX, CX
+	VMOVUPS          (CX), Z14
+	VADDPS           Z14, Z4, Z4
+	ADDQ             AX, CX
+	VMOVUPS          (CX), Z14
+	VADDPS           Z14, Z5, Z5
+	ADDQ             AX, CX
+
+store:
+	MOVQ    c_base+0(FP), CX
+	VMOVUPS Z0, (CX)
+	ADDQ    AX, CX
+	VMOVUPS Z1, (CX)
+	ADDQ    AX, CX
+	VMOVUPS Z2, (CX)
+	ADDQ    AX, CX
+	VMOVUPS Z3, (CX)
+	ADDQ    AX, CX
+	VMOVUPS Z4, (CX)
+	ADDQ    AX, CX
+	VMOVUPS Z5, (CX)
+	ADDQ    AX, CX
+	VZEROUPPER
+	RET
+
+// func wideningTile7AVX512(c []float32, addend []float32, ldc int, a []float32, lda int, b []float32, ldb int, blocks int, ahead uintptr)
+// Requires: AVX, AVX512F, MMX+
+TEXT ·wideningTile7AVX512(SB), NOSPLIT, $0-136
+	VPXORD       Z0, Z0, Z0
+	VPXORD       Z1, Z1, Z1
+	VPXORD       Z2, Z2, Z2
+	VPXORD       Z3, Z3, Z3
+	VPXORD       Z4, Z4, Z4
+	VPXORD       Z5, Z5, Z5
+	VPXORD       Z6, Z6, Z6
+	MOVQ         b_base+88(FP), AX
+	MOVQ         ldb+112(FP), CX
+	SHLQ         $0x02, CX
+	MOVQ         CX, DX
+	ADDQ         CX, DX
+	MOVQ         DX, BX
+	ADDQ         CX, BX
+	MOVQ         AX, SI
+	ADDQ         BX, SI
+	ADDQ         CX, SI
+	MOVQ         SI, DI
+	ADDQ         BX, DI
+	ADDQ         CX, DI
+	MOVQ         DI, R8
+	ADDQ         BX, R8
+	ADDQ         CX, R8
+	MOVQ         a_base+56(FP), R9
+	MOVQ         lda+80(FP), R10
+	SHLQ         $0x02, R10
+	MOVQ         R10, R11
+	ADDQ         R10, R11
+	MOVQ         R11, R12
+	ADDQ         R10, R12
+	MOVQ         R9, R13
+	ADDQ         R12, R13
+	ADDQ         R10, R13
+	MOVQ         ahead+128(FP), R14
+	VBROADCASTSS f32_ffff0000<>+0(SB), Z17
+	MOVQ         blocks+120(FP), R15
+
+loop1:
+	VMOVUPS          (AX), X7
+	VINSERTF32X4     $0x01, (SI), Z7, Z7
+	VINSERTF32X4     $0x02, (DI), Z7, Z7
+	VINSERTF32X4     $0x03, (R8), Z7, Z7
+	VMOVUPS          (AX)(CX*1), X8
+	VINSERTF32X4     $0x01, (SI)(CX*1), Z8, Z8
+	VINSERTF32X4     $0x02, (DI)(CX*1), Z8, Z8
+	VINSERTF32X4     $0x03, (R8)(CX*1), Z8, Z8
+	VMOVUPS          (AX)(DX*1), X9
+	VINSERTF32X4     $0x01, (SI)(DX*1), Z9, Z9
+	VINSERTF32X4     $0x02, (DI)(DX*1), Z9, Z9
+	VINSERTF32X4     $0x03, (R8)(DX*1), Z9, Z9
+	VMOVUPS          (AX)(BX*1), X10
+	VINSERTF32X4     $0x01, (SI)(BX*1), Z10, Z10
+	VINSERTF32X4     $0x02, (DI)(BX*1), Z10, Z10
+	VINSERTF32X4     $0x03, (R8)(BX*1), Z10, Z10
+	ADDQ             $+16, AX
+	ADDQ             $+16, SI
+	ADDQ             $+16, DI
+	ADDQ             $+16, R8
+	VUNPCKLPS        Z9, Z7, Z11
+	VUNPCKHPS        Z9, Z7, Z12
+	VUNPCKLPS        Z10, Z8, Z13
+	VUNPCKHPS        Z10, Z8, Z14
+	VUNPCKLPS        Z13, Z11, Z7
+	VUNPCKHPS        Z13, Z11, Z8
+	VUNPCKLPS        Z14, Z12, Z9
+	VUNPCKHPS        Z14, Z12, Z10
+	VPSLLD           $0x10, Z7, Z16
+	VFMADD231PS.BCST (R9), Z16, Z0
+	VFMADD231PS.BCST (R9)(R10*1), Z16, Z1
+	VFMADD231PS.BCST (R9)(R11*1), Z16, Z2
+	VFMADD231PS.BCST (R9)(R12*1), Z16, Z3
+	VFMADD231PS.BCST (R13), Z16, Z4
+	VFMADD231PS.BCST (R13)(R10*1), Z16, Z5
+	VFMADD231PS.BCST (R13)(R11*1), Z16, Z6
+	VPANDD           Z17, Z7, Z7
+	VFMADD231PS.BCST 4(R9), Z7, Z0
+	VFMADD231PS.BCST 4(R9)(R10*1), Z7, Z1
+	VFMADD231PS.BCST 4(R9)(R11*1), Z7, Z2
+	VFMADD231PS.BCST 4(R9)(R12*1), Z7, Z3
+	VFMADD231PS.BCST 4(R13), Z7, Z4
+	VFMADD231PS.BCST 4(R13)(R10*1), Z7, Z5
+	VFMADD231PS.BCST 4(R13)(R11*1), Z7, Z6
+	VPSLLD           $0x10, Z8, Z16
+	VFMADD231PS.BCST 8(R9), Z16, Z0
+	VFMADD231PS.BCST 8(R9)(R10*1), Z16, Z1
+	VFMADD231PS.BCST 8(R9)(R11*1), Z16, Z2
+	VFMADD231PS.BCST 8(R9)(R12*1), Z16, Z3
+	VFMADD231PS.BCST 8(R13), Z16, Z4
+	VFMADD231PS.BCST 8(R13)(R10*1), Z16, Z5
+	VFMADD231PS.BCST 8(R13)(R11*1), Z16, Z6
+	VPANDD           Z17, Z8, Z8
+	VFMADD231PS.BCST 12(R9), Z8, Z0
+	VFMADD231PS.BCST 12(R9)(R10*1), Z8, Z1
+	VFMADD231PS.BCST 12(R9)(R11*1), Z8, Z2
+	VFMADD231PS.BCST 12(R9)(R12*1), Z8, Z3
+	VFMADD231PS.BCST 12(R13), Z8, Z4
+	VFMADD231PS.BCST 12(R13)(R10*1), Z8, Z5
+	VFMADD231PS.BCST 12(R13)(R11*1), Z8, Z6
+	VPSLLD           $0x10, Z9, Z16
+	VFMADD231PS.BCST 16(R9), Z16, Z0
+	VFMADD231PS.BCST 16(R9)(R10*1), Z16, Z1
+	VFMADD231PS.BCST 16(R9)(R11*1), Z16, Z2
+	VFMADD231PS.BCST 16(R9)(R12*1), Z16, Z3
+	VFMADD231PS.BCST 16(R13), Z16, Z4
+	VFMADD231PS.BCST 16(R13)(R10*1), Z16, Z5
+	VFMADD231PS.BCST 16(R13)(R11*1), Z16, Z6
+	VPANDD           Z17, Z9, Z9
+	VFMADD231PS.BCST 20(R9), Z9, Z0
+	VFMADD231PS.BCST 20(R9)(R10*1), Z9, Z1
+	VFMADD231PS.BCST 20(R9)(R11*1), Z9, Z2
+	VFMADD231PS.BCST 20(R9)(R12*1), Z9, Z3
+	VFMADD231PS.BCST 20(R13), Z9, Z4
+	VFMADD231PS.BCST 20(R13)(R10*1), Z9, Z5
+	VFMADD231PS.BCST 20(R13)(R11*1), Z9, Z6
+	VPSLLD           $0x10, Z10, Z16
+	VFMADD231PS.BCST 24(R9), Z16, Z0
+	VFMADD231PS.BCST 24(R9)(R10*1), Z16, Z1
+	VFMADD231PS.BCST 24(R9)(R11*1), Z16, Z2
+	VFMADD231PS.BCST 24(R9)(R12*1), Z16, Z3
+	VFMADD231PS.BCST 24(R13), Z16, Z4
+	VFMADD231PS.BCST 24(R13)(R10*1), Z16, Z5
+	VFMADD231PS.BCST 24(R13)(R11*1), Z16, Z6
+	VPANDD           Z17, Z10, Z10
+	VFMADD231PS.BCST 28(R9), Z10, Z0
+	VFMADD231PS.BCST 28(R9)(R10*1), Z10, Z1
+	VFMADD231PS.BCST 28(R9)(R11*1), Z10, Z2
+	VFMADD231PS.BCST 28(R9)(R12*1), Z10, Z3
+	VFMADD231PS.BCST 28(R13), Z10, Z4
+	VFMADD231PS.BCST 28(R13)(R10*1), Z10, Z5
+	VFMADD231PS.BCST 28(R13)(R11*1), Z10, Z6
+	ADDQ             $+32, R9
+	ADDQ             $+32, R13
+	PREFETCHT1       (AX)(R14*1)
+	PREFETCHT1       (SI)(R14*1)
+	PREFETCHT1       (DI)(R14*1)
+	PREFETCHT1       (R8)(R14*1)
+	ADDQ             $+48, R14
+	DECQ             R15
+	JNE              loop1
+	MOVQ             ldc+48(FP), AX
+	SHLQ             $0x02, AX
+	MOVQ             addend_len+32(FP), CX
+	CMPQ             CX, $+1
+	JLT              store
+	MOVQ             addend_base+24(FP), CX
+	VMOVUPS          (CX), Z15
+	VADDPS           Z15, Z0, Z0
+	ADDQ             AX, CX
+	VMOVUPS          (CX), Z15
+	VADDPS           Z15, Z1, Z1
+	ADDQ             AX, CX
+	VMOVUPS          (CX), Z15
+	VADDPS           Z15, Z2, Z2
+	ADDQ             AX, CX
+	VMOVUPS          (CX), Z15
+	VADDPS           Z15, Z3, Z3
+	ADDQ             AX, CX
+	VMOVUPS          (CX), Z15
+	VADDPS           Z15, Z4, Z4
+	ADDQ             AX, CX
+	VMOVUPS          (CX), Z15
+	VADDPS           Z15, Z5, Z5
+	ADDQ             AX, CX
+	VMOVUPS          (CX), Z15
+	VADDPS           Z15, Z6, Z6
+	ADDQ             AX, CX
+
+store:
+	MOVQ    c_base+0(FP), CX
+	VMOVUPS Z0, (CX)
+	ADDQ    AX, CX
+	VMOVUPS Z1, (CX)
+	ADDQ    AX, CX
+	VMOVUPS Z2, (CX)
+	ADDQ    AX, CX
+	VMOVUPS Z3, (CX)
+	ADDQ    AX, CX
+	VMOVUPS Z4, (CX)
+	ADDQ    AX, CX
+	VMOVUPS Z5, (CX)
+	ADDQ    AX, CX
+	VMOVUPS Z6, (CX)
+	ADDQ    AX, CX
+	VZEROUPPER
+	RET
+
+// func wideningTile8AVX512(c []float32, addend []float32, ldc int, a []float32, lda int, b []float32, ldb int, blocks int, ahead uintptr)
+// Requires: AVX, AVX512F, MMX+
+TEXT ·wideningTile8AVX512(SB), NOSPLIT, $0-136
+	VPXORD       Z0, Z0, Z0
+	VPXORD       Z1, Z1, Z1
+	VPXORD       Z2, Z2, Z2
+	VPXORD       Z3, Z3, Z3
+	VPXORD       Z4, Z4, Z4
+	VPXORD       Z5, Z5, Z5
+	VPXORD       Z6, Z6, Z6
+	VPXORD       Z7, Z7, Z7
+	MOVQ         b_base+88(FP), AX
+	MOVQ         ldb+112(FP), CX
+	SHLQ         $0x02, CX
+	MOVQ         CX, DX
+	ADDQ         CX, DX
+	MOVQ         DX, BX
+	ADDQ         CX, BX
+	MOVQ         AX, SI
+	ADDQ         BX, SI
+	ADDQ         CX, SI
+	MOVQ         SI, DI
+	ADDQ         BX, DI
+	ADDQ         CX, DI
+	MOVQ         DI, R8
+	ADDQ         BX, R8
+	ADDQ         CX, R8
+	MOVQ         a_base+56(FP), R9
+	MOVQ         lda+80(FP), R10
+	SHLQ         $0x02, R10
+	MOVQ         R10, R11
+	ADDQ         R10, R11
+	MOVQ         R11, R12
+	ADDQ         R10, R12
+	MOVQ         R9, R13
+	ADDQ         R12, R13
+	ADDQ         R10, R13
+	MOVQ         ahead+128(FP), R14
+	VBROADCASTSS f32_ffff0000<>+0(SB), Z18
+	MOVQ         blocks+120(FP), R15
+
+loop1:
+	VMOVUPS          (AX), X8
+	VINSERTF32X4     $0x01, (SI), Z8, Z8
+	VINSERTF32X4     $0x02, (DI), Z8, Z8
+	VINSERTF32X4     $0x03, (R8), Z8, Z8
+	VMOVUPS          (AX)(CX*1), X9
+	VINSERTF32X4     $0x01, (SI)(CX*1), Z9, Z9
+	VINSERTF32X4     $0x02, (DI)(CX*1), Z9, Z9
+	VINSERTF32X4     $0x03, (R8)(CX*1), Z9, Z9
+	VMOVUPS          (AX)(DX*1), X10
+	VINSERTF32X4     $0x01, (SI)(DX*1), Z10, Z10
+	VINSERTF32X4     $0x02, (DI)(DX*1), Z10, Z10
+	VINSERTF32X4     $0x03, (R8)(DX*1), Z10, Z10
+	VMOVUPS          (AX)(BX*1), X11
+	VINSERTF32X4     $0x01, (SI)(BX*1), Z11, Z11
+	VINSERTF32X4     $0x02, (DI)(BX*1), Z11, Z11
+	VINSERTF32X4     $0x03, (R8)(BX*1), Z11, Z11
+	ADDQ             $+16, AX
+	ADDQ             $+16, SI
+	ADDQ             $+16, DI
+	ADDQ             $+16, R8
+	VUNPCKLPS        Z10, Z8, Z12
+	VUNPCKHPS        Z10, Z8, Z13
+	VUNPCKLPS        Z11, Z9, Z14
+	VUNPCKHPS        Z11, Z9, Z15
+	VUNPCKLPS        Z14, Z12, Z8
+	VUNPCKHPS        Z14, Z12, Z9
+	VUNPCKLPS        Z15, Z13, Z10
+	VUNPCKHPS        Z15, Z13, Z11
+	VPSLLD           $0x10, Z8, Z17
+	VFMADD231PS.BCST (R9), Z17, Z0
+	VFMADD231PS.BCST (R9)(R10*1), Z17, Z1
+	VFMADD231PS.BCST (R9)(R11*1), Z17, Z2
+	VFMADD231PS.BCST (R9)(R12*1), Z17, Z3
+	VFMADD231PS.BCST (R13), Z17, Z4
+	VFMADD231PS.BCST (R13)(R10*1), Z17, Z5
+	VFMADD231PS.BCST (R13)(R11*1), Z17, Z6
+	VFMADD231PS.BCST (R13)(R12*1), Z17, Z7
+	VPANDD           Z18, Z8, Z8
+	VFMADD231PS.BCST 4(R9), Z8, Z0
+	VFMADD231PS.BCST 4(R9)(R10*1), Z8, Z1
+	VFMADD231PS.BCST 4(R9)(R11*1), Z8, Z2
+	VFMADD231PS.BCST 4(R9)(R12*1), Z8, Z3
+	VFMADD231PS.BCST 4(R13), Z8, Z4
+	VFMADD231PS.BCST 4(R13)(R10*1), Z8, Z5
+	VFMADD231PS.BCST 4(R13)(R11*1), Z8, Z6
+	VFMADD231PS.BCST 4(R13)(R12*1), Z8, Z7
+	VPSLLD           $0x10, Z9, Z17
+	VFMADD231PS.BCST 8(R9), Z17, Z0
+	VFMADD231PS.BCST 8(R9)(R10*1), Z17, Z1
+	VFMADD231PS.BCST 8(R9)(R11*1), Z17, Z2
+	VFMADD231PS.BCST 8(R9)(R12*1), Z17, Z3
+	VFMADD231PS.BCST 8(R13), Z17, Z4
+	VFMADD231PS.BCST 8(R13)(R10*1), Z17, Z5
+	VFMADD231PS.BCST 8(R13)(R11*1), Z17, Z6
+	VFMADD231PS.BCST 8(R13)(R12*1), Z17, Z7
+	VPANDD           Z18, Z9, Z9
+	VFMADD231PS.BCST 12(R9), Z9, Z0
+	VFMADD231PS.BCST 12(R9)(R10*1), Z9, Z1
+	VFMADD231PS.BCST 12(R9)(R11*1), Z9, Z2
+	VFMADD231PS.BCST 12(R9)(R12*1), Z9, Z3
+	VFMADD231PS.BCST 12(R13), Z9, Z4
+	VFMADD231PS.BCST 12(R13)(R10*1), Z9, Z5
+	VFMADD231PS.BCST 12(R13)(R11*1), Z9, Z6
+	VFMADD231PS.BCST 12(R13)(R12*1), Z9, Z7
+	VPSLLD           $0x10, Z10, Z17
+	VFMADD231PS.BCST 16(R9), Z17, Z0
+	VFMADD231PS.BCST 16(R9)(R10*1), Z17, Z1
+	VFMADD231PS.BCST 16(R9)(R11*1), Z17, Z2
+	VFMADD231PS.BCST 16(R9)(R12*1), Z17, Z3
+	VFMADD231PS.BCST 16(R13), Z17, Z4
+	VFMADD231PS.BCST 16(R13)(R10*1), Z17, Z5
+	VFMADD231PS.BCST 16(R13)(R11*1), Z17, Z6
+	VFMADD231PS.BCST 16(R13)(R12*1), Z17, Z7
+	VPANDD           Z18, Z10, Z10
+	VFMADD231PS.BCST 20(R9), Z10, Z0
+	VFMADD231PS.BCST 20(R9)(R10*1), Z10, Z1
+	VFMADD231PS.BCST 20(R9)(R11*1), Z10, Z2
+	VFMADD231PS.BCST 20(R9)(R12*1), Z10, Z3
+	VFMADD231PS.BCST 20(R13), Z10, Z4
+	VFMADD231PS.BCST 20(R13)(R10*1), Z10, Z5
+	VFMADD231PS.BCST 20(R13)(R11*1), Z10, Z6
+	VFMADD231PS.BCST 20(R13)(R12*1), Z10, Z7
+	VPSLLD           $0x10, Z11, Z17
+	VFMADD231PS.BCST 24(R9), Z17, Z0
+	VFMADD231PS.BCST 24(R9)(R10*1), Z17, Z1
+	VFMADD231PS.BCST 24(R9)(R11*1), Z17, Z2
+	VFMADD231PS.BCST 24(R9)(R12*1), Z17, Z3
+	VFMADD231PS.BCST 24(R13), Z17, Z4
+	VFMADD231PS.BCST 24(R13)(R10*1), Z17, Z5
+	VFMADD231PS.BCST 24(R13)(R11*1), Z17, Z6
+	VFMADD231PS.BCST 24(R13)(R12*1), Z17, Z7
+	VPANDD           Z18, Z11, Z11
+	VFMADD231PS.BCST 28(R9), Z11, Z0
+	VFMADD231PS.BCST 28(R9)(R10*1), Z11, Z1
+	VFMADD231PS.BCST 28(R9)(R11*1), Z11, Z2
+	VFMADD231PS.BCST 28(R9)(R12*1), Z11, Z3
+	VFMADD231PS.BCST 28(R13), Z11, Z4
+	VFMADD231PS.BCST 28(R13)(R10*1), Z11, Z5
+	VFMADD231PS.BCST 28(R13)(R11*1), Z11, Z6
+	VFMADD231PS.BCST 28(R13)(R12*1), Z11, Z7
+	ADDQ             $+32, R9
+	ADDQ             $+32, R13
+	PREFETCHT1       (AX)(R14*1)
+	PREFETCHT1       (SI)(R14*1)
+	PREFETCHT1       (DI)(R14*1)
+	PREFETCHT1       (R8)(R14*1)
+	ADDQ             $+48, R14
+	DECQ             R15
+	JNE              loop1
+	MOVQ             ldc+48(FP), AX
+	SHLQ             $0x02, AX
+	MOVQ             addend_len+32(FP), CX
+	CMPQ             CX, $+1
+	JLT              store
+	MOVQ             addend_base+24(FP), CX
+	VMOVUPS          (CX), Z16
+	VADDPS           Z16, Z0, Z0
+	ADDQ             AX, CX
+	VMOVUPS          (CX), Z16
+	VADDPS           Z16, Z1, Z1
+	ADDQ             AX, CX
+	VMOVUPS          (CX), Z16
+	VADDPS           Z16, Z2, Z2
+	ADDQ             AX, CX
+	VMOVUPS          (CX), Z16
+	VADDPS           Z16, Z3, Z3
+	ADDQ             AX, CX
+	VMOVUPS          (CX), Z16
+	VADDPS           Z16, Z4, Z4
+	ADDQ             AX, CX
+	VMOVUPS          (CX), Z16
+	VADDPS           Z16, Z5, Z5
+	ADDQ             AX, CX
+	VMOVUPS          (CX), Z16
+	VADDPS           Z16, Z6, Z6
+	ADDQ             AX, CX
+	VMOVUPS          (CX), Z16
+	VADDPS           Z16, Z7, Z7
+	ADDQ             AX, CX
+
+store:
+	MOVQ    c_base+0(FP), CX
+	VMOVUPS Z0, (CX)
+	ADDQ    AX, CX
+	VMOVUPS Z1, (CX)
+	ADDQ    AX, CX
+	VMOVUPS Z2, (CX)
+	ADDQ    AX, CX
+	VMOVUPS Z3, (CX)
+	ADDQ    AX, CX
+	VMOVUPS Z4, (CX)
+	ADDQ    AX, CX
+	VMOVUPS Z5, (CX)
+	ADDQ    AX, CX
+	VMOVUPS Z6, (CX)
+	ADDQ    AX, CX
+	VMOVUPS Z7, (CX)
+	ADDQ    AX, CX
+	VZEROUPPER
+	RET
+
 // func affineAVX512(z []float32, stride int, count int, bias []float32, biasStride int, scale []float32, peak []float32)
 // Requires: AVX, AVX512F
 TEXT ·affineAVX512(SB), NOSPLIT, $0-120
@@ -6180,6 +7389,117 @@ loop1:
 	VZEROUPPER
 	RET
 
+// func widenAVX512(dst []float32, dstStride int, src []uint16, srcStride int, vectors int, count int)
+// Requires: AVX, AVX512F
+TEXT ·widenAVX512(SB), NOSPLIT, $0-80
+	MOVQ dst_base+0(FP), AX
+	MOVQ dstStride+24(FP), CX
+	SHLQ $0x02, CX
+	MOVQ src_base+32(FP), DX
+	MOVQ srcStride+56(FP), BX
+	SHLQ $0x01, BX
+	MOVQ count+72(FP), SI
+
+loop1:
+	MOVQ AX, DI
+	MOVQ DX, R8
+	MOVQ vectors+64(FP), R9
+
+loop2:
+	VPMOVZXWD (R8), Z0
+	VPSLLD    $0x10, Z0, Z0
+	VMOVUPS   Z0, (DI)
+	ADDQ      $+64, DI
+	ADDQ      $+32, R8
+	DECQ      R9
+	JNE       loop2
+	ADDQ      CX, AX
+	ADDQ      BX, DX
+	DECQ      SI
+	JNE       loop1
+	VZEROUPPER
+	RET
+
+// func zipAVX512(dst []float32, dstStride int, src []uint16, srcStride int, vectors int, count int)
+// Requires: AVX, AVX512F
+TEXT ·zipAVX512(SB), NOSPLIT, $0-80
+	MOVQ src_base+32(FP), AX
+	MOVQ srcStride+56(FP), CX
+	SHLQ $0x01, CX
+	MOVQ dst_base+0(FP), DX
+	MOVQ dstStride+24(FP), BX
+	SHLQ $0x02, BX
+	MOVQ CX, SI
+	ADDQ CX, SI
+	MOVQ count+72(FP), DI
+
+loop1:
+	MOVQ DX, R8
+	MOVQ AX, R9
+	MOVQ vectors+64(FP), R10
+
+loop2:
+	VPMOVZXWD (R9), Z0
+	VPMOVZXWD (R9)(CX*1), Z1
+	VPSLLD    $0x10, Z1, Z1
+	VPADDD    Z1, Z0, Z0
+	VMOVUPS   Z0, (R8)
+	ADDQ      $+64, R8
+	ADDQ      $+32, R9
+	DECQ      R10
+	JNE       loop2
+	ADDQ      BX, DX
+	ADDQ      SI, AX
+	DECQ      DI
+	JNE       loop1
+	VZEROUPPER
+	RET
+
+// func roundAVX512(dst []uint16, dstStride int, src []float32, srcStride int, vectors int, count int)
+// Requires: AVX, AVX512F
+TEXT ·roundAVX512(SB), NOSPLIT, $0-80
+	VBROADCASTSS f32_00000001<>+0(SB), Z2
+	VBROADCASTSS f32_00007fff<>+0(SB), Z3
+	MOVQ         src_base+32(FP), AX
+	MOVQ         srcStride+56(FP), CX
+	SHLQ         $0x02, CX
+	MOVQ         dst_base+0(FP), DX
+	MOVQ         dstStride+24(FP), BX
+	SHLQ         $0x01, BX
+	MOVQ         count+72(FP), SI
+
+loop1:
+	MOVQ AX, DI
+	MOVQ DX, R8
+	MOVQ vectors+64(FP), R9
+
+loop2:
+	VMOVUPS    (DI), Z0
+	VPSRLD     $0x10, Z0, Z1
+	VPANDD     Z2, Z1, Z1
+	VPADDD     Z3, Z1, Z1
+	VPADDD     Z0, Z1, Z1
+	VCMPPS     $0x03, Z0, Z0, K1
+	VPTERNLOGD $0xff, Z1, Z1, K1, Z1
+	VPSRLD     $0x10, Z1, Z1
+	VPMOVDW    Z1, (R8)
+	ADDQ       $+64, DI
+	ADDQ       $+32, R8
+	DECQ       R9
+	JNE        loop2
+	ADDQ       CX, AX
+	ADDQ       BX, DX
+	DECQ       SI
+	JNE        loop1
+	VZEROUPPER
+	RET
+
+DATA f32_00000001<>+0(SB)/4, $0x00000001
+GLOBL f32_00000001<>(SB), RODATA|NOPTR, $4
+
+DATA f32_00007fff<>+0(SB)/4, $0x00007fff
+GLOBL f32_00007fff<>(SB), RODATA|NOPTR, $4
+
 // func scoresAVX512(out []float32, query []float32, keys0 []float32, keys1 []float32, keys2 []float32, keys3 []float32, stride int)
 // Requires: AVX, AVX512F
 TEXT ·scoresAVX512(SB), NOSPLIT, $0-152
@@ -6398,5 +7718,3581 @@ loop1:
 	VFMADD231PS Z24, Z24, Z23
 	DECQ        AX
 	JNE         loop1
+	VZEROUPPER
+	RET
+
+// func tile12x16F32PairsAVX512(c []float32, addend []float32, ldc int, a []float32, rowStride int, stepStride int, b []float32, ldb int, steps int, fetch uintptr, fetchStep int)
+// Requires: AVX, AVX512F, MMX+
+TEXT ·tile12x16F32PairsAVX512(SB), NOSPLIT, $0-152
+	MOVQ       c_base+0(FP), AX
+	MOVQ       ldc+48(FP), CX
+	SHLQ       $0x02, CX
+	PREFETCHT0 (AX)
+	ADDQ       CX, AX
+	PREFETCHT0 (AX)
+	ADDQ       CX, AX
+	PREFETCHT0 (AX)
+	ADDQ       CX, AX
+	PREFETCHT0 (AX)
+	ADDQ       CX, AX
+	PREFETCHT0 (AX)
+	ADDQ       CX, AX
+	PREFETCHT0 (AX)
+	ADDQ       CX, AX
+	PREFETCHT0 (AX)
+	ADDQ       CX, AX
+	PREFETCHT0 (AX)
+	ADDQ       CX, AX
+	PREFETCHT0 (AX)
+	ADDQ       CX, AX
+	PREFETCHT0 (AX)
+	ADDQ       CX, AX
+	PREFETCHT0 (AX)
+	ADDQ       CX, AX
+	PREFETCHT0 (AX)
+	ADDQ       CX, AX
+	VPXORD     Z0, Z0, Z0
+	VPXORD     Z1, Z1, Z1
+	VPXORD     Z2, Z2, Z2
+	VPXORD     Z3, Z3, Z3
+	VPXORD     Z4, Z4, Z4
+	VPXORD     Z5, Z5, Z5
+	VPXORD     Z6, Z6, Z6
+	VPXORD     Z7, Z7, Z7
+	VPXORD     Z8, Z8, Z8
+	VPXORD     Z9, Z9, Z9
+	VPXORD     Z10, Z10, Z10
+	VPXORD     Z11, Z11, Z11
+	MOVQ       a_base+56(FP), AX
+	MOVQ       rowStride+80(FP), CX
+	SHLQ       $0x02, CX
+	MOVQ       CX, DX
+	ADDQ       CX, DX
+	MOVQ       DX, BX
+	ADDQ       CX, BX
+	MOVQ       BX, SI
+	ADDQ       CX, SI
+	MOVQ       SI, DI
+	ADDQ       CX, DI
+	MOVQ       AX, R8
+	ADDQ       DI, R8
+	ADDQ       CX, R8
+	MOVQ       stepStride+88(FP), R9
+	SHLQ       $0x02, R9
+	MOVQ       b_base+96(FP), R10
+	MOVQ       ldb+120(FP), R11
+	SHLQ       $0x02, R11
+	MOVQ       fetch+136(FP), R12
+	MOVQ       fetchStep+144(FP), R13
+	MOVQ       steps+128(FP), R14
+
+loop1:
+	VMOVUPS      (R10), Z12
+	VBROADCASTSS (AX), Z13
+
+	// VDPBF16PS Z12, Z13, Z0
+	LONG         $0x4816d262
+	WORD         $0xc452
+	VBROADCASTSS (AX)(CX*1), Z14
+
+	// VDPBF16PS Z12, Z14, Z1
+	LONG         $0x480ed262
+	WORD         $0xcc52
+	VBROADCASTSS (AX)(DX*1), Z13
+
+	// VDPBF16PS Z12, Z13, Z2
+	LONG         $0x4816d262
+	WORD         $0xd452
+	VBROADCASTSS (AX)(BX*1), Z14
+
+	// VDPBF16PS Z12, Z14, Z3
+	LONG         $0x480ed262
+	WORD         $0xdc52
+	VBROADCASTSS (AX)(SI*1), Z13
+
+	// VDPBF16PS Z12, Z13, Z4
+	LONG         $0x4816d262
+	WORD         $0xe452
+	VBROADCASTSS (AX)(DI*1), Z14
+
+	// VDPBF16PS Z12, Z14, Z5
+	LONG         $0x480ed262
+	WORD         $0xec52
+	VBROADCASTSS (R8), Z13
+
+	// VDPBF16PS Z12, Z13, Z6
+	LONG         $0x4816d262
+	WORD         $0xf452
+	VBROADCASTSS (R8)(CX*1), Z14
+
+	// VDPBF16PS Z12, Z14, Z7
+	LONG         $0x480ed262
+	WORD         $0xfc52
+	VBROADCASTSS (R8)(DX*1), Z13
+
+	// VDPBF16PS Z12, Z13, Z8
+	LONG         $0x48165262
+	WORD         $0xc452
+	VBROADCASTSS (R8)(BX*1), Z14
+
+	// VDPBF16PS Z12, Z14, Z9
+	LONG         $0x480e5262
+	WORD         $0xcc52
+	VBROADCASTSS (R8)(SI*1), Z13
+
+	// VDPBF16PS Z12, Z13, Z10
+	LONG         $0x48165262
+	WORD         $0xd452
+	VBROADCASTSS (R8)(DI*1), Z14
+
+	// VDPBF16PS Z12, Z14, Z11
+	LONG       $0x480e5262
+	WORD       $0xdc52
+	PREFETCHT1 (R12)
+	ADDQ       R13, R12
+	ADDQ       R11, R10
+	ADDQ       R9, AX
+	ADDQ       R9, R8
+	DECQ       R14
+	JNE        loop1
+	MOVQ       ldc+48(FP), AX
+	SHLQ       $0x02, AX
+	MOVQ       addend_len+32(FP), CX
+	CMPQ       CX, $+1
+	JLT        store
+	MOVQ       addend_base+24(FP), CX
+	VMOVUPS    (CX), Z13
+	VADDPS     Z13, Z0, Z0
+	ADDQ       AX, CX
+	VMOVUPS    (CX), Z13
+	VADDPS     Z13, Z1, Z1
+	ADDQ       AX, CX
+	VMOVUPS    (CX), Z13
+	VADDPS     Z13, Z2, Z2
+	ADDQ       AX, CX
+	VMOVUPS    (CX), Z13
+	VADDPS     Z13, Z3, Z3
+	ADDQ       AX, CX
+	VMOVUPS    (CX), Z13
+	VADDPS     Z13, Z4, Z4
+	ADDQ       AX, CX
+	VMOVUPS    (CX), Z13
+	VADDPS     Z13, Z5, Z5
+	ADDQ       AX, CX
+	VMOVUPS    (CX), Z13
+	VADDPS     Z13, Z6, Z6
+	ADDQ       AX, CX
+	VMOVUPS    (CX), Z13
+	VADDPS     Z13, Z7, Z7
+	ADDQ       AX, CX
+	VMOVUPS    (CX), Z13
+	VADDPS     Z13, Z8, Z8
+	ADDQ       AX, CX
+	VMOVUPS    (CX), Z13
+	VADDPS     Z13, Z9, Z9
+	ADDQ       AX, CX
+	VMOVUPS    (CX), Z13
+	VADDPS     Z13, Z10, Z10
+	ADDQ       AX, CX
+	VMOVUPS    (CX), Z13
+	VADDPS     Z13, Z11, Z11
+	ADDQ       AX, CX
+
+store:
+	MOVQ    c_base+0(FP), CX
+	VMOVUPS Z0, (CX)
+	ADDQ    AX, CX
+	VMOVUPS Z1, (CX)
+	ADDQ    AX, CX
+	VMOVUPS Z2, (CX)
+	ADDQ    AX, CX
+	VMOVUPS Z3, (CX)
+	ADDQ    AX, CX
+	VMOVUPS Z4, (CX)
+	ADDQ    AX, CX
+	VMOVUPS Z5, (CX)
+	ADDQ    AX, CX
+	VMOVUPS Z6, (CX)
+	ADDQ    AX, CX
+	VMOVUPS Z7, (CX)
+	ADDQ    AX, CX
+	VMOVUPS Z8, (CX)
+	ADDQ    AX, CX
+	VMOVUPS Z9, (CX)
+	ADDQ    AX, CX
+	VMOVUPS Z10, (CX)
+	ADDQ    AX, CX
+	VMOVUPS Z11, (CX)
+	ADDQ    AX, CX
+	VZEROUPPER
+	RET
+
+// func tile6x16F32PairsAVX512(c []float32, addend []float32, ldc int, a []float32, rowStride int, stepStride int, b []float32, ldb int, steps int, fetch uintptr, fetchStep int)
+// Requires: AVX, AVX512F, MMX+
+TEXT ·tile6x16F32PairsAVX512(SB), NOSPLIT, $0-152
+	MOVQ       c_base+0(FP), AX
+	MOVQ       ldc+48(FP), CX
+	SHLQ       $0x02, CX
+	PREFETCHT0 (AX)
+	ADDQ       CX, AX
+	PREFETCHT0 (AX)
+	ADDQ       CX, AX
+	PREFETCHT0 (AX)
+	ADDQ       CX, AX
+	PREFETCHT0 (AX)
+	ADDQ       CX, AX
+	PREFETCHT0 (AX)
+	ADDQ       CX, AX
+	PREFETCHT0 (AX)
+	ADDQ       CX, AX
+	VPXORD     Z0, Z0, Z0
+	VPXORD     Z1, Z1, Z1
+	VPXORD     Z2, Z2, Z2
+	VPXORD     Z3, Z3, Z3
+	VPXORD     Z4, Z4, Z4
+	VPXORD     Z5, Z5, Z5
+	MOVQ       a_base+56(FP), AX
+	MOVQ       rowStride+80(FP), CX
+	SHLQ       $0x02, CX
+	MOVQ       CX, DX
+	ADDQ       CX, DX
+	MOVQ       DX, BX
+	ADDQ       CX, BX
+	MOVQ       BX, SI
+	ADDQ       CX, SI
+	MOVQ       SI, DI
+	ADDQ       CX, DI
+	MOVQ       stepStride+88(FP), R8
+	SHLQ       $0x02, R8
+	MOVQ       b_base+96(FP), R9
+	MOVQ       ldb+120(FP), R10
+	SHLQ       $0x02, R10
+	MOVQ       fetch+136(FP), R11
+	MOVQ       fetchStep+144(FP), R12
+	MOVQ       steps+128(FP), R13
+
+loop1:
+	VMOVUPS      (R9), Z6
+	VBROADCASTSS (AX), Z7
+
+	// VDPBF16PS Z6, Z7, Z0
+	LONG         $0x4846f262
+	WORD         $0xc652
+	VBROADCASTSS (AX)(CX*1), Z8
+
+	// VDPBF16PS Z6, Z8, Z1
+	LONG         $0x483ef262
+	WORD         $0xce52
+	VBROADCASTSS (AX)(DX*1), Z7
+
+	// VDPBF16PS Z6, Z7, Z2
+	LONG         $0x4846f262
+	WORD         $0xd652
+	VBROADCASTSS (AX)(BX*1), Z8
+
+	// VDPBF16PS Z6, Z8, Z3
+	LONG         $0x483ef262
+	WORD         $0xde52
+	VBROADCASTSS (AX)(SI*1), Z7
+
+	// VDPBF16PS Z6, Z7, Z4
+	LONG         $0x4846f262
+	WORD         $0xe652
+	VBROADCASTSS (AX)(DI*1), Z8
+
+	// VDPBF16PS Z6, Z8, Z5
+	LONG       $0x483ef262
+	WORD       $0xee52
+	PREFETCHT1 (R11)
+	ADDQ       R12, R11
+	ADDQ       R10, R9
+	ADDQ       R8, AX
+	DECQ       R13
+	JNE        loop1
+	MOVQ       ldc+48(FP), AX
+	SHLQ       $0x02, AX
+	MOVQ       addend_len+32(FP), CX
+	CMPQ       CX, $+1
+	JLT        store
+	MOVQ       addend_base+24(FP), CX
+	VMOVUPS    (CX), Z7
+	VADDPS     Z7, Z0, Z0
+	ADDQ       AX, CX
+	VMOVUPS    (CX), Z7
+	VADDPS     Z7, Z1, Z1
+	ADDQ       AX, CX
+	VMOVUPS    (CX), Z7
+	VADDPS     Z7, Z2, Z2
+	ADDQ       AX, CX
+	VMOVUPS    (CX), Z7
+	VADDPS     Z7, Z3, Z3
+	ADDQ       AX, CX
+	VMOVUPS    (CX), Z7
+	VADDPS     Z7, Z4, Z4
+	ADDQ       AX, CX
+	VMOVUPS    (CX), Z7
+	VADDPS     Z7, Z5, Z5
+	ADDQ       AX, CX
+
+store:
+	MOVQ    c_base+0(FP), CX
+	VMOVUPS Z0, (CX)
+	ADDQ    AX, CX
+	VMOVUPS Z1, (CX)
+	ADDQ    AX, CX
+	VMOVUPS Z2, (CX)
+	ADDQ    AX, CX
+	VMOVUPS Z3, (CX)
+	ADDQ    AX, CX
+	VMOVUPS Z4, (CX)
+	ADDQ    AX, CX
+	VMOVUPS Z5, (CX)
+	ADDQ    AX, CX
+	VZEROUPPER
+	RET
+
+// func tile2x16F32PairsAVX512(c []float32, addend []float32, ldc int, a []float32, rowStride int, stepStride int, b []float32, ldb int, steps int, fetch uintptr, fetchStep int)
+// Requires: AVX, AVX512F, MMX+
+TEXT ·tile2x16F32PairsAVX512(SB), NOSPLIT, $0-152
+	MOVQ       c_base+0(FP), AX
+	MOVQ       ldc+48(FP), CX
+	SHLQ       $0x02, CX
+	PREFETCHT0 (AX)
+	ADDQ       CX, AX
+	PREFETCHT0 (AX)
+	ADDQ       CX, AX
+	VPXORD     Z0, Z0, Z0
+	VPXORD     Z1, Z1, Z1
+	MOVQ       a_base+56(FP), AX
+	MOVQ       rowStride+80(FP), CX
+	SHLQ       $0x02, CX
+	MOVQ       stepStride+88(FP), DX
+	SHLQ       $0x02, DX
+	MOVQ       b_base+96(FP), BX
+	MOVQ       ldb+120(FP), SI
+	SHLQ       $0x02, SI
+	MOVQ       fetch+136(FP), DI
+	MOVQ       fetchStep+144(FP), R8
+	MOVQ       steps+128(FP), R9
+
+loop1:
+	VMOVUPS      (BX), Z2
+	VBROADCASTSS (AX), Z3
+
+	// VDPBF16PS Z2, Z3, Z0
+	LONG         $0x4866f262
+	WORD         $0xc252
+	VBROADCASTSS (AX)(CX*1), Z4
+
+	// VDPBF16PS Z2, Z4, Z1
+	LONG       $0x485ef262
+	WORD       $0xca52
+	PREFETCHT1 (DI)
+	ADDQ       R8, DI
+	ADDQ       SI, BX
+	ADDQ       DX, AX
+	DECQ       R9
+	JNE        loop1
+	MOVQ       ldc+48(FP), AX
+	SHLQ       $0x02, AX
+	MOVQ       addend_len+32(FP), CX
+	CMPQ       CX, $+1
+	JLT        store
+	MOVQ       addend_base+24(FP), CX
+	VMOVUPS    (CX), Z3
+	VADDPS     Z3, Z0, Z0
+	ADDQ       AX, CX
+	VMOVUPS    (CX), Z3
+	VADDPS     Z3, Z1, Z1
+	ADDQ       AX, CX
+
+store:
+	MOVQ    c_base+0(FP), CX
+	VMOVUPS Z0, (CX)
+	ADDQ    AX, CX
+	VMOVUPS Z1, (CX)
+	ADDQ    AX, CX
+	VZEROUPPER
+	RET
+
+// func tile1x16F32PairsAVX512(c []float32, addend []float32, ldc int, a []float32, rowStride int, stepStride int, b []float32, ldb int, steps int, fetch uintptr, fetchStep int)
+// Requires: AVX, AVX512F, MMX+
+TEXT ·tile1x16F32PairsAVX512(SB), NOSPLIT, $0-152
+	MOVQ       c_base+0(FP), AX
+	MOVQ       ldc+48(FP), CX
+	SHLQ       $0x02, CX
+	PREFETCHT0 (AX)
+	ADDQ       CX, AX
+	VPXORD     Z0, Z0, Z0
+	MOVQ       a_base+56(FP), AX
+	MOVQ       rowStride+80(FP), CX
+	SHLQ       $0x02, CX
+	MOVQ       stepStride+88(FP), CX
+	SHLQ       $0x02, CX
+	MOVQ       b_base+96(FP), DX
+	MOVQ       ldb+120(FP), BX
+	SHLQ       $0x02, BX
+	MOVQ       fetch+136(FP), SI
+	MOVQ       fetchStep+144(FP), DI
+	MOVQ       steps+128(FP), R8
+
+loop1:
+	VMOVUPS      (DX), Z1
+	VBROADCASTSS (AX), Z2
+
+	// VDPBF16PS Z1, Z2, Z0
+	LONG       $0x486ef262
+	WORD       $0xc152
+	PREFETCHT1 (SI)
+	ADDQ       DI, SI
+	ADDQ       BX, DX
+	ADDQ       CX, AX
+	DECQ       R8
+	JNE        loop1
+	MOVQ       ldc+48(FP), AX
+	SHLQ       $0x02, AX
+	MOVQ       addend_len+32(FP), CX
+	CMPQ       CX, $+1
+	JLT        store
+	MOVQ       addend_base+24(FP), CX
+	VMOVUPS    (CX), Z2
+	VADDPS     Z2, Z0, Z0
+	ADDQ       AX, CX
+
+store:
+	MOVQ    c_base+0(FP), CX
+	VMOVUPS Z0, (CX)
+	ADDQ    AX, CX
+	VZEROUPPER
+	RET
+
+// func tile12x32F32PairsAVX512(c []float32, addend []float32, ldc int, a []float32, rowStride int, stepStride int, b []float32, ldb int, steps int, fetch uintptr, fetchStep int)
+// Requires: AVX, AVX512F, MMX+
+TEXT ·tile12x32F32PairsAVX512(SB), NOSPLIT, $0-152
+	MOVQ       c_base+0(FP), AX
+	MOVQ       ldc+48(FP), CX
+	SHLQ       $0x02, CX
+	PREFETCHT0 (AX)
+	PREFETCHT0 64(AX)
+	ADDQ       CX, AX
+	PREFETCHT0 (AX)
+	PREFETCHT0 64(AX)
+	ADDQ       CX, AX
+	PREFETCHT0 (AX)
+	PREFETCHT0 64(AX)
+	ADDQ       CX, AX
+	PREFETCHT0 (AX)
+	PREFETCHT0 64(AX)
+	ADDQ       CX, AX
+	PREFETCHT0 (AX)
+	PREFETCHT0 64(AX)
+	ADDQ       CX, AX
+	PREFETCHT0 (AX)
+	PREFETCHT0 64(AX)
+	ADDQ       CX, AX
+	PREFETCHT0 (AX)
+	PREFETCHT0 64(AX)
+	ADDQ       CX, AX
+	PREFETCHT0 (AX)
+	PREFETCHT0 64(AX)
+	ADDQ       CX, AX
+	PREFETCHT0 (AX)
+	PREFETCHT0 64(AX)
+	ADDQ       CX, AX
+	PREFETCHT0 (AX)
+	PREFETCHT0 64(AX)
+	ADDQ       CX, AX
+	PREFETCHT0 (AX)
+	PREFETCHT0 64(AX)
+	ADDQ       CX, AX
+	PREFETCHT0 (AX)
+	PREFETCHT0 64(AX)
+	ADDQ       CX, AX
+	VPXORD     Z0, Z0, Z0
+	VPXORD     Z1, Z1, Z1
+	VPXORD     Z2, Z2, Z2
+	VPXORD     Z3, Z3, Z3
+	VPXORD     Z4, Z4, Z4
+	VPXORD     Z5, Z5, Z5
+	VPXORD     Z6, Z6, Z6
+	VPXORD     Z7, Z7, Z7
+	VPXORD     Z8, Z8, Z8
+	VPXORD     Z9, Z9, Z9
+	VPXORD     Z10, Z10, Z10
+	VPXORD     Z11, Z11, Z11
+	VPXORD     Z12, Z12, Z12
+	VPXORD     Z13, Z13, Z13
+	VPXORD     Z14, Z14, Z14
+	VPXORD     Z15, Z15, Z15
+	VPXORD     Z16, Z16, Z16
+	VPXORD     Z17, Z17, Z17
+	VPXORD     Z18, Z18, Z18
+	VPXORD     Z19, Z19, Z19
+	VPXORD     Z20, Z20, Z20
+	VPXORD     Z21, Z21, Z21
+	VPXORD     Z22, Z22, Z22
+	VPXORD     Z23, Z23, Z23
+	MOVQ       a_base+56(FP), AX
+	MOVQ       rowStride+80(FP), CX
+	SHLQ       $0x02, CX
+	MOVQ       CX, DX
+	ADDQ       CX, DX
+	MOVQ       DX, BX
+	ADDQ       CX, BX
+	MOVQ       BX, SI
+	ADDQ       CX, SI
+	MOVQ       SI, DI
+	ADDQ       CX, DI
+	MOVQ       AX, R8
+	ADDQ       DI, R8
+	ADDQ       CX, R8
+	MOVQ       stepStride+88(FP), R9
+	SHLQ       $0x02, R9
+	MOVQ       b_base+96(FP), R10
+	MOVQ       ldb+120(FP), R11
+	SHLQ       $0x02, R11
+	MOVQ       fetch+136(FP), R12
+	MOVQ       fetchStep+144(FP), R13
+	MOVQ       steps+128(FP), R14
+
+loop1:
+	VMOVUPS      (R10), Z24
+	VMOVUPS      64(R10), Z25
+	VBROADCASTSS (AX), Z26
+
+	// VDPBF16PS Z24, Z26, Z0
+	LONG $0x402e9262
+	WORD $0xc052
+
+	// VDPBF16PS Z25, Z26, Z1
+	LONG         $0x402e9262
+	WORD         $0xc952
+	VBROADCASTSS (AX)(CX*1), Z27
+
+	// VDPBF16PS Z24, Z27, Z2
+	LONG $0x40269262
+	WORD $0xd052
+
+	// VDPBF16PS Z25, Z27, Z3
+	LONG         $0x40269262
+	WORD         $0xd952
+	VBROADCASTSS (AX)(DX*1), Z26
+
+	// VDPBF16PS Z24, Z26, Z4
+	LONG $0x402e9262
+	WORD $0xe052
+
+	// VDPBF16PS Z25, Z26, Z5
+	LONG         $0x402e9262
+	WORD         $0xe952
+	VBROADCASTSS (AX)(BX*1), Z27
+
+	// VDPBF16PS Z24, Z27, Z6
+	LONG $0x40269262
+	WORD $0xf052
+
+	// VDPBF16PS Z25, Z27, Z7
+	LONG         $0x40269262
+	WORD         $0xf952
+	VBROADCASTSS (AX)(SI*1), Z26
+
+	// VDPBF16PS Z24, Z26, Z8
+	LONG $0x402e1262
+	WORD $0xc052
+
+	// VDPBF16PS Z25, Z26, Z9
+	LONG         $0x402e1262
+	WORD         $0xc952
+	VBROADCASTSS (AX)(DI*1), Z27
+
+	// VDPBF16PS Z24, Z27, Z10
+	LONG $0x40261262
+	WORD $0xd052
+
+	// VDPBF16PS Z25, Z27, Z11
+	LONG         $0x40261262
+	WORD         $0xd952
+	VBROADCASTSS (R8), Z26
+
+	// VDPBF16PS Z24, Z26, Z12
+	LONG $0x402e1262
+	WORD $0xe052
+
+	// VDPBF16PS Z25, Z26, Z13
+	LONG         $0x402e1262
+	WORD         $0xe952
+	VBROADCASTSS (R8)(CX*1), Z27
+
+	// VDPBF16PS Z24, Z27, Z14
+	LONG $0x40261262
+	WORD $0xf052
+
+	// VDPBF16PS Z25, Z27, Z15
+	LONG         $0x40261262
+	WORD         $0xf952
+	VBROADCASTSS (R8)(DX*1), Z26
+
+	// VDPBF16PS Z24, Z26, Z16
+	LONG $0x402e8262
+	WORD $0xc052
+
+	// VDPBF16PS Z25, Z26, Z17
+	LONG         $0x402e8262
+	WORD         $0xc952
+	VBROADCASTSS (R8)(BX*1), Z27
+
+	// VDPBF16PS Z24, Z27, Z18
+	LONG $0x40268262
+	WORD $0xd052
+
+	// VDPBF16PS Z25, Z27, Z19
+	LONG         $0x40268262
+	WORD         $0xd952
+	VBROADCASTSS (R8)(SI*1), Z26
+
+	// VDPBF16PS Z24, Z26, Z20
+	LONG $0x402e8262
+	WORD $0xe052
+
+	// VDPBF16PS Z25, Z26, Z21
+	LONG         $0x402e8262
+	WORD         $0xe952
+	VBROADCASTSS (R8)(DI*1), Z27
+
+	// VDPBF16PS Z24, Z27, Z22
+	LONG $0x40268262
+	WORD $0xf052
+
+	// VDPBF16PS Z25, Z27, Z23
+	LONG       $0x40268262
+	WORD       $0xf952
+	PREFETCHT0 512(R10)
+	PREFETCHT0 576(R10)
+	PREFETCHT1 (R12)
+	ADDQ       R13, R12
+	ADDQ       R11, R10
+	ADDQ       R9, AX
+	ADDQ       R9, R8
+	DECQ       R14
+	JNE        loop1
+	MOVQ       ldc+48(FP), AX
+	SHLQ       $0x02, AX
+	MOVQ       addend_len+32(FP), CX
+	CMPQ       CX, $+1
+	JLT        store
+	MOVQ       addend_base+24(FP), CX
+	VMOVUPS    (CX), Z26
+	VADDPS     Z26, Z0, Z0
+	VMOVUPS    64(CX), Z26
+	VADDPS     Z26, Z1, Z1
+	ADDQ       AX, CX
+	VMOVUPS    (CX), Z26
+	VADDPS     Z26, Z2, Z2
+	VMOVUPS    64(CX), Z26
+	VADDPS     Z26, Z3, Z3
+	ADDQ       AX, CX
+	VMOVUPS    (CX), Z26
+	VADDPS     Z26, Z4, Z4
+	VMOVUPS    64(CX), Z26
+	VADDPS     Z26, Z5, Z5
+	ADDQ       AX, CX
+	VMOVUPS    (CX), Z26
+	VADDPS     Z26, Z6, Z6
+	VMOVUPS    64(CX), Z26
+	VADDPS     Z26, Z7, Z7
+	ADDQ       AX, CX
+	VMOVUPS    (CX), Z26
+	VADDPS     Z26, Z8, Z8
+	VMOVUPS    64(CX), Z26
+	VADDPS     Z26, Z9, Z9
+	ADDQ       AX, CX
+	VMOVUPS    (CX), Z26
+	VADDPS     Z26, Z10, Z10
+	VMOVUPS    64(CX), Z26
+	VADDPS     Z26, Z11, Z11
+	ADDQ       AX, CX
+	VMOVUPS    (CX), Z26
+	VADDPS     Z26, Z12, Z12
+	VMOVUPS    64(CX), Z26
+	VADDPS     Z26, Z13, Z13
+	ADDQ       AX, CX
+	VMOVUPS    (CX), Z26
+	VADDPS     Z26, Z14, Z14
+	VMOVUPS    64(CX), Z26
+	VADDPS     Z26, Z15, Z15
+	ADDQ       AX, CX
+	VMOVUPS    (CX), Z26
+	VADDPS     Z26, Z16, Z16
+	VMOVUPS    64(CX), Z26
+	VADDPS     Z26, Z17, Z17
+	ADDQ       AX, CX
+	VMOVUPS    (CX), Z26
+	VADDPS     Z26, Z18, Z18
+	VMOVUPS    64(CX), Z26
+	VADDPS     Z26, Z19, Z19
+	ADDQ       AX, CX
+	VMOVUPS    (CX), Z26
+	VADDPS     Z26, Z20, Z20
+	VMOVUPS    64(CX), Z26
+	VADDPS     Z26, Z21, Z21
+	ADDQ       AX, CX
+	VMOVUPS    (CX), Z26
+	VADDPS     Z26, Z22, Z22
+	VMOVUPS    64(CX), Z26
+	VADDPS     Z26, Z23, Z23
+	ADDQ       AX, CX
+
+store:
+	MOVQ    c_base+0(FP), CX
+	VMOVUPS Z0, (CX)
+	VMOVUPS Z1, 64(CX)
+	ADDQ    AX, CX
+	VMOVUPS Z2, (CX)
+	VMOVUPS Z3, 64(CX)
+	ADDQ    AX, CX
+	VMOVUPS Z4, (CX)
+	VMOVUPS Z5, 64(CX)
+	ADDQ    AX, CX
+	VMOVUPS Z6, (CX)
+	VMOVUPS Z7, 64(CX)
+	ADDQ    AX, CX
+	VMOVUPS Z8, (CX)
+	VMOVUPS Z9, 64(CX)
+	ADDQ    AX, CX
+	VMOVUPS Z10, (CX)
+	VMOVUPS Z11, 64(CX)
+	ADDQ    AX, CX
+	VMOVUPS Z12, (CX)
+	VMOVUPS Z13, 64(CX)
+	ADDQ    AX, CX
+	VMOVUPS Z14, (CX)
+	VMOVUPS Z15, 64(CX)
+	ADDQ    AX, CX
+	VMOVUPS Z16, (CX)
+	VMOVUPS Z17, 64(CX)
+	ADDQ    AX, CX
+	VMOVUPS Z18, (CX)
+	VMOVUPS Z19, 64(CX)
+	ADDQ    AX, CX
+	VMOVUPS Z20, (CX)
+	VMOVUPS Z21, 64(CX)
+	ADDQ    AX, CX
+	VMOVUPS Z22, (CX)
+	VMOVUPS Z23, 64(CX)
+	ADDQ    AX, CX
+	VZEROUPPER
+	RET
+
+// func tile6x32F32PairsAVX512(c []float32, addend []float32, ldc int, a []float32, rowStride int, stepStride int, b []float32, ldb int, steps int, fetch uintptr, fetchStep int)
+// Requires: AVX, AVX512F, MMX+
+TEXT ·tile6x32F32PairsAVX512(SB), NOSPLIT, $0-152
+	MOVQ       c_base+0(FP), AX
+	MOVQ       ldc+48(FP), CX
+	SHLQ       $0x02, CX
+	PREFETCHT0 (AX)
+	PREFETCHT0 64(AX)
+	ADDQ       CX, AX
+	PREFETCHT0 (AX)
+	PREFETCHT0 64(AX)
+	ADDQ       CX, AX
+	PREFETCHT0 (AX)
+	PREFETCHT0 64(AX)
+	ADDQ       CX, AX
+	PREFETCHT0 (AX)
+	PREFETCHT0 64(AX)
+	ADDQ       CX, AX
+	PREFETCHT0 (AX)
+	PREFETCHT0 64(AX)
+	ADDQ       CX, AX
+	PREFETCHT0 (AX)
+	PREFETCHT0 64(AX)
+	ADDQ       CX, AX
+	VPXORD     Z0, Z0, Z0
+	VPXORD     Z1, Z1, Z1
+	VPXORD     Z2, Z2, Z2
+	VPXORD     Z3, Z3, Z3
+	VPXORD     Z4, Z4, Z4
+	VPXORD     Z5, Z5, Z5
+	VPXORD     Z6, Z6, Z6
+	VPXORD     Z7, Z7, Z7
+	VPXORD     Z8, Z8, Z8
+	VPXORD     Z9, Z9, Z9
+	VPXORD     Z10, Z10, Z10
+	VPXORD     Z11, Z11, Z11
+	MOVQ       a_base+56(FP), AX
+	MOVQ       rowStride+80(FP), CX
+	SHLQ       $0x02, CX
+	MOVQ       CX, DX
+	ADDQ       CX, DX
+	MOVQ       DX, BX
+	ADDQ       CX, BX
+	MOVQ       BX, SI
+	ADDQ       CX, SI
+	MOVQ       SI, DI
+	ADDQ       CX, DI
+	MOVQ       stepStride+88(FP), R8
+	SHLQ       $0x02, R8
+	MOVQ       b_base+96(FP), R9
+	MOVQ       ldb+120(FP), R10
+	SHLQ       $0x02, R10
+	MOVQ       fetch+136(FP), R11
+	MOVQ       fetchStep+144(FP), R12
+	MOVQ       steps+128(FP), R13
+
+loop1:
+	VMOVUPS      (R9), Z12
+	VMOVUPS      64(R9), Z13
+	VBROADCASTSS (AX), Z14
+
+	// VDPBF16PS Z12, Z14, Z0
+	LONG $0x480ed262
+	WORD $0xc452
+
+	// VDPBF16PS Z13, Z14, Z1
+	LONG         $0x480ed262
+	WORD         $0xcd52
+	VBROADCASTSS (AX)(CX*1), Z15
+
+	// VDPBF16PS Z12, Z15, Z2
+	LONG $0x4806d262
+	WORD $0xd452
+
+	// VDPBF16PS Z13, Z15, Z3
+	LONG         $0x4806d262
+	WORD         $0xdd52
+	VBROADCASTSS (AX)(DX*1), Z14
+
+	// VDPBF16PS Z12, Z14, Z4
+	LONG $0x480ed262
+	WORD $0xe452
+
+	// VDPBF16PS Z13, Z14, Z5
+	LONG         $0x480ed262
+	WORD         $0xed52
+	VBROADCASTSS (AX)(BX*1), Z15
+
+	// VDPBF16PS Z12, Z15, Z6
+	LONG $0x4806d262
+	WORD $0xf452
+
+	// VDPBF16PS Z13, Z15, Z7
+	LONG         $0x4806d262
+	WORD         $0xfd52
+	VBROADCASTSS (AX)(SI*1), Z14
+
+	// VDPBF16PS Z12, Z14, Z8
+	LONG $0x480e5262
+	WORD $0xc452
+
+	// VDPBF16PS Z13, Z14, Z9
+	LONG         $0x480e5262
+	WORD         $0xcd52
+	VBROADCASTSS (AX)(DI*1), Z15
+
+	// VDPBF16PS Z12, Z15, Z10
+	LONG $0x48065262
+	WORD $0xd452
+
+	// VDPBF16PS Z13, Z15, Z11
+	LONG       $0x48065262
+	WORD       $0xdd52
+	PREFETCHT0 512(R9)
+	PREFETCHT0 576(R9)
+	PREFETCHT1 (R11)
+	ADDQ       R12, R11
+	ADDQ       R10, R9
+	ADDQ       R8, AX
+	DECQ       R13
+	JNE        loop1
+	MOVQ       ldc+48(FP), AX
+	SHLQ       $0x02, AX
+	MOVQ       addend_len+32(FP), CX
+	CMPQ       CX, $+1
+	JLT        store
+	MOVQ       addend_base+24(FP), CX
+	VMOVUPS    (CX), Z14
+	VADDPS     Z14, Z0, Z0
+	VMOVUPS    64(CX), Z14
+	VADDPS     Z14, Z1, Z1
+	ADDQ       AX, CX
+	VMOVUPS    (CX), Z14
+	VADDPS     Z14, Z2, Z2
+	VMOVUPS    64(CX), Z14
+	VADDPS     Z14, Z3, Z3
+	ADDQ       AX, CX
+	VMOVUPS    (CX), Z14
+	VADDPS     Z14, Z4, Z4
+	VMOVUPS    64(CX), Z14
+	VADDPS     Z14, Z5, Z5
+	ADDQ       AX, CX
+	VMOVUPS    (CX), Z14
+	VADDPS     Z14, Z6, Z6
+	VMOVUPS    64(CX), Z14
+	VADDPS     Z14, Z7, Z7
+	ADDQ       AX, CX
+	VMOVUPS    (CX), Z14
+	VADDPS     Z14, Z8, Z8
+	VMOVUPS    64(CX), Z14
+	VADDPS     Z14, Z9, Z9
+	ADDQ       AX, CX
+	VMOVUPS    (CX), Z14
+	VADDPS     Z14, Z10, Z10
+	VMOVUPS    64(CX), Z14
+	VADDPS     Z14, Z11, Z11
+	ADDQ       AX, CX
+
+store:
+	MOVQ    c_base+0(FP), CX
+	VMOVUPS Z0, (CX)
+	VMOVUPS Z1, 64(CX)
+	ADDQ    AX, CX
+	VMOVUPS Z2, (CX)
+	VMOVUPS Z3, 64(CX)
+	ADDQ    AX, CX
+	VMOVUPS Z4, (CX)
+	VMOVUPS Z5, 64(CX)
+	ADDQ    AX, CX
+	VMOVUPS Z6, (CX)
+	VMOVUPS Z7, 64(CX)
+	ADDQ    AX, CX
+	VMOVUPS Z8, (CX)
+	VMOVUPS Z9, 64(CX)
+	ADDQ    AX, CX
+	VMOVUPS Z10, (CX)
+	VMOVUPS Z11, 64(CX)
+	ADDQ    AX, CX
+	VZEROUPPER
+	RET
+
+// func tile2x32F32PairsAVX512(c []float32, addend []float32, ldc int, a []float32, rowStride int, stepStride int, b []float32, ldb int, steps int, fetch uintptr, fetchStep int)
+// Requires: AVX, AVX512F, MMX+
+TEXT ·tile2x32F32PairsAVX512(SB), NOSPLIT, $0-152
+	MOVQ       c_base+0(FP), AX
+	MOVQ       ldc+48(FP), CX
+	SHLQ       $0x02, CX
+	PREFETCHT0 (AX)
+	PREFETCHT0 64(AX)
+	ADDQ       CX, AX
+	PREFETCHT0 (AX)
+	PREFETCHT0 64(AX)
+	ADDQ       CX, AX
+	VPXORD     Z0, Z0, Z0
+	VPXORD     Z1, Z1, Z1
+	VPXORD     Z2, Z2, Z2
+	VPXORD     Z3, Z3, Z3
+	MOVQ       a_base+56(FP), AX
+	MOVQ       rowStride+80(FP), CX
+	SHLQ       $0x02, CX
+	MOVQ       stepStride+88(FP), DX
+	SHLQ       $0x02, DX
+	MOVQ       b_base+96(FP), BX
+	MOVQ       ldb+120(FP), SI
+	SHLQ       $0x02, SI
+	MOVQ       fetch+136(FP), DI
+	MOVQ       fetchStep+144(FP), R8
+	MOVQ       steps+128(FP), R9
+
+loop1:
+	VMOVUPS      (BX), Z4
+	VMOVUPS      64(BX), Z5
+	VBROADCASTSS (AX), Z6
+
+	// VDPBF16PS Z4, Z6, Z0
+	LONG $0x484ef262
+	WORD $0xc452
+
+	// VDPBF16PS Z5, Z6, Z1
+	LONG         $0x484ef262
+	WORD         $0xcd52
+	VBROADCASTSS (AX)(CX*1), Z7
+
+	// VDPBF16PS Z4, Z7, Z2
+	LONG $0x4846f262
+	WORD $0xd452
+
+	// VDPBF16PS Z5, Z7, Z3
+	LONG       $0x4846f262
+	WORD       $0xdd52
+	PREFETCHT0 512(BX)
+	PREFETCHT0 576(BX)
+	PREFETCHT1 (DI)
+	ADDQ       R8, DI
+	ADDQ       SI, BX
+	ADDQ       DX, AX
+	DECQ       R9
+	JNE        loop1
+	MOVQ       ldc+48(FP), AX
+	SHLQ       $0x02, AX
+	MOVQ       addend_len+32(FP), CX
+	CMPQ       CX, $+1
+	JLT        store
+	MOVQ       addend_base+24(FP), CX
+	VMOVUPS    (CX), Z6
+	VADDPS     Z6, Z0, Z0
+	VMOVUPS    64(CX), Z6
+	VADDPS     Z6, Z1, Z1
+	ADDQ       AX, CX
+	VMOVUPS    (CX), Z6
+	VADDPS     Z6, Z2, Z2
+	VMOVUPS    64(CX), Z6
+	VADDPS     Z6, Z3, Z3
+	ADDQ       AX, CX
+
+store:
+	MOVQ    c_base+0(FP), CX
+	VMOVUPS Z0, (CX)
+	VMOVUPS Z1, 64(CX)
+	ADDQ    AX, CX
+	VMOVUPS Z2, (CX)
+	VMOVUPS Z3, 64(CX)
+	ADDQ    AX, CX
+	VZEROUPPER
+	RET
+
+// func tile1x32F32PairsAVX512(c []float32, addend []float32, ldc int, a []float32, rowStride int, stepStride int, b []float32, ldb int, steps int, fetch uintptr, fetchStep int)
+// Requires: AVX, AVX512F, MMX+
+TEXT ·tile1x32F32PairsAVX512(SB), NOSPLIT, $0-152
+	MOVQ       c_base+0(FP), AX
+	MOVQ       ldc+48(FP), CX
+	SHLQ       $0x02, CX
+	PREFETCHT0 (AX)
+	PREFETCHT0 64(AX)
+	ADDQ       CX, AX
+	VPXORD     Z0, Z0, Z0
+	VPXORD     Z1, Z1, Z1
+	MOVQ       a_base+56(FP), AX
+	MOVQ       rowStride+80(FP), CX
+	SHLQ       $0x02, CX
+	MOVQ       stepStride+88(FP), CX
+	SHLQ       $0x02, CX
+	MOVQ       b_base+96(FP), DX
+	MOVQ       ldb+120(FP), BX
+	SHLQ       $0x02, BX
+	MOVQ       fetch+136(FP), SI
+	MOVQ       fetchStep+144(FP), DI
+	MOVQ       steps+128(FP), R8
+
+loop1:
+	VMOVUPS      (DX), Z2
+	VMOVUPS      64(DX), Z3
+	VBROADCASTSS (AX), Z4
+
+	// VDPBF16PS Z2, Z4, Z0
+	LONG $0x485ef262
+	WORD $0xc252
+
+	// VDPBF16PS Z3, Z4, Z1
+	LONG       $0x485ef262
+	WORD       $0xcb52
+	PREFETCHT0 512(DX)
+	PREFETCHT0 576(DX)
+	PREFETCHT1 (SI)
+	ADDQ       DI, SI
+	ADDQ       BX, DX
+	ADDQ       CX, AX
+	DECQ       R8
+	JNE        loop1
+	MOVQ       ldc+48(FP), AX
+	SHLQ       $0x02, AX
+	MOVQ       addend_len+32(FP), CX
+	CMPQ       CX, $+1
+	JLT        store
+	MOVQ       addend_base+24(FP), CX
+	VMOVUPS    (CX), Z4
+	VADDPS     Z4, Z0, Z0
+	VMOVUPS    64(CX), Z4
+	VADDPS     Z4, Z1, Z1
+	ADDQ       AX, CX
+
+store:
+	MOVQ    c_base+0(FP), CX
+	VMOVUPS Z0, (CX)
+	VMOVUPS Z1, 64(CX)
+	ADDQ    AX, CX
+	VZEROUPPER
+	RET
+
+// func tile6x48F32PairsAVX512(c []float32, addend []float32, ldc int, a []float32, rowStride int, stepStride int, b []float32, ldb int, steps int, fetch uintptr, fetchStep int)
+// Requires: AVX, AVX512F, MMX+
+TEXT ·tile6x48F32PairsAVX512(SB), NOSPLIT, $0-152
+	MOVQ       c_base+0(FP), AX
+	MOVQ       ldc+48(FP), CX
+	SHLQ       $0x02, CX
+	PREFETCHT0 (AX)
+	PREFETCHT0 64(AX)
+	PREFETCHT0 128(AX)
+	ADDQ       CX, AX
+	PREFETCHT0 (AX)
+	PREFETCHT0 64(AX)
+	PREFETCHT0 128(AX)
+	ADDQ       CX, AX
+	PREFETCHT0 (AX)
+	PREFETCHT0 64(AX)
+	PREFETCHT0 128(AX)
+	ADDQ       CX, AX
+	PREFETCHT0 (AX)
+	PREFETCHT0 64(AX)
+	PREFETCHT0 128(AX)
+	ADDQ       CX, AX
+	PREFETCHT0 (AX)
+	PREFETCHT0 64(AX)
+	PREFETCHT0 128(AX)
+	ADDQ       CX, AX
+	PREFETCHT0 (AX)
+	PREFETCHT0 64(AX)
+	PREFETCHT0 128(AX)
+	ADDQ       CX, AX
+	VPXORD     Z0, Z0, Z0
+	VPXORD     Z1, Z1, Z1
+	VPXORD     Z2, Z2, Z2
+	VPXORD     Z3, Z3, Z3
+	VPXORD     Z4, Z4, Z4
+	VPXORD     Z5, Z5, Z5
+	VPXORD     Z6, Z6, Z6
+	VPXORD     Z7, Z7, Z7
+	VPXORD     Z8, Z8, Z8
+	VPXORD     Z9, Z9, Z9
+	VPXORD     Z10, Z10, Z10
+	VPXORD     Z11, Z11, Z11
+	VPXORD     Z12, Z12, Z12
+	VPXORD     Z13, Z13, Z13
+	VPXORD     Z14, Z14, Z14
+	VPXORD     Z15, Z15, Z15
+	VPXORD     Z16, Z16, Z16
+	VPXORD     Z17, Z17, Z17
+	MOVQ       a_base+56(FP), AX
+	MOVQ       rowStride+80(FP), CX
+	SHLQ       $0x02, CX
+	MOVQ       CX, DX
+	ADDQ       CX, DX
+	MOVQ       DX, BX
+	ADDQ       CX, BX
+	MOVQ       BX, SI
+	ADDQ       CX, SI
+	MOVQ       SI, DI
+	ADDQ       CX, DI
+	MOVQ       stepStride+88(FP), R8
+	SHLQ       $0x02, R8
+	MOVQ       b_base+96(FP), R9
+	MOVQ       ldb+120(FP), R10
+	SHLQ       $0x02, R10
+	MOVQ       fetch+136(FP), R11
+	MOVQ       fetchStep+144(FP), R12
+	MOVQ       steps+128(FP), R13
+
+loop1:
+	VMOVUPS      (R9), Z18
+	VMOVUPS      64(R9), Z19
+	VMOVUPS      128(R9), Z20
+	VBROADCASTSS (AX), Z21
+
+	// VDPBF16PS Z18, Z21, Z0
+	LONG $0x4056b262
+	WORD $0xc252
+
+	// VDPBF16PS Z19, Z21, Z1
+	LONG $0x4056b262
+	WORD $0xcb52
+
+	// VDPBF16PS Z20, Z21, Z2
+	LONG         $0x4056b262
+	WORD         $0xd452
+	VBROADCASTSS (AX)(CX*1), Z22
+
+	// VDPBF16PS Z18, Z22, Z3
+	LONG $0x404eb262
+	WORD $0xda52
+
+	// VDPBF16PS Z19, Z22, Z4
+	LONG $0x404eb262
+	WORD $0xe352
+
+	// VDPBF16PS Z20, Z22, Z5
+	LONG         $0x404eb262
+	WORD         $0xec52
+	VBROADCASTSS (AX)(DX*1), Z21
+
+	// VDPBF16PS Z18, Z21, Z6
+	LONG $0x4056b262
+	WORD $0xf252
+
+	// VDPBF16PS Z19, Z21, Z7
+	LONG $0x4056b262
+	WORD $0xfb52
+
+	// VDPBF16PS Z20, Z21, Z8
+	LONG         $0x40563262
+	WORD         $0xc452
+	VBROADCASTSS (AX)(BX*1), Z22
+
+	// VDPBF16PS Z18, Z22, Z9
+	LONG $0x404e3262
+	WORD $0xca52
+
+	// VDPBF16PS Z19, Z22, Z10
+	LONG $0x404e3262
+	WORD $0xd352
+
+	// VDPBF16PS Z20, Z22, Z11
+	LONG         $0x404e3262
+	WORD         $0xdc52
+	VBROADCASTSS (AX)(SI*1), Z21
+
+	// VDPBF16PS Z18, Z21, Z12
+	LONG $0x40563262
+	WORD $0xe252
+
+	// VDPBF16PS Z19, Z21, Z13
+	LONG $0x40563262
+	WORD $0xeb52
+
+	// VDPBF16PS Z20, Z21, Z14
+	LONG         $0x40563262
+	WORD         $0xf452
+	VBROADCASTSS (AX)(DI*1), Z22
+
+	// VDPBF16PS Z18, Z22, Z15
+	LONG $0x404e3262
+	WORD $0xfa52
+
+	// VDPBF16PS Z19, Z22, Z16
+	LONG $0x404ea262
+	WORD $0xc352
+
+	// VDPBF16PS Z20, Z22, Z17
+	LONG       $0x404ea262
+	WORD       $0xcc52
+	PREFETCHT0 768(R9)
+	PREFETCHT0 832(R9)
+	PREFETCHT0 896(R9)
+	PREFETCHT1 (R11)
+	ADDQ       R12, R11
+	ADDQ       R10, R9
+	ADDQ       R8, AX
+	DECQ       R13
+	JNE        loop1
+	MOVQ       ldc+48(FP), AX
+	SHLQ       $0x02, AX
+	MOVQ       addend_len+32(FP), CX
+	CMPQ       CX, $+1
+	JLT        store
+	MOVQ       addend_base+24(FP), CX
+	VMOVUPS    (CX), Z21
+	VADDPS     Z21, Z0, Z0
+	VMOVUPS    64(CX), Z21
+	VADDPS     Z21, Z1, Z1
+	VMOVUPS    128(CX), Z21
+	VADDPS     Z21, Z2, Z2
+	ADDQ       AX, CX
+	VMOVUPS    (CX), Z21
+	VADDPS     Z21, Z3, Z3
+	VMOVUPS    64(CX), Z21
+	VADDPS     Z21, Z4, Z4
+	VMOVUPS    128(CX), Z21
+	VADDPS     Z21, Z5, Z5
+	ADDQ       AX, CX
+	VMOVUPS    (CX), Z21
+	VADDPS     Z21, Z6, Z6
+	VMOVUPS    64(CX), Z21
+	VADDPS     Z21, Z7, Z7
+	VMOVUPS    128(CX), Z21
+	VADDPS     Z21, Z8, Z8
+	ADDQ       AX, CX
+	VMOVUPS    (CX), Z21
+	VADDPS     Z21, Z9, Z9
+	VMOVUPS    64(CX), Z21
+	VADDPS     Z21, Z10, Z10
+	VMOVUPS    128(CX), Z21
+	VADDPS     Z21, Z11, Z11
+	ADDQ       AX, CX
+	VMOVUPS    (CX), Z21
+	VADDPS     Z21, Z12, Z12
+	VMOVUPS    64(CX), Z21
+	VADDPS     Z21, Z13, Z13
+	VMOVUPS    128(CX), Z21
+	VADDPS     Z21, Z14, Z14
+	ADDQ       AX, CX
+	VMOVUPS    (CX), Z21
+	VADDPS     Z21, Z15, Z15
+	VMOVUPS    64(CX), Z21
+	VADDPS     Z21, Z16, Z16
+	VMOVUPS    128(CX), Z21
+	VADDPS     Z21, Z17, Z17
+	ADDQ       AX, CX
+
+store:
+	MOVQ    c_base+0(FP), CX
+	VMOVUPS Z0, (CX)
+	VMOVUPS Z1, 64(CX)
+	VMOVUPS Z2, 128(CX)
+	ADDQ    AX, CX
+	VMOVUPS Z3, (CX)
+	VMOVUPS Z4, 64(CX)
+	VMOVUPS Z5, 128(CX)
+	ADDQ    AX, CX
+	VMOVUPS Z6, (CX)
+	VMOVUPS Z7, 64(CX)
+	VMOVUPS Z8, 128(CX)
+	ADDQ    AX, CX
+	VMOVUPS Z9, (CX)
+	VMOVUPS Z10, 64(CX)
+	VMOVUPS Z11, 128(CX)
+	ADDQ    AX, CX
+	VMOVUPS Z12, (CX)
+	VMOVUPS Z13, 64(CX)
+	VMOVUPS Z14, 128(CX)
+	ADDQ    AX, CX
+	VMOVUPS Z15, (CX)
+	VMOVUPS Z16, 64(CX)
+	VMOVUPS Z17, 128(CX)
+	ADDQ    AX, CX
+	VZEROUPPER
+	RET
+
+// func tile2x48F32PairsAVX512(c []float32, addend []float32, ldc int, a []float32, rowStride int, stepStride int, b []float32, ldb int, steps int, fetch uintptr, fetchStep int)
+// Requires: AVX, AVX512F, MMX+
+TEXT ·tile2x48F32PairsAVX512(SB), NOSPLIT, $0-152
+	MOVQ       c_base+0(FP), AX
+	MOVQ       ldc+48(FP), CX
+	SHLQ       $0x02, CX
+	PREFETCHT0 (AX)
+	PREFETCHT0 64(AX)
+	PREFETCHT0 128(AX)
+	ADDQ       CX, AX
+	PREFETCHT0 (AX)
+	PREFETCHT0 64(AX)
+	PREFETCHT0 128(AX)
+	ADDQ       CX, AX
+	VPXORD     Z0, Z0, Z0
+	VPXORD     Z1, Z1, Z1
+	VPXORD     Z2, Z2, Z2
+	VPXORD     Z3, Z3, Z3
+	VPXORD     Z4, Z4, Z4
+	VPXORD     Z5, Z5, Z5
+	MOVQ       a_base+56(FP), AX
+	MOVQ       rowStride+80(FP), CX
+	SHLQ       $0x02, CX
+	MOVQ       stepStride+88(FP), DX
+	SHLQ       $0x02, DX
+	MOVQ       b_base+96(FP), BX
+	MOVQ       ldb+120(FP), SI
+	SHLQ       $0x02, SI
+	MOVQ       fetch+136(FP), DI
+	MOVQ       fetchStep+144(FP), R8
+	MOVQ       steps+128(FP), R9
+
+loop1:
+	VMOVUPS      (BX), Z6
+	VMOVUPS      64(BX), Z7
+	VMOVUPS      128(BX), Z8
+	VBROADCASTSS (AX), Z9
+
+	// VDPBF16PS Z6, Z9, Z0
+	LONG $0x4836f262
+	WORD $0xc652
+
+	// VDPBF16PS Z7, Z9, Z1
+	LONG $0x4836f262
+	WORD $0xcf52
+
+	// VDPBF16PS Z8, Z9, Z2
+	LONG         $0x4836d262
+	WORD         $0xd052
+	VBROADCASTSS (AX)(CX*1), Z10
+
+	// VDPBF16PS Z6, Z10, Z3
+	LONG $0x482ef262
+	WORD $0xde52
+
+	// VDPBF16PS Z7, Z10, Z4
+	LONG $0x482ef262
+	WORD $0xe752
+
+	// VDPBF16PS Z8, Z10, Z5
+	LONG       $0x482ed262
+	WORD       $0xe852
+	PREFETCHT0 768(BX)
+	PREFETCHT0 832(BX)
+	PREFETCHT0 896(BX)
+	PREFETCHT1 (DI)
+	ADDQ       R8, DI
+	ADDQ       SI, BX
+	ADDQ       DX, AX
+	DECQ       R9
+	JNE        loop1
+	MOVQ       ldc+48(FP), AX
+	SHLQ       $0x02, AX
+	MOVQ       addend_len+32(FP), CX
+	CMPQ       CX, $+1
+	JLT        store
+	MOVQ       addend_base+24(FP), CX
+	VMOVUPS    (CX), Z9
+	VADDPS     Z9, Z0, Z0
+	VMOVUPS    64(CX), Z9
+	VADDPS     Z9, Z1, Z1
+	VMOVUPS    128(CX), Z9
+	VADDPS     Z9, Z2, Z2
+	ADDQ       AX, CX
+	VMOVUPS    (CX), Z9
+	VADDPS     Z9, Z3, Z3
+	VMOVUPS    64(CX), Z9
+	VADDPS     Z9, Z4, Z4
+	VMOVUPS    128(CX), Z9
+	VADDPS     Z9, Z5, Z5
+	ADDQ       AX, CX
+
+store:
+	MOVQ    c_base+0(FP), CX
+	VMOVUPS Z0, (CX)
+	VMOVUPS Z1, 64(CX)
+	VMOVUPS Z2, 128(CX)
+	ADDQ    AX, CX
+	VMOVUPS Z3, (CX)
+	VMOVUPS Z4, 64(CX)
+	VMOVUPS Z5, 128(CX)
+	ADDQ    AX, CX
+	VZEROUPPER
+	RET
+
+// func tile1x48F32PairsAVX512(c []float32, addend []float32, ldc int, a []float32, rowStride int, stepStride int, b []float32, ldb int, steps int, fetch uintptr, fetchStep int)
+// Requires: AVX, AVX512F, MMX+
+TEXT ·tile1x48F32PairsAVX512(SB), NOSPLIT, $0-152
+	MOVQ       c_base+0(FP), AX
+	MOVQ       ldc+48(FP), CX
+	SHLQ       $0x02, CX
+	PREFETCHT0 (AX)
+	PREFETCHT0 64(AX)
+	PREFETCHT0 128(AX)
+	ADDQ       CX, AX
+	VPXORD     Z0, Z0, Z0
+	VPXORD     Z1, Z1, Z1
+	VPXORD     Z2, Z2, Z2
+	MOVQ       a_base+56(FP), AX
+	MOVQ       rowStride+80(FP), CX
+	SHLQ       $0x02, CX
+	MOVQ       stepStride+88(FP), CX
+	SHLQ       $0x02, CX
+	MOVQ       b_base+96(FP), DX
+	MOVQ       ldb+120(FP), BX
+	SHLQ       $0x02, BX
+	MOVQ       fetch+136(FP), SI
+	MOVQ       fetchStep+144(FP), DI
+	MOVQ       steps+128(FP), R8
+
+loop1:
+	VMOVUPS      (DX), Z3
+	VMOVUPS      64(DX), Z4
+	VMOVUPS      128(DX), Z5
+	VBROADCASTSS (AX), Z6
+
+	// VDPBF16PS Z3, Z6, Z0
+	LONG $0x484ef262
+	WORD $0xc352
+
+	// VDPBF16PS Z4, Z6, Z1
+	LONG $0x484ef262
+	WORD $0xcc52
+
+	// VDPBF16PS Z5, Z6, Z2
+	LONG       $0x484ef262
+	WORD       $0xd552
+	PREFETCHT0 768(DX)
+	PREFETCHT0 832(DX)
+	PREFETCHT0 896(DX)
+	PREFETCHT1 (SI)
+	ADDQ       DI, SI
+	ADDQ       BX, DX
+	ADDQ       CX, AX
+	DECQ       R8
+	JNE        loop1
+	MOVQ       ldc+48(FP), AX
+	SHLQ       $0x02, AX
+	MOVQ       addend_len+32(FP), CX
+	CMPQ       CX, $+1
+	JLT        store
+	MOVQ       addend_base+24(FP), CX
+	VMOVUPS    (CX), Z6
+	VADDPS     Z6, Z0, Z0
+	VMOVUPS    64(CX), Z6
+	VADDPS     Z6, Z1, Z1
+	VMOVUPS    128(CX), Z6
+	VADDPS     Z6, Z2, Z2
+	ADDQ       AX, CX
+
+store:
+	MOVQ    c_base+0(FP), CX
+	VMOVUPS Z0, (CX)
+	VMOVUPS Z1, 64(CX)
+	VMOVUPS Z2, 128(CX)
+	ADDQ    AX, CX
+	VZEROUPPER
+	RET
+
+// func tile6x64F32PairsAVX512(c []float32, addend []float32, ldc int, a []float32, rowStride int, stepStride int, b []float32, ldb int, steps int, fetch uintptr, fetchStep int)
+// Requires: AVX, AVX512F, MMX+
+TEXT ·tile6x64F32PairsAVX512(SB), NOSPLIT, $0-152
+	MOVQ       c_base+0(FP), AX
+	MOVQ       ldc+48(FP), CX
+	SHLQ       $0x02, CX
+	PREFETCHT0 (AX)
+	PREFETCHT0 64(AX)
+	PREFETCHT0 128(AX)
+	PREFETCHT0 192(AX)
+	ADDQ       CX, AX
+	PREFETCHT0 (AX)
+	PREFETCHT0 64(AX)
+	PREFETCHT0 128(AX)
+	PREFETCHT0 192(AX)
+	ADDQ       CX, AX
+	PREFETCHT0 (AX)
+	PREFETCHT0 64(AX)
+	PREFETCHT0 128(AX)
+	PREFETCHT0 192(AX)
+	ADDQ       CX, AX
+	PREFETCHT0 (AX)
+	PREFETCHT0 64(AX)
+	PREFETCHT0 128(AX)
+	PREFETCHT0 192(AX)
+	ADDQ       CX, AX
+	PREFETCHT0 (AX)
+	PREFETCHT0 64(AX)
+	PREFETCHT0 128(AX)
+	PREFETCHT0 192(AX)
+	ADDQ       CX, AX
+	PREFETCHT0 (AX)
+	PREFETCHT0 64(AX)
+	PREFETCHT0 128(AX)
+	PREFETCHT0 192(AX)
+	ADDQ       CX, AX
+	VPXORD     Z0, Z0, Z0
+	VPXORD     Z1, Z1, Z1
+	VPXORD     Z2, Z2, Z2
+	VPXORD     Z3, Z3, Z3
+	VPXORD     Z4, Z4, Z4
+	VPXORD     Z5, Z5, Z5
+	VPXORD     Z6, Z6, Z6
+	VPXORD     Z7, Z7, Z7
+	VPXORD     Z8, Z8, Z8
+	VPXORD     Z9, Z9, Z9
+	VPXORD     Z10, Z10, Z10
+	VPXORD     Z11, Z11, Z11
+	VPXORD     Z12, Z12, Z12
+	VPXORD     Z13, Z13, Z13
+	VPXORD     Z14, Z14, Z14
+	VPXORD     Z15, Z15, Z15
+	VPXORD     Z16, Z16, Z16
+	VPXORD     Z17, Z17, Z17
+	VPXORD     Z18, Z18, Z18
+	VPXORD     Z19, Z19, Z19
+	VPXORD     Z20, Z20, Z20
+	VPXORD     Z21, Z21, Z21
+	VPXORD     Z22, Z22, Z22
+	VPXORD     Z23, Z23, Z23
+	MOVQ       a_base+56(FP), AX
+	MOVQ       rowStride+80(FP), CX
+	SHLQ       $0x02, CX
+	MOVQ       CX, DX
+	ADDQ       CX, DX
+	MOVQ       DX, BX
+	ADDQ       CX, BX
+	MOVQ       BX, SI
+	ADDQ       CX, SI
+	MOVQ       SI, DI
+	ADDQ       CX, DI
+	MOVQ       stepStride+88(FP), R8
+	SHLQ       $0x02, R8
+	MOVQ       b_base+96(FP), R9
+	MOVQ       ldb+120(FP), R10
+	SHLQ       $0x02, R10
+	MOVQ       fetch+136(FP), R11
+	MOVQ       fetchStep+144(FP), R12
+	MOVQ       steps+128(FP), R13
+
+loop1:
+	VMOVUPS      (R9), Z24
+	VMOVUPS      64(R9), Z25
+	VMOVUPS      128(R9), Z26
+	VMOVUPS      192(R9), Z27
+	VBROADCASTSS (AX), Z28
+
+	// VDPBF16PS Z24, Z28, Z0
+	LONG $0x401e9262
+	WORD $0xc052
+
+	// VDPBF16PS Z25, Z28, Z1
+	LONG $0x401e9262
+	WORD $0xc952
+
+	// VDPBF16PS Z26, Z28, Z2
+	LONG $0x401e9262
+	WORD $0xd252
+
+	// VDPBF16PS Z27, Z28, Z3
+	LONG         $0x401e9262
+	WORD         $0xdb52
+	VBROADCASTSS (AX)(CX*1), Z29
+
+	// VDPBF16PS Z24, Z29, Z4
+	LONG $0x40169262
+	WORD $0xe052
+
+	// VDPBF16PS Z25, Z29, Z5
+	LONG $0x40169262
+	WORD $0xe952
+
+	// VDPBF16PS Z26, Z29, Z6
+	LONG $0x40169262
+	WORD $0xf252
+
+	// VDPBF16PS Z27, Z29, Z7
+	LONG         $0x40169262
+	WORD         $0xfb52
+	VBROADCASTSS (AX)(DX*1), Z28
+
+	// VDPBF16PS Z24, Z28, Z8
+	LONG $0x401e1262
+	WORD $0xc052
+
+	// VDPBF16PS Z25, Z28, Z9
+	LONG $0x401e1262
+	WORD $0xc952
+
+	// VDPBF16PS Z26, Z28, Z10
+	LONG $0x401e1262
+	WORD $0xd252
+
+	// VDPBF16PS Z27, Z28, Z11
+	LONG         $0x401e1262
+	WORD         $0xdb52
+	VBROADCASTSS (AX)(BX*1), Z29
+
+	// VDPBF16PS Z24, Z29, Z12
+	LONG $0x40161262
+	WORD $0xe052
+
+	// VDPBF16PS Z25, Z29, Z13
+	LONG $0x40161262
+	WORD $0xe952
+
+	// VDPBF16PS Z26, Z29, Z14
+	LONG $0x40161262
+	WORD $0xf252
+
+	// VDPBF16PS Z27, Z29, Z15
+	LONG         $0x40161262
+	WORD         $0xfb52
+	VBROADCASTSS (AX)(SI*1), Z28
+
+	// VDPBF16PS Z24, Z28, Z16
+	LONG $0x401e8262
+	WORD $0xc052
+
+	// VDPBF16PS Z25, Z28, Z17
+	LONG $0x401e8262
+	WORD $0xc952
+
+	// VDPBF16PS Z26, Z28, Z18
+	LONG $0x401e8262
+	WORD $0xd252
+
+	// VDPBF16PS Z27, Z28, Z19
+	LONG         $0x401e8262
+	WORD         $0xdb52
+	VBROADCASTSS (AX)(DI*1), Z29
+
+	// VDPBF16PS Z24, Z29, Z20
+	LONG $0x40168262
+	WORD $0xe052
+
+	// VDPBF16PS Z25, Z29, Z21
+	LONG $0x40168262
+	WORD $0xe952
+
+	// VDPBF16PS Z26, Z29, Z22
+	LONG $0x40168262
+	WORD $0xf252
+
+	// VDPBF16PS Z27, Z29, Z23
+	LONG       $0x40168262
+	WORD       $0xfb52
+	PREFETCHT0 1024(R9)
+	PREFETCHT0 1088(R9)
+	PREFETCHT0 1152(R9)
+	PREFETCHT0 1216(R9)
+	PREFETCHT1 (R11)
+	ADDQ       R12, R11
+	ADDQ       R10, R9
+	ADDQ       R8, AX
+	DECQ       R13
+	JNE        loop1
+	MOVQ       ldc+48(FP), AX
+	SHLQ       $0x02, AX
+	MOVQ       addend_len+32(FP), CX
+	CMPQ       CX, $+1
+	JLT        store
+	MOVQ       addend_base+24(FP), CX
+	VMOVUPS    (CX), Z28
+	VADDPS     Z28, Z0, Z0
+	VMOVUPS    64(CX), Z28
+	VADDPS     Z28, Z1, Z1
+	VMOVUPS    128(CX), Z28
+	VADDPS     Z28, Z2, Z2
+	VMOVUPS    192(CX), Z28
+	VADDPS     Z28, Z3, Z3
+	ADDQ       AX, CX
+	VMOVUPS    (CX), Z28
+	VADDPS     Z28, Z4, Z4
+	VMOVUPS    64(CX), Z28
+	VADDPS     Z28, Z5, Z5
+	VMOVUPS    128(CX), Z28
+	VADDPS     Z28, Z6, Z6
+	VMOVUPS    192(CX), Z28
+	VADDPS     Z28, Z7, Z7
+	ADDQ       AX, CX
+	VMOVUPS    (CX), Z28
+	VADDPS     Z28, Z8, Z8
+	VMOVUPS    64(CX), Z28
+	VADDPS     Z28, Z9, Z9
+	VMOVUPS    128(CX), Z28
+	VADDPS     Z28, Z10, Z10
+	VMOVUPS    192(CX), Z28
+	VADDPS     Z28, Z11, Z11
+	ADDQ       AX, CX
+	VMOVUPS    (CX), Z28
+	VADDPS     Z28, Z12, Z12
+	VMOVUPS    64(CX), Z28
+	VADDPS     Z28, Z13, Z13
+	VMOVUPS    128(CX), Z28
+	VADDPS     Z28, Z14, Z14
+	VMOVUPS    192(CX), Z28
+	VADDPS     Z28, Z15, Z15
+	ADDQ       AX, CX
+	VMOVUPS    (CX), Z28
+	VADDPS     Z28, Z16, Z16
+	VMOVUPS    64(CX), Z28
+	VADDPS     Z28, Z17, Z17
+	VMOVUPS    128(CX), Z28
+	VADDPS     Z28, Z18, Z18
+	VMOVUPS    192(CX), Z28
+	VADDPS     Z28, Z19, Z19
+	ADDQ       AX, CX
+	VMOVUPS    (CX), Z28
+	VADDPS     Z28, Z20, Z20
+	VMOVUPS    64(CX), Z28
+	VADDPS     Z28, Z21, Z21
+	VMOVUPS    128(CX), Z28
+	VADDPS     Z28, Z22, Z22
+	VMOVUPS    192(CX), Z28
+	VADDPS     Z28, Z23, Z23
+	ADDQ       AX, CX
+
+store:
+	MOVQ    c_base+0(FP), CX
+	VMOVUPS Z0, (CX)
+	VMOVUPS Z1, 64(CX)
+	VMOVUPS Z2, 128(CX)
+	VMOVUPS Z3, 192(CX)
+	ADDQ    AX, CX
+	VMOVUPS Z4, (CX)
+	VMOVUPS Z5, 64(CX)
+	VMOVUPS Z6, 128(CX)
+	VMOVUPS Z7, 192(CX)
+	ADDQ    AX, CX
+	VMOVUPS Z8, (CX)
+	VMOVUPS Z9, 64(CX)
+	VMOVUPS Z10, 128(CX)
+	VMOVUPS Z11, 192(CX)
+	ADDQ    AX, CX
+	VMOVUPS Z12, (CX)
+	VMOVUPS Z13, 64(CX)
+	VMOVUPS Z14, 128(CX)
+	VMOVUPS Z15, 192(CX)
+	ADDQ    AX, CX
+	VMOVUPS Z16, (CX)
+	VMOVUPS Z17, 64(CX)
+	VMOVUPS Z18, 128(CX)
+	VMOVUPS Z19, 192(CX)
+	ADDQ    AX, CX
+	VMOVUPS Z20, (CX)
+	VMOVUPS Z21, 64(CX)
+	VMOVUPS Z22, 128(CX)
+	VMOVUPS Z23, 192(CX)
+	ADDQ    AX, CX
+	VZEROUPPER
+	RET
+
+// func tile2x64F32PairsAVX512(c []float32, addend []float32, ldc int, a []float32, rowStride int, stepStride int, b []float32, ldb int, steps int, fetch uintptr, fetchStep int)
+// Requires: AVX, AVX512F, MMX+
+TEXT ·tile2x64F32PairsAVX512(SB), NOSPLIT, $0-152
+	MOVQ       c_base+0(FP), AX
+	MOVQ       ldc+48(FP), CX
+	SHLQ       $0x02, CX
+	PREFETCHT0 (AX)
+	PREFETCHT0 64(AX)
+	PREFETCHT0 128(AX)
+	PREFETCHT0 192(AX)
+	ADDQ       CX, AX
+	PREFETCHT0 (AX)
+	PREFETCHT0 64(AX)
+	PREFETCHT0 128(AX)
+	PREFETCHT0 192(AX)
+	ADDQ       CX, AX
+	VPXORD     Z0, Z0, Z0
+	VPXORD     Z1, Z1, Z1
+	VPXORD     Z2, Z2, Z2
+	VPXORD     Z3, Z3, Z3
+	VPXORD     Z4, Z4, Z4
+	VPXORD     Z5, Z5, Z5
+	VPXORD     Z6, Z6, Z6
+	VPXORD     Z7, Z7, Z7
+	MOVQ       a_base+56(FP), AX
+	MOVQ       rowStride+80(FP), CX
+	SHLQ       $0x02, CX
+	MOVQ       stepStride+88(FP), DX
+	SHLQ       $0x02, DX
+	MOVQ       b_base+96(FP), BX
+	MOVQ       ldb+120(FP), SI
+	SHLQ       $0x02, SI
+	MOVQ       fetch+136(FP), DI
+	MOVQ       fetchStep+144(FP), R8
+	MOVQ       steps+128(FP), R9
+
+loop1:
+	VMOVUPS      (BX), Z8
+	VMOVUPS      64(BX), Z9
+	VMOVUPS      128(BX), Z10
+	VMOVUPS      192(BX), Z11
+	VBROADCASTSS (AX), Z12
+
+	// VDPBF16PS Z8, Z12, Z0
+	LONG $0x481ed262
+	WORD $0xc052
+
+	// VDPBF16PS Z9, Z12, Z1
+	LONG $0x481ed262
+	WORD $0xc952
+
+	// VDPBF16PS Z10, Z12, Z2
+	LONG $0x481ed262
+	WORD $0xd252
+
+	// VDPBF16PS Z11, Z12, Z3
+	LONG         $0x481ed262
+	WORD         $0xdb52
+	VBROADCASTSS (AX)(CX*1), Z13
+
+	// VDPBF16PS Z8, Z13, Z4
+	LONG $0x4816d262
+	WORD $0xe052
+
+	// VDPBF16PS Z9, Z13, Z5
+	LONG $0x4816d262
+	WORD $0xe952
+
+	// VDPBF16PS Z10, Z13, Z6
+	LONG $0x4816d262
+	WORD $0xf252
+
+	// VDPBF16PS Z11, Z13, Z7
+	LONG       $0x4816d262
+	WORD       $0xfb52
+	PREFETCHT0 1024(BX)
+	PREFETCHT0 1088(BX)
+	PREFETCHT0 1152(BX)
+	PREFETCHT0 1216(BX)
+	PREFETCHT1 (DI)
+	ADDQ       R8, DI
+	ADDQ       SI, BX
+	ADDQ       DX, AX
+	DECQ       R9
+	JNE        loop1
+	MOVQ       ldc+48(FP), AX
+	SHLQ       $0x02, AX
+	MOVQ       addend_len+32(FP), CX
+	CMPQ       CX, $+1
+	JLT        store
+	MOVQ       addend_base+24(FP), CX
+	VMOVUPS    (CX), Z12
+	VADDPS     Z12, Z0, Z0
+	VMOVUPS    64(CX), Z12
+	VADDPS     Z12, Z1, Z1
+	VMOVUPS    128(CX), Z12
+	VADDPS     Z12, Z2, Z2
+	VMOVUPS    192(CX), Z12
+	VADDPS     Z12, Z3, Z3
+	ADDQ       AX, CX
+	VMOVUPS    (CX), Z12
+	VADDPS     Z12, Z4, Z4
+	VMOVUPS    64(CX), Z12
+	VADDPS     Z12, Z5, Z5
+	VMOVUPS    128(CX), Z12
+	VADDPS     Z12, Z6, Z6
+	VMOVUPS    192(CX), Z12
+	VADDPS     Z12, Z7, Z7
+	ADDQ       AX, CX
+
+store:
+	MOVQ    c_base+0(FP), CX
+	VMOVUPS Z0, (CX)
+	VMOVUPS Z1, 64(CX)
+	VMOVUPS Z2, 128(CX)
+	VMOVUPS Z3, 192(CX)
+	ADDQ    AX, CX
+	VMOVUPS Z4, (CX)
+	VMOVUPS Z5, 64(CX)
+	VMOVUPS Z6, 128(CX)
+	VMOVUPS Z7, 192(CX)
+	ADDQ    AX, CX
+	VZEROUPPER
+	RET
+
+// func tile1x64F32PairsAVX512(c []float32, addend []float32, ldc int, a []float32, rowStride int, stepStride int, b []float32, ldb int, steps int, fetch uintptr, fetchStep int)
+// Requires: AVX, AVX512F, MMX+
+TEXT ·tile1x64F32PairsAVX512(SB), NOSPLIT, $0-152
+	MOVQ       c_base+0(FP), AX
+	MOVQ       ldc+48(FP), CX
+	SHLQ       $0x02, CX
+	PREFETCHT0 (AX)
+	PREFETCHT0 64(AX)
+	PREFETCHT0 128(AX)
+	PREFETCHT0 192(AX)
+	ADDQ       CX, AX
+	VPXORD     Z0, Z0, Z0
+	VPXORD     Z1, Z1, Z1
+	VPXORD     Z2, Z2, Z2
+	VPXORD     Z3, Z3, Z3
+	MOVQ       a_base+56(FP), AX
+	MOVQ       rowStride+80(FP), CX
+	SHLQ       $0x02, CX
+	MOVQ       stepStride+88(FP), CX
+	SHLQ       $0x02, CX
+	MOVQ       b_base+96(FP), DX
+	MOVQ       ldb+120(FP), BX
+	SHLQ       $0x02, BX
+	MOVQ       fetch+136(FP), SI
+	MOVQ       fetchStep+144(FP), DI
+	MOVQ       steps+128(FP), R8
+
+loop1:
+	VMOVUPS      (DX), Z4
+	VMOVUPS      64(DX), Z5
+	VMOVUPS      128(DX), Z6
+	VMOVUPS      192(DX), Z7
+	VBROADCASTSS (AX), Z8
+
+	// VDPBF16PS Z4, Z8, Z0
+	LONG $0x483ef262
+	WORD $0xc452
+
+	// VDPBF16PS Z5, Z8, Z1
+	LONG $0x483ef262
+	WORD $0xcd52
+
+	// VDPBF16PS Z6, Z8, Z2
+	LONG $0x483ef262
+	WORD $0xd652
+
+	// VDPBF16PS Z7, Z8, Z3
+	LONG       $0x483ef262
+	WORD       $0xdf52
+	PREFETCHT0 1024(DX)
+	PREFETCHT0 1088(DX)
+	PREFETCHT0 1152(DX)
+	PREFETCHT0 1216(DX)
+	PREFETCHT1 (SI)
+	ADDQ       DI, SI
+	ADDQ       BX, DX
+	ADDQ       CX, AX
+	DECQ       R8
+	JNE        loop1
+	MOVQ       ldc+48(FP), AX
+	SHLQ       $0x02, AX
+	MOVQ       addend_len+32(FP), CX
+	CMPQ       CX, $+1
+	JLT        store
+	MOVQ       addend_base+24(FP), CX
+	VMOVUPS    (CX), Z8
+	VADDPS     Z8, Z0, Z0
+	VMOVUPS    64(CX), Z8
+	VADDPS     Z8, Z1, Z1
+	VMOVUPS    128(CX), Z8
+	VADDPS     Z8, Z2, Z2
+	VMOVUPS    192(CX), Z8
+	VADDPS     Z8, Z3, Z3
+	ADDQ       AX, CX
+
+store:
+	MOVQ    c_base+0(FP), CX
+	VMOVUPS Z0, (CX)
+	VMOVUPS Z1, 64(CX)
+	VMOVUPS Z2, 128(CX)
+	VMOVUPS Z3, 192(CX)
+	ADDQ    AX, CX
+	VZEROUPPER
+	RET
+
+// func thinTile1PairsAVX512(c []float32, addend []float32, ldc int, a []float32, lda int, b []float32, ldb int, blocks int, ahead uintptr)
+// Requires: AVX, AVX512F, MMX+
+TEXT ·thinTile1PairsAVX512(SB), NOSPLIT, $0-136
+	VPXORD Z0, Z0, Z0
+	MOVQ   b_base+88(FP), AX
+	MOVQ   ldb+112(FP), CX
+	SHLQ   $0x02, CX
+	MOVQ   CX, DX
+	ADDQ   CX, DX
+	MOVQ   DX, BX
+	ADDQ   CX, BX
+	MOVQ   AX, SI
+	ADDQ   BX, SI
+	ADDQ   CX, SI
+	MOVQ   SI, DI
+	ADDQ   BX, DI
+	ADDQ   CX, DI
+	MOVQ   DI, R8
+	ADDQ   BX, R8
+	ADDQ   CX, R8
+	MOVQ   a_base+56(FP), R9
+	MOVQ   lda+80(FP), R10
+	SHLQ   $0x02, R10
+	MOVQ   ahead+128(FP), R10
+	MOVQ   blocks+120(FP), R11
+
+loop1:
+	VMOVUPS      (AX), X1
+	VINSERTF32X4 $0x01, (SI), Z1, Z1
+	VINSERTF32X4 $0x02, (DI), Z1, Z1
+	VINSERTF32X4 $0x03, (R8), Z1, Z1
+	VMOVUPS      (AX)(CX*1), X2
+	VINSERTF32X4 $0x01, (SI)(CX*1), Z2, Z2
+	VINSERTF32X4 $0x02, (DI)(CX*1), Z2, Z2
+	VINSERTF32X4 $0x03, (R8)(CX*1), Z2, Z2
+	VMOVUPS      (AX)(DX*1), X3
+	VINSERTF32X4 $0x01, (SI)(DX*1), Z3, Z3
+	VINSERTF32X4 $0x02, (DI)(DX*1), Z3, Z3
+	VINSERTF32X4 $0x03, (R8)(DX*1), Z3, Z3
+	VMOVUPS      (AX)(BX*1), X4
+	VINSERTF32X4 $0x01, (SI)(BX*1), Z4, Z4
+	VINSERTF32X4 $0x02, (DI)(BX*1), Z4, Z4
+	VINSERTF32X4 $0x03, (R8)(BX*1), Z4, Z4
+	ADDQ         $+16, AX
+	ADDQ         $+16, SI
+	ADDQ         $+16, DI
+	ADDQ         $+16, R8
+	VUNPCKLPS    Z3, Z1, Z5
+	VUNPCKHPS    Z3, Z1, Z6
+	VUNPCKLPS    Z4, Z2, Z7
+	VUNPCKHPS    Z4, Z2, Z8
+	VUNPCKLPS    Z7, Z5, Z1
+	VUNPCKHPS    Z7, Z5, Z2
+	VUNPCKLPS    Z8, Z6, Z3
+	VUNPCKHPS    Z8, Z6, Z4
+	VBROADCASTSS (R9), Z9
+
+	// VDPBF16PS Z1, Z9, Z0
+	LONG         $0x4836f262
+	WORD         $0xc152
+	VBROADCASTSS 4(R9), Z9
+
+	// VDPBF16PS Z2, Z9, Z0
+	LONG         $0x4836f262
+	WORD         $0xc252
+	VBROADCASTSS 8(R9), Z9
+
+	// VDPBF16PS Z3, Z9, Z0
+	LONG         $0x4836f262
+	WORD         $0xc352
+	VBROADCASTSS 12(R9), Z9
+
+	// VDPBF16PS Z4, Z9, Z0
+	LONG       $0x4836f262
+	WORD       $0xc452
+	ADDQ       $+16, R9
+	PREFETCHT1 (AX)(R10*1)
+	PREFETCHT1 (SI)(R10*1)
+	PREFETCHT1 (DI)(R10*1)
+	PREFETCHT1 (R8)(R10*1)
+	ADDQ       $+48, R10
+	DECQ       R11
+	JNE        loop1
+	MOVQ       ldc+48(FP), AX
+	SHLQ       $0x02, AX
+	MOVQ       addend_len+32(FP), CX
+	CMPQ       CX, $+1
+	JLT        store
+	MOVQ       addend_base+24(FP), CX
+	VMOVUPS    (CX), Z9
+	VADDPS     Z9, Z0, Z0
+	ADDQ       AX, CX
+
+store:
+	MOVQ    c_base+0(FP), CX
+	VMOVUPS Z0, (CX)
+	ADDQ    AX, CX
+	VZEROUPPER
+	RET
+
+// func thinTile2PairsAVX512(c []float32, addend []float32, ldc int, a []float32, lda int, b []float32, ldb int, blocks int, ahead uintptr)
+// Requires: AVX, AVX512F, MMX+
+TEXT ·thinTile2PairsAVX512(SB), NOSPLIT, $0-136
+	VPXORD Z0, Z0, Z0
+	VPXORD Z1, Z1, Z1
+	MOVQ   b_base+88(FP), AX
+	MOVQ   ldb+112(FP), CX
+	SHLQ   $0x02, CX
+	MOVQ   CX, DX
+	ADDQ   CX, DX
+	MOVQ   DX, BX
+	ADDQ   CX, BX
+	MOVQ   AX, SI
+	ADDQ   BX, SI
+	ADDQ   CX, SI
+	MOVQ   SI, DI
+	ADDQ   BX, DI
+	ADDQ   CX, DI
+	MOVQ   DI, R8
+	ADDQ   BX, R8
+	ADDQ   CX, R8
+	MOVQ   a_base+56(FP), R9
+	MOVQ   lda+80(FP), R10
+	SHLQ   $0x02, R10
+	MOVQ   ahead+128(FP), R11
+	MOVQ   blocks+120(FP), R12
+
+loop1:
+	VMOVUPS      (AX), X2
+	VINSERTF32X4 $0x01, (SI), Z2, Z2
+	VINSERTF32X4 $0x02, (DI), Z2, Z2
+	VINSERTF32X4 $0x03, (R8), Z2, Z2
+	VMOVUPS      (AX)(CX*1), X3
+	VINSERTF32X4 $0x01, (SI)(CX*1), Z3, Z3
+	VINSERTF32X4 $0x02, (DI)(CX*1), Z3, Z3
+	VINSERTF32X4 $0x03, (R8)(CX*1), Z3, Z3
+	VMOVUPS      (AX)(DX*1), X4
+	VINSERTF32X4 $0x01, (SI)(DX*1), Z4, Z4
+	VINSERTF32X4 $0x02, (DI)(DX*1), Z4, Z4
+	VINSERTF32X4 $0x03, (R8)(DX*1), Z4, Z4
+	VMOVUPS      (AX)(BX*1), X5
+	VINSERTF32X4 $0x01, (SI)(BX*1), Z5, Z5
+	VINSERTF32X4 $0x02, (DI)(BX*1), Z5, Z5
+	VINSERTF32X4 $0x03, (R8)(BX*1), Z5, Z5
+	ADDQ         $+16, AX
+	ADDQ         $+16, SI
+	ADDQ         $+16, DI
+	ADDQ         $+16, R8
+	VUNPCKLPS    Z4, Z2, Z6
+	VUNPCKHPS    Z4, Z2, Z7
+	VUNPCKLPS    Z5, Z3, Z8
+	VUNPCKHPS    Z5, Z3, Z9
+	VUNPCKLPS    Z8, Z6, Z2
+	VUNPCKHPS    Z8, Z6, Z3
+	VUNPCKLPS    Z9, Z7, Z4
+	VUNPCKHPS    Z9, Z7, Z5
+	VBROADCASTSS (R9), Z10
+
+	// VDPBF16PS Z2, Z10, Z0
+	LONG         $0x482ef262
+	WORD         $0xc252
+	VBROADCASTSS (R9)(R10*1), Z10
+
+	// VDPBF16PS Z2, Z10, Z1
+	LONG         $0x482ef262
+	WORD         $0xca52
+	VBROADCASTSS 4(R9), Z10
+
+	// VDPBF16PS Z3, Z10, Z0
+	LONG         $0x482ef262
+	WORD         $0xc352
+	VBROADCASTSS 4(R9)(R10*1), Z10
+
+	// VDPBF16PS Z3, Z10, Z1
+	LONG         $0x482ef262
+	WORD         $0xcb52
+	VBROADCASTSS 8(R9), Z10
+
+	// VDPBF16PS Z4, Z10, Z0
+	LONG         $0x482ef262
+	WORD         $0xc452
+	VBROADCASTSS 8(R9)(R10*1), Z10
+
+	// VDPBF16PS Z4, Z10, Z1
+	LONG         $0x482ef262
+	WORD         $0xcc52
+	VBROADCASTSS 12(R9), Z10
+
+	// VDPBF16PS Z5, Z10, Z0
+	LONG         $0x482ef262
+	WORD         $0xc552
+	VBROADCASTSS 12(R9)(R10*1), Z10
+
+	// VDPBF16PS Z5, Z10, Z1
+	LONG       $0x482ef262
+	WORD       $0xcd52
+	ADDQ       $+16, R9
+	PREFETCHT1 (AX)(R11*1)
+	PREFETCHT1 (SI)(R11*1)
+	PREFETCHT1 (DI)(R11*1)
+	PREFETCHT1 (R8)(R11*1)
+	ADDQ       $+48, R11
+	DECQ       R12
+	JNE        loop1
+	MOVQ       ldc+48(FP), AX
+	SHLQ       $0x02, AX
+	MOVQ       addend_len+32(FP), CX
+	CMPQ       CX, $+1
+	JLT        store
+	MOVQ       addend_base+24(FP), CX
+	VMOVUPS    (CX), Z10
+	VADDPS     Z10, Z0, Z0
+	ADDQ       AX, CX
+	VMOVUPS    (CX), Z10
+	VADDPS     Z10, Z1, Z1
+	ADDQ       AX, CX
+
+store:
+	MOVQ    c_base+0(FP), CX
+	VMOVUPS Z0, (CX)
+	ADDQ    AX, CX
+	VMOVUPS Z1, (CX)
+	ADDQ    AX, CX
+	VZEROUPPER
+	RET
+
+// func thinTile3PairsAVX512(c []float32, addend []float32, ldc int, a []float32, lda int, b []float32, ldb int, blocks int, ahead uintptr)
+// Requires: AVX, AVX512F, MMX+
+TEXT ·thinTile3PairsAVX512(SB), NOSPLIT, $0-136
+	VPXORD Z0, Z0, Z0
+	VPXORD Z1, Z1, Z1
+	VPXORD Z2, Z2, Z2
+	MOVQ   b_base+88(FP), AX
+	MOVQ   ldb+112(FP), CX
+	SHLQ   $0x02, CX
+	MOVQ   CX, DX
+	ADDQ   CX, DX
+	MOVQ   DX, BX
+	ADDQ   CX, BX
+	MOVQ   AX, SI
+	ADDQ   BX, SI
+	ADDQ   CX, SI
+	MOVQ   SI, DI
+	ADDQ   BX, DI
+	ADDQ   CX, DI
+	MOVQ   DI, R8
+	ADDQ   BX, R8
+	ADDQ   CX, R8
+	MOVQ   a_base+56(FP), R9
+	MOVQ   lda+80(FP), R10
+	SHLQ   $0x02, R10
+	MOVQ   R10, R11
+	ADDQ   R10, R11
+	MOVQ   ahead+128(FP), R12
+	MOVQ   blocks+120(FP), R13
+
+loop1:
+	VMOVUPS      (AX), X3
+	VINSERTF32X4 $0x01, (SI), Z3, Z3
+	VINSERTF32X4 $0x02, (DI), Z3, Z3
+	VINSERTF32X4 $0x03, (R8), Z3, Z3
+	VMOVUPS      (AX)(CX*1), X4
+	VINSERTF32X4 $0x01, (SI)(CX*1), Z4, Z4
+	VINSERTF32X4 $0x02, (DI)(CX*1), Z4, Z4
+	VINSERTF32X4 $0x03, (R8)(CX*1), Z4, Z4
+	VMOVUPS      (AX)(DX*1), X5
+	VINSERTF32X4 $0x01, (SI)(DX*1), Z5, Z5
+	VINSERTF32X4 $0x02, (DI)(DX*1), Z5, Z5
+	VINSERTF32X4 $0x03, (R8)(DX*1), Z5, Z5
+	VMOVUPS      (AX)(BX*1), X6
+	VINSERTF32X4 $0x01, (SI)(BX*1), Z6, Z6
+	VINSERTF32X4 $0x02, (DI)(BX*1), Z6, Z6
+	VINSERTF32X4 $0x03, (R8)(BX*1), Z6, Z6
+	ADDQ         $+16, AX
+	ADDQ         $+16, SI
+	ADDQ         $+16, DI
+	ADDQ         $+16, R8
+	VUNPCKLPS    Z5, Z3, Z7
+	VUNPCKHPS    Z5, Z3, Z8
+	VUNPCKLPS    Z6, Z4, Z9
+	VUNPCKHPS    Z6, Z4, Z10
+	VUNPCKLPS    Z9, Z7, Z3
+	VUNPCKHPS    Z9, Z7, Z4
+	VUNPCKLPS    Z10, Z8, Z5
+	VUNPCKHPS    Z10, Z8, Z6
+	VBROADCASTSS (R9), Z11
+
+	// VDPBF16PS Z3, Z11, Z0
+	LONG         $0x4826f262
+	WORD         $0xc352
+	VBROADCASTSS (R9)(R10*1), Z11
+
+	// VDPBF16PS Z3, Z11, Z1
+	LONG         $0x4826f262
+	WORD         $0xcb52
+	VBROADCASTSS (R9)(R11*1), Z11
+
+	// VDPBF16PS Z3, Z11, Z2
+	LONG         $0x4826f262
+	WORD         $0xd352
+	VBROADCASTSS 4(R9), Z11
+
+	// VDPBF16PS Z4, Z11, Z0
+	LONG         $0x4826f262
+	WORD         $0xc452
+	VBROADCASTSS 4(R9)(R10*1), Z11
+
+	// VDPBF16PS Z4, Z11, Z1
+	LONG         $0x4826f262
+	WORD         $0xcc52
+	VBROADCASTSS 4(R9)(R11*1), Z11
+
+	// VDPBF16PS Z4, Z11, Z2
+	LONG         $0x4826f262
+	WORD         $0xd452
+	VBROADCASTSS 8(R9), Z11
+
+	// VDPBF16PS Z5, Z11, Z0
+	LONG         $0x4826f262
+	WORD         $0xc552
+	VBROADCASTSS 8(R9)(R10*1), Z11
+
+	// VDPBF16PS Z5, Z11, Z1
+	LONG         $0x4826f262
+	WORD         $0xcd52
+	VBROADCASTSS 8(R9)(R11*1), Z11
+
+	// VDPBF16PS Z5, Z11, Z2
+	LONG         $0x4826f262
+	WORD         $0xd552
+	VBROADCASTSS 12(R9), Z11
+
+	// VDPBF16PS Z6, Z11, Z0
+	LONG         $0x4826f262
+	WORD         $0xc652
+	VBROADCASTSS 12(R9)(R10*1), Z11
+
+	// VDPBF16PS Z6, Z11, Z1
+	LONG         $0x4826f262
+	WORD         $0xce52
+	VBROADCASTSS 12(R9)(R11*1), Z11
+
+	// VDPBF16PS Z6, Z11, Z2
+	LONG       $0x4826f262
+	WORD       $0xd652
+	ADDQ       $+16, R9
+	PREFETCHT1 (AX)(R12*1)
+	PREFETCHT1 (SI)(R12*1)
+	PREFETCHT1 (DI)(R12*1)
+	PREFETCHT1 (R8)(R12*1)
+	ADDQ       $+48, R12
+	DECQ       R13
+	JNE        loop1
+	MOVQ       ldc+48(FP), AX
+	SHLQ       $0x02, AX
+	MOVQ       addend_len+32(FP), CX
+	CMPQ       CX, $+1
+	JLT        store
+	MOVQ       addend_base+24(FP), CX
+	VMOVUPS    (CX), Z11
+	VADDPS     Z11, Z0, Z0
+	ADDQ       AX, CX
+	VMOVUPS    (CX), Z11
+	VADDPS     Z11, Z1, Z1
+	ADDQ       AX, CX
+	VMOVUPS    (CX), Z11
+	VADDPS     Z11, Z2, Z2
+	ADDQ       AX, CX
+
+store:
+	MOVQ    c_base+0(FP), CX
+	VMOVUPS Z0, (CX)
+	ADDQ    AX, CX
+	VMOVUPS Z1, (CX)
+	ADDQ    AX, CX
+	VMOVUPS Z2, (CX)
+	ADDQ    AX, CX
+	VZEROUPPER
+	RET
+
+// func thinTile4PairsAVX512(c []float32, addend []float32, ldc int, a []float32, lda int, b []float32, ldb int, blocks int, ahead uintptr)
+// Requires: AVX, AVX512F, MMX+
+TEXT ·thinTile4PairsAVX512(SB), NOSPLIT, $0-136
+	VPXORD Z0, Z0, Z0
+	VPXORD Z1, Z1, Z1
+	VPXORD Z2, Z2, Z2
+	VPXORD Z3, Z3, Z3
+	MOVQ   b_base+88(FP), AX
+	MOVQ   ldb+112(FP), CX
+	SHLQ   $0x02, CX
+	MOVQ   CX, DX
+	ADDQ   CX, DX
+	MOVQ   DX, BX
+	ADDQ   CX, BX
+	MOVQ   AX, SI
+	ADDQ   BX, SI
+	ADDQ   CX, SI
+	MOVQ   SI, DI
+	ADDQ   BX, DI
+	ADDQ   CX, DI
+	MOVQ   DI, R8
+	ADDQ   BX, R8
+	ADDQ   CX, R8
+	MOVQ   a_base+56(FP), R9
+	MOVQ   lda+80(FP), R10
+	SHLQ   $0x02, R10
+	MOVQ   R10, R11
+	ADDQ   R10, R11
+	MOVQ   R11, R12
+	ADDQ   R10, R12
+	MOVQ   ahead+128(FP), R13
+	MOVQ   blocks+120(FP), R14
+
+loop1:
+	VMOVUPS      (AX), X4
+	VINSERTF32X4 $0x01, (SI), Z4, Z4
+	VINSERTF32X4 $0x02, (DI), Z4, Z4
+	VINSERTF32X4 $0x03, (R8), Z4, Z4
+	VMOVUPS      (AX)(CX*1), X5
+	VINSERTF32X4 $0x01, (SI)(CX*1), Z5, Z5
+	VINSERTF32X4 $0x02, (DI)(CX*1), Z5, Z5
+	VINSERTF32X4 $0x03, (R8)(CX*1), Z5, Z5
+	VMOVUPS      (AX)(DX*1), X6
+	VINSERTF32X4 $0x01, (SI)(DX*1), Z6, Z6
+	VINSERTF32X4 $0x02, (DI)(DX*1), Z6, Z6
+	VINSERTF32X4 $0x03, (R8)(DX*1), Z6, Z6
+	VMOVUPS      (AX)(BX*1), X7
+	VINSERTF32X4 $0x01, (SI)(BX*1), Z7, Z7
+	VINSERTF32X4 $0x02, (DI)(BX*1), Z7, Z7
+	VINSERTF32X4 $0x03, (R8)(BX*1), Z7, Z7
+	ADDQ         $+16, AX
+	ADDQ         $+16, SI
+	ADDQ         $+16, DI
+	ADDQ         $+16, R8
+	VUNPCKLPS    Z6, Z4, Z8
+	VUNPCKHPS    Z6, Z4, Z9
+	VUNPCKLPS    Z7, Z5, Z10
+	VUNPCKHPS    Z7, Z5, Z11
+	VUNPCKLPS    Z10, Z8, Z4
+	VUNPCKHPS    Z10, Z8, Z5
+	VUNPCKLPS    Z11, Z9, Z6
+	VUNPCKHPS    Z11, Z9, Z7
+	VBROADCASTSS (R9), Z12
+
+	// VDPBF16PS Z4, Z12, Z0
+	LONG         $0x481ef262
+	WORD         $0xc452
+	VBROADCASTSS (R9)(R10*1), Z12
+
+	// VDPBF16PS Z4, Z12, Z1
+	LONG         $0x481ef262
+	WORD         $0xcc52
+	VBROADCASTSS (R9)(R11*1), Z12
+
+	// VDPBF16PS Z4, Z12, Z2
+	LONG         $0x481ef262
+	WORD         $0xd452
+	VBROADCASTSS (R9)(R12*1), Z12
+
+	// VDPBF16PS Z4, Z12, Z3
+	LONG         $0x481ef262
+	WORD         $0xdc52
+	VBROADCASTSS 4(R9), Z12
+
+	// VDPBF16PS Z5, Z12, Z0
+	LONG         $0x481ef262
+	WORD         $0xc552
+	VBROADCASTSS 4(R9)(R10*1), Z12
+
+	// VDPBF16PS Z5, Z12, Z1
+	LONG         $0x481ef262
+	WORD         $0xcd52
+	VBROADCASTSS 4(R9)(R11*1), Z12
+
+	// VDPBF16PS Z5, Z12, Z2
+	LONG         $0x481ef262
+	WORD         $0xd552
+	VBROADCASTSS 4(R9)(R12*1), Z12
+
+	// VDPBF16PS Z5, Z12, Z3
+	LONG         $0x481ef262
+	WORD         $0xdd52
+	VBROADCASTSS 8(R9), Z12
+
+	// VDPBF16PS Z6, Z12, Z0
+	LONG         $0x481ef262
+	WORD         $0xc652
+	VBROADCASTSS 8(R9)(R10*1), Z12
+
+	// VDPBF16PS Z6, Z12, Z1
+	LONG         $0x481ef262
+	WORD         $0xce52
+	VBROADCASTSS 8(R9)(R11*1), Z12
+
+	// VDPBF16PS Z6, Z12, Z2
+	LONG         $0x481ef262
+	WORD         $0xd652
+	VBROADCASTSS 8(R9)(R12*1), Z12
+
+	// VDPBF16PS Z6, Z12, Z3
+	LONG         $0x481ef262
+	WORD         $0xde52
+	VBROADCASTSS 12(R9), Z12
+
+	// VDPBF16PS Z7, Z12, Z0
+	LONG         $0x481ef262
+	WORD         $0xc752
+	VBROADCASTSS 12(R9)(R10*1), Z12
+
+	// VDPBF16PS Z7, Z12, Z1
+	LONG         $0x481ef262
+	WORD         $0xcf52
+	VBROADCASTSS 12(R9)(R11*1), Z12
+
+	// VDPBF16PS Z7, Z12, Z2
+	LONG         $0x481ef262
+	WORD         $0xd752
+	VBROADCASTSS 12(R9)(R12*1), Z12
+
+	// VDPBF16PS Z7, Z12, Z3
+	LONG       $0x481ef262
+	WORD       $0xdf52
+	ADDQ       $+16, R9
+	PREFETCHT1 (AX)(R13*1)
+	PREFETCHT1 (SI)(R13*1)
+	PREFETCHT1 (DI)(R13*1)
+	PREFETCHT1 (R8)(R13*1)
+	ADDQ       $+48, R13
+	DECQ       R14
+	JNE        loop1
+	MOVQ       ldc+48(FP), AX
+	SHLQ       $0x02, AX
+	MOVQ       addend_len+32(FP), CX
+	CMPQ       CX, $+1
+	JLT        store
+	MOVQ       addend_base+24(FP), CX
+	VMOVUPS    (CX), Z12
+	VADDPS     Z12, Z0, Z0
+	ADDQ       AX, CX
+	VMOVUPS    (CX), Z12
+	VADDPS     Z12, Z1, Z1
+	ADDQ       AX, CX
+	VMOVUPS    (CX), Z12
+	VADDPS     Z12, Z2, Z2
+	ADDQ       AX, CX
+	VMOVUPS    (CX), Z12
+	VADDPS     Z12, Z3, Z3
+	ADDQ       AX, CX
+
+store:
+	MOVQ    c_base+0(FP), CX
+	VMOVUPS Z0, (CX)
+	ADDQ    AX, CX
+	VMOVUPS Z1, (CX)
+	ADDQ    AX, CX
+	VMOVUPS Z2, (CX)
+	ADDQ    AX, CX
+	VMOVUPS Z3, (CX)
+	ADDQ    AX, CX
+	VZEROUPPER
+	RET
+
+// func thinTile5PairsAVX512(c []float32, addend []float32, ldc int, a []float32, lda int, b []float32, ldb int, blocks int, ahead uintptr)
+// Requires: AVX, AVX512F, MMX+
+TEXT ·thinTile5PairsAVX512(SB), NOSPLIT, $0-136
+	VPXORD Z0, Z0, Z0
+	VPXORD Z1, Z1, Z1
+	VPXORD Z2, Z2, Z2
+	VPXORD Z3, Z3, Z3
+	VPXORD Z4, Z4, Z4
+	MOVQ   b_base+88(FP), AX
+	MOVQ   ldb+112(FP), CX
+	SHLQ   $0x02, CX
+	MOVQ   CX, DX
+	ADDQ   CX, DX
+	MOVQ   DX, BX
+	ADDQ   CX, BX
+	MOVQ   AX, SI
+	ADDQ   BX, SI
+	ADDQ   CX, SI
+	MOVQ   SI, DI
+	ADDQ   BX, DI
+	ADDQ   CX, DI
+	MOVQ   DI, R8
+	ADDQ   BX, R8
+	ADDQ   CX, R8
+	MOVQ   a_base+56(FP), R9
+	MOVQ   lda+80(FP), R10
+	SHLQ   $0x02, R10
+	MOVQ   R10, R11
+	ADDQ   R10, R11
+	MOVQ   R11, R12
+	ADDQ   R10, R12
+	MOVQ   R9, R13
+	ADDQ   R12, R13
+	ADDQ   R10, R13
+	MOVQ   ahead+128(FP), R14
+	MOVQ   blocks+120(FP), R15
+
+loop1:
+	VMOVUPS      (AX), X5
+	VINSERTF32X4 $0x01, (SI), Z5, Z5
+	VINSERTF32X4 $0x02, (DI), Z5, Z5
+	VINSERTF32X4 $0x03, (R8), Z5, Z5
+	VMOVUPS      (AX)(CX*1), X6
+	VINSERTF32X4 $0x01, (SI)(CX*1), Z6, Z6
+	VINSERTF32X4 $0x02, (DI)(CX*1), Z6, Z6
+	VINSERTF32X4 $0x03, (R8)(CX*1), Z6, Z6
+	VMOVUPS      (AX)(DX*1), X7
+	VINSERTF32X4 $0x01, (SI)(DX*1), Z7, Z7
+	VINSERTF32X4 $0x02, (DI)(DX*1), Z7, Z7
+	VINSERTF32X4 $0x03, (R8)(DX*1), Z7, Z7
+	VMOVUPS      (AX)(BX*1), X8
+	VINSERTF32X4 $0x01, (SI)(BX*1), Z8, Z8
+	VINSERTF32X4 $0x02, (DI)(BX*1), Z8, Z8
+	VINSERTF32X4 $0x03, (R8)(BX*1), Z8, Z8
+	ADDQ         $+16, AX
+	ADDQ         $+16, SI
+	ADDQ         $+16, DI
+	ADDQ         $+16, R8
+	VUNPCKLPS    Z7, Z5, Z9
+	VUNPCKHPS    Z7, Z5, Z10
+	VUNPCKLPS    Z8, Z6, Z11
+	VUNPCKHPS    Z8, Z6, Z12
+	VUNPCKLPS    Z11, Z9, Z5
+	VUNPCKHPS    Z11, Z9, Z6
+	VUNPCKLPS    Z12, Z10, Z7
+	VUNPCKHPS    Z12, Z10, Z8
+	VBROADCASTSS (R9), Z13
+
+	// VDPBF16PS Z5, Z13, Z0
+	LONG         $0x4816f262
+	WORD         $0xc552
+	VBROADCASTSS (R9)(R10*1), Z13
+
+	// VDPBF16PS Z5, Z13, Z1
+	LONG         $0x4816f262
+	WORD         $0xcd52
+	VBROADCASTSS (R9)(R11*1), Z13
+
+	// VDPBF16PS Z5, Z13, Z2
+	LONG         $0x4816f262
+	WORD         $0xd552
+	VBROADCASTSS (R9)(R12*1), Z13
+
+	// VDPBF16PS Z5, Z13, Z3
+	LONG         $0x4816f262
+	WORD         $0xdd52
+	VBROADCASTSS (R13), Z13
+
+	// VDPBF16PS Z5, Z13, Z4
+	LONG         $0x4816f262
+	WORD         $0xe552
+	VBROADCASTSS 4(R9), Z13
+
+	// VDPBF16PS Z6, Z13, Z0
+	LONG         $0x4816f262
+	WORD         $0xc652
+	VBROADCASTSS 4(R9)(R10*1), Z13
+
+	// VDPBF16PS Z6, Z13, Z1
+	LONG         $0x4816f262
+	WORD         $0xce52
+	VBROADCASTSS 4(R9)(R11*1), Z13
+
+	// VDPBF16PS Z6, Z13, Z2
+	LONG         $0x4816f262
+	WORD         $0xd652
+	VBROADCASTSS 4(R9)(R12*1), Z13
+
+	// VDPBF16PS Z6, Z13, Z3
+	LONG         $0x4816f262
+	WORD         $0xde52
+	VBROADCASTSS 4(R13), Z13
+
+	// VDPBF16PS Z6, Z13, Z4
+	LONG         $0x4816f262
+	WORD         $0xe652
+	VBROADCASTSS 8(R9), Z13
+
+	// VDPBF16PS Z7, Z13, Z0
+	LONG         $0x4816f262
+	WORD         $0xc752
+	VBROADCASTSS 8(R9)(R10*1), Z13
+
+	// VDPBF16PS Z7, Z13, Z1
+	LONG         $0x4816f262
+	WORD         $0xcf52
+	VBROADCASTSS 8(R9)(R11*1), Z13
+
+	// VDPBF16PS Z7, Z13, Z2
+	LONG         $0x4816f262
+	WORD         $0xd752
+	VBROADCASTSS 8(R9)(R12*1), Z13
+
+	// VDPBF16PS Z7, Z13, Z3
+	LONG         $0x4816f262
+	WORD         $0xdf52
+	VBROADCASTSS 8(R13), Z13
+
+	// VDPBF16PS Z7, Z13, Z4
+	LONG         $0x4816f262
+	WORD         $0xe752
+	VBROADCASTSS 12(R9), Z13
+
+	// VDPBF16PS Z8, Z13, Z0
+	LONG         $0x4816d262
+	WORD         $0xc052
+	VBROADCASTSS 12(R9)(R10*1), Z13
+
+	// VDPBF16PS Z8, Z13, Z1
+	LONG         $0x4816d262
+	WORD         $0xc852
+	VBROADCASTSS 12(R9)(R11*1), Z13
+
+	// VDPBF16PS Z8, Z13, Z2
+	LONG         $0x4816d262
+	WORD         $0xd052
+	VBROADCASTSS 12(R9)(R12*1), Z13
+
+	// VDPBF16PS Z8, Z13, Z3
+	LONG         $0x4816d262
+	WORD         $0xd852
+	VBROADCASTSS 12(R13), Z13
+
+	// VDPBF16PS Z8, Z13, Z4
+	LONG       $0x4816d262
+	WORD       $0xe052
+	ADDQ       $+16, R9
+	ADDQ       $+16, R13
+	PREFETCHT1 (AX)(R14*1)
+	PREFETCHT1 (SI)(R14*1)
+	PREFETCHT1 (DI)(R14*1)
+	PREFETCHT1 (R8)(R14*1)
+	ADDQ       $+48, R14
+	DECQ       R15
+	JNE        loop1
+	MOVQ       ldc+48(FP), AX
+	SHLQ       $0x02, AX
+	MOVQ       addend_len+32(FP), CX
+	CMPQ       CX, $+1
+	JLT        store
+	MOVQ       addend_base+24(FP), CX
+	VMOVUPS    (CX), Z13
+	VADDPS     Z13, Z0, Z0
+	ADDQ       AX, CX
+	VMOVUPS    (CX), Z13
+	VADDPS     Z13, Z1, Z1
+	ADDQ       AX, CX
+	VMOVUPS    (CX), Z13
+	VADDPS     Z13, Z2, Z2
+	ADDQ       AX, CX
+	VMOVUPS    (CX), Z13
+	VADDPS     Z13, Z3, Z3
+	ADDQ       AX, CX
+	VMOVUPS    (CX), Z13
+	VADDPS     Z13, Z4, Z4
+	ADDQ       AX, CX
+
+store:
+	MOVQ    c_base+0(FP), CX
+	VMOVUPS Z0, (CX)
+	ADDQ    AX, CX
+	VMOVUPS Z1, (CX)
+	ADDQ    AX, CX
+	VMOVUPS Z2, (CX)
+	ADDQ    AX, CX
+	VMOVUPS Z3, (CX)
+	ADDQ    AX, CX
+	VMOVUPS Z4, (CX)
+	ADDQ    AX, CX
+	VZEROUPPER
+	RET
+
+// func thinTile6PairsAVX512(c []float32, addend []float32, ldc int, a []float32, lda int, b []float32, ldb int, blocks int, ahead uintptr)
+// Requires: AVX, AVX512F, MMX+
+TEXT ·thinTile6PairsAVX512(SB), NOSPLIT, $0-136
+	VPXORD Z0, Z0, Z0
+	VPXORD Z1, Z1, Z1
+	VPXORD Z2, Z2, Z2
+	VPXORD Z3, Z3, Z3
+	VPXORD Z4, Z4, Z4
+	VPXORD Z5, Z5, Z5
+	MOVQ   b_base+88(FP), AX
+	MOVQ   ldb+112(FP), CX
+	SHLQ   $0x02, CX
+	MOVQ   CX, DX
+	ADDQ   CX, DX
+	MOVQ   DX, BX
+	ADDQ   CX, BX
+	MOVQ   AX, SI
+	ADDQ   BX, SI
+	ADDQ   CX, SI
+	MOVQ   SI, DI
+	ADDQ   BX, DI
+	ADDQ   CX, DI
+	MOVQ   DI, R8
+	ADDQ   BX, R8
+	ADDQ   CX, R8
+	MOVQ   a_base+56(FP), R9
+	MOVQ   lda+80(FP), R10
+	SHLQ   $0x02, R10
+	MOVQ   R10, R11
+	ADDQ   R10, R11
+	MOVQ   R11, R12
+	ADDQ   R10, R12
+	MOVQ   R9, R13
+	ADDQ   R12, R13
+	ADDQ   R10, R13
+	MOVQ   ahead+128(FP), R14
+	MOVQ   blocks+120(FP), R15
+
+loop1:
+	VMOVUPS      (AX), X6
+	VINSERTF32X4 $0x01, (SI), Z6, Z6
+	VINSERTF32X4 $0x02, (DI), Z6, Z6
+	VINSERTF32X4 $0x03, (R8), Z6, Z6
+	VMOVUPS      (AX)(CX*1), X7
+	VINSERTF32X4 $0x01, (SI)(CX*1), Z7, Z7
+	VINSERTF32X4 $0x02, (DI)(CX*1), Z7, Z7
+	VINSERTF32X4 $0x03, (R8)(CX*1), Z7, Z7
+	VMOVUPS      (AX)(DX*1), X8
+	VINSERTF32X4 $0x01, (SI)(DX*1), Z8, Z8
+	VINSERTF32X4 $0x02, (DI)(DX*1), Z8, Z8
+	VINSERTF32X4 $0x03, (R8)(DX*1), Z8, Z8
+	VMOVUPS      (AX)(BX*1), X9
+	VINSERTF32X4 $0x01, (SI)(BX*1), Z9, Z9
+	VINSERTF32X4 $0x02, (DI)(BX*1), Z9, Z9
+	VINSERTF32X4 $0x03, (R8)(BX*1), Z9, Z9
+	ADDQ         $+16, AX
+	ADDQ         $+16, SI
+	ADDQ         $+16, DI
+	ADDQ         $+16, R8
+	VUNPCKLPS    Z8, Z6, Z10
+	VUNPCKHPS    Z8, Z6, Z11
+	VUNPCKLPS    Z9, Z7, Z12
+	VUNPCKHPS    Z9, Z7, Z13
+	VUNPCKLPS    Z12, Z10, Z6
+	VUNPCKHPS    Z12, Z10, Z7
+	VUNPCKLPS    Z13, Z11, Z8
+	VUNPCKHPS    Z13, Z11, Z9
+	VBROADCASTSS (R9), Z14
+
+	// VDPBF16PS Z6, Z14, Z0
+	LONG         $0x480ef262
+	WORD         $0xc652
+	VBROADCASTSS (R9)(R10*1), Z14
+
+	// VDPBF16PS Z6, Z14, Z1
+	LONG         $0x480ef262
+	WORD         $0xce52
+	VBROADCASTSS (R9)(R11*1), Z14
+
+	// VDPBF16PS Z6, Z14, Z2
+	LONG         $0x480ef262
+	WORD         $0xd652
+	VBROADCASTSS (R9)(R12*1), Z14
+
+	// VDPBF16PS Z6, Z14, Z3
+	LONG         $0x480ef262
+	WORD         $0xde52
+	VBROADCASTSS (R13), Z14
+
+	// VDPBF16PS Z6, Z14, Z4
+	LONG         $0x480ef262
+	WORD         $0xe652
+	VBROADCASTSS (R13)(R10*1), Z14
+
+	// VDPBF16PS Z6, Z14, Z5
+	LONG         $0x480ef262
+	WORD         $0xee52
+	VBROADCASTSS 4(R9), Z14
+
+	// VDPBF16PS Z7, Z14, Z0
+	LONG         $0x480ef262
+	WORD         $0xc752
+	VBROADCASTSS 4(R9)(R10*1), Z14
+
+	// VDPBF16PS Z7, Z14, Z1
+	LONG         $0x480ef262
+	WORD         $0xcf52
+	VBROADCASTSS 4(R9)(R11*1), Z14
+
+	// VDPBF16PS Z7, Z14, Z2
+	LONG         $0x480ef262
+	WORD         $0xd752
+	VBROADCASTSS 4(R9)(R12*1), Z14
+
+	// VDPBF16PS Z7, Z14, Z3
+	LONG         $0x480ef262
+	WORD         $0xdf52
+	VBROADCASTSS 4(R13), Z14
+
+	// VDPBF16PS Z7, Z14, Z4
+	LONG         $0x480ef262
+	WORD         $0xe752
+	VBROADCASTSS 4(R13)(R10*1), Z14
+
+	// VDPBF16PS Z7, Z14, Z5
+	LONG         $0x480ef262
+	WORD         $0xef52
+	VBROADCASTSS 8(R9), Z14
+
+	// VDPBF16PS Z8, Z14, Z0
+	LONG         $0x480ed262
+	WORD         $0xc052
+	VBROADCASTSS 8(R9)(R10*1), Z14
+
+	// VDPBF16PS Z8, Z14, Z1
+	LONG         $0x480ed262
+	WORD         $0xc852
+	VBROADCASTSS 8(R9)(R11*1), Z14
+
+	// VDPBF16PS Z8, Z14, Z2
+	LONG         $0x480ed262
+	WORD         $0xd052
+	VBROADCASTSS 8(R9)(R12*1), Z14
+
+	// VDPBF16PS Z8, Z14, Z3
+	LONG         $0x480ed262
+	WORD         $0xd852
+	VBROADCASTSS 8(R13), Z14
+
+	// VDPBF16PS Z8, Z14, Z4
+	LONG         $0x480ed262
+	WORD         $0xe052
+	VBROADCASTSS 8(R13)(R10*1), Z14
+
+	// VDPBF16PS Z8, Z14, Z5
+	LONG         $0x480ed262
+	WORD         $0xe852
+	VBROADCASTSS 12(R9), Z14
+
+	// VDPBF16PS Z9, Z14, Z0
+	LONG         $0x480ed262
+	WORD         $0xc152
+	VBROADCASTSS 12(R9)(R10*1), Z14
+
+	// VDPBF16PS Z9, Z14, Z1
+	LONG         $0x480ed262
+	WORD         $0xc952
+	VBROADCASTSS 12(R9)(R11*1), Z14
+
+	// VDPBF16PS Z9, Z14, Z2
+	LONG         $0x480ed262
+	WORD         $0xd152
+	VBROADCASTSS 12(R9)(R12*1), Z14
+
+	// VDPBF16PS Z9, Z14, Z3
+	LONG         $0x480ed262
+	WORD         $0xd952
+	VBROADCASTSS 12(R13), Z14
+
+	// VDPBF16PS Z9, Z14, Z4
+	LONG         $0x480ed262
+	WORD         $0xe152
+	VBROADCASTSS 12(R13)(R10*1), Z14
+
+	// VDPBF16PS Z9, Z14, Z5
+	LONG       $0x480ed262
+	WORD       $0xe952
+	ADDQ       $+16, R9
+	ADDQ       $+16, R13
+	PREFETCHT1 (AX)(R14*1)
+	PREFETCHT1 (SI)(R14*1)
+	PREFETCHT1 (DI)(R14*1)
+	PREFETCHT1 (R8)(R14*1)
+	ADDQ       $+48, R14
+	DECQ       R15
+	JNE        loop1
+	MOVQ       ldc+48(FP), AX
+	SHLQ       $0x02, AX
+	MOVQ       addend_len+32(FP), CX
+	CMPQ       CX, $+1
+	JLT        store
+	MOVQ       addend_base+24(FP), CX
+	VMOVUPS    (CX), Z14
+	VADDPS     Z14, Z0, Z0
+	ADDQ       AX, CX
+	VMOVUPS    (CX), Z14
+	VADDPS     Z14, Z1, Z1
+	ADDQ       AX, CX
+	VMOVUPS    (CX), Z14
+	VADDPS     Z14, Z2, Z2
+	ADDQ       AX, CX
+	VMOVUPS    (CX), Z14
+	VADDPS     Z14, Z3, Z3
+	ADDQ       AX, CX
+	VMOVUPS    (CX), Z14
+	VADDPS     Z14, Z4, Z4
+	ADDQ       AX, CX
+	VMOVUPS    (CX), Z14
+	VADDPS     Z14, Z5, Z5
+	ADDQ       AX, CX
+
+store:
+	MOVQ    c_base+0(FP), CX
+	VMOVUPS Z0, (CX)
+	ADDQ    AX, CX
+	VMOVUPS Z1, (CX)
+	ADDQ    AX, CX
+	VMOVUPS Z2, (CX)
+	ADDQ    AX, CX
+	VMOVUPS Z3, (CX)
+	ADDQ    AX, CX
+	VMOVUPS Z4, (CX)
+	ADDQ    AX, CX
+	VMOVUPS Z5, (CX)
+	ADDQ    AX, CX
+	VZEROUPPER
+	RET
+
+// func thinTile7PairsAVX512(c []float32, addend []float32, ldc int, a []float32, lda int, b []float32, ldb int, blocks int, ahead uintptr)
+// Requires: AVX, AVX512F, MMX+
+TEXT ·thinTile7PairsAVX512(SB), NOSPLIT, $0-136
+	VPXORD Z0, Z0, Z0
+	VPXORD Z1, Z1, Z1
+	VPXORD Z2, Z2, Z2
+	VPXORD Z3, Z3, Z3
+	VPXORD Z4, Z4, Z4
+	VPXORD Z5, Z5, Z5
+	VPXORD Z6, Z6, Z6
+	MOVQ   b_base+88(FP), AX
+	MOVQ   ldb+112(FP), CX
+	SHLQ   $0x02, CX
+	MOVQ   CX, DX
+	ADDQ   CX, DX
+	MOVQ   DX, BX
+	ADDQ   CX, BX
+	MOVQ   AX, SI
+	ADDQ   BX, SI
+	ADDQ   CX, SI
+	MOVQ   SI, DI
+	ADDQ   BX, DI
+	ADDQ   CX, DI
+	MOVQ   DI, R8
+	ADDQ   BX, R8
+	ADDQ   CX, R8
+	MOVQ   a_base+56(FP), R9
+	MOVQ   lda+80(FP), R10
+	SHLQ   $0x02, R10
+	MOVQ   R10, R11
+	ADDQ   R10, R11
+	MOVQ   R11, R12
+	ADDQ   R10, R12
+	MOVQ   R9, R13
+	ADDQ   R12, R13
+	ADDQ   R10, R13
+	MOVQ   ahead+128(FP), R14
+	MOVQ   blocks+120(FP), R15
+
+loop1:
+	VMOVUPS      (AX), X7
+	VINSERTF32X4 $0x01, (SI), Z7, Z7
+	VINSERTF32X4 $0x02, (DI), Z7, Z7
+	VINSERTF32X4 $0x03, (R8), Z7, Z7
+	VMOVUPS      (AX)(CX*1), X8
+	VINSERTF32X4 $0x01, (SI)(CX*1), Z8, Z8
+	VINSERTF32X4 $0x02, (DI)(CX*1), Z8, Z8
+	VINSERTF32X4 $0x03, (R8)(CX*1), Z8, Z8
+	VMOVUPS      (AX)(DX*1), X9
+	VINSERTF32X4 $0x01, (SI)(DX*1), Z9, Z9
+	VINSERTF32X4 $0x02, (DI)(DX*1), Z9, Z9
+	VINSERTF32X4 $0x03, (R8)(DX*1), Z9, Z9
+	VMOVUPS      (AX)(BX*1), X10
+	VINSERTF32X4 $0x01, (SI)(BX*1), Z10, Z10
+	VINSERTF32X4 $0x02, (DI)(BX*1), Z10, Z10
+	VINSERTF32X4 $0x03, (R8)(BX*1), Z10, Z10
+	ADDQ         $+16, AX
+	ADDQ         $+16, SI
+	ADDQ         $+16, DI
+	ADDQ         $+16, R8
+	VUNPCKLPS    Z9, Z7, Z11
+	VUNPCKHPS    Z9, Z7, Z12
+	VUNPCKLPS    Z10, Z8, Z13
+	VUNPCKHPS    Z10, Z8, Z14
+	VUNPCKLPS    Z13, Z11, Z7
+	VUNPCKHPS    Z13, Z11, Z8
+	VUNPCKLPS    Z14, Z12, Z9
+	VUNPCKHPS    Z14, Z12, Z10
+	VBROADCASTSS (R9), Z15
+
+	// VDPBF16PS Z7, Z15, Z0
+	LONG         $0x4806f262
+	WORD         $0xc752
+	VBROADCASTSS (R9)(R10*1), Z15
+
+	// VDPBF16PS Z7, Z15, Z1
+	LONG         $0x4806f262
+	WORD         $0xcf52
+	VBROADCASTSS (R9)(R11*1), Z15
+
+	// VDPBF16PS Z7, Z15, Z2
+	LONG         $0x4806f262
+	WORD         $0xd752
+	VBROADCASTSS (R9)(R12*1), Z15
+
+	// VDPBF16PS Z7, Z15, Z3
+	LONG         $0x4806f262
+	WORD         $0xdf52
+	VBROADCASTSS (R13), Z15
+
+	// VDPBF16PS Z7, Z15, Z4
+	LONG         $0x4806f262
+	WORD         $0xe752
+	VBROADCASTSS (R13)(R10*1), Z15
+
+	// VDPBF16PS Z7, Z15, Z5
+	LONG         $0x4806f262
+	WORD         $0xef52
+	VBROADCASTSS (R13)(R11*1), Z15
+
+	// VDPBF16PS Z7, Z15, Z6
+	LONG         $0x4806f262
+	WORD         $0xf752
+	VBROADCASTSS 4(R9), Z15
+
+	// VDPBF16PS Z8, Z15, Z0
+	LONG         $0x4806d262
+	WORD         $0xc052
+	VBROADCASTSS 4(R9)(R10*1), Z15
+
+	// VDPBF16PS Z8, Z15, Z1
+	LONG         $0x4806d262
+	WORD         $0xc852
+	VBROADCASTSS 4(R9)(R11*1), Z15
+
+	// VDPBF16PS Z8, Z15, Z2
+	LONG         $0x4806d262
+	WORD         $0xd052
+	VBROADCASTSS 4(R9)(R12*1), Z15
+
+	// VDPBF16PS Z8, Z15, Z3
+	LONG         $0x4806d262
+	WORD         $0xd852
+	VBROADCASTSS 4(R13), Z15
+
+	// VDPBF16PS Z8, Z15, Z4
+	LONG         $0x4806d262
+	WORD         $0xe052
+	VBROADCASTSS 4(R13)(R10*1), Z15
+
+	// VDPBF16PS Z8, Z15, Z5
+	LONG         $0x4806d262
+	WORD         $0xe852
+	VBROADCASTSS 4(R13)(R11*1), Z15
+
+	// VDPBF16PS Z8, Z15, Z6
+	LONG         $0x4806d262
+	WORD         $0xf052
+	VBROADCASTSS 8(R9), Z15
+
+	// VDPBF16PS Z9, Z15, Z0
+	LONG         $0x4806d262
+	WORD         $0xc152
+	VBROADCASTSS 8(R9)(R10*1), Z15
+
+	// VDPBF16PS Z9, Z15, Z1
+	LONG         $0x4806d262
+	WORD         $0xc952
+	VBROADCASTSS 8(R9)(R11*1), Z15
+
+	// VDPBF16PS Z9, Z15, Z2
+	LONG         $0x4806d262
+	WORD         $0xd152
+	VBROADCASTSS 8(R9)(R12*1), Z15
+
+	// VDPBF16PS Z9, Z15, Z3
+	LONG         $0x4806d262
+	WORD         $0xd952
+	VBROADCASTSS 8(R13), Z15
+
+	// VDPBF16PS Z9, Z15, Z4
+	LONG         $0x4806d262
+	WORD         $0xe152
+	VBROADCASTSS 8(R13)(R10*1), Z15
+
+	// VDPBF16PS Z9, Z15, Z5
+	LONG         $0x4806d262
+	WORD         $0xe952
+	VBROADCASTSS 8(R13)(R11*1), Z15
+
+	// VDPBF16PS Z9, Z15, Z6
+	LONG         $0x4806d262
+	WORD         $0xf152
+	VBROADCASTSS 12(R9), Z15
+
+	// VDPBF16PS Z10, Z15, Z0
+	LONG         $0x4806d262
+	WORD         $0xc252
+	VBROADCASTSS 12(R9)(R10*1), Z15
+
+	// VDPBF16PS Z10, Z15, Z1
+	LONG         $0x4806d262
+	WORD         $0xca52
+	VBROADCASTSS 12(R9)(R11*1), Z15
+
+	// VDPBF16PS Z10, Z15, Z2
+	LONG         $0x4806d262
+	WORD         $0xd252
+	VBROADCASTSS 12(R9)(R12*1), Z15
+
+	// VDPBF16PS Z10, Z15, Z3
+	LONG         $0x4806d262
+	WORD         $0xda52
+	VBROADCASTSS 12(R13), Z15
+
+	// VDPBF16PS Z10, Z15, Z4
+	LONG         $0x4806d262
+	WORD         $0xe252
+	VBROADCASTSS 12(R13)(R10*1), Z15
+
+	// VDPBF16PS Z10, Z15, Z5
+	LONG         $0x4806d262
+	WORD         $0xea52
+	VBROADCASTSS 12(R13)(R11*1), Z15
+
+	// VDPBF16PS Z10, Z15, Z6
+	LONG       $0x4806d262
+	WORD       $0xf252
+	ADDQ       $+16, R9
+	ADDQ       $+16, R13
+	PREFETCHT1 (AX)(R14*1)
+	PREFETCHT1 (SI)(R14*1)
+	PREFETCHT1 (DI)(R14*1)
+	PREFETCHT1 (R8)(R14*1)
+	ADDQ       $+48, R14
+	DECQ       R15
+	JNE        loop1
+	MOVQ       ldc+48(FP), AX
+	SHLQ       $0x02, AX
+	MOVQ       addend_len+32(FP), CX
+	CMPQ       CX, $+1
+	JLT        store
+	MOVQ       addend_base+24(FP), CX
+	VMOVUPS    (CX), Z15
+	VADDPS     Z15, Z0, Z0
+	ADDQ       AX, CX
+	VMOVUPS    (CX), Z15
+	VADDPS     Z15, Z1, Z1
+	ADDQ       AX, CX
+	VMOVUPS    (CX), Z15
+	VADDPS     Z15, Z2, Z2
+	ADDQ       AX, CX
+	VMOVUPS    (CX), Z15
+	VADDPS     Z15, Z3, Z3
+	ADDQ       AX, CX
+	VMOVUPS    (CX), Z15
+	VADDPS     Z15, Z4, Z4
+	ADDQ       AX, CX
+	VMOVUPS    (CX), Z15
+	VADDPS     Z15, Z5, Z5
+	ADDQ       AX, CX
+	VMOVUPS    (CX), Z15
+	VADDPS     Z15, Z6, Z6
+	ADDQ       AX, CX
+
+store:
+	MOVQ    c_base+0(FP), CX
+	VMOVUPS Z0, (CX)
+	ADDQ    AX, CX
+	VMOVUPS Z1, (CX)
+	ADDQ    AX, CX
+	VMOVUPS Z2, (CX)
+	ADDQ    AX, CX
+	VMOVUPS Z3, (CX)
+	ADDQ    AX, CX
+	VMOVUPS Z4, (CX)
+	ADDQ    AX, CX
+	VMOVUPS Z5, (CX)
+	ADDQ    AX, CX
+	VMOVUPS Z6, (CX)
+	ADDQ    AX, CX
+	VZEROUPPER
+	RET
+
+// func thinTile8PairsAVX512(c []float32, addend []float32, ldc int, a []float32, lda int, b []float32, ldb int, blocks int, ahead uintptr)
+// Requires: AVX, AVX512F, MMX+
+TEXT ·thinTile8PairsAVX512(SB), NOSPLIT, $0-136
+	VPXORD Z0, Z0, Z0
+	VPXORD Z1, Z1, Z1
+	VPXORD Z2, Z2, Z2
+	VPXORD Z3, Z3, Z3
+	VPXORD Z4, Z4, Z4
+	VPXORD Z5, Z5, Z5
+	VPXORD Z6, Z6, Z6
+	VPXORD Z7, Z7, Z7
+	MOVQ   b_base+88(FP), AX
+	MOVQ   ldb+112(FP), CX
+	SHLQ   $0x02, CX
+	MOVQ   CX, DX
+	ADDQ   CX, DX
+	MOVQ   DX, BX
+	ADDQ   CX, BX
+	MOVQ   AX, SI
+	ADDQ   BX, SI
+	ADDQ   CX, SI
+	MOVQ   SI, DI
+	ADDQ   BX, DI
+	ADDQ   CX, DI
+	MOVQ   DI, R8
+	ADDQ   BX, R8
+	ADDQ   CX, R8
+	MOVQ   a_base+56(FP), R9
+	MOVQ   lda+80(FP), R10
+	SHLQ   $0x02, R10
+	MOVQ   R10, R11
+	ADDQ   R10, R11
+	MOVQ   R11, R12
+	ADDQ   R10, R12
+	MOVQ   R9, R13
+	ADDQ   R12, R13
+	ADDQ   R10, R13
+	MOVQ   ahead+128(FP), R14
+	MOVQ   blocks+120(FP), R15
+
+loop1:
+	VMOVUPS      (AX), X8
+	VINSERTF32X4 $0x01, (SI), Z8, Z8
+	VINSERTF32X4 $0x02, (DI), Z8, Z8
+	VINSERTF32X4 $0x03, (R8), Z8, Z8
+	VMOVUPS      (AX)(CX*1), X9
+	VINSERTF32X4 $0x01, (SI)(CX*1), Z9, Z9
+	VINSERTF32X4 $0x02, (DI)(CX*1), Z9, Z9
+	VINSERTF32X4 $0x03, (R8)(CX*1), Z9, Z9
+	VMOVUPS      (AX)(DX*1), X10
+	VINSERTF32X4 $0x01, (SI)(DX*1), Z10, Z10
+	VINSERTF32X4 $0x02, (DI)(DX*1), Z10, Z10
+	VINSERTF32X4 $0x03, (R8)(DX*1), Z10, Z10
+	VMOVUPS      (AX)(BX*1), X11
+	VINSERTF32X4 $0x01, (SI)(BX*1), Z11, Z11
+	VINSERTF32X4 $0x02, (DI)(BX*1), Z11, Z11
+	VINSERTF32X4 $0x03, (R8)(BX*1), Z11, Z11
+	ADDQ         $+16, AX
+	ADDQ         $+16, SI
+	ADDQ         $+16, DI
+	ADDQ         $+16, R8
+	VUNPCKLPS    Z10, Z8, Z12
+	VUNPCKHPS    Z10, Z8, Z13
+	VUNPCKLPS    Z11, Z9, Z14
+	VUNPCKHPS    Z11, Z9, Z15
+	VUNPCKLPS    Z14, Z12, Z8
+	VUNPCKHPS    Z14, Z12, Z9
+	VUNPCKLPS    Z15, Z13, Z10
+	VUNPCKHPS    Z15, Z13, Z11
+	VBROADCASTSS (R9), Z16
+
+	// VDPBF16PS Z8, Z16, Z0
+	LONG         $0x407ed262
+	WORD         $0xc052
+	VBROADCASTSS (R9)(R10*1), Z16
+
+	// VDPBF16PS Z8, Z16, Z1
+	LONG         $0x407ed262
+	WORD         $0xc852
+	VBROADCASTSS (R9)(R11*1), Z16
+
+	// VDPBF16PS Z8, Z16, Z2
+	LONG         $0x407ed262
+	WORD         $0xd052
+	VBROADCASTSS (R9)(R12*1), Z16
+
+	// VDPBF16PS Z8, Z16, Z3
+	LONG         $0x407ed262
+	WORD         $0xd852
+	VBROADCASTSS (R13), Z16
+
+	// VDPBF16PS Z8, Z16, Z4
+	LONG         $0x407ed262
+	WORD         $0xe052
+	VBROADCASTSS (R13)(R10*1), Z16
+
+	// VDPBF16PS Z8, Z16, Z5
+	LONG         $0x407ed262
+	WORD         $0xe852
+	VBROADCASTSS (R13)(R11*1), Z16
+
+	// VDPBF16PS Z8, Z16, Z6
+	LONG         $0x407ed262
+	WORD         $0xf052
+	VBROADCASTSS (R13)(R12*1), Z16
+
+	// VDPBF16PS Z8, Z16, Z7
+	LONG         $0x407ed262
+	WORD         $0xf852
+	VBROADCASTSS 4(R9), Z16
+
+	// VDPBF16PS Z9, Z16, Z0
+	LONG         $0x407ed262
+	WORD         $0xc152
+	VBROADCASTSS 4(R9)(R10*1), Z16
+
+	// VDPBF16PS Z9, Z16, Z1
+	LONG         $0x407ed262
+	WORD         $0xc952
+	VBROADCASTSS 4(R9)(R11*1), Z16
+
+	// VDPBF16PS Z9, Z16, Z2
+	LONG         $0x407ed262
+	WORD         $0xd152
+	VBROADCASTSS 4(R9)(R12*1), Z16
+
+	// VDPBF16PS Z9, Z16, Z3
+	LONG         $0x407ed262
+	WORD         $0xd952
+	VBROADCASTSS 4(R13), Z16
+
+	// VDPBF16PS Z9, Z16, Z4
+	LONG         $0x407ed262
+	WORD         $0xe152
+	VBROADCASTSS 4(R13)(R10*1), Z16
+
+	// VDPBF16PS Z9, Z16, Z5
+	LONG         $0x407ed262
+	WORD         $0xe952
+	VBROADCASTSS 4(R13)(R11*1), Z16
+
+	// VDPBF16PS Z9, Z16, Z6
+	LONG         $0x407ed262
+	WORD         $0xf152
+	VBROADCASTSS 4(R13)(R12*1), Z16
+
+	// VDPBF16PS Z9, Z16, Z7
+	LONG         $0x407ed262
+	WORD         $0xf952
+	VBROADCASTSS 8(R9), Z16
+
+	// VDPBF16PS Z10, Z16, Z0
+	LONG         $0x407ed262
+	WORD         $0xc252
+	VBROADCASTSS 8(R9)(R10*1), Z16
+
+	// VDPBF16PS Z10, Z16, Z1
+	LONG         $0x407ed262
+	WORD         $0xca52
+	VBROADCASTSS 8(R9)(R11*1), Z16
+
+	// VDPBF16PS Z10, Z16, Z2
+	LONG         $0x407ed262
+	WORD         $0xd252
+	VBROADCASTSS 8(R9)(R12*1), Z16
+
+	// VDPBF16PS Z10, Z16, Z3
+	LONG         $0x407ed262
+	WORD         $0xda52
+	VBROADCASTSS 8(R13), Z16
+
+	// VDPBF16PS Z10, Z16, Z4
+	LONG         $0x407ed262
+	WORD         $0xe252
+	VBROADCASTSS 8(R13)(R10*1), Z16
+
+	// VDPBF16PS Z10, Z16, Z5
+	LONG         $0x407ed262
+	WORD         $0xea52
+	VBROADCASTSS 8(R13)(R11*1), Z16
+
+	// VDPBF16PS Z10, Z16, Z6
+	LONG         $0x407ed262
+	WORD         $0xf252
+	VBROADCASTSS 8(R13)(R12*1), Z16
+
+	// VDPBF16PS Z10, Z16, Z7
+	LONG         $0x407ed262
+	WORD         $0xfa52
+	VBROADCASTSS 12(R9), Z16
+
+	// VDPBF16PS Z11, Z16, Z0
+	LONG         $0x407ed262
+	WORD         $0xc352
+	VBROADCASTSS 12(R9)(R10*1), Z16
+
+	// VDPBF16PS Z11, Z16, Z1
+	LONG         $0x407ed262
+	WORD         $0xcb52
+	VBROADCASTSS 12(R9)(R11*1), Z16
+
+	// VDPBF16PS Z11, Z16, Z2
+	LONG         $0x407ed262
+	WORD         $0xd352
+	VBROADCASTSS 12(R9)(R12*1), Z16
+
+	// VDPBF16PS Z11, Z16, Z3
+	LONG         $0x407ed262
+	WORD         $0xdb52
+	VBROADCASTSS 12(R13), Z16
+
+	// VDPBF16PS Z11, Z16, Z4
+	LONG         $0x407ed262
+	WORD         $0xe352
+	VBROADCASTSS 12(R13)(R10*1), Z16
+
+	// VDPBF16PS Z11, Z16, Z5
+	LONG         $0x407ed262
+	WORD         $0xeb52
+	VBROADCASTSS 12(R13)(R11*1), Z16
+
+	// VDPBF16PS Z11, Z16, Z6
+	LONG         $0x407ed262
+	WORD         $0xf352
+	VBROADCASTSS 12(R13)(R12*1), Z16
+
+	// VDPBF16PS Z11, Z16, Z7
+	LONG       $0x407ed262
+	WORD       $0xfb52
+	ADDQ       $+16, R9
+	ADDQ       $+16, R13
+	PREFETCHT1 (AX)(R14*1)
+	PREFETCHT1 (SI)(R14*1)
+	PREFETCHT1 (DI)(R14*1)
+	PREFETCHT1 (R8)(R14*1)
+	ADDQ       $+48, R14
+	DECQ       R15
+	JNE        loop1
+	MOVQ       ldc+48(FP), AX
+	SHLQ       $0x02, AX
+	MOVQ       addend_len+32(FP), CX
+	CMPQ       CX, $+1
+	JLT        store
+	MOVQ       addend_base+24(FP), CX
+	VMOVUPS    (CX), Z16
+	VADDPS     Z16, Z0, Z0
+	ADDQ       AX, CX
+	VMOVUPS    (CX), Z16
+	VADDPS     Z16, Z1, Z1
+	ADDQ       AX, CX
+	VMOVUPS    (CX), Z16
+	VADDPS     Z16, Z2, Z2
+	ADDQ       AX, CX
+	VMOVUPS    (CX), Z16
+	VADDPS     Z16, Z3, Z3
+	ADDQ       AX, CX
+	VMOVUPS    (CX), Z16
+	VADDPS     Z16, Z4, Z4
+	ADDQ       AX, CX
+	VMOVUPS    (CX), Z16
+	VADDPS     Z16, Z5, Z5
+	ADDQ       AX, CX
+	VMOVUPS    (CX), Z16
+	VADDPS     Z16, Z6, Z6
+	ADDQ       AX, CX
+	VMOVUPS    (CX), Z16
+	VADDPS     Z16, Z7, Z7
+	ADDQ       AX, CX
+
+store:
+	MOVQ    c_base+0(FP), CX
+	VMOVUPS Z0, (CX)
+	ADDQ    AX, CX
+	VMOVUPS Z1, (CX)
+	ADDQ    AX, CX
+	VMOVUPS Z2, (CX)
+	ADDQ    AX, CX
+	VMOVUPS Z3, (CX)
+	ADDQ    AX, CX
+	VMOVUPS Z4, (CX)
+	ADDQ    AX, CX
+	VMOVUPS Z5, (CX)
+	ADDQ    AX, CX
+	VMOVUPS Z6, (CX)
+	ADDQ    AX, CX
+	VMOVUPS Z7, (CX)
+	ADDQ    AX, CX
 	VZEROUPPER
 	RET

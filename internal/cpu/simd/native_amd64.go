@@ -13,3 +13,16 @@ func native() (variants []Variant) {
 	}
 	return append(variants, avx2())
 }
+
+func nativeNarrow() (variants []Variant) {
+	if !cpu.X86.HasAVX512F {
+		return nil
+	}
+	if cpu.X86.HasAMXTile && cpu.X86.HasAMXBF16 && permitAMX() {
+		variants = append(variants, withNarrow(avx512(), "amx", amx()))
+	}
+	if cpu.X86.HasAVX512BF16 {
+		variants = append(variants, withNarrow(avx512(), "avx512bf16", pairDots()))
+	}
+	return variants
+}

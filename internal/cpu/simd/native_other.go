@@ -3,3 +3,5 @@
 package simd
 
 func native() []Variant { return nil }
+
+func nativeNarrow() []Variant { return nil }

@@ -4,6 +4,8 @@
 
 package simd
 
+import "github.com/logitless/logitless/internal/kernel"
+
 func neon() Variant {
 	single := withTiles(4, [][]Tile[float32]{
 		{{12, tile12x4F32NEON}, {6, tile6x4F32NEON}, {2, tile2x4F32NEON}, {1, tile1x4F32NEON}},
@@ -43,6 +45,9 @@ func neon() Variant {
 	single.Dots = dotsNEON
 	single.Transpose4 = transpose4NEON
 	single.TransposeLanes = transposeLanesNEON
+	single.Widen = widenNEON
+	single.Zip = zipNEON
+	single.Round = roundNEON
 	single.Scores = scoresNEON
 	single.AddWeighted = addWeightedNEON
 	return Variant{Name: "neon", Float32: single, Float64: double, Spin: spinNEON, SpinFLOPs: 192}
@@ -209,6 +214,15 @@ func transpose4NEON(dst []float32, dstStride int, src []float32, srcStride, bloc
 
 //go:noescape
 func transposeLanesNEON(dst []float32, dstStride int, src []float32, srcStride, blocks int)
+
+//go:noescape
+func widenNEON(dst []float32, dstStride int, src []kernel.BF16, srcStride, vectors, count int)
+
+//go:noescape
+func zipNEON(dst []float32, dstStride int, src []kernel.BF16, srcStride, vectors, count int)
+
+//go:noescape
+func roundNEON(dst []kernel.BF16, dstStride int, src []float32, srcStride, vectors, count int)
 
 //go:noescape
 func scoresNEON(out, query, keys0, keys1, keys2, keys3 []float32, stride int)

@@ -5302,6 +5302,111 @@ loop1:
 	BNE loop1
 	RET
 
+// func widenNEON(dst []float32, dstStride int, src []uint16, srcStride, vectors, count int)
+TEXT ·widenNEON(SB), NOSPLIT, $0-80
+	MOVD dst_base+0(FP), R1
+	MOVD dstStride+24(FP), R2
+	LSL $2, R2
+	MOVD src_base+32(FP), R3
+	MOVD srcStride+56(FP), R4
+	LSL $1, R4
+	MOVD count+72(FP), R5
+
+loop1:
+	MOVD R1, R6
+	MOVD R3, R7
+	MOVD vectors+64(FP), R8
+
+loop2:
+	FMOVD 0(R7), F0
+	VUXTL V0.H4, V0.S4
+	VSHL $16, V0.S4, V0.S4
+	FMOVQ F0, 0(R6)
+	ADD $16, R6
+	ADD $8, R7
+	SUBS $1, R8
+	BNE loop2
+	ADD R2, R1
+	ADD R4, R3
+	SUBS $1, R5
+	BNE loop1
+	RET
+
+// func zipNEON(dst []float32, dstStride int, src []uint16, srcStride, vectors, count int)
+TEXT ·zipNEON(SB), NOSPLIT, $0-80
+	MOVD src_base+32(FP), R1
+	MOVD srcStride+56(FP), R2
+	LSL $1, R2
+	MOVD dst_base+0(FP), R3
+	MOVD dstStride+24(FP), R4
+	LSL $2, R4
+	MOVD R2, R5
+	ADD R2, R5
+	MOVD count+72(FP), R6
+
+loop1:
+	MOVD R3, R7
+	MOVD R1, R8
+	MOVD vectors+64(FP), R9
+
+loop2:
+	FMOVD 0(R8), F0
+	VUXTL V0.H4, V0.S4
+	FMOVD (R8)(R2), F1
+	VUXTL V1.H4, V1.S4
+	VSHL $16, V1.S4, V1.S4
+	WORD $0x4ea18400 // add v0, v0, v1
+	FMOVQ F0, 0(R7)
+	ADD $16, R7
+	ADD $8, R8
+	SUBS $1, R9
+	BNE loop2
+	ADD R4, R3
+	ADD R5, R1
+	SUBS $1, R6
+	BNE loop1
+	RET
+
+// func roundNEON(dst []uint16, dstStride int, src []float32, srcStride, vectors, count int)
+TEXT ·roundNEON(SB), NOSPLIT, $0-80
+	MOVD $0x00000001, R0 // 1e-45
+	VDUP R0, V2.S4
+	MOVD $0x00007fff, R0 // 4.5916e-41
+	VDUP R0, V3.S4
+	MOVD src_base+32(FP), R1
+	MOVD srcStride+56(FP), R2
+	LSL $2, R2
+	MOVD dst_base+0(FP), R3
+	MOVD dstStride+24(FP), R4
+	LSL $1, R4
+	MOVD count+72(FP), R5
+
+loop1:
+	MOVD R1, R6
+	MOVD R3, R7
+	MOVD vectors+64(FP), R8
+
+loop2:
+	FMOVQ 0(R6), F0
+	VUSHR $16, V0.S4, V1.S4
+	WORD $0x4e221c21 // and v1, v1, v2
+	WORD $0x4ea38421 // add v1, v1, v3
+	WORD $0x4ea08421 // add v1, v1, v0
+	WORD $0x4e20e400 // fcmeq v0, v0, v0
+	WORD $0x4ee01c21 // orn v1, v1, v0
+	VUSHR $16, V1.S4, V1.S4
+	VUZP1 V1.H8, V1.H8, V1.H8
+	FMOVD F1, 0(R7)
+	ADD $16, R6
+	ADD $8, R7
+	SUBS $1, R8
+	BNE loop2
+	ADD R2, R1
+	ADD R4, R3
+	SUBS $1, R5
+	BNE loop1
+	RET
+
 // func scoresNEON(out, query, keys0, keys1, keys2, keys3 []float32, stride int)
 TEXT ·scoresNEON(SB), NOSPLIT, $0-152
 	VMOVI $0, V0.B16

@@ -32,7 +32,14 @@ type Variant struct {
 // Variants returns those that this processor can run, best first.
 func Variants() []Variant { return variants() }
 
-var variants = sync.OnceValue(func() []Variant { return append(native(), portable) })
+// NarrowVariants is Variants, after those that have instructions for bfloat16. For
+// AMX it asks the system for a permission that lasts as long as the process.
+func NarrowVariants() []Variant { return narrowVariants() }
+
+var (
+	variants       = sync.OnceValue(func() []Variant { return append(native(), portable) })
+	narrowVariants = sync.OnceValue(func() []Variant { return append(nativeNarrow(), variants()...) })
+)
 
 // Tile multiplies matrices for a block of results that fits in registers.
 type Tile[F kernel.Float] struct {
@@ -65,6 +72,12 @@ type Routines[F kernel.Float] struct {
 
 	// ThinTiles[n], where there are any, has n+1 rows.
 	ThinTiles []ThinTile[F]
+
+	Narrow NarrowTiles[F]
+
+	// These convert count > 0 rows of vectors > 0 whole vectors.
+	Widen, Zip func(dst []F, dstStride int, src []kernel.BF16, srcStride, vectors, count int)
+	Round      func(dst []kernel.BF16, dstStride int, src []F, srcStride, vectors, count int)
 
 	// These walk down count > 0 vectors that lie stride elements apart. Their
 	// other slices but bias hold one element for each lane.

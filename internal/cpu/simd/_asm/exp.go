@@ -39,7 +39,7 @@ func (e exponential) reduce(x vec) {
 	e.Do(mulAdd, e.power, x, e.constant(math.Log2E))
 	e.Do(sub, e.f, e.constant(rounder), e.power)
 	e.Do(mulAdd, e.f, x, e.constant(math.Log2E))
-	e.ToExponent(e.power)
+	e.Shift(e.power, e.power, 23)
 	e.polynomial(e.poly, e.f, e.terms)
 }
 

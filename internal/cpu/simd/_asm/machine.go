@@ -2,6 +2,7 @@ package main
 
 import (
 	"fmt"
+	"math"
 	"math/bits"
 	"strings"
 )
@@ -35,6 +36,9 @@ const (
 	mulAdd // dst += a·b
 	mulSub // dst −= a·b
 	horner // dst = dst·a + b
+	and
+	addInteger
+	dotPairs // dst += a·b for each of the two bfloat16 in a lane; AVX-512 only
 )
 
 // extent is how much of a vector goes to or from memory. A load zeroes the rest.
@@ -71,6 +75,8 @@ type machine interface {
 	Load(dst vec, from addr, e extent)
 	Store(to addr, src vec, e extent)
 	InsertQuad(dst vec, quad int, from addr) // a quad after the first
+	LoadHalves(dst vec, from addr)           // 16 bits for each lane, extended with zeros
+	StoreHalves(to addr, src, tmp vec)       // the inverse, which spoils src
 	Broadcast(dst vec, from addr)
 	Prefetch(a addr, soon bool) // into the first cache if soon, else the second
 
@@ -79,7 +85,8 @@ type machine interface {
 	Do(op operation, dst, a, b vec)
 	Sqrt(dst, src vec)
 	KeepIfPositive(v, test vec) // zeroes the other lanes of v, and spoils test
-	ToExponent(v vec)           // shifts each lane's low bits into the exponent field
+	FillIfNaN(v, test vec)      // sets every bit of those lanes of v, and spoils test
+	Shift(dst, src vec, n int)  // the bits of each lane: to the left, or to the right if n is negative
 	SumLanes(v, tmp vec)        // into the first lane
 
 	// MulAddScalar adds b[i] times the element in memory to each sums[i].
@@ -95,16 +102,17 @@ type generator struct {
 	elementBytes int
 	vectors      vec // in use
 	labels       int
-	constants    map[float32]vec
+	constants    map[uint32]vec // by their bits
+	paired       bool           // the tiles being emitted take pairs of bfloat16
 }
 
 // function emits a function, in whose params F stands for the element type, and returns its name.
 func (g *generator) function(stem string, elementBytes int, params string, body func()) string {
 	name := stem + g.suffix
 	params = strings.ReplaceAll(params, "]F", fmt.Sprintf("]float%d", 8*elementBytes))
-	g.elementBytes, g.vectors, g.labels, g.constants = elementBytes, 0, 0, map[float32]vec{}
+	g.elementBytes, g.vectors, g.labels, g.constants = elementBytes, 0, 0, map[uint32]vec{}
 	fmt.Fprintf(&g.declarations, "\n//go:noescape\nfunc %s(%s)\n", name, params)
-	g.Begin(name, params, elementBytes)
+	g.Begin(name, strings.ReplaceAll(params, "kernel.BF16", "uint16"), elementBytes)
 	body()
 	if len(g.constants) > 0 && int(g.vectors) == g.registers {
 		panic(name + " takes the machine's own register")
@@ -140,10 +148,11 @@ func (g *generator) zeros(n int) []vec {
 
 // constant must first be called for each value outside any loop.
 func (g *generator) constant(value float32) vec {
-	if _, ok := g.constants[value]; !ok {
-		g.constants[value] = g.Constant(value, g.vec)
+	key := math.Float32bits(value)
+	if _, ok := g.constants[key]; !ok {
+		g.constants[key] = g.Constant(value, g.vec)
 	}
-	return g.constants[value]
+	return g.constants[key]
 }
 
 func (g *generator) param(name string) gpr { return g.Param(name, false) }

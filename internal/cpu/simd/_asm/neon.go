@@ -26,7 +26,7 @@ var encodings = map[operation]struct {
 }{
 	add: {"fadd", 0x4e20d400}, sub: {"fsub", 0x4ea0d400}, mul: {"fmul", 0x6e20dc00}, div: {"fdiv", 0x6e20fc00},
 	maximum: {"fmax", 0x4e20f400}, minimum: {"fmin", 0x4ea0f400}, zipLow: {"zip1", 0x4e803800}, zipHigh: {"zip2", 0x4e807800},
-	mulAdd: {"fmla", 0x4e20cc00}, mulSub: {"fmls", 0x4ea0cc00},
+	mulAdd: {"fmla", 0x4e20cc00}, mulSub: {"fmls", 0x4ea0cc00}, and: {"and", 0x4e201c00}, addInteger: {"add", 0x4ea08400},
 }
 
 func newNEON(t target) machine { return &neon{target: t} }
@@ -192,7 +192,28 @@ func (m *neon) KeepIfPositive(v, test vec) {
 	m.emit("VAND V%d.B16, V%d.B16, V%d.B16", test, v, v)
 }
 
-func (m *neon) ToExponent(v vec) { m.emit("VSHL $23, V%d.S4, V%d.S4", v, v) }
+func (m *neon) FillIfNaN(v, test vec) {
+	m.encode("fcmeq", 0x4e20e400, test, test, test)
+	m.encode("orn", 0x4ee01c00, v, v, test)
+}
+
+func (m *neon) Shift(dst, src vec, n int) {
+	if n < 0 {
+		m.emit("VUSHR $%d, V%d.S4, V%d.S4", -n, src, dst)
+	} else {
+		m.emit("VSHL $%d, V%d.S4, V%d.S4", n, src, dst)
+	}
+}
+
+func (m *neon) LoadHalves(dst vec, from addr) {
+	m.emit("FMOVD %v, F%d", from, dst)
+	m.emit("VUXTL V%d.H4, V%d.S4", dst, dst)
+}
+
+func (m *neon) StoreHalves(to addr, src, _ vec) {
+	m.emit("VUZP1 V%d.H8, V%d.H8, V%d.H8", src, src, src)
+	m.emit("FMOVD F%d, %v", src, to)
+}
 
 func (m *neon) SumLanes(v, _ vec) {
 	for range 2 {

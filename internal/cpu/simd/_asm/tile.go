@@ -51,7 +51,7 @@ func (g *generator) everyHeight(elementBytes, vectors int) string {
 	for _, rows := range []int{12, 6, 2, 1} {
 		if (rows+1)*vectors+2 <= g.registers {
 			stem := fmt.Sprintf("tile%dx%dF%d", rows, vectors*g.vectorBytes/elementBytes, 8*elementBytes)
-			fmt.Fprintf(&list, "{%d, %s},", rows, g.function(stem, elementBytes, tileParams, func() { g.tile(rows, vectors) }))
+			fmt.Fprintf(&list, "{%d, %s},", rows, g.function(g.stem(stem), elementBytes, tileParams, func() { g.tile(rows, vectors) }))
 		}
 	}
 	return "{" + list.String() + "}"
@@ -80,7 +80,7 @@ func (g *generator) tile(rows, vectors int) {
 			g.Load(v, addr{base: b, offset: j * g.vectorBytes}, whole)
 		}
 		for i := range rows {
-			g.MulAddScalar(sums[i], row, a.row(i), tmp[i%2])
+			g.tileStep(sums[i], row, a.row(i), tmp[i%2])
 		}
 		for offset := 0; vectors > 1 && offset < vectors*g.vectorBytes; offset += cacheLine {
 			g.Prefetch(addr{base: b, offset: stepsAhead*vectors*g.vectorBytes + offset}, true)

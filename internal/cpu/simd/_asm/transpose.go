@@ -48,15 +48,16 @@ func (g *generator) transpose(quads int, e extent) {
 }
 
 // thinTiles emits one for each height, and returns their table as Go source.
-func (g *generator) thinTiles() string {
+func (g *generator) thinTiles(stem string, widening bool) string {
 	var names []string
 	for rows := 1; rows <= g.thinRows; rows++ {
-		names = append(names, g.function(fmt.Sprint("thinTile", rows), 4, thinParams, func() { g.thinTile(rows) }))
+		names = append(names, g.function(g.stem(fmt.Sprint(stem, rows)), 4, thinParams, func() { g.thinTile(rows, widening) }))
 	}
 	return "[]ThinTile[float32]{" + strings.Join(names, ", ") + "}"
 }
 
-func (g *generator) thinTile(rows int) {
+// thinTile takes, if it is widening, each element of b as a pair of bfloat16.
+func (g *generator) thinTile(rows int, widening bool) {
 	const perBase = 4 // all the registers that b leaves
 	var sums [][]vec
 	for range rows {
@@ -64,16 +65,30 @@ func (g *generator) thinTile(rows int) {
 	}
 	b, next := g.columns("b", "ldb", g.lanes()/4)
 	tmp, a, ahead := g.vec(), g.rows("a", "lda", rows, perBase), g.param("ahead")
+	taken := 0 // bytes of each row of a
+	step := func(column vec) {
+		for i := range rows {
+			element := a.row(i)
+			element.offset = taken
+			g.tileStep(sums[i], []vec{column}, element, tmp)
+		}
+		taken += g.elementBytes
+	}
+	var first, upperHalf vec
+	if widening {
+		first, upperHalf = g.vec(), g.bits(0xffff0000)
+	}
 	g.repeat(g.param("blocks"), func() {
-		for k, column := range next() {
-			for i := range rows {
-				element := a.row(i)
-				element.offset = k * g.elementBytes
-				g.MulAddScalar(sums[i], []vec{column}, element, tmp)
+		for _, column := range next() {
+			if widening {
+				g.Shift(first, column, 16)
+				step(first)
+				g.Do(and, column, column, upperHalf)
 			}
+			step(column)
 		}
 		for _, base := range a.bases {
-			g.AdvanceBy(base, 4*g.elementBytes)
+			g.AdvanceBy(base, taken)
 		}
 		// Several streams get more of the memory's bandwidth than one.
 		for _, base := range b.bases {

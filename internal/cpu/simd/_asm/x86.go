@@ -8,6 +8,7 @@ import (
 	"github.com/mmcloughlin/avo/attr"
 	"github.com/mmcloughlin/avo/build"
 	"github.com/mmcloughlin/avo/gotypes"
+	"github.com/mmcloughlin/avo/ir"
 	op "github.com/mmcloughlin/avo/operand"
 	"github.com/mmcloughlin/avo/pass"
 	"github.com/mmcloughlin/avo/printer"
@@ -218,11 +219,16 @@ func (m *x86) Move(dst, src vec) {
 }
 
 func (m *x86) Do(o operation, dst, a, b vec) {
+	if o == dotPairs {
+		m.dotPairs(dst, a, b)
+		return
+	}
 	c := m.c
 	instruction := [...]func(...op.Op){
 		add: m.pick(c.VADDPS, c.VADDPD), mulAdd: m.pick(c.VFMADD231PS, c.VFMADD231PD),
 		sub: c.VSUBPS, mul: c.VMULPS, div: c.VDIVPS, maximum: c.VMAXPS, minimum: c.VMINPS,
 		zipLow: c.VUNPCKLPS, zipHigh: c.VUNPCKHPS, mulSub: c.VFNMADD231PS, horner: c.VFMADD213PS,
+		and: m.and, addInteger: c.VPADDD,
 	}[o]
 	instruction(m.vector(b), m.vector(a), m.vector(dst))
 }
@@ -241,7 +247,57 @@ func (m *x86) KeepIfPositive(v, test vec) {
 }
 
 func (m *x86) Sqrt(dst, src vec) { m.c.VSQRTPS(m.vector(src), m.vector(dst)) }
-func (m *x86) ToExponent(v vec)  { m.c.VPSLLD(op.U8(23), m.vector(v), m.vector(v)) }
+
+func (m *x86) Shift(dst, src vec, n int) {
+	if n < 0 {
+		m.c.VPSRLD(op.U8(-n), m.vector(src), m.vector(dst))
+	} else {
+		m.c.VPSLLD(op.U8(n), m.vector(src), m.vector(dst))
+	}
+}
+
+func (m *x86) and(operands ...op.Op) {
+	if m.wide() {
+		m.c.VPANDD(operands...)
+	} else {
+		m.c.VPAND(operands[0], operands[1], operands[2])
+	}
+}
+
+// dotPairs encodes VDPBF16PS, which Go's assembler lacks.
+func (m *x86) dotPairs(dst, a, b vec) {
+	inverted := func(v vec, bit int) int { return int(^v >> bit & 1) }
+	prefix := 0x62 | (inverted(dst, 3)<<7|inverted(b, 4)<<6|inverted(b, 3)<<5|inverted(dst, 4)<<4|2)<<8 |
+		(int(^a&15)<<3|6)<<16 | (0x40|inverted(a, 4)<<3)<<24
+	m.c.Commentf("VDPBF16PS Z%d, Z%d, Z%d", b, a, dst)
+	m.c.Instruction(&ir.Instruction{Opcode: "LONG", Operands: []op.Op{op.U32(prefix)}})
+	m.c.Instruction(&ir.Instruction{Opcode: "WORD", Operands: []op.Op{op.U16(0x52 | (0xc0|dst&7<<3|b&7)<<8)}})
+}
+
+func (m *x86) FillIfNaN(v, test vec) {
+	const unordered, allOnes = op.U8(3), op.U8(0xff)
+	r, t := m.vector(v), m.vector(test)
+	if m.wide() {
+		m.c.VCMPPS(unordered, t, t, reg.K1)
+		m.c.VPTERNLOGD(allOnes, r, r, reg.K1, r)
+		return
+	}
+	m.c.VCMPPS(unordered, t, t, t)
+	m.c.VORPS(t, r, r)
+}
+
+func (m *x86) LoadHalves(dst vec, from addr) { m.c.VPMOVZXWD(m.mem(from), m.vector(dst)) }
+
+func (m *x86) StoreHalves(to addr, src, tmp vec) {
+	if m.wide() {
+		m.c.VPMOVDW(m.vector(src), m.mem(to))
+		return
+	}
+	low, high := part(src, reg.S128), part(tmp, reg.S128)
+	m.c.VEXTRACTI128(op.U8(1), m.vector(src), high)
+	m.c.VPACKUSDW(high, low, low)
+	m.c.VMOVUPS(low, m.mem(to))
+}
 
 func (m *x86) SumLanes(v, tmp vec) {
 	x, y, t := part(v, reg.S128), part(v, reg.S256), part(tmp, reg.S128)
