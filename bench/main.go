@@ -14,6 +14,7 @@ import (
 
 	"github.com/logitless/logitless/internal/cpu"
 	"github.com/logitless/logitless/internal/device"
+	"github.com/logitless/logitless/internal/kernel"
 	"github.com/logitless/logitless/ops"
 	"github.com/logitless/logitless/ops/cuda"
 )
@@ -23,6 +24,7 @@ var tableNames = []string{"forward", "train", "sample", "threads", "model"}
 // settings is what the flags ask for.
 type settings struct {
 	device, kernel string
+	narrow         kernel.DType
 	pythons, fused []string
 	tables         []string
 	shapes         []shape
@@ -64,8 +66,9 @@ func parse(args []string, log io.Writer) (*settings, error) {
 	cfg := new(settings)
 	flags := flag.NewFlagSet("bench", flag.ContinueOnError)
 	flags.SetOutput(log)
-	flags.StringVar(&cfg.device, "device", "cpu", "cpu, in float32, or cuda, in bfloat16")
-	flags.StringVar(&cfg.kernel, "kernel", "", "a path to force: avx512, avx2, neon or portable on the CPU, portable on CUDA")
+	flags.StringVar(&cfg.device, "device", "cpu", "cpu, or cuda, which is in bfloat16")
+	precision := flags.String("precision", "", "of the CPU: float32, the default, or bfloat16, which has no peer")
+	flags.StringVar(&cfg.kernel, "kernel", "", "a path to force: amx or avx512bf16 in bfloat16, avx512, avx2, neon or portable on the CPU, portable on CUDA")
 	flags.Func("python", "an `interpreter` that has PyTorch, as a peer; repeat it for several builds", func(path string) error {
 		cfg.pythons = append(cfg.pythons, path)
 		return nil
@@ -81,6 +84,7 @@ func parse(args []string, log io.Writer) (*settings, error) {
 	if err := flags.Parse(args); err != nil {
 		return nil, err
 	}
+	cfg.narrow = map[string]kernel.DType{"": kernel.Float32, "float32": kernel.Float32, "bfloat16": kernel.BFloat16}[*precision]
 	switch {
 	case flags.NArg() > 0:
 		return nil, fmt.Errorf("%q is not a flag: see -h", flags.Arg(0))
@@ -88,6 +92,12 @@ func parse(args []string, log io.Writer) (*settings, error) {
 		return nil, fmt.Errorf("-device is %q, want cpu or cuda", cfg.device)
 	case cfg.rounds < 1:
 		return nil, fmt.Errorf("-rounds is %d, want at least 1", cfg.rounds)
+	case cfg.narrow == 0:
+		return nil, fmt.Errorf("-precision is %q, want float32 or bfloat16", *precision)
+	case cfg.onGPU() && *precision != "":
+		return nil, errors.New("-precision is for -device cpu")
+	case cfg.narrow == kernel.BFloat16 && cfg.pythons != nil:
+		return nil, errors.New("-python needs -precision float32")
 	case cfg.onGPU() && *threads != "":
 		return nil, errors.New("-threads is for -device cpu")
 	}
@@ -149,10 +159,12 @@ func (s *settings) open() (ops.Device, error) {
 		return ops.Device{}, fmt.Errorf("-kernel is %q, but only portable can be forced on CUDA", s.kernel)
 	case s.onGPU():
 		return cuda.Open(cuda.Config{Portable: s.kernel != ""})
+	case s.kernel == "" && s.narrow == kernel.BFloat16:
+		return ops.CPU(ops.BFloat16)
 	case s.kernel == "":
 		return ops.Device{}, nil
 	}
-	backend, err := cpu.NewVariant(s.kernel, kernel.Float32)
+	backend, err := cpu.NewVariant(s.kernel, s.narrow)
 	if err != nil {
 		return ops.Device{}, err
 	}

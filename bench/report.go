@@ -111,15 +111,15 @@ func figure(x float64) string {
 }
 
 // hardware names the machine, as far as the system tells.
-func hardware(onGPU bool) string {
+func hardware(s *settings) string {
 	text := fmt.Sprintf("%d threads, %s %s/%s", runtime.GOMAXPROCS(0), runtime.Version(), runtime.GOOS, runtime.GOARCH)
 	if info, err := os.ReadFile("/proc/cpuinfo"); err == nil {
 		if name := regexp.MustCompile(`model name\s*: (.*)`).FindSubmatch(info); name != nil {
 			text = fmt.Sprintf("%s, %s", name[1], text)
 		}
 	}
-	if !onGPU {
-		return "float32 on " + text
+	if !s.onGPU() {
+		return fmt.Sprint(s.narrow, " on ", text)
 	}
 	if name, err := exec.Command("nvidia-smi", "--id=0", "--query-gpu=name", "--format=csv,noheader").Output(); err == nil {
 		return fmt.Sprintf("bfloat16 on %s; host: %s", strings.TrimSpace(string(name)), text)

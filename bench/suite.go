@@ -93,7 +93,7 @@ func (s *suite) run() error {
 }
 
 func (s *suite) preamble() {
-	s.line(hardware(s.onGPU()) + ".")
+	s.line(hardware(s.settings) + ".")
 	for _, who := range s.peers.list {
 		if !who.compiled {
 			s.line(s.peers.greetings[who].About + ".")

@@ -1,6 +1,8 @@
 package ops
 
 import (
+	"fmt"
+
 	"gorgonia.org/tensor"
 
 	"github.com/logitless/logitless/internal/device"
@@ -20,9 +22,32 @@ var (
 	ErrClosed = kernel.ErrClosed
 )
 
-// Device is where ops compute. The zero Device is the CPU, and package
-// [github.com/logitless/logitless/ops/cuda] opens a GPU. It is safe for concurrent use.
+// Device is where ops compute. The zero Device is the CPU in full precision, [CPU] offers bfloat16
+// too, and package [github.com/logitless/logitless/ops/cuda] opens a GPU. It is safe for concurrent use.
 type Device device.Handle
+
+// Precision is how the CPU stores and multiplies the matrices of Float32 nodes.
+// Sums, log-probabilities and gradients are float32 under either.
+type Precision int
+
+// The precisions.
+const (
+	Float32  Precision = iota // that of the zero Device
+	BFloat16                  // on any processor, with its bfloat16 instructions if it has them
+)
+
+// CPU returns the processor as a Device with the given precision; see docs/cpu.md.
+// Float64 graphs compute in float64 under either.
+func CPU(precision Precision) (Device, error) {
+	switch precision {
+	case Float32:
+		return Device{}, nil
+	case BFloat16:
+		return Device(device.BFloat16CPU()), nil
+	default:
+		return Device{}, fmt.Errorf("ops: precision is %d, want Float32 or BFloat16", precision)
+	}
+}
 
 func (d Device) backend() kernel.Backend { return device.Handle(d).Backend() }
 
@@ -34,7 +59,7 @@ func (d Device) String() string { return d.backend().String() }
 // A bfloat16 device rounds everything but vectors to bfloat16, while the node's
 // dtype remains Float32.
 //
-// A tensor on a GPU serves the ops of this module, [Values] and [gorgonia.Read],
+// A tensor on a GPU or in bfloat16 serves the ops of this module, [Values] and [gorgonia.Read],
 // but neither stock ops nor stock solvers. Its memory is released when it is
 // garbage, or by Close.
 func (d Device) Upload(t tensor.Tensor) (tensor.Tensor, error) {
@@ -50,7 +75,7 @@ func (d Device) Close() error { return d.backend().Close() }
 
 // DeviceStats describes what a device has done.
 type DeviceStats struct {
-	// Kernel is the path that the last op on a head took: "avx512", "avx2",
+	// Kernel is the path that the last op on a head took: "amx", "avx512bf16", "avx512", "avx2",
 	// "neon", "hopper" or "portable".
 	Kernel string
 

@@ -3,7 +3,8 @@
 //
 //	go run -tags gpu ./bench/step -device cuda -python python3
 //	go run -tags gpu ./bench/step -device cuda -rows toy -steps 1000
-//	go run ./bench/step -rows smol-short
+//	go run ./bench/step -python python3
+//	go run ./bench/step -precision bfloat16 -decode 1,8,32 -llama llama-batched-bench
 //
 // # The work
 //
@@ -12,18 +13,30 @@
 // token, so lengths are geometric. Three groups in 8 have equal rewards. One update
 // follows, with no KL term. The weights are random and the head is tied. A long
 // row has 4 prompts, with lengths and the gap between stop tokens four times as
-// large. A short one has 2 prompts of 48 tokens and completions of at most 32.
+// large. A short one, for the CPU, has 4 prompts of 64 tokens, completions of at
+// most 48, and no group with equal rewards.
 //
 // Each time is the median over the steps after the first two, which compile and
 // allocate. A position is one token for every running completion, and its time is
 // that of generation, prompts included, over the longest completion's tokens.
-// Memory is the most that the device held after any step.
+// Memory is the most that the device held after any step. On the CPU it is the peak
+// of the process during the row, which is known on Linux alone. The digest of a row is
+// a checksum of the log-probabilities of all its samples, which depend on every update.
 //
 // # The limit
 //
 // The limit reads the weights once for each position, trains only the tokens of
 // groups whose rewards differ, at 6 operations for each weight (4 with LoRA), and
-// moves 30 bytes for each weight that trains. The flags give the rates.
+// moves 30 bytes for each weight that trains. The flags give the rates of a GPU.
+// Those of the CPU are measured: its float32 multiply-adds after each step, and its
+// reading of as much memory as the weights take. Its limit of a position is the longer
+// of reading the weights and multiplying by them in float32.
+//
+// # Decoding alone
+//
+// With -decode, a row times only positions: so many sequences, each with a prompt of its
+// own, all run to the longest length. Sampling is included. The peer is llama.cpp's
+// llama-batched-bench, which does not sample, on random weights of the same shape and type.
 //
 // # LoRA in the shape of Llama 3 8B
 //
@@ -37,7 +50,9 @@ import (
 	"fmt"
 	"io"
 	"os"
+	"runtime"
 	"slices"
+	"strconv"
 	"strings"
 
 	"github.com/logitless/logitless/ops"
@@ -46,11 +61,12 @@ import (
 
 // settings is what the flags ask for.
 type settings struct {
-	device, python     string
-	portable           bool
-	rows, peers        []string
-	steps, tokenBudget int
-	bandwidth, rate    float64
+	device, precision, python, llama string
+	threads, sequences               []int
+	portable                         bool
+	rows, peers                      []string
+	steps, tokenBudget               int
+	bandwidth, rate                  float64
 }
 
 func main() {
@@ -66,10 +82,18 @@ func run(args []string, out, log io.Writer) error {
 		return err
 	}
 	r := report{out: out}
-	r.header()
+	if r.header(cfg.sequences != nil); cfg.threads == nil {
+		cfg.threads = []int{0}
+	}
+	defer runtime.GOMAXPROCS(runtime.GOMAXPROCS(0))
 	for _, name := range cfg.rows {
-		if err := cfg.measure(name, &r, log); err != nil {
-			return errors.Join(fmt.Errorf("%s: %w", name, err), r.finish())
+		for _, threads := range cfg.threads {
+			if runtime.GOMAXPROCS(threads); threads > 0 {
+				r.suffix = fmt.Sprint(", threads: ", threads)
+			}
+			if err := cfg.measure(name, &r, log); err != nil {
+				return errors.Join(fmt.Errorf("%s: %w", name, err), r.finish())
+			}
 		}
 	}
 	return r.finish()
@@ -80,11 +104,15 @@ func parse(args []string, log io.Writer) (*settings, error) {
 	names := slices.Concat(workloadNames(), []string{largeModelRow})
 	flags := flag.NewFlagSet("step", flag.ContinueOnError)
 	flags.SetOutput(log)
-	flags.StringVar(&cfg.device, "device", "cpu", "cpu, in float32, or cuda, in bfloat16")
+	flags.StringVar(&cfg.device, "device", "cpu", "cpu, or cuda, which is in bfloat16")
+	flags.StringVar(&cfg.precision, "precision", "", "of the CPU: float32, the default, or bfloat16")
+	flags.Func("threads", "repeat each row on the CPU with these `counts`, such as 1,16", countsFlag(&cfg.threads))
+	flags.Func("decode", "time decoding alone on the CPU, for these `counts` of sequences", countsFlag(&cfg.sequences))
+	flags.StringVar(&cfg.llama, "llama", "", "the `program` llama-batched-bench, as the peer of -decode")
 	flags.BoolVar(&cfg.portable, "portable", false, "rule out the Hopper kernels")
 	rows := flags.String("rows", "", "some of "+strings.Join(names, ", ")+" (default smol-short on the CPU, and those that are not short on CUDA)")
 	flags.StringVar(&cfg.python, "python", "", "an `interpreter` that has transformers, as a peer")
-	peers := flags.String("peers", "qwen:eager,qwen:compiled", "the rows that -python runs, each eager or compiled")
+	peers := flags.String("peers", "qwen:eager,qwen:compiled,smol-short:eager", "the rows that -python runs, each eager, compiled or trl")
 	flags.IntVar(&cfg.steps, "steps", 9, "steps to time")
 	flags.IntVar(&cfg.tokenBudget, "token-budget", 0, "rows of a micro-batch (default that of package rl)")
 	flags.Float64Var(&cfg.bandwidth, "bandwidth", 3.0e12, "bytes a second, for the limit on CUDA; the default is an H100's")
@@ -103,12 +131,39 @@ func parse(args []string, log io.Writer) (*settings, error) {
 		return nil, fmt.Errorf("%q is not a flag: see -h", flags.Arg(0))
 	case cfg.device != "cpu" && cfg.device != "cuda":
 		return nil, fmt.Errorf("-device is %q, want cpu or cuda", cfg.device)
+	case cfg.device == "cuda" && (cfg.precision != "" || cfg.threads != nil || cfg.sequences != nil):
+		return nil, errors.New("-precision, -threads and -decode are for -device cpu")
+	case !slices.Contains([]string{"", "float32", "bfloat16"}, cfg.precision):
+		return nil, fmt.Errorf("-precision is %q, want float32 or bfloat16", cfg.precision)
 	case unknown >= 0:
 		return nil, fmt.Errorf("-rows: %q is none of %s", cfg.rows[unknown], strings.Join(names, ", "))
 	case cfg.steps < 1:
 		return nil, fmt.Errorf("-steps is %d, want at least 1", cfg.steps)
 	}
 	return cfg, nil
+}
+
+func countsFlag(counts *[]int) func(string) error {
+	return func(list string) error {
+		for text := range strings.SplitSeq(list, ",") {
+			n, err := strconv.Atoi(text)
+			if err != nil || n < 1 {
+				return fmt.Errorf("%q is not a positive integer", text)
+			}
+			*counts = append(*counts, n)
+		}
+		return nil
+	}
+}
+
+func (s *settings) bfloat16() bool { return s.device == "cuda" || s.precision == "bfloat16" }
+
+// weightBytes returns the size of the weights that products read.
+func (s *settings) weightBytes(w workload) float64 {
+	if s.bfloat16() {
+		return 2 * w.weights()
+	}
+	return 4 * w.weights()
 }
 
 // measure gives each row a device of its own, whose memory is all the row's.
@@ -121,10 +176,13 @@ func (s *settings) measure(name string, r *report, log io.Writer) error {
 	if !ok {
 		return errors.Join(largeModelStep(on, s.steps, r), on.Close())
 	}
+	if s.sequences != nil {
+		return s.decode(w, on, r)
+	}
 	if err := errors.Join(s.ours(w, on, r), on.Close()); err != nil {
 		return err
 	}
-	for _, mode := range []string{"eager", "compiled"} {
+	for _, mode := range []string{"eager", "compiled", "trl"} {
 		if s.python != "" && slices.Contains(s.peers, name+":"+mode) {
 			theirs, err := s.transformers(w, mode, log)
 			if err != nil {
@@ -148,6 +206,8 @@ func (s *settings) open() (on device, err error) {
 			on.Device, err = cuda.Open(cuda.Config{Portable: s.portable})
 			return err
 		})
+	} else if s.bfloat16() {
+		on.Device, err = ops.CPU(ops.BFloat16)
 	}
 	return on, err
 }

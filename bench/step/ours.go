@@ -3,6 +3,9 @@ package main
 import (
 	"cmp"
 	"context"
+	"encoding/binary"
+	"hash/crc32"
+	"io"
 	"math/rand/v2"
 	"time"
 
@@ -28,6 +31,10 @@ func (w workload) build(on device) (*nn.Model, error) {
 
 // ours adds the row of package rl, and that of the limit for the same tokens.
 func (s *settings) ours(w workload, on device, r *report) error {
+	bandwidth := s.peakBandwidth(w)
+	if s.device == "cpu" {
+		resetPeakMemory()
+	}
 	model, err := w.build(on)
 	if err != nil {
 		return err
@@ -46,23 +53,26 @@ func (s *settings) ours(w workload, on device, r *report) error {
 	}
 	var steps, limits []phases
 	var drift float64
+	digest := crc32.NewIEEE()
 	random := rand.New(rand.NewPCG(0, 0))
 	for range warmUpSteps + s.steps {
-		var work tally
+		work := tally{workload: w, digest: digest}
 		metrics, err := trainer.Step(context.Background(), w.tasks(random), rl.Reward{Name: "random", Weight: 1, Score: work.score})
 		if err != nil {
 			return err
 		}
 		drift = max(drift, metrics["drift"], -metrics["drift"])
-		limits, steps = append(limits, s.limit(w, work)), append(steps, phases{
+		limits, steps = append(limits, s.limit(work, rates{bandwidth, s.peakOperations(w)})), append(steps, phases{
 			Generate: metrics["time/sample"], Score: metrics["time/score"], Train: metrics["time/train"], Optimize: metrics["time/optimize"],
-			Step: metrics["time/step"], Positions: work.positions, Tokens: work.tokens, Bytes: float64(on.Stats().InUse),
+			Step: metrics["time/step"], Positions: work.positions, Tokens: work.tokens, Bytes: s.memory(on),
 		})
 	}
 	r.row(w.Name, steps[warmUpSteps:])
 	r.note("%s: the largest drift of the trainer from the sampler is %g.", w.Name, drift)
-	if s.device == "cuda" {
-		r.row(w.Name+": the limit", limits[warmUpSteps:])
+	r.row(w.Name+": the limit", limits[warmUpSteps:])
+	if s.device == "cpu" {
+		r.note("%s: the path is %s, and the digest %08x.", w.Name+r.suffix, on.Stats().Kernel, digest.Sum32())
+	} else {
 		r.note("%s: the device holds %.0f bytes after step %d, and %.0f after step %d.",
 			w.Name, steps[len(steps)/2].Bytes, len(steps)/2+1, steps[len(steps)-1].Bytes, len(steps))
 	}
@@ -86,25 +96,22 @@ func (w workload) firstToken(model *nn.Model, on device, r *report) error {
 }
 
 // tally counts the work of a step while it gives the rewards.
-type tally struct{ positions, tokens, trained float64 }
+type tally struct {
+	workload
+	positions, tokens, trained float64
+	digest                     io.Writer
+}
 
 func (t *tally) score(_ context.Context, samples []rl.Sample) ([]float64, error) {
 	rewards := make([]float64, len(samples))
 	for i, s := range samples {
 		n := float64(len(s.Tokens))
-		if t.positions, t.tokens = max(t.positions, n), t.tokens+n; rewardsDiffer(s.Task.ID) {
+		if t.positions, t.tokens = max(t.positions, n), t.tokens+n; t.rewardsDiffer(s.Task.ID) {
 			rewards[i], t.trained = float64(i%2), t.trained+n+float64(len(s.Task.Prompt))/groupSize
+		}
+		if err := binary.Write(t.digest, binary.LittleEndian, s.LogProbs); err != nil {
+			return nil, err
 		}
 	}
 	return rewards, nil
-}
-
-func (s *settings) limit(w workload, work tally) phases {
-	weights := w.weights()
-	p := phases{Generate: work.positions * 2 * weights / s.bandwidth, Positions: work.positions, Tokens: work.tokens}
-	if p.Train, p.Bytes = 4*weights*work.trained/s.rate, 2*weights; w.Rank == 0 {
-		p.Train, p.Optimize, p.Bytes = 6*weights*work.trained/s.rate, 30*weights/s.bandwidth, 18*weights
-	}
-	p.Step = p.Generate + p.Train + p.Optimize
-	return p
 }

@@ -7,6 +7,7 @@ import (
 	"fmt"
 	"io"
 	"os/exec"
+	"runtime"
 )
 
 //go:embed peer.py
@@ -17,15 +18,23 @@ const peerSteps = 3
 
 // transformers runs the workload in a Python process, and returns its steps after the warm-up.
 func (s *settings) transformers(w workload, mode string, log io.Writer) (steps []phases, err error) {
+	warmUp := warmUpSteps
+	if s.device == "cpu" && mode != "compiled" {
+		warmUp = 1
+	}
 	request, err := json.Marshal(struct {
 		workload
-		Device, Mode string
-		Steps        int
-	}{w, s.device, mode, warmUpSteps + min(s.steps, peerSteps)})
+		Device, Mode   string
+		Steps, Threads int
+		BFloat16       bool
+	}{w, s.device, mode, warmUp + min(s.steps, peerSteps), runtime.GOMAXPROCS(0), s.bfloat16()})
 	if err != nil {
 		return nil, err
 	}
 	cmd := exec.Command(s.python, "-c", peerSource)
+	if s.device == "cpu" {
+		cmd.Env = append(cmd.Environ(), "THP_MEM_ALLOC_ENABLE=1") // huge pages, without which PyTorch is slower
+	}
 	cmd.Stdin, cmd.Stderr = bytes.NewReader(request), log
 	answer, err := cmd.Output()
 	if err == nil {
@@ -34,5 +43,5 @@ func (s *settings) transformers(w workload, mode string, log io.Writer) (steps [
 	if err != nil {
 		return nil, fmt.Errorf("transformers, %s: %w", mode, err)
 	}
-	return steps[warmUpSteps:], nil
+	return steps[warmUp:], nil
 }

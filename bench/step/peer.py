@@ -1,13 +1,17 @@
 """The step of this benchmark in transformers. It reads a request and writes its times, as JSON.
 
-The weights are float32, with a bfloat16 copy for generation on a GPU. Training pads the
+The weights are float32, with a bfloat16 copy for generation in that precision. Training pads the
 sequences, in micro-batches of 32, and takes the old log-probabilities from its own pass.
 In the compiled mode, generation has a static cache, and each layer and the loss are compiled.
+The trl mode runs TRL's GRPOTrainer, and tells only the time of the whole step.
 """
 
+import contextlib
 import copy
 import json
+import resource
 import sys
+import tempfile
 import time
 from typing import Any
 
@@ -41,7 +45,9 @@ class Step:
                 tie_word_embeddings=True,
             )
         )
-        self.sampler = copy.deepcopy(self.model).to(torch.bfloat16 if self.on_gpu else torch.float)
+        self.narrow, self.sampler = request["BFloat16"], self.model
+        if self.narrow:
+            self.sampler = copy.deepcopy(self.model).to(torch.bfloat16)
         self.optimiser = torch.optim.AdamW(self.model.parameters(), 1e-5, fused=True)
         self.generation = GenerationConfig(
             do_sample=True,
@@ -68,12 +74,21 @@ class Step:
             prompts, attention_mask=torch.ones_like(prompts), generation_config=self.generation
         )
 
+    def rewards(self, count: int) -> Tensor:
+        rows, equal = torch.arange(count, device=self.model.device), self.request["EqualGroups"]
+        return ((rows // GROUP_SIZE + 1) * equal % 8 >= equal) * (rows % 2 * 2.0 - 1)
+
+    def peak_memory(self) -> int:
+        if self.on_gpu:
+            return int(torch.cuda.max_memory_allocated())
+        peak = resource.getrusage(resource.RUSAGE_SELF).ru_maxrss
+        return 1024 * peak if sys.platform == "linux" else peak
+
     def train(self, sequences: Tensor, live: Tensor) -> None:
-        rows, start = torch.arange(len(live), device=live.device), self.request["PromptTokens"]
-        rewards_differ = (rows // GROUP_SIZE + 1) * 3 % 8 >= 3
-        weights = (rewards_differ * (rows % 2 * 2 - 1))[:, None] * live / live.sum()
+        start = self.request["PromptTokens"]
+        weights = self.rewards(len(live))[:, None] * live / live.sum()
         for ids, part in zip(sequences.split(MICRO_BATCH), weights.split(MICRO_BATCH), strict=True):
-            with torch.autocast(self.request["Device"], torch.bfloat16, self.on_gpu):
+            with torch.autocast(self.request["Device"], torch.bfloat16, self.narrow):
                 hidden = self.model.model(ids[:, :-1], use_cache=False).last_hidden_state
                 head = self.model.lm_head.weight
                 loss = self.loss(hidden[:, start - 1 :], head, ids[:, start:], part)
@@ -85,7 +100,7 @@ class Step:
         self.optimiser.step()
         self.optimiser.zero_grad()
         for narrow, wide in zip(self.sampler.parameters(), self.model.parameters(), strict=True):
-            narrow.copy_(wide)
+            narrow.copy_(wide)  # which does nothing if they are one
 
     def run(self) -> dict[str, float]:
         start = self.now()
@@ -104,17 +119,77 @@ class Step:
             "Step": end - start,
             "Positions": live.shape[1],
             "Tokens": live.sum().item(),
-            "Bytes": torch.cuda.max_memory_allocated() if self.on_gpu else 0,
+            "Bytes": self.peak_memory(),
         }
+
+
+def run_trl(step: Step) -> list[dict[str, float]]:
+    import datasets
+    import tokenizers
+    import transformers
+    import trl
+
+    request, ends, lengths = step.request, [], []
+    words = tokenizers.Tokenizer(
+        tokenizers.models.WordLevel({f"t{i}": i for i in range(step.vocab)}, "t1")
+    )
+    words.pre_tokenizer = tokenizers.pre_tokenizers.WhitespaceSplit()
+    size = (request["Steps"] * request["Prompts"], request["PromptTokens"])
+    prompts = [" ".join(f"t{i}" for i in ids) for ids in torch.randint(1, step.vocab, size).tolist()]
+
+    def reward(completion_ids: list[list[int]], **_: Any) -> list[float]:
+        lengths.append([len(ids) for ids in completion_ids])
+        return list(step.rewards(len(completion_ids)).tolist())
+
+    class Clock(transformers.TrainerCallback):
+        def on_train_begin(self, *_: Any, **__: Any) -> None:
+            ends.append(step.now())
+
+        on_step_end = on_train_begin
+
+    with tempfile.TemporaryDirectory() as out, contextlib.redirect_stdout(sys.stderr):
+        config = trl.GRPOConfig(
+            output_dir=out,
+            use_cpu=not step.on_gpu,
+            bf16=step.narrow,
+            gradient_checkpointing=False,
+            per_device_train_batch_size=MICRO_BATCH,
+            gradient_accumulation_steps=request["Prompts"] * GROUP_SIZE // MICRO_BATCH,
+            num_generations=GROUP_SIZE,
+            max_completion_length=request["MaxTokens"],
+            generation_kwargs={"eos_token_id": step.generation.eos_token_id},
+            max_steps=request["Steps"],
+            save_strategy="no",
+            disable_tqdm=True,
+        )
+        trl.GRPOTrainer(
+            model=step.model,
+            args=config,
+            train_dataset=datasets.Dataset.from_dict({"prompt": prompts}),
+            processing_class=transformers.PreTrainedTokenizerFast(
+                tokenizer_object=words, eos_token="t0", pad_token="t0"
+            ),
+            reward_funcs=reward,
+            callbacks=[Clock()],
+        ).train()
+    return [
+        {"Step": end - start, "Positions": max(n), "Tokens": sum(n), "Bytes": step.peak_memory()}
+        for start, end, n in zip(ends[:-1], ends[1:], lengths, strict=True)
+    ]
 
 
 def main() -> None:
     request = json.load(sys.stdin)
     if request["Rank"]:
         sys.exit("the peer has no LoRA")
+    if request["Device"] == "cpu":
+        torch.set_num_threads(request["Threads"])
     with torch.device(request["Device"]):
         step = Step(request)
-    json.dump([step.run() for _ in range(request["Steps"])], sys.stdout)
+    if request["Mode"] == "trl":
+        json.dump(run_trl(step), sys.stdout)
+    else:
+        json.dump([step.run() for _ in range(request["Steps"])], sys.stdout)
 
 
 if __name__ == "__main__":

@@ -14,9 +14,10 @@ type phases struct {
 
 // report is a table, and notes that follow it. It keeps the first error of writing.
 type report struct {
-	out   io.Writer
-	notes []string
-	err   error
+	out    io.Writer
+	notes  []string
+	suffix string // of the names of rows
+	err    error
 }
 
 func (r *report) printf(format string, args ...any) {
@@ -25,7 +26,11 @@ func (r *report) printf(format string, args ...any) {
 	}
 }
 
-func (r *report) header() {
+func (r *report) header(decoding bool) {
+	if decoding {
+		r.printf("| ms a position | sequences | ours | llama.cpp | reading the weights | float32 multiply-adds |\n|---|---|---|---|---|---|\n")
+		return
+	}
 	r.printf("| ms | generate (a position) | score | train | optimize | step | tokens | GiB |\n|---|---|---|---|---|---|---|---|\n")
 }
 
@@ -37,7 +42,7 @@ func (r *report) row(name string, steps []phases) {
 		return values
 	}
 	ms := func(of func(p phases) float64) float64 { return 1e3 * median(column(of)) }
-	r.printf("| %s | %.0f (%.2f) | %.0f | %.0f | %.0f | %.0f | %.0f | %.1f |\n", name,
+	r.printf("| %s | %.0f (%.2f) | %.0f | %.0f | %.0f | %.0f | %.0f | %.1f |\n", name+r.suffix,
 		ms(func(p phases) float64 { return p.Generate }), ms(func(p phases) float64 { return p.Generate / p.Positions }),
 		ms(func(p phases) float64 { return p.Score }), ms(func(p phases) float64 { return p.Train }),
 		ms(func(p phases) float64 { return p.Optimize }), ms(func(p phases) float64 { return p.Step }),

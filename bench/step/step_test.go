@@ -2,6 +2,7 @@ package main
 
 import (
 	"io"
+	"regexp"
 	"strings"
 	"testing"
 
@@ -16,10 +17,29 @@ func TestRowOnTheCPU(t *testing.T) {
 	assert.Contains(t, out.String(), "from the sampler is 0.\n")
 }
 
+func TestThreadsGiveTheSameBits(t *testing.T) {
+	digests := map[string]bool{}
+	for _, precision := range []string{"float32", "bfloat16"} {
+		var out strings.Builder
+		require.NoError(t, run([]string{"-rows", "tiny-short", "-steps", "1", "-threads", "1,3", "-precision", precision}, &out, io.Discard))
+		found := regexp.MustCompile(`digest (\w+)`).FindAllStringSubmatch(out.String(), -1)
+		require.Len(t, found, 2)
+		assert.Equal(t, found[0][1], found[1][1])
+		digests[found[0][1]] = true
+	}
+	assert.Len(t, digests, 2, "the digest must see the precision")
+}
+
+func TestDecodingOnTheCPU(t *testing.T) {
+	var out strings.Builder
+	require.NoError(t, run([]string{"-decode", "1,3", "-rows", "tiny-short", "-steps", "1"}, &out, io.Discard))
+	assert.Regexp(t, `\| tiny-short \| 3 \| \d+\.\d\d \|`, out.String())
+}
+
 func TestThreeGroupsInEightHaveEqualRewards(t *testing.T) {
 	var equal []int
 	for group := range 16 {
-		if !rewardsDiffer(group) {
+		if !workloads[0].rewardsDiffer(group) {
 			equal = append(equal, group)
 		}
 	}
@@ -27,7 +47,10 @@ func TestThreeGroupsInEightHaveEqualRewards(t *testing.T) {
 }
 
 func TestBadFlags(t *testing.T) {
-	for args, want := range map[string]string{"-rows gpt": `"gpt" is none of`, "-steps 0": "-steps is 0", "-device tpu": `"tpu"`, "qwen": "not a flag"} {
+	for args, want := range map[string]string{
+		"-rows gpt": `"gpt" is none of`, "-steps 0": "-steps is 0", "-device tpu": `"tpu"`, "qwen": "not a flag",
+		"-precision int8": `"int8"`, "-threads 0": `"0" is not a positive`, "-device cuda -decode 1": "are for -device cpu",
+	} {
 		assert.ErrorContains(t, run(strings.Fields(args), io.Discard, io.Discard), want)
 	}
 }

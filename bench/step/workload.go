@@ -16,6 +16,7 @@ type workload struct {
 	Model                                     models.Llama
 	Rank                                      int // of LoRA, or 0
 	Prompts, PromptTokens, MaxTokens, StopGap int
+	EqualGroups                               int // of every 8, whose rewards are equal
 }
 
 const groupSize = 8
@@ -31,13 +32,14 @@ var (
 	smol = shape(49152, 576, 1536, 30, 9, 3)
 
 	workloads = []workload{
-		{"qwen", qwen, 0, 16, 256, 256, 128},
-		{"qwen-lora", qwen, 16, 16, 256, 256, 128},
-		{"qwen-long", qwen, 0, 4, 1024, 1024, 512},
-		{"smol", smol, 0, 16, 256, 256, 128},
-		{"toy", shape(50257, 384, 1024, 6, 6, 6), 0, 16, 256, 256, 128},
-		{"smol-short", smol, 0, 2, 48, 32, 128},
-		{"tiny-short", shape(512, 32, 64, 2, 2, 1), 0, 2, 48, 32, 128},
+		{"qwen", qwen, 0, 16, 256, 256, 128, 3},
+		{"qwen-lora", qwen, 16, 16, 256, 256, 128, 3},
+		{"qwen-long", qwen, 0, 4, 1024, 1024, 512, 3},
+		{"smol", smol, 0, 16, 256, 256, 128, 3},
+		{"toy", shape(50257, 384, 1024, 6, 6, 6), 0, 16, 256, 256, 128, 3},
+		{"smol-short", smol, 0, 4, 64, 48, 128, 0},
+		{"smol-lora-short", smol, 16, 4, 64, 48, 128, 0},
+		{"tiny-short", shape(512, 32, 64, 2, 2, 1), 0, 4, 64, 48, 128, 0},
 	}
 )
 
@@ -78,8 +80,8 @@ func randomIDs(random *rand.Rand, n, vocab int) []int {
 	return ids
 }
 
-// rewardsDiffer is false for 3 groups in 8, spread evenly. The peer repeats it.
-func rewardsDiffer(group int) bool { return (group+1)*3%8 >= 3 }
+// rewardsDiffer spreads the equal groups evenly. The peer repeats it.
+func (w workload) rewardsDiffer(group int) bool { return (group+1)*w.EqualGroups%8 >= w.EqualGroups }
 
 // weights counts those of the products, with the head.
 func (w workload) weights() float64 {

@@ -20,10 +20,8 @@ package cpu
 
 import (
 	"fmt"
-	"runtime"
 	"strings"
 	"sync/atomic"
-	"time"
 
 	"github.com/logitless/logitless/internal/cpu/simd"
 	"github.com/logitless/logitless/internal/kernel"
@@ -107,21 +105,6 @@ func (b *Backend) engine(wide kernel.DType) typed {
 		return &b.double
 	}
 	return &b.single
-}
-
-// PeakFLOPS returns the float32 operations a second that GOMAXPROCS threads
-// reach when they do nothing but multiply-adds for about d.
-func (b *Backend) PeakFLOPS(d time.Duration) float64 {
-	const rounds = 1 << 14 // some tens of microseconds between chances of preemption
-	var calls atomic.Int64
-	threads, start := runtime.GOMAXPROCS(0), time.Now()
-	spread(threads, threads, func(int) {
-		for done := false; !done; done = time.Since(start) >= d {
-			b.variant.Spin(rounds)
-			calls.Add(1)
-		}
-	})
-	return float64(calls.Load()) * rounds * float64(b.variant.SpinFLOPs) / time.Since(start).Seconds()
 }
 
 // guarded runs the body of a method, and returns its panic as an error.

@@ -161,7 +161,7 @@ func (s *stage) buffer(v gorgonia.Value) (b kernel.Buffer, err error) {
 		b, err = hostBuffer(v, &s.f32)
 	}
 	as := cmp.Or(s.as, b.Type)
-	if err != nil || s.backend == nil || b.Type == as && resident == s.backend.Remote() {
+	if err != nil || s.backend == nil || b.Type == as && (resident || !s.backend.Remote()) {
 		return b, err
 	}
 	if !s.copy.Present() {

@@ -35,7 +35,7 @@ func (o *Op) HostOutput(dtype Dtype, shape tensor.Shape) *Output {
 // DeviceOutput declares a float result in the back end's memory, stored as t.
 func (o *Op) DeviceOutput(t kernel.DType, shape tensor.Shape) *Output {
 	out := o.HostOutput(DtypeOf(t), shape)
-	out.backend, out.stored, out.remote = o.backend, t, o.backend.Remote()
+	out.backend, out.stored, out.remote = o.backend, t, isOpaque(o.backend, t)
 	out.upstream.backend, out.upstream.as = o.backend, WideOf(out.dtype)
 	return out
 }

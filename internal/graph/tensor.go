@@ -10,7 +10,7 @@ import (
 	"github.com/logitless/logitless/internal/kernel"
 )
 
-// Tensor is a Float32 value in device memory.
+// Tensor is a Float32 value that stock ops cannot read: it is in device memory, or stored as bfloat16.
 //
 // It embeds a Dense, because only such a value gets through Gorgonia's sum of
 // two gradients, and keeps its engine there. The Dense has one element of host
@@ -22,10 +22,14 @@ type Tensor struct {
 	sums    map[*Tensor]*Tensor // by right operand: where Add puts a sum that may overwrite neither
 }
 
+func isOpaque(backend kernel.Backend, stored kernel.DType) bool {
+	return backend.Remote() || stored == kernel.BFloat16
+}
+
 // Wrap returns b as a value for a node of the given shape. It shares b's memory.
 func Wrap(backend kernel.Backend, b kernel.Buffer, shape tensor.Shape) tensor.Tensor {
 	switch {
-	case backend.Remote():
+	case isOpaque(backend, b.Type):
 		return newTensor(backend, b, shape)
 	case b.Type == kernel.Float64:
 		return tensor.New(tensor.WithShape(shape...), tensor.WithBacking(kernel.View[float64](b)))

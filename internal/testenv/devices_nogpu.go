@@ -9,6 +9,7 @@ import (
 	"github.com/stretchr/testify/require"
 
 	"github.com/logitless/logitless/internal/cpu"
+	"github.com/logitless/logitless/internal/kernel"
 )
 
 var cpuDevices = sync.OnceValues(func() (envs []Env, err error) {
@@ -19,7 +20,7 @@ var cpuDevices = sync.OnceValues(func() (envs []Env, err error) {
 		}
 		envs = append(envs, envOf(name, backend))
 	}
-	return append(envs, Pretend()), nil
+	return append(envs, envOf("bfloat16", cpu.NewBFloat16()), Pretend()), nil
 })
 
 func devices(t *testing.T) []Env {

@@ -48,7 +48,7 @@ func avx2() Variant {
 	single.Round = roundAVX2
 	single.Scores = scoresAVX2
 	single.AddWeighted = addWeightedAVX2
-	return Variant{Name: "avx2", Float32: single, Float64: double, Spin: spinAVX2, SpinFLOPs: 192}
+	return Variant{Name: "avx2", Float32: single, Float64: double, Spin: spinAVX2, SpinFLOPs: 192, Read: readAVX2}
 }
 
 //go:noescape
@@ -212,3 +212,6 @@ func addWeightedAVX2(sum, weights, rows []float32, stride int)
 
 //go:noescape
 func spinAVX2(rounds int)
+
+//go:noescape
+func readAVX2(data []float32, stride, count int)

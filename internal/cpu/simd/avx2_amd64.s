@@ -4651,3 +4651,35 @@ loop1:
 	JNE         loop1
 	VZEROUPPER
 	RET
+
+// func readAVX2(data []float32, stride int, count int)
+// Requires: AVX, MMX+
+TEXT ·readAVX2(SB), NOSPLIT, $0-40
+	MOVQ data_base+0(FP), AX
+	MOVQ stride+24(FP), CX
+	SHLQ $0x02, CX
+	MOVQ AX, DX
+	ADDQ CX, DX
+	MOVQ DX, BX
+	ADDQ CX, BX
+	MOVQ BX, SI
+	ADDQ CX, SI
+	MOVQ count+32(FP), CX
+
+loop1:
+	VMOVUPS    (AX), Y0
+	PREFETCHT1 2048(AX)
+	ADDQ       $+64, AX
+	VMOVUPS    (DX), Y0
+	PREFETCHT1 2048(DX)
+	ADDQ       $+64, DX
+	VMOVUPS    (BX), Y0
+	PREFETCHT1 2048(BX)
+	ADDQ       $+64, BX
+	VMOVUPS    (SI), Y0
+	PREFETCHT1 2048(SI)
+	ADDQ       $+64, SI
+	DECQ       CX
+	JNE        loop1
+	VZEROUPPER
+	RET

@@ -52,7 +52,7 @@ func avx512() Variant {
 	single.Round = roundAVX512
 	single.Scores = scoresAVX512
 	single.AddWeighted = addWeightedAVX512
-	return Variant{Name: "avx512", Float32: single, Float64: double, Spin: spinAVX512, SpinFLOPs: 768}
+	return Variant{Name: "avx512", Float32: single, Float64: double, Spin: spinAVX512, SpinFLOPs: 768, Read: readAVX512}
 }
 
 func pairDots() NarrowTiles[float32] {
@@ -295,6 +295,9 @@ func addWeightedAVX512(sum, weights, rows []float32, stride int)
 
 //go:noescape
 func spinAVX512(rounds int)
+
+//go:noescape
+func readAVX512(data []float32, stride, count int)
 
 //go:noescape
 func tile12x16F32PairsAVX512(c, addend []float32, ldc int, a []float32, rowStride, stepStride int, b []float32, ldb, steps int, fetch uintptr, fetchStep int)

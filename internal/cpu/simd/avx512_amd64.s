@@ -7721,6 +7721,38 @@ loop1:
 	VZEROUPPER
 	RET
 
+// func readAVX512(data []float32, stride int, count int)
+// Requires: AVX, AVX512F, MMX+
+TEXT ·readAVX512(SB), NOSPLIT, $0-40
+	MOVQ data_base+0(FP), AX
+	MOVQ stride+24(FP), CX
+	SHLQ $0x02, CX
+	MOVQ AX, DX
+	ADDQ CX, DX
+	MOVQ DX, BX
+	ADDQ CX, BX
+	MOVQ BX, SI
+	ADDQ CX, SI
+	MOVQ count+32(FP), CX
+
+loop1:
+	VMOVUPS    (AX), Z0
+	PREFETCHT1 2048(AX)
+	ADDQ       $+64, AX
+	VMOVUPS    (DX), Z0
+	PREFETCHT1 2048(DX)
+	ADDQ       $+64, DX
+	VMOVUPS    (BX), Z0
+	PREFETCHT1 2048(BX)
+	ADDQ       $+64, BX
+	VMOVUPS    (SI), Z0
+	PREFETCHT1 2048(SI)
+	ADDQ       $+64, SI
+	DECQ       CX
+	JNE        loop1
+	VZEROUPPER
+	RET
+
 // func tile12x16F32PairsAVX512(c []float32, addend []float32, ldc int, a []float32, rowStride int, stepStride int, b []float32, ldb int, steps int, fetch uintptr, fetchStep int)
 // Requires: AVX, AVX512F, MMX+
 TEXT ·tile12x16F32PairsAVX512(SB), NOSPLIT, $0-152

@@ -50,7 +50,7 @@ func neon() Variant {
 	single.Round = roundNEON
 	single.Scores = scoresNEON
 	single.AddWeighted = addWeightedNEON
-	return Variant{Name: "neon", Float32: single, Float64: double, Spin: spinNEON, SpinFLOPs: 192}
+	return Variant{Name: "neon", Float32: single, Float64: double, Spin: spinNEON, SpinFLOPs: 192, Read: readNEON}
 }
 
 //go:noescape
@@ -232,3 +232,6 @@ func addWeightedNEON(sum, weights, rows []float32, stride int)
 
 //go:noescape
 func spinNEON(rounds int)
+
+//go:noescape
+func readNEON(data []float32, stride, count int)

@@ -5676,3 +5676,33 @@ loop1:
 	SUBS $1, R1
 	BNE loop1
 	RET
+
+// func readNEON(data []float32, stride, count int)
+TEXT ·readNEON(SB), NOSPLIT, $0-40
+	MOVD data_base+0(FP), R1
+	MOVD stride+24(FP), R2
+	LSL $2, R2
+	MOVD R1, R3
+	ADD R2, R3
+	MOVD R3, R4
+	ADD R2, R4
+	MOVD R4, R5
+	ADD R2, R5
+	MOVD count+32(FP), R6
+
+loop1:
+	FMOVQ 0(R1), F0
+	PRFM 2048(R1), PLDL2KEEP
+	ADD $64, R1
+	FMOVQ 0(R3), F0
+	PRFM 2048(R3), PLDL2KEEP
+	ADD $64, R3
+	FMOVQ 0(R4), F0
+	PRFM 2048(R4), PLDL2KEEP
+	ADD $64, R4
+	FMOVQ 0(R5), F0
+	PRFM 2048(R5), PLDL2KEEP
+	ADD $64, R5
+	SUBS $1, R6
+	BNE loop1
+	RET

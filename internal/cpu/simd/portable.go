@@ -19,6 +19,7 @@ var portable = Variant{
 	Float64:   withTiles(portableLanes, portableTiles[float64]()),
 	Spin:      func(rounds int) { runtime.KeepAlive(spin(rounds, 0.5)) },
 	SpinFLOPs: 2 * spinChains,
+	Read:      func(data []float32, stride, count int) { runtime.KeepAlive(read(data, stride, count)) },
 }
 
 // withTiles returns the given tiles along with the Go form of every other routine.
@@ -80,6 +81,14 @@ func spin(rounds int, x float32) float32 {
 		a, b, c, d, e, f, g, h = a*x+x, b*x+x, c*x+x, d*x+x, e*x+x, f*x+x, g*x+x, h*x+x
 	}
 	return a + b + c + d + e + f + g + h
+}
+
+//go:noinline
+func read(data []float32, stride, count int) (sum float32) {
+	for i := 0; i < 16*count; i += 16 {
+		sum += data[i] + data[stride+i] + data[2*stride+i] + data[3*stride+i]
+	}
+	return sum
 }
 
 func add[F kernel.Float](dst, a, b []F) {

@@ -27,6 +27,9 @@ type Variant struct {
 	// Spin does nothing but float32 multiply-adds, SpinFLOPs operations a round.
 	Spin      func(rounds int)
 	SpinFLOPs int
+
+	// Read does nothing but load from count > 0 cache lines, in each of four rows that lie stride apart.
+	Read func(data []float32, stride, count int)
 }
 
 // Variants returns those that this processor can run, best first.

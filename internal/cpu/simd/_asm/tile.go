@@ -125,3 +125,19 @@ func (g *generator) spin(chains int) {
 		}
 	})
 }
+
+// read prefetches, in several streams, since a core then gets the most from memory.
+func (g *generator) read() {
+	const ahead = 32 * cacheLine
+	streams, stride, x := []gpr{g.param("data")}, g.stride("stride"), g.vec()
+	for i := range 3 {
+		streams = append(streams, g.sum(streams[i], stride))
+	}
+	g.repeat(g.param("count"), func() {
+		for _, p := range streams {
+			g.Load(x, at(p), whole)
+			g.Prefetch(addr{base: p, offset: ahead}, false)
+			g.AdvanceBy(p, cacheLine)
+		}
+	})
+}

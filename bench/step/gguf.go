@@ -1,0 +1,100 @@
+package main
+
+import (
+	"encoding/binary"
+	"fmt"
+	"io"
+	"math"
+	"math/rand/v2"
+
+	"github.com/logitless/logitless/internal/kernel"
+	"github.com/logitless/logitless/models"
+)
+
+// GGUF's numbers for the types of values and of tensors.
+const (
+	ggufUint32, ggufFloat32, ggufString = 4, 6, 8
+	tensorFloat32, tensorBFloat16       = 0, 30
+
+	ggufAlignment = 32
+)
+
+// gguf is the header of a file in llama.cpp's format.
+type gguf struct {
+	values, tensors []byte
+	valueCount      int
+	data            []kernel.Buffer
+	size            int // of data, in bytes
+}
+
+var littleEndian = binary.LittleEndian
+
+func appendString(b []byte, s string) []byte {
+	return append(littleEndian.AppendUint64(b, uint64(len(s))), s...)
+}
+
+func (g *gguf) key(name string, kind uint32) []byte {
+	g.valueCount++
+	return littleEndian.AppendUint32(appendString(g.values, name), kind)
+}
+
+// tensor adds one whose size is a multiple of the alignment. Its fastest dimension comes first.
+func (g *gguf) tensor(name string, values kernel.Buffer, sizes ...int) {
+	b, count := littleEndian.AppendUint32(appendString(g.tensors, name+".weight"), uint32(len(sizes))), 1
+	for _, size := range sizes {
+		b, count = littleEndian.AppendUint64(b, uint64(size)), count*size
+	}
+	b = littleEndian.AppendUint32(b, map[kernel.DType]uint32{kernel.Float32: tensorFloat32, kernel.BFloat16: tensorBFloat16}[values.Type])
+	g.tensors = littleEndian.AppendUint64(b, uint64(g.size))
+	g.data, g.size = append(g.data, values.Slice(0, count)), g.size+count*values.Type.Size()
+}
+
+// writeGGUF writes a model with random weights, a tied head and no tokenizer.
+func writeGGUF(out io.Writer, m models.Llama, bfloat16 bool) error {
+	var g gguf
+	g.values = appendString(g.key("general.architecture", ggufString), "llama")
+	g.values = appendString(g.key("tokenizer.ggml.model", ggufString), "none")
+	g.values = littleEndian.AppendUint32(g.key("llama.attention.layer_norm_rms_epsilon", ggufFloat32), math.Float32bits(1e-5))
+	for name, n := range map[string]int{
+		"vocab_size": m.Vocab, "context_length": m.Context, "embedding_length": m.Hidden, "block_count": m.Layers,
+		"feed_forward_length": m.FeedForward, "attention.head_count": m.Heads, "attention.head_count_kv": m.KVHeads,
+	} {
+		g.values = littleEndian.AppendUint32(g.key("llama."+name, ggufUint32), uint32(n))
+	}
+	g.addTensors(m, bfloat16)
+
+	header := littleEndian.AppendUint64(littleEndian.AppendUint64([]byte("GGUF\x03\x00\x00\x00"), uint64(len(g.data))), uint64(g.valueCount))
+	header = append(append(header, g.values...), g.tensors...)
+	_, err := out.Write(append(header, make([]byte, -len(header)&(ggufAlignment-1))...))
+	for i := 0; i < len(g.data) && err == nil; i++ {
+		_, err = out.Write(g.data[i].Bytes())
+	}
+	return err
+}
+
+func (g *gguf) addTensors(m models.Llama, bfloat16 bool) {
+	wide, random := make([]float32, m.Hidden*max(m.Vocab, m.FeedForward)), rand.New(rand.NewPCG(0, 0))
+	narrow, ones := make([]kernel.BF16, len(wide)), make([]float32, m.Hidden)
+	for i := range wide {
+		wide[i], ones[i%m.Hidden] = float32(0.02*random.NormFloat64()), 1
+		narrow[i] = kernel.ToBF16(wide[i])
+	}
+	weights, keys := kernel.Host(wide), m.Hidden/m.Heads*m.KVHeads
+	if bfloat16 {
+		weights = kernel.Host(narrow)
+	}
+	g.tensor("token_embd", weights, m.Hidden, m.Vocab)
+	g.tensor("output_norm", kernel.Host(ones), m.Hidden)
+	for layer := range m.Layers {
+		prefix := fmt.Sprintf("blk.%d.", layer)
+		g.tensor(prefix+"attn_norm", kernel.Host(ones), m.Hidden)
+		g.tensor(prefix+"attn_q", weights, m.Hidden, m.Hidden)
+		g.tensor(prefix+"attn_k", weights, m.Hidden, keys)
+		g.tensor(prefix+"attn_v", weights, m.Hidden, keys)
+		g.tensor(prefix+"attn_output", weights, m.Hidden, m.Hidden)
+		g.tensor(prefix+"ffn_norm", kernel.Host(ones), m.Hidden)
+		g.tensor(prefix+"ffn_gate", weights, m.Hidden, m.FeedForward)
+		g.tensor(prefix+"ffn_up", weights, m.Hidden, m.FeedForward)
+		g.tensor(prefix+"ffn_down", weights, m.FeedForward, m.Hidden)
+	}
+}
