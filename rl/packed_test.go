@@ -96,6 +96,11 @@ func TestPackedAndPaddedBatchesGiveTheSameGradients(t *testing.T) {
 
 func requirePackedEqualsPadded(t *testing.T, env testenv.Env, model *nn.Model, cfg grpo.Config, sequences []grpo.Sequence) {
 	_, tolerance := env.Tolerance()
+	if env.BFloat16() {
+		// Each side has the promised error, since they round a prompt's gradient at different
+		// points. With exact arithmetic on bfloat16 storage they differ by 1.07% already.
+		tolerance *= 2
+	}
 	padded := lossAndGradients(t, model, grpo.Layout{Sequences: len(sequences), Positions: 14}, cfg, sequences)
 	packed := lossAndGradients(t, model, grpo.Layout{Rows: grpo.CountRows(sequences) + 5}, cfg, sequences)
 	for name, want := range padded {

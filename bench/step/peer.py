@@ -23,7 +23,9 @@ GROUP_SIZE = 8
 MICRO_BATCH = 32
 
 
-def token_loss(hidden: Tensor, head: Tensor, targets: Tensor, weights: Tensor) -> Tensor:
+def token_loss(
+    hidden: Tensor, head: Tensor, targets: Tensor, weights: Tensor
+) -> Tensor:
     logits = torch.nn.functional.linear(hidden, head).float()
     log_probs = logits.gather(-1, targets[..., None])[..., 0] - logits.logsumexp(-1)
     return -((log_probs - log_probs.detach()).exp() * weights).sum()
@@ -32,7 +34,11 @@ def token_loss(hidden: Tensor, head: Tensor, targets: Tensor, weights: Tensor) -
 class Step:
     def __init__(self, request: dict[str, Any]) -> None:
         size, compiled = request["Model"], request["Mode"] == "compiled"
-        self.request, self.vocab, self.on_gpu = request, size["Vocab"], request["Device"] == "cuda"
+        self.request, self.vocab, self.on_gpu = (
+            request,
+            size["Vocab"],
+            request["Device"] == "cuda",
+        )
         self.model = LlamaForCausalLM(
             LlamaConfig(
                 vocab_size=size["Vocab"],
@@ -68,14 +74,21 @@ class Step:
         return time.perf_counter()
 
     def generate(self) -> Tensor:
-        prompts = torch.randint(self.vocab, (self.request["Prompts"], self.request["PromptTokens"]))
+        prompts = torch.randint(
+            self.vocab, (self.request["Prompts"], self.request["PromptTokens"])
+        )
         prompts = prompts.repeat_interleave(GROUP_SIZE, 0).to(self.request["Device"])
         return self.sampler.generate(
-            prompts, attention_mask=torch.ones_like(prompts), generation_config=self.generation
+            prompts,
+            attention_mask=torch.ones_like(prompts),
+            generation_config=self.generation,
         )
 
     def rewards(self, count: int) -> Tensor:
-        rows, equal = torch.arange(count, device=self.model.device), self.request["EqualGroups"]
+        rows, equal = (
+            torch.arange(count, device=self.model.device),
+            self.request["EqualGroups"],
+        )
         return ((rows // GROUP_SIZE + 1) * equal % 8 >= equal) * (rows % 2 * 2.0 - 1)
 
     def peak_memory(self) -> int:
@@ -87,9 +100,13 @@ class Step:
     def train(self, sequences: Tensor, live: Tensor) -> None:
         start = self.request["PromptTokens"]
         weights = self.rewards(len(live))[:, None] * live / live.sum()
-        for ids, part in zip(sequences.split(MICRO_BATCH), weights.split(MICRO_BATCH), strict=True):
+        for ids, part in zip(
+            sequences.split(MICRO_BATCH), weights.split(MICRO_BATCH), strict=True
+        ):
             with torch.autocast(self.request["Device"], torch.bfloat16, self.narrow):
-                hidden = self.model.model(ids[:, :-1], use_cache=False).last_hidden_state
+                hidden = self.model.model(
+                    ids[:, :-1], use_cache=False
+                ).last_hidden_state
                 head = self.model.lm_head.weight
                 loss = self.loss(hidden[:, start - 1 :], head, ids[:, start:], part)
             loss.backward()
@@ -99,14 +116,18 @@ class Step:
         torch.nn.utils.clip_grad_norm_(self.model.parameters(), 1.0, foreach=True)
         self.optimiser.step()
         self.optimiser.zero_grad()
-        for narrow, wide in zip(self.sampler.parameters(), self.model.parameters(), strict=True):
+        for narrow, wide in zip(
+            self.sampler.parameters(), self.model.parameters(), strict=True
+        ):
             narrow.copy_(wide)  # which does nothing if they are one
 
     def run(self) -> dict[str, float]:
         start = self.now()
         sequences = self.generate()
         generated = self.now()
-        stops = sequences[:, self.request["PromptTokens"] :] % self.request["StopGap"] == 0
+        stops = (
+            sequences[:, self.request["PromptTokens"] :] % self.request["StopGap"] == 0
+        )
         live = stops.cumsum(1) - stops.long() == 0
         self.train(sequences, live)
         trained = self.now()
@@ -135,7 +156,10 @@ def run_trl(step: Step) -> list[dict[str, float]]:
     )
     words.pre_tokenizer = tokenizers.pre_tokenizers.WhitespaceSplit()
     size = (request["Steps"] * request["Prompts"], request["PromptTokens"])
-    prompts = [" ".join(f"t{i}" for i in ids) for ids in torch.randint(1, step.vocab, size).tolist()]
+    prompts = [
+        " ".join(f"t{i}" for i in ids)
+        for ids in torch.randint(1, step.vocab, size).tolist()
+    ]
 
     def reward(completion_ids: list[list[int]], **_: Any) -> list[float]:
         lengths.append([len(ids) for ids in completion_ids])
@@ -173,7 +197,12 @@ def run_trl(step: Step) -> list[dict[str, float]]:
             callbacks=[Clock()],
         ).train()
     return [
-        {"Step": end - start, "Positions": max(n), "Tokens": sum(n), "Bytes": step.peak_memory()}
+        {
+            "Step": end - start,
+            "Positions": max(n),
+            "Tokens": sum(n),
+            "Bytes": step.peak_memory(),
+        }
         for start, end, n in zip(ends[:-1], ends[1:], lengths, strict=True)
     ]
 

@@ -38,10 +38,12 @@ func measure(b *testing.B, backend *cpu.Backend, multiplyAdds float64, call func
 }
 
 func benchmarkVariants(b *testing.B, run func(*testing.B, *cpu.Backend)) {
-	for _, name := range cpu.Variants(kernel.Float32) {
-		backend, err := cpu.NewVariant(name, kernel.Float32)
-		require.NoError(b, err)
-		b.Run(name, func(b *testing.B) { run(b, backend) })
+	for _, narrow := range precisions {
+		for _, name := range cpu.Variants(narrow) {
+			backend, err := cpu.NewVariant(name, narrow)
+			require.NoError(b, err)
+			b.Run(name+"/"+narrow.String(), func(b *testing.B) { run(b, backend) })
+		}
 	}
 }
 
@@ -52,7 +54,7 @@ func benchmarkHeads(b *testing.B, products float64, prepare func(*testing.B, *cp
 			for _, size := range [][3]int{{1024, 256, 32000}, {512, 768, 50257}, {1, 576, 49152}, {8, 576, 49152}, {32, 576, 49152}, {1024, 128, 4096}, {1024, 128, 50257}} {
 				n, h, v := size[0], size[1], size[2]
 				b.Run(fmt.Sprintf("%s/N=%d,H=%d,V=%d", layout, n, h, v), func(b *testing.B) {
-					o, shape := newOperands(kernel.NewHost), headShape(kernel.Float32, h, v)
+					o, shape := operandsFor(backend, kernel.NewHost), headShape(kernel.Float32, h, v)
 					shape.Transposed = layout == "HxV"
 					measure(b, backend, products*float64(n*h)*float64(v), prepare(b, backend, o, o.batch(shape, n)))
 				})
@@ -101,7 +103,7 @@ func BenchmarkMatMul(b *testing.B) {
 			{1024, 1024, 1024, false, true}, {1024, 1024, 1024, true, false}, {64, 192, 64, false, true}, {1, 2048, 768, false, true},
 		} {
 			b.Run(fmt.Sprintf("M=%d,N=%d,K=%d,transA=%t,transB=%t", c.m, c.n, c.k, c.transA, c.transB), func(b *testing.B) {
-				job := newOperands(kernel.NewHost).matMulJob(c.m, c.n, c.k, c.transA, c.transB)
+				job := operandsFor(backend, kernel.NewHost).matMulJob(c.m, c.n, c.k, c.transA, c.transB)
 				measure(b, backend, float64(c.m*c.n)*float64(c.k), func() error { return backend.MatMul(job) })
 			})
 		}
@@ -115,7 +117,7 @@ func BenchmarkLinear(b *testing.B) {
 		run := func(pass string, rows, layers int, job func(o *operands, in, out int) kernel.MatMulJob) {
 			b.Run(fmt.Sprintf("%s/rows=%d", pass, rows), func(b *testing.B) {
 				var jobs []kernel.MatMulJob
-				o, weights := newOperands(kernel.NewHost), 0
+				o, weights := operandsFor(backend, kernel.NewHost), 0
 				for _, size := range slices.Repeat([][2]int{{576, 960}, {576, 576}, {576, 3072}, {1536, 576}}, layers) {
 					jobs, weights = append(jobs, job(o, size[0], size[1])), weights+size[0]*size[1]
 				}
@@ -128,9 +130,9 @@ func BenchmarkLinear(b *testing.B) {
 			})
 		}
 		for _, rows := range []int{1, 2, 4, 8, 12, 16, 32, 48, 64} {
-			run("decode", rows, 4, func(o *operands, in, out int) kernel.MatMulJob { return o.matMulJob(rows, out, in, false, true) })
+			run("decode", rows, 24, func(o *operands, in, out int) kernel.MatMulJob { return o.matMulJob(rows, out, in, false, true) })
 		}
-		for _, rows := range []int{256, 1792} {
+		for _, rows := range []int{256, 1680} {
 			run("forward", rows, 1, func(o *operands, in, out int) kernel.MatMulJob { return o.matMulJob(rows, out, in, false, true) })
 			run("inputGrad", rows, 1, func(o *operands, in, out int) kernel.MatMulJob { return o.matMulJob(rows, in, out, false, false) })
 			run("weightGrad", rows, 1, func(o *operands, in, out int) kernel.MatMulJob { return o.matMulJob(out, in, rows, true, false) })
@@ -142,7 +144,7 @@ func BenchmarkLayers(b *testing.B) {
 	const rows, width, inner = 1024, 128, 352
 	benchmarkVariants(b, func(b *testing.B, backend *cpu.Backend) {
 		run := func(name string, call func() error) { b.Run(name, func(b *testing.B) { measure(b, backend, 0, call) }) }
-		o, shape := newOperands(kernel.NewHost), attentionShape{4, 4, 32}
+		o, shape := operandsFor(backend, kernel.NewHost), attentionShape{4, 4, 32}
 		for _, positions := range []int{16, 64, 128} {
 			job, size := o.attentionJob(shape, 0, rows/positions, positions), fmt.Sprintf("/B=%d,T=%d,heads=4x32", rows/positions, positions)
 			run("Attention"+size, func() error { return backend.Attention(job.AttentionJob) })
@@ -172,7 +174,7 @@ func BenchmarkLayers(b *testing.B) {
 func BenchmarkProject(b *testing.B) {
 	const n, h, v = 1024, 768, 8192
 	benchmarkVariants(b, func(b *testing.B, backend *cpu.Backend) {
-		o := newOperands(kernel.NewHost)
+		o := operandsFor(backend, kernel.NewHost)
 		batch, grads := o.batch(headShape(kernel.Float32, h, v), n), kernel.HeadGrads{DX: o.floats(n * h), DW: o.floats(v * h)}
 		for _, k := range []int{4, 1024} {
 			job := &kernel.ProjectJob{Batch: batch, K: k, IDs: batch.Targets[:k], Z: o.floats(n * k)}

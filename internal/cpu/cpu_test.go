@@ -39,7 +39,7 @@ func TestBitsIgnoreThreads(t *testing.T) {
 	forEachVariant(t, func(t *testing.T, b *cpu.Backend) {
 		run := func(threads int) (checksums []uint32) {
 			setThreads(t, threads)
-			o := newOperands(kernel.NewHost)
+			o := operandsFor(b, kernel.NewHost)
 			results := o.runLayers(t, b, 1100, 130)
 			for _, shape := range headShapes(130, 600) {
 				results += o.runHeads(t, b, shape, 150)
@@ -63,7 +63,7 @@ func TestBitsIgnoreThreads(t *testing.T) {
 // shared list in several pieces.
 func TestLargeSizesMatchTheOracle(t *testing.T) {
 	run := func(t *testing.T, b kernel.Backend, n, h, v int) (results [][]float64) {
-		o := newOperands(kernel.NewHost)
+		o := operandsFor(b, kernel.NewHost)
 		batch := o.batch(headShape(kernel.Float32, h, v), n)
 		score, train := scoreJob(batch), o.trainJob(t, b, batch, func(row int) bool { return row%100 != 1 })
 		product := o.matMulJob(n, v, h, false, true)
@@ -82,12 +82,17 @@ func TestLargeSizesMatchTheOracle(t *testing.T) {
 	}
 	for _, size := range [][3]int{{8, 1032, 521}, {3, 1031, 521}, {1, 64, 8213}, {1100, 9, 800}} {
 		t.Run(fmt.Sprintf("N=%d,H=%d,V=%d", size[0], size[1], size[2]), func(t *testing.T) {
-			want := run(t, oracle.New(), size[0], size[1], size[2])
+			wants := map[kernel.DType][][]float64{
+				kernel.Float32: run(t, oracle.New(), size[0], size[1], size[2]), kernel.BFloat16: run(t, oracle.NewBFloat16(), size[0], size[1], size[2]),
+			}
 			forEachVariant(t, func(t *testing.T, b *cpu.Backend) {
+				want := wants[narrowOf(b)]
 				for i, got := range run(t, b, size[0], size[1], size[2]) {
-					tolerance := 2e-5
-					if i > 0 {
-						tolerance = 1e-4 * slices.Max(want[i])
+					tolerance := 1e-4 * slices.Max(want[i])
+					if i == 0 {
+						tolerance = 2e-5
+					} else if i <= 2 && narrowOf(b) == kernel.BFloat16 { // the gradient of the logits is rounded
+						tolerance = 1e-2 * slices.Max(want[i])
 					}
 					for j, x := range got {
 						if !(math.Abs(x-want[i][j]) <= tolerance) {

@@ -22,7 +22,7 @@ import (
 
 // fenced returns n elements between two protected pages, touching the one after
 // or the one before. The rest is guard values, which the test's end checks.
-func fenced[F kernel.Float](t *testing.T, n int, atEnd bool) []F {
+func fenced[F kernel.Element](t *testing.T, n int, atEnd bool) []F {
 	const guard = 0xa5
 	page, size := os.Getpagesize(), n*kernel.TypeOf[F]().Size()
 	whole, err := unix.Mmap(-1, 0, (size/page+4)*page, unix.PROT_NONE, unix.MAP_ANON|unix.MAP_PRIVATE)
@@ -54,14 +54,18 @@ func onBothFences(t *testing.T, name string, test func(t *testing.T, atEnd bool)
 
 func TestOperandsStayWithinFences(t *testing.T) {
 	forEachVariant(t, func(t *testing.T, b *cpu.Backend) {
-		for _, size := range [][3]int{{1, 1, 1}, {7, 15, 29}, {16, 16, 96}, {33, 63, 101}, {65, 23, 207}} {
+		for _, size := range [][3]int{{1, 1, 1}, {7, 15, 29}, {16, 16, 96}, {33, 63, 101}, {35, 64, 101}, {65, 23, 207}} {
 			n, h, v := size[0], size[1], size[2]
 			onBothFences(t, fmt.Sprintf("N=%d,H=%d,V=%d", n, h, v), func(t *testing.T, atEnd bool) {
-				o := newOperands(func(wide kernel.DType, n int) kernel.Buffer {
-					if wide == kernel.Float64 {
+				o := operandsFor(b, func(stored kernel.DType, n int) kernel.Buffer {
+					switch stored {
+					case kernel.Float64:
 						return kernel.Host(fenced[float64](t, n, atEnd))
+					case kernel.BFloat16:
+						return kernel.Host(fenced[kernel.BF16](t, n, atEnd))
+					default:
+						return kernel.Host(fenced[float32](t, n, atEnd))
 					}
-					return kernel.Host(fenced[float32](t, n, atEnd))
 				})
 				o.runLayers(t, b, n, h)
 				for _, shape := range headShapes(h, v) {

@@ -15,13 +15,20 @@ import (
 
 // operands makes seeded random buffers, and remembers them.
 type operands struct {
-	alloc func(t kernel.DType, n int) kernel.Buffer
-	rng   *rand.Rand
-	all   []kernel.Buffer
+	alloc  func(t kernel.DType, n int) kernel.Buffer
+	rng    *rand.Rand
+	all    []kernel.Buffer
+	narrow kernel.DType
 }
 
 func newOperands(alloc func(kernel.DType, int) kernel.Buffer) *operands {
-	return &operands{alloc: alloc, rng: rand.New(rand.NewPCG(1, 2))}
+	return &operands{alloc: alloc, rng: rand.New(rand.NewPCG(1, 2)), narrow: kernel.Float32}
+}
+
+func operandsFor(b kernel.Backend, alloc func(kernel.DType, int) kernel.Buffer) *operands {
+	o := newOperands(alloc)
+	o.narrow = narrowOf(b)
+	return o
 }
 
 func randomize[F kernel.Float](rng *rand.Rand, s []F, limit float64) {
@@ -32,9 +39,15 @@ func randomize[F kernel.Float](rng *rand.Rand, s []F, limit float64) {
 
 func (o *operands) random(t kernel.DType, n int, limit float64) kernel.Buffer {
 	b := o.alloc(t, n)
-	if t == kernel.Float64 {
+	switch t {
+	case kernel.Float64:
 		randomize(o.rng, kernel.View[float64](b), limit)
-	} else {
+	case kernel.BFloat16:
+		values := kernel.View[kernel.BF16](b)
+		for i := range values {
+			values[i] = kernel.ToBF16(float32((2*o.rng.Float64() - 1) * limit))
+		}
+	default:
 		randomize(o.rng, kernel.View[float32](b), limit)
 	}
 	o.all = append(o.all, b)
@@ -48,9 +61,13 @@ func headShape(wide kernel.DType, h, v int) kernel.HeadShape {
 }
 
 func (o *operands) batch(shape kernel.HeadShape, n int) kernel.Batch {
-	b := kernel.Batch{HeadShape: shape, X: o.random(shape.Wide, n*shape.H, 1)}
+	narrow := o.narrow
+	if shape.Identity || shape.Wide == kernel.Float64 {
+		narrow = shape.Wide
+	}
+	b := kernel.Batch{HeadShape: shape, X: o.random(narrow, n*shape.H, 1)}
 	if !shape.Identity {
-		b.W = o.random(shape.Wide, shape.V*shape.H, 0.2)
+		b.W = o.random(narrow, shape.V*shape.H, 0.2)
 	}
 	for i := range n {
 		b.Live, b.InvTemp = append(b.Live, int32(i)), append(b.InvTemp, 1)
@@ -119,12 +136,13 @@ func (o *operands) runHeads(t *testing.T, b *cpu.Backend, shape kernel.HeadShape
 	return fmt.Sprint(score.Moments, sample.Selections, top.Selections)
 }
 
+// matrix is narrow.
 func (o *operands) matrix(rows, cols int) kernel.Matrix {
-	return kernel.Dense(o.floats(rows*cols), cols)
+	return kernel.Dense(o.random(o.narrow, rows*cols, 1), cols)
 }
 
 func (o *operands) matMulJob(m, n, k int, transA, transB bool) kernel.MatMulJob {
-	job := kernel.MatMulJob{A: o.matrix(m, k), B: o.matrix(k, n), C: o.matrix(m, n), TransA: transA, TransB: transB}
+	job := kernel.MatMulJob{A: o.matrix(m, k), B: o.matrix(k, n), C: kernel.Dense(o.floats(m*n), n), TransA: transA, TransB: transB}
 	if transA {
 		job.A = kernel.Dense(job.A.Buffer, m)
 	}
@@ -214,7 +232,7 @@ func (o *operands) runLayers(t *testing.T, b *cpu.Backend, rows, width int) stri
 	n := rows * width
 	for mode := range 12 {
 		job := o.matMulJob(max(1, rows/[]int{1, 21, 300}[mode/4]), 2*width+1, width, mode&1 != 0, mode&2 != 0)
-		job.Addend, job.Bias = o.matrix(job.C.Rows, job.C.Cols), o.floats(job.C.Cols)
+		job.C, job.Addend, job.Bias = o.matrix(job.C.Rows, job.C.Cols), o.matrix(job.C.Rows, job.C.Cols), o.floats(job.C.Cols)
 		require.NoError(t, b.MatMul(job))
 	}
 	ids := make([]int32, rows)
