@@ -72,7 +72,7 @@ func (b *Backend) Attention(job kernel.AttentionJob) error {
 	return b.do(func(c *driver.Call) {
 		p, plan := b.attention(c, job.AttentionInput, job.Out), &b.layers.attention
 		plan.cutSegments(job.Segments)
-		tables := driver.UploadAll(c, driver.Bytes(plan.tiles), driver.Bytes(job.Segments))
+		tables := driver.UploadTables(c, driver.Bytes(plan.tiles), driver.Bytes(job.Segments))
 		p.LSE, p.Tiles, p.Segments = wide(c, job.Saved), tables[0], tables[1]
 		b.attend(c, p, len(plan.tiles), attentionTile)
 	})
@@ -85,7 +85,7 @@ func (b *Backend) CachedAttention(job kernel.CachedAttentionJob) error {
 		p.Cache = operand(c, job.Cache, b.narrow)
 		if len(job.Spans) < p.Rows {
 			plan.cutSpans(job.Spans)
-			tables := driver.UploadAll(c, driver.Bytes(plan.tiles), driver.Bytes(job.PageTable))
+			tables := driver.UploadTables(c, driver.Bytes(plan.tiles), driver.Bytes(job.PageTable))
 			p.Tiles, p.PageTable = tables[0], tables[1]
 			b.attend(c, p, len(plan.tiles), attentionTile)
 			return
@@ -154,7 +154,7 @@ func (b *Backend) AttentionGrad(job kernel.AttentionGradJob) error {
 			longest, partialBytes = plan.fairSteps(p.Heads), mostKeyPartials*2*attentionTile*p.Dim*4
 		}
 		plan.listKeyTasks(p.Heads/p.KVHeads, longest)
-		tables := driver.UploadAll(c, driver.Bytes(plan.tiles), driver.Bytes(job.Segments), driver.Bytes(plan.tasks), driver.Bytes(plan.sums))
+		tables := driver.UploadTables(c, driver.Bytes(plan.tiles), driver.Bytes(job.Segments), driver.Bytes(plan.tasks), driver.Bytes(plan.sums))
 		scratch := c.Scratch(job.Saved.Size(), partialBytes)
 		p.LSE, p.Tiles, p.Segments, p.Tasks, p.Delta, p.Partials = wide(c, job.Saved), tables[0], tables[1], tables[2], scratch[0], scratch[1]
 

@@ -46,6 +46,9 @@ func runsOf(x kernel.Matrix, width int, center bool, eps float64) normRuns {
 func (b *Backend) Norm(job kernel.NormJob) error {
 	runs := runsOf(job.X, job.Weight.Len, job.Center, job.Eps)
 	team := min(normThreads, 1<<bits.Len(uint(ceilDiv(runs.Width, normShare)-1)))
+	if team == 64 {
+		team = 32 // a second turn costs one warp less than a barrier costs two
+	}
 	return b.do(func(c *driver.Call) {
 		p := normParams{b.either(c, job.Y), b.either(c, job.X), wide(c, job.Weight), wide(c, job.Bias), runs, team}
 		grid := driver.Grid{X: ceilDiv(runs.Count*team, normThreads), Threads: normThreads, Awaits: true}

@@ -63,12 +63,14 @@ func (c *Call) openBLAS() {
 		return
 	}
 	c.d.blas = handle
+	c.openChoices()
 	c.check("starting cuBLAS", blasResult(C.cublasSetStream(handle, C.cudaStream_t(unsafe.Pointer(c.stream())))))
 	// By default, partial sums of a product with a bfloat16 result may be rounded to bfloat16.
 	c.check("starting cuBLAS", blasResult(C.cublasSetMathMode(handle, C.CUBLAS_MATH_DISALLOW_REDUCED_PRECISION_REDUCTION)))
 }
 
 func (c *Call) closeBLAS() {
+	c.closeChoices()
 	if c.d.blas != nil {
 		c.check("stopping cuBLAS", blasResult(C.cublasDestroy(c.d.blas)))
 	}
@@ -121,6 +123,9 @@ func (c *Call) Gemm(g Gemm) {
 	}
 	if g.C.Trans {
 		g.M, g.N, g.A, g.B, g.C = g.N, g.M, g.B.T(), g.A.T(), g.C.T()
+	}
+	if c.gemmAsChosen(g) {
+		return
 	}
 	// Read as column-major, each matrix is its transpose, and Cᵀ = Bᵀ·Aᵀ.
 	status := C.gemm(c.d.blas, C.int(g.N), C.int(g.M), C.int(g.K), C.int(g.Batch),

@@ -33,11 +33,14 @@ type Device struct {
 	gpu     cu.Device
 	context cu.CUContext
 
-	mu     sync.Mutex // guards the rest, and the Addr of every allocation
-	closed bool
-	stream cu.Stream
-	mark   cu.Event
-	blas   blasHandle
+	mu      sync.Mutex // guards the rest, and the Addr of every allocation
+	closed  bool
+	stream  cu.Stream
+	mark    cu.Event
+	blas    blasHandle
+	choices choices
+
+	lastTables lastTables
 
 	modules   map[kernels.Module]cu.Module
 	functions map[kernels.Kernel]*function
@@ -207,6 +210,7 @@ func (d *Device) Close() error {
 			c.freeBlock(ptr)
 		}
 		c.release(&d.scratch)
+		c.release(&d.lastTables.span)
 		c.closeStaging()
 		c.closeMailboxes()
 		c.closeBLAS()

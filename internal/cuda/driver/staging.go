@@ -117,24 +117,6 @@ func UploadFilled[T any](c *Call, n int, fill func(host []T)) Ptr {
 	return twin
 }
 
-// UploadAll is Upload for several slices, in one copy.
-func UploadAll(c *Call, pieces ...[]byte) []Ptr {
-	addresses, total := make([]Ptr, len(pieces)), 0
-	for i, piece := range pieces {
-		addresses[i] = Ptr(total)
-		total += ScratchSize(len(piece))
-	}
-	start := UploadFilled(c, total, func(host []byte) {
-		for i, piece := range pieces {
-			copy(host[addresses[i]:], piece)
-		}
-	})
-	for i := range addresses {
-		addresses[i] += start
-	}
-	return addresses
-}
-
 // Bytes returns the memory of values.
 func Bytes[T any](values []T) []byte {
 	return unsafe.Slice((*byte)(unsafe.Pointer(unsafe.SliceData(values))), len(values)*int(unsafe.Sizeof(*new(T))))
