@@ -67,6 +67,7 @@ func (h *head) newProjection(k int, perRow bool) projection {
 func (p projection) job(r *rig, z kernel.Buffer) *kernel.ProjectJob {
 	job := &kernel.ProjectJob{Batch: p.batch(r), K: p.k, IDs: p.ids, PerRow: p.perRow, Z: z}
 	job.Targets = nil
+	job.Uniform = len(job.Live) == p.n && slices.IsSorted(job.Live) && slices.Min(job.InvTemp) == slices.Max(job.InvTemp)
 	return job
 }
 

@@ -187,6 +187,7 @@ type projectParams struct {
 	Squash      float64
 	Hidden      int
 	Rows        driver.Ptr
+	Gain        float64
 	Count       int
 	IDs         driver.Ptr
 	IDStride, K int

@@ -91,17 +91,20 @@ func (h *head) reserve() bool {
 // gain returns z/u for live row i.
 func (h *head) gain(i int) float64 { return h.unit * h.batch.InvTemp[i] }
 
+// boundGain keeps float32 from turning 0·gain or −Inf·gain into NaN.
+func boundGain(gain float64) float64 {
+	const least, most = 1e-30, 1e30
+	if gain < least || gain > most {
+		return min(max(gain, least), most)
+	}
+	return gain
+}
+
 // describeRows fills rows for the live rows from first on.
 func (h *head) describeRows(rows []rowInfo, first int) {
-	// Beyond these, float32 would turn 0·gain or −Inf·gain into NaN.
-	const leastGain, mostGain = 1e-30, 1e30
 	unit, live, invTemp := h.unit, h.batch.Live[first:][:len(rows)], h.batch.InvTemp[first:][:len(rows)]
 	for r := range rows {
-		gain := unit * invTemp[r]
-		if gain < leastGain || gain > mostGain {
-			gain = min(max(gain, leastGain), mostGain)
-		}
-		rows[r] = rowInfo{Live: live[r], Target: -1, Gain: float32(gain)}
+		rows[r] = rowInfo{Live: live[r], Target: -1, Gain: float32(boundGain(unit * invTemp[r]))}
 	}
 	if h.batch.Targets != nil {
 		for r, target := range h.batch.Targets[first:][:len(rows)] {

@@ -31,14 +31,13 @@ func (b *Backend) onProjection(job *kernel.ProjectJob, f func(*projector)) error
 			h.c.Failf("%d candidates in all are too many: the most is %d", len(pr.ids), math.MaxInt32)
 			return
 		}
-		pr.p.IDs = driver.Upload(h.c, pr.ids)
 		f(pr)
 	})
 }
 
 // liveLists returns the lists of the live rows, end to end.
 func (b *Backend) liveLists(job *kernel.ProjectJob) []int32 {
-	if consecutive(job.Live) {
+	if job.Uniform || consecutive(job.Live) {
 		return job.IDs[int(job.Live[0])*job.K:][:len(job.Live)*job.K]
 	}
 	b.ids = b.ids[:0]
@@ -66,11 +65,44 @@ func (b *Backend) Project(job *kernel.ProjectJob) error {
 		if len(job.Live)*job.K < job.Z.Len {
 			pr.c.Zero(pr.p.Z, job.Z.Size())
 		}
-		if pr.p.IDStride > 0 || !pr.multiplyShared() {
+		if pr.p.IDStride == 0 {
+			pr.p.IDs = driver.Upload(pr.c, pr.ids)
+			if !pr.hasFewShared() && pr.multiplyShared() {
+				return
+			}
+		}
+		if job.Uniform {
+			pr.p.Gain = boundGain(pr.gain(0))
+		} else {
 			pr.uploadRows()
-			pr.launch("project_each", pr.backend.dev.Spread(32*pr.p.Count*job.K), pr.p)
+		}
+		if pr.hasFewShared() {
+			pr.launch("project_few", driver.Grid{X: ceilDiv(pr.p.Count, 16), Y: ceilDiv(job.K, 16), Threads: 256}, pr.p)
+		} else {
+			pr.projectEach()
 		}
 	})
+}
+
+// projectEach stages the rows' own lists a part at a time, while the device works on the part before.
+func (pr *projector) projectEach() {
+	const partLogits = 32 << 10
+	p := pr.p
+	var staged []int32
+	if p.IDStride > 0 {
+		staged, p.IDs = driver.Mapped[int32](pr.c, len(pr.ids))
+	}
+	for ; p.First < pr.p.Count; p.First = p.Count {
+		p.Count = min(p.First+ceilDiv(partLogits, p.K), pr.p.Count)
+		copy(staged[p.First*p.IDStride:p.Count*p.IDStride], pr.ids[p.First*p.IDStride:])
+		pr.launch("project_each", driver.Grid{X: ceilDiv((p.Count-p.First)*p.K, 32), Threads: 256}, p)
+	}
+}
+
+// hasFewShared reports whether project_few suits the job. It reads X again for every 16 tokens.
+func (pr *projector) hasFewShared() bool {
+	const mostTokens = 64
+	return pr.p.IDStride == 0 && pr.p.K <= mostTokens && pr.narrow == kernel.BFloat16 && !pr.Transposed && pr.H%8 == 0 && (pr.x|pr.w)%16 == 0
 }
 
 // multiplyShared takes a list that all rows share through cuBLAS, and reports
@@ -124,6 +156,7 @@ func (b *Backend) ProjectGrad(job *kernel.ProjectJob, grads kernel.HeadGrads) er
 	return b.onProjection(job, func(pr *projector) {
 		pr.uploadRows()
 		c, p := pr.c, pr.p
+		p.IDs = driver.Upload(c, pr.ids)
 		p.DX, p.DW, p.DBias = wide(c, grads.DX), wide(c, grads.DW), wide(c, grads.DBias)
 		if p.DX != 0 {
 			pr.launch("add_hidden_grad", driver.Grid{X: p.Count, Threads: min(256, roundUp(pr.H, 32))}, p)

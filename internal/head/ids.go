@@ -58,18 +58,18 @@ func (l *IDs) of(row int32) []int32 {
 
 func (l *IDs) read() error {
 	p := l.plan
-	resize(&l.ids, len(l.input.Data))
+	inRange := toInt32(resize(&l.ids, len(l.input.Data)), l.input.Data, p.Vocab)
+	if inRange && !l.exclusive {
+		return nil
+	}
 	if !l.perRow {
-		if err := l.readList(l.ids, l.input.Data); err != nil {
+		if err := l.check(l.input.Data); err != nil {
 			return err
 		}
 	}
-	if !l.perRow && !l.exclusive {
-		return nil
-	}
 	for _, row := range p.Live {
 		if l.perRow {
-			if err := l.readList(l.of(row), l.input.Data[int(row)*l.K:]); err != nil {
+			if err := l.check(l.input.Data[int(row)*l.K:][:l.K]); err != nil {
 				return p.At(row, err)
 			}
 		}
@@ -80,10 +80,27 @@ func (l *IDs) read() error {
 	return nil
 }
 
-func (l *IDs) readList(list []int32, given []int) error {
+// toInt32 copies ids, and reports whether all are tokens of the vocabulary. It has
+// no branch and takes four at a time, since a GPU waits for it.
+func toInt32(to []int32, ids []int, vocab int) bool {
+	var signs int
+	last, i := vocab-1, 0
+	for to = to[:len(ids)]; i+4 <= len(ids); i += 4 {
+		out, in := (*[4]int32)(to[i:i+4:i+4]), (*[4]int)(ids[i:i+4:i+4])
+		a, b, c, d := in[0], in[1], in[2], in[3]
+		out[0], out[1], out[2], out[3] = int32(a), int32(b), int32(c), int32(d)
+		signs |= a | b | c | d | (last - a) | (last - b) | (last - c) | (last - d)
+	}
+	for ; i < len(ids); i++ {
+		to[i], signs = int32(ids[i]), signs|ids[i]|(last-ids[i])
+	}
+	return signs >= 0
+}
+
+func (l *IDs) check(list []int) error {
 	vocab, padded := l.plan.Vocab, 0
-	for k, id := range given[:len(list)] {
-		if list[k] = int32(id); uint(id) < uint(vocab) {
+	for k, id := range list {
+		if uint(id) < uint(vocab) {
 			continue
 		}
 		if id != padding || !l.perRow {

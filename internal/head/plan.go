@@ -47,7 +47,7 @@ type Plan struct {
 	Dtype graph.Dtype
 	Vocab int // over all shards
 
-	// Live lists the rows that count in this run. It rises, until the op reorders it.
+	// Live lists the rows that count in this run. It rises, unless Check reorders it.
 	Live []int32
 
 	// Check, if set, is the op's own test of its inputs. Live is ready for it.

@@ -23,6 +23,7 @@ func (l *IDs) hostBuffer(b *kernel.Buffer) kernel.Buffer {
 // job returns a projection into z or, if the back end cannot reach z, into its twin on the device.
 func (l *IDs) job(batch kernel.Batch, z kernel.Buffer) (job *kernel.ProjectJob, err error) {
 	job = &kernel.ProjectJob{Batch: batch, K: l.K, IDs: l.ids, PerRow: l.perRow, Z: z}
+	job.Uniform = l.plan.allLive() && len(batch.Live) == l.plan.rows && l.plan.temperature.Data == nil
 	if backend := l.plan.backend; backend.Remote() && z.Device == nil {
 		if !l.remote.Present() {
 			l.remote, err = backend.Alloc(z.Type, z.Len)

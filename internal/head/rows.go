@@ -34,14 +34,20 @@ func resize[T any](s *[]T, n int) []T {
 	return *s
 }
 
+// allLive reports whether every run has every row live, in order.
+func (p *Plan) allLive() bool { return !p.Has(Mask|IgnoreIndex) && p.Check == nil }
+
 // findLive sets Live and checks what the live rows hold. A GPU idles meanwhile,
 // so each loop here does one thing.
 func (p *Plan) findLive() error {
 	o := &p.spec.Options
 	mask, targets := p.mask.Data, p.targets.Data
-	live := resize(&p.Live, p.rows)
-	for row := range live {
-		live[row] = int32(row)
+	live := p.Live
+	if live == nil || !p.allLive() {
+		live = resize(&p.Live, p.rows)
+		for row := range live {
+			live[row] = int32(row)
+		}
 	}
 	if mask != nil {
 		live = slices.DeleteFunc(live, func(row int32) bool { return mask[row] == 0 })

@@ -208,6 +208,10 @@ type ProjectJob struct {
 	IDs    []int32
 	PerRow bool
 
+	// Uniform promises that Live lists every row of X in order, all with one
+	// InvTemp. A short projection takes less time than reading those lists.
+	Uniform bool
+
 	// Z is wide [N,K] by row of X. Project writes −Inf for padding and 0 in the
 	// rows that are not live.
 	Z Buffer

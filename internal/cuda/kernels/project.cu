@@ -1,6 +1,7 @@
 // Logits of listed tokens, and their gradients.
 // variant T: float bf16
 #include "head.cuh"
+#include "mma.cuh"
 
 struct Project {
     const T* x;
@@ -8,7 +9,8 @@ struct Project {
     const float* bias;
     double squash;
     i64 hidden;
-    const Row* rows;
+    const Row* rows;  // null if all rows of x are live, with one gain
+    double gain;
     i64 count;       // of rows
     const int* ids;  // null for the whole vocabulary
     i64 idStride;    // from one of rows to the next; 0 for a shared list
@@ -24,22 +26,66 @@ struct Project {
     float *dx, *dw, *dBias;
     const int *starts, *uses;  // uses[starts[g]:starts[g+1]] are the places in ids of one token
 
+    DEVICE i64 liveAt(i64 r) const { return rows ? rows[r].live : r; }
     DEVICE int idAt(i64 r, i64 column) const { return ids ? ids[r * idStride + column] : column; }
 
     DEVICE void store(i64 r, i64 column, int v, float product) const {
-        z[rows[r].live * k + column] = v < 0 ? -INF : rows[r].gain * toU(product, bias, v, squash);
+        z[liveAt(r) * k + column] = v < 0 ? -INF : (rows ? rows[r].gain : (float)gain) * toU(product, bias, v, squash);
     }
 };
 
-// project_each gives a warp to each logit.
+// project_each takes the rows from p.first to p.count, with 32 logits to a block and a warp to each.
+// A block reads its ids together, since they may cross the bus.
 KERNEL project_each(Project p) {
-    for (i64 i = warpIndex(); i < p.count * p.k; i += gridDim.x * (blockDim.x / 32)) {
-        i64 r = i / p.k, column = i % p.k;
-        int v = p.idAt(r, column);
-        float product = v < 0 ? 0 : warpDot(p.x + p.rows[r].live * p.hidden, p.w, v, p.hidden);
-        if (threadIdx.x % 32 == 0) p.store(r, column, v, product);
+    __shared__ int ids[32];
+    i64 first = p.first * p.k + 32 * (i64)blockIdx.x;
+    int count = min(32LL, p.count * p.k - first);
+    if (threadIdx.x < count) ids[threadIdx.x] = p.idAt((first + threadIdx.x) / p.k, (first + threadIdx.x) % p.k);
+    __syncthreads();
+    for (int i = threadIdx.x / 32; i < count; i += blockDim.x / 32) {
+        i64 r = (first + i) / p.k;
+        float product = ids[i] < 0 ? 0 : warpDot(p.x + p.liveAt(r) * p.hidden, p.w, ids[i], p.hidden);
+        if (threadIdx.x % 32 == 0) p.store(r, first + i - r * p.k, ids[i], product);
     }
 }
+
+#if __CUDA_ARCH__ >= 800
+// project_few gives block (x, y) 16 rows and 16 tokens of a shared list, in bfloat16. Rows of x and w
+// start on 16 bytes. A lane feeds the tensor cores from its own 16 bytes of each operand: that shuffles
+// the terms of both alike, which changes no product. The warps take the terms by turns.
+KERNEL __launch_bounds__(256) project_few(Project p) {
+    constexpr int WARPS = 8;
+    __shared__ float sums[WARPS][16][16];
+    int warp = threadIdx.x / 32, group = laneIndex() / 4, member = laneIndex() % 4, packs = p.hidden / 8;
+    i64 firstRow = 16 * (i64)blockIdx.x, firstColumn = 16 * blockIdx.y;
+    const uint4 *x[2], *w[2];
+#pragma unroll
+    for (int half = 0; half < 2; half++) {
+        x[half] = (const uint4*)(p.x + p.liveAt(min(firstRow + 8 * half + group, p.count - 1)) * p.hidden);
+        w[half] = (const uint4*)(p.w.data + p.w.index(max(0, p.idAt(0, min(firstColumn + 8 * half + group, p.k - 1))), 0));
+    }
+    float sum[2][4] = {};
+#pragma unroll 4
+    for (int first = 4 * warp; first < packs; first += 4 * WARPS) {
+        auto load = [&](const uint4* row) { return first + member < packs ? __ldg(row + first + member) : uint4{}; };
+        uint4 upper = load(x[0]), lower = load(x[1]);
+#pragma unroll
+        for (int half = 0; half < 2; half++) {
+            uint4 b = load(w[half]);
+            mma(sum[half], {upper.x, lower.x, upper.y, lower.y}, b.x, b.y);
+            mma(sum[half], {upper.z, lower.z, upper.w, lower.w}, b.z, b.w);
+        }
+    }
+#pragma unroll
+    for (int i = 0; i < 8; i++) sums[warp][group + i / 2 % 2 * 8][i / 4 * 8 + 2 * member + i % 2] = sum[i / 4][i % 4];
+    __syncthreads();
+    i64 r = firstRow + threadIdx.x / 16, column = firstColumn + threadIdx.x % 16;
+    float product = 0;
+#pragma unroll
+    for (int i = 0; i < WARPS; i++) product += sums[i][threadIdx.x / 16][threadIdx.x % 16];
+    if (r < p.count && column < p.k) p.store(r, column, p.idAt(0, column), product);
+}
+#endif
 
 KERNEL gather_listed(Project p) {
     GRID_LOOP(i, p.columns * p.hidden) {
