@@ -129,7 +129,7 @@ func (d *distiller) distillBlock(first, count int, divergences driver.Ptr) {
 		d.part(first+r, min(d.student.capacity, count-r), r, divergences.Add(4*r))
 	}
 	if d.c.Mark(); d.dx != 0 {
-		d.multiplyBackward(driver.Matrix{Ptr: d.scratch[blockPiece], Type: d.narrow, Stride: d.stride()}, count)
+		d.multiplyBackward(d.blockMatrix(), count)
 	}
 }
 

@@ -7,10 +7,26 @@ import (
 	"github.com/logitless/logitless/internal/kernel"
 )
 
+// blockMatrix is what the forward pass has kept, and later the gradient of the logits.
+func (t *trainer) blockMatrix() driver.Matrix {
+	return driver.Matrix{Ptr: t.scratch[blockPiece], Type: t.narrow, Stride: t.stride()}
+}
+
+// multiplyAhead gives the device the product for DX while the host finds the block's last
+// gradients. Exponentials allow that, since they lack only a factor and the target's entry.
+// It spends work on rows that will have no gradient, so it waits for a sign that those are few.
+func (t *trainer) multiplyAhead(count int) {
+	// A job that may be replayed must round alike whether or not it is.
+	if t.ahead = t.dense && t.keep == keepExponentials && t.dx != 0 && t.job.Replay == 0; t.ahead {
+		dz := t.blockMatrix()
+		t.launch("train.cu", "clear_targets", t.backend.dev.Spread(count), dz.Ptr, driver.Int(dz.Stride), t.scratch[rowsPiece], driver.Int(count))
+		t.multiplyByWeight(dz, count)
+	}
+}
+
 // differentiate returns the gradient of the listed rows' products, up to each one's factor.
-func (t *trainer) differentiate(listed int) driver.Matrix {
-	rows, grads := t.scratch[rowsPiece], t.scratch[settingsPiece]
-	dz := driver.Matrix{Ptr: t.scratch[blockPiece], Type: t.narrow, Stride: t.stride()}
+func (t *trainer) differentiate(listed, count int) driver.Matrix {
+	rows, grads, dz := t.scratch[rowsPiece], t.scratch[settingsPiece], t.blockMatrix()
 	switch {
 	case t.Identity:
 		dz.Ptr, dz.Stride = t.dx, t.H
@@ -26,7 +42,11 @@ func (t *trainer) differentiate(listed int) driver.Matrix {
 		t.launch("train.cu", "differentiate_offsets", driver.Grid{X: ceilDiv(dz.Stride, 8*256), Y: listed, Threads: 256},
 			dz.Ptr, driver.Int(dz.Stride), grads, rows, t.partials().Ref, driver.Int(t.capacity), driver.Float(t.squash))
 	default:
-		t.launch("train.cu", "factor_exponentials", driver.Grid{X: listed, Threads: 512}, dz.Ptr, driver.Int(dz.Stride), grads, rows)
+		grid := driver.Grid{X: listed, Threads: 512}
+		if listed == count { // no row moves
+			grid.Threads = 64
+		}
+		t.launch("train.cu", "factor_exponentials", grid, dz.Ptr, driver.Int(dz.Stride), grads, rows)
 	}
 	return dz
 }
@@ -59,16 +79,20 @@ func (t *trainer) multiplyBackward(dz driver.Matrix, listed int) {
 }
 
 func (t *trainer) multiplyDX(dz driver.Matrix, listed int) {
-	if t.dx == 0 {
-		return
+	args := []driver.Arg{t.dx, t.scratch[dxPiece], t.scratch[settingsPiece], t.scratch[rowsPiece], driver.Int(listed), driver.Int(t.H)}
+	if w := t.weight(); t.ahead {
+		t.launch("train.cu", "scatter_with_targets", warpEach(listed), append(args, w.Data, driver.Int(w.TokenStride), driver.Int(w.HiddenStride))...)
+	} else if t.dx != 0 {
+		t.multiplyByWeight(dz, listed)
+		t.launch("train.cu", "scatter_scaled", warpEach(listed), args...)
 	}
-	dx := t.scratch[dxPiece]
+}
+
+func (t *trainer) multiplyByWeight(dz driver.Matrix, rows int) {
+	dx := floatMatrix(t.scratch[dxPiece], t.H)
 	for lo, hi := range evenRuns(0, t.Vocab) {
-		t.c.Gemm(driver.Gemm{
-			M: listed, N: t.H, K: hi - lo, A: fromColumn(dz, lo), B: t.byToken(t.w, t.narrow, lo), C: floatMatrix(dx, t.H), Beta: addIf(lo > 0),
-		})
+		t.c.Gemm(driver.Gemm{M: rows, N: t.H, K: hi - lo, A: fromColumn(dz, lo), B: t.byToken(t.w, t.narrow, lo), C: dx, Beta: addIf(lo > 0)})
 	}
-	t.launch("train.cu", "scatter_scaled", warpEach(listed), t.dx, dx, t.scratch[settingsPiece], t.scratch[rowsPiece], driver.Int(listed), driver.Int(t.H))
 }
 
 func (t *trainer) multiplyDW(dz driver.Matrix, listed int) {

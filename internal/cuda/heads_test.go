@@ -3,6 +3,7 @@
 package cuda
 
 import (
+	"fmt"
 	"math"
 	"slices"
 	"sync"
@@ -191,14 +192,14 @@ func TestManyTiles(t *testing.T) {
 			p.batch.Bias, p.grads.DBias = p.random(kernel.Float32, p.batch.V, 1), p.random(kernel.Float32, p.batch.V, 1)
 		},
 	} {
-		run := func(t *testing.T, b *Backend) map[string][]float32 {
+		run := func(t *testing.T, b *Backend, zeroEvery int) map[string][]float32 {
 			p := newProblem(t, b, 2400, 4096+8, 5000)
 			p.batch.Vocab -= 3
 			p.batch.Targets = spreadIDs(len(p.batch.Live), p.batch.Vocab)
 			edit(p)
 			score := p.score(true)
 			require.NoError(t, b.Score(score))
-			train, logProbs := p.train(func(i int, _ float64) float64 { return float64(i%5 - 2) })
+			train, logProbs := p.train(func(i int, _ float64) float64 { return float64(i%zeroEvery - 2) })
 			require.NoError(t, b.Train(train))
 			out := map[string][]float32{"trained": logProbs, "DX": download(t, b, p.grads.DX), "DW": download(t, b, p.grads.DW)}
 			if p.grads.DBias.Present() {
@@ -209,18 +210,20 @@ func TestManyTiles(t *testing.T) {
 			}
 			return out
 		}
-		t.Run(name, func(t *testing.T) {
-			b := open(t, fastestConfig)
-			want, got := run(t, reference), run(t, b)
-			for tensor, again := range run(t, b) {
-				tolerance := 1e-4
-				if tensor[0] == 'D' {
-					tolerance = 1e-2 * largest(want[tensor])
+		for _, zeroEvery := range []int{5, 16} { // with few rows of no gradient, the product for DX runs ahead
+			t.Run(fmt.Sprint(name, "/", zeroEvery), func(t *testing.T) {
+				b := open(t, fastestConfig)
+				want, got := run(t, reference, zeroEvery), run(t, b, zeroEvery)
+				for tensor, again := range run(t, b, zeroEvery) {
+					tolerance := 1e-4
+					if tensor[0] == 'D' {
+						tolerance = 1e-2 * largest(want[tensor])
+					}
+					assertWithin(t, tensor, want[tensor], got[tensor], tolerance)
+					assertWithin(t, tensor+" of a second run", got[tensor], again, 0)
 				}
-				assertWithin(t, tensor, want[tensor], got[tensor], tolerance)
-				assertWithin(t, tensor+" of a second run", got[tensor], again, 0)
-			}
-		})
+			})
+		}
 	}
 }
 
@@ -247,7 +250,7 @@ func TestEveryHeadKernel(t *testing.T) {
 
 			var dw [2][]float32
 			for i := range dw {
-				train, logProbs := p.train(func(i int, _ float64) float64 { return float64(i % 3) })
+				train, logProbs := p.train(func(i int, _ float64) float64 { return float64(i % (3 + 13*(i/300))) })
 				train.LogProbs = i == 1
 				require.NoError(t, b.Train(train))
 				assertWithin(t, "logprob", sampled, logProbs, 2e-5)

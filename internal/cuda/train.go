@@ -28,6 +28,8 @@ type trainer struct {
 	dx, dw, dBias driver.Ptr
 	dwWritten     bool
 	replayed      bool // the scratch holds the forward pass already
+	dense         bool // nearly all the rows that were last asked about have a gradient
+	ahead         bool // the block's product for DX was queued before its gradients were known
 }
 
 // replay names the job whose forward pass the scratch holds, until its next use.
@@ -141,7 +143,7 @@ func (t *trainer) block(first, count int, gradsOf gradsFunc) {
 		t.guess(count)
 	}
 
-	// The device stays one part ahead of the host, whose work on the gradients is then hidden but for the last part's.
+	// The device stays one part ahead of the host, which hides the host's work on the gradients.
 	cuts := t.cutsOf(count)
 	launch := func(part int) {
 		if !t.replayed {
@@ -153,6 +155,8 @@ func (t *trainer) block(first, count int, gradsOf gradsFunc) {
 	for part := range len(cuts) - 1 {
 		if c.Mark(); part+2 < len(cuts) {
 			launch(part + 1)
+		} else {
+			t.multiplyAhead(count)
 		}
 		if c.SyncToMark() {
 			t.takeGrads(&rows, cuts[part], cuts[part+1], gradsOf)
@@ -164,11 +168,11 @@ func (t *trainer) block(first, count int, gradsOf gradsFunc) {
 		return
 	}
 	if rows.missed {
-		t.keep = keepOffsets // for later blocks too, which are likely to miss again
+		t.keep, t.ahead = keepOffsets, false // for later blocks too, which are likely to miss again
 		t.multiply(0, count)
 	}
 	t.fetch(0, 0, grads, bytesOf[rowGrad](listed))
-	t.backward(t.differentiate(listed), listed)
+	t.backward(t.differentiate(listed, count), listed)
 }
 
 func (t *trainer) guess(count int) {
@@ -204,6 +208,7 @@ func (t *trainer) takeGrads(rows *blockRows, lo, hi int, gradsOf gradsFunc) {
 	t.toMoments(resize(&s.moments, hi-lo), rows.first+lo, rows.summaries[lo:hi])
 	clear(resize(&s.grads, hi-lo))
 	t.ask(gradsOf, rows.first+lo, s.moments, s.grads)
+	zeros := len(rows.zero)
 	for r := lo; r < hi; r++ {
 		grad, sum, gain := &s.grads[r-lo], &rows.summaries[r], t.gain(rows.first+r)
 		if grad.IsZero() {
@@ -218,6 +223,7 @@ func (t *trainer) takeGrads(rows *blockRows, lo, hi int, gradsOf gradsFunc) {
 			rows.missed = true
 		}
 	}
+	t.dense = len(rows.zero)-zeros <= (hi-lo)/8
 }
 
 // compact fills the places of rows without a gradient from the end of the block,

@@ -131,6 +131,27 @@ KERNEL scatter_scaled(float* dx, const float* src, const RowGrad* grads, const R
     if (i < count) warpScaleRow(dx + rows[grads[i].source].live * hidden, src + i * hidden, hidden, grads[i].factor);
 }
 
+// clear_targets leaves the targets out of a product with the block's exponentials.
+KERNEL clear_targets(bf16* block, i64 stride, const Row* rows, i64 count) {
+    GRID_LOOP(r, count) {
+        if (rows[r].target >= 0) block[r * stride + rows[r].target] = 0.0f;
+    }
+}
+
+// scatter_with_targets is scatter_scaled for such a product, whose rows have not moved.
+KERNEL scatter_with_targets(float* dx, const float* src, const RowGrad* grads, const Row* rows, i64 count, i64 hidden,
+                            const T* weights, i64 tokenStride, i64 hiddenStride) {
+    if (warpIndex() >= count) return;
+    RowGrad s = grads[warpIndex()];
+    Row row = rows[s.source];
+    Weight<T> w = {weights, tokenStride, hiddenStride};
+    float factor = Differentiator{s, row.gain, 0}.at(row.guess);
+#pragma unroll 8
+    for (int h = threadIdx.x % 32; h < hidden; h += 32) {
+        dx[row.live * hidden + h] = fmaf(factor, src[s.source * hidden + h], row.target < 0 ? 0.0f : s.atTarget * w.at(row.target, h));
+    }
+}
+
 // add_columns adds the listed rows to dBias. A block of 512 threads takes 64 columns, 8 rows at a time.
 KERNEL __launch_bounds__(512) add_columns(float* dBias, const T* block, i64 stride, i64 byLive, i64 vocab,
                                           const RowGrad* grads, const Row* rows, i64 count) {
