@@ -19,7 +19,7 @@ import (
 )
 
 // randomSequences returns groups of ragged sequences with masks, off-policy enough to be clipped.
-func randomSequences(r *rand.Rand, vocab int) (sequences []grpo.Sequence) {
+func randomSequences(r *rand.Rand, vocab int, sharePrompts bool) (sequences []grpo.Sequence) {
 	logProb := -math.Log(float64(vocab))
 	tokens := func(n int) (ids []int) {
 		for range n {
@@ -30,6 +30,9 @@ func randomSequences(r *rand.Rand, vocab int) (sequences []grpo.Sequence) {
 	for group := range 3 {
 		prompt := tokens(1 + 3*group)
 		for range 3 {
+			if !sharePrompts {
+				prompt = tokens(len(prompt))
+			}
 			s := grpo.Sequence{Prompt: prompt, Completion: tokens(r.IntN(8)), Advantage: r.NormFloat64()}
 			for range s.Completion {
 				s.Mask = append(s.Mask, r.IntN(4) > 0)
@@ -86,7 +89,9 @@ func TestPackedAndPaddedBatchesGiveTheSameGradients(t *testing.T) {
 				for _, cfg.Ratio = range []grpo.Ratio{grpo.PerToken, grpo.PerSequence} {
 					for _, cfg.Aggregation = range []grpo.Aggregation{grpo.TokenMean, grpo.SequenceMean, grpo.FixedLength} {
 						cfg.Beta, cfg.EntropyBonus, cfg.MaxLength = 0.1, 0.05, map[grpo.Aggregation]int{grpo.FixedLength: 7}[cfg.Aggregation]
-						requirePackedEqualsPadded(t, env, model, cfg, randomSequences(r, model.Config().Vocab))
+						// A shared prompt's gradient is rounded once, and not once for each completion. In
+						// bfloat16 that is a different computation, which the packed test of package nn covers.
+						requirePackedEqualsPadded(t, env, model, cfg, randomSequences(r, model.Config().Vocab, !env.BFloat16()))
 					}
 				}
 			}
@@ -96,11 +101,6 @@ func TestPackedAndPaddedBatchesGiveTheSameGradients(t *testing.T) {
 
 func requirePackedEqualsPadded(t *testing.T, env testenv.Env, model *nn.Model, cfg grpo.Config, sequences []grpo.Sequence) {
 	_, tolerance := env.Tolerance()
-	if env.BFloat16() {
-		// Each side has the promised error, since they round a prompt's gradient at different
-		// points. With exact arithmetic on bfloat16 storage they differ by 1.07% already.
-		tolerance *= 2
-	}
 	padded := lossAndGradients(t, model, grpo.Layout{Sequences: len(sequences), Positions: 14}, cfg, sequences)
 	packed := lossAndGradients(t, model, grpo.Layout{Rows: grpo.CountRows(sequences) + 5}, cfg, sequences)
 	for name, want := range padded {
