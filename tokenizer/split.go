@@ -141,6 +141,9 @@ func findRegexp(pattern string) (finder, error) {
 	re.MatchTimeout = matchTimeout
 	return func(text string) ([][]int, error) {
 		matches, err := re.FindAllStringIndex(text, -1)
+		if err != nil { // the time limit also runs while the process is suspended, as by Ctrl-Z
+			matches, err = re.FindAllStringIndex(text, -1)
+		}
 		if err != nil && !errors.Is(err, regexp2.ErrBacktrackingStackLimit) {
 			err = fmt.Errorf("no match within %v", re.MatchTimeout) // the library's message quotes the whole text
 		}
