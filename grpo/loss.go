@@ -86,7 +86,7 @@ func checkFusedBatch(hidden *ops.Node, batch Batch) error {
 
 func (r *Result) fuse(plan *head.Plan) error {
 	cfg := &r.policy.cfg
-	objective := head.Objective{Wanted: head.Wanted{Entropy: true, EntropyGrad: cfg.EntropyBonus != 0}}
+	objective := head.Objective{Wanted: head.Wanted{Entropy: true, EntropyGrad: cfg.EntropyBonus != 0}, Dense: r.policy.idle <= len(plan.Live)/8}
 	if cfg.Ratio == PerSequence {
 		objective.SequenceOf = r.policy.sequences.of
 	}

@@ -23,6 +23,7 @@ type policy struct {
 
 	sequences membership
 	shares    []float64 // the factor of each sequence's tokens in the loss
+	idle      int       // live rows that idleLast found
 	metrics   Metrics   // of the run in progress
 }
 
@@ -119,7 +120,7 @@ func (p *policy) checkFinite(live []int32) error {
 // spare for the next call. They seldom have a gradient, and the kernels skip
 // such rows most cheaply when they are together.
 func (p *policy) idleLast(live, spare []int32) []int32 {
-	if p.cfg.Beta > 0 || p.cfg.EntropyBonus != 0 || !slices.Contains(p.advantages.Data, 0) {
+	if p.idle = 0; p.cfg.Beta > 0 || p.cfg.EntropyBonus != 0 || !slices.Contains(p.advantages.Data, 0) {
 		return spare
 	}
 	busy, idle := live[:0], spare[:0]
@@ -134,6 +135,6 @@ func (p *policy) idleLast(live, spare []int32) []int32 {
 			busy = append(busy, run...)
 		}
 	}
-	copy(live[len(busy):], idle)
+	p.idle = copy(live[len(busy):], idle)
 	return idle
 }

@@ -4,6 +4,7 @@ import (
 	"cmp"
 	"errors"
 	"fmt"
+	"slices"
 
 	"gorgonia.org/tensor"
 
@@ -132,12 +133,13 @@ func (p *pass) setSequences(name string, shape tensor.Shape) error {
 }
 
 func (p *pass) setTokens(ids []int) error {
-	p.batch.Tokens = p.batch.Tokens[:0]
+	tokens, vocab := slices.Grow(p.batch.Tokens[:0], len(ids))[:len(ids)], p.program.Vocab
 	for i, id := range ids {
-		if id < 0 || id >= p.program.Vocab {
-			return fmt.Errorf("at position %v: id %d is outside the vocabulary of %d", graph.Position(p.rows, i), id, p.program.Vocab)
+		if id < 0 || id >= vocab {
+			return fmt.Errorf("at position %v: id %d is outside the vocabulary of %d", graph.Position(p.rows, i), id, vocab)
 		}
-		p.batch.Tokens = append(p.batch.Tokens, int32(id))
+		tokens[i] = int32(id)
 	}
+	p.batch.Tokens = tokens
 	return nil
 }

@@ -25,7 +25,7 @@ func CrossEntropy(h Head, hidden, targets *Node, opts ...Option) (*Node, error) 
 	out := p.HostOutput(p.Dtype, nil)
 	forward := func() error {
 		c.sum, c.share = 0, 1/float64(max(len(p.Live), 1))
-		err := p.Fuse(head.Objective{Wanted: head.Wanted{Total: c.smoothing > 0}, Evaluate: c.evaluate})
+		err := p.Fuse(head.Objective{Wanted: head.Wanted{Total: c.smoothing > 0}, Dense: true, Evaluate: c.evaluate})
 		out.Set(0, c.sum*c.share)
 		return err
 	}

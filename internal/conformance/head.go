@@ -16,6 +16,7 @@ type head struct {
 	kernel.Batch
 	tr         *trial
 	n          int       // rows of X
+	dense      bool      // TrainJob.Dense
 	x, w, bias []float64 // w is [V,H] even if the head is transposed
 }
 

@@ -55,15 +55,20 @@ func (m *norm) check(tr *trial) {
 		dWeight = nil
 	}
 	tr.describe("DX is %v, DY is %v; Addend: %t, DWeight: %t, in place: %t", dxType, dyType, addend != nil, dWeight != nil, inPlace)
+	rounds := tr.narrow == kernel.BFloat16 && dxType != tr.narrow
 	c := tr.both(func(r *rig) tensors {
 		job := kernel.NormGradJob{
 			DWeight: r.inOut("DWeight", tr.wide, dWeight), DY: r.inMatrix("DY", dyType, dy, m.cols), X: r.inMatrix("X", m.xType, m.x, m.cols),
 			Weight: r.in("Weight", tr.wide, m.weight), Center: m.center, Eps: m.eps,
 		}
 		job.DX, job.Addend = r.outFrom("DX", "Addend", dxType, addend, n, m.cols, inPlace)
+		if rounds {
+			job.Rounded = r.outMatrix("Rounded", tr.narrow, n, m.cols)
+		}
 		r.must(r.NormGrad(job))
-		return tensors{"Y": m.forward(r, counting(0, n), inPlace), "DX": r.readMatrix(job.DX), "DWeight": r.read(job.DWeight)}
+		return tensors{"Y": m.forward(r, counting(0, n), inPlace), "DX": r.readMatrix(job.DX), "Rounded": r.readMatrix(job.Rounded), "DWeight": r.read(job.DWeight)}
 	})
+	c.expectType("Rounded", m.cols, tr.narrow)
 	c.expectType("Y", m.cols, m.yType)
 	c.expectType("DX", m.cols, dxType)
 	c.expectType("DWeight", 1, tr.wide)

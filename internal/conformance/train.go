@@ -133,7 +133,7 @@ func (h *head) trainJob(r *rig, ends []int, rule gradRule) *kernel.TrainJob {
 		Batch:   h.batch(r),
 		Grads:   h.grads(r, func(n int) []float64 { return filled(n, nan) }),
 		Entropy: h.has(withEntropy), LogProbs: h.has(withLogProbs), Total: h.has(smoothed),
-		Ends: ends,
+		Ends: ends, Dense: h.dense,
 		Differentiate: func(first int, moments []kernel.Moments, logitGrads []kernel.LogitGrad) error {
 			for j, m := range moments {
 				logitGrads[j] = rule(first+j, m)
@@ -164,7 +164,8 @@ func (h *head) train(r *rig, ends []int, rule gradRule) tensors {
 func checkTrain(h *head) {
 	h.limitWorkspace(kernel.TrainPass)
 	ends, rule := h.drawEnds(), h.drawGrads()
-	h.tr.describe("%d blocks, the first of %d rows", len(ends), ends[0])
+	h.dense = h.tr.rng.IntN(2) == 0
+	h.tr.describe("%d blocks, the first of %d rows; Dense: %t", len(ends), ends[0], h.dense)
 	c := h.tr.both(func(r *rig) tensors { return h.train(r, ends, rule) })
 	h.compareGrads(c, h.compareMoments(c))
 }

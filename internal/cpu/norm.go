@@ -32,6 +32,7 @@ func (b *Backend) NormGrad(job kernel.NormGradJob) error {
 	return guarded("NormGrad", func() {
 		weight, width := floats(job.Weight), job.Weight.Len
 		dxs, addends, dys, xs := runsOf(job.DX, width), runsOf(job.Addend, width), runsOf(job.DY, width), runsOf(job.X, width)
+		rounded := runsOf(job.Rounded, width)
 		b.single.sumOver(floats(job.DWeight), job.X.Rows*xs.perRow, width, 4*elementCost, func(w *worker[float32], dWeight []float32, i int) {
 			dx, dy, x := w.block.take(width), dys.read(w, &w.staged[0], i), xs.read(w, &w.staged[1], i)
 			if job.Center {
@@ -47,6 +48,9 @@ func (b *Backend) NormGrad(job kernel.NormGradJob) error {
 				w.Add(dx, dx, addends.read(w, &w.staged[2], i))
 			}
 			w.save(dxs.at(i), rowMajor(dx, width), 1, width)
+			if job.Rounded.Present() {
+				w.save(rounded.at(i), rowMajor(dx, width), 1, width)
+			}
 		})
 	})
 }

@@ -12,16 +12,12 @@ func (t *trainer) blockMatrix() driver.Matrix {
 	return driver.Matrix{Ptr: t.scratch[blockPiece], Type: t.narrow, Stride: t.stride()}
 }
 
-// multiplyAhead gives the device the product for DX while the host finds the block's last
-// gradients. Exponentials allow that, since they lack only a factor and the target's entry.
-// It spends work on rows that will have no gradient, so it waits for a sign that those are few.
+// multiplyAhead queues the product for DX before the gradients are known. Exponentials
+// allow that, since they lack only a factor and the target's entry.
 func (t *trainer) multiplyAhead(count int) {
-	// A job that may be replayed must round alike whether or not it is.
-	if t.ahead = t.dense && t.keep == keepExponentials && t.dx != 0 && t.job.Replay == 0; t.ahead {
-		dz := t.blockMatrix()
-		t.launch("train.cu", "clear_targets", t.backend.dev.Spread(count), dz.Ptr, driver.Int(dz.Stride), t.scratch[rowsPiece], driver.Int(count))
-		t.multiplyByWeight(dz, count)
-	}
+	dz := t.blockMatrix()
+	t.launch("train.cu", "clear_targets", t.backend.dev.Spread(count), dz.Ptr, driver.Int(dz.Stride), t.scratch[rowsPiece], driver.Int(count))
+	t.multiplyByWeight(dz, count)
 }
 
 // differentiate returns the gradient of the listed rows' products, up to each one's factor.

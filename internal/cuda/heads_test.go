@@ -192,14 +192,15 @@ func TestManyTiles(t *testing.T) {
 			p.batch.Bias, p.grads.DBias = p.random(kernel.Float32, p.batch.V, 1), p.random(kernel.Float32, p.batch.V, 1)
 		},
 	} {
-		run := func(t *testing.T, b *Backend, zeroEvery int) map[string][]float32 {
+		run := func(t *testing.T, b *Backend, dense bool) map[string][]float32 {
 			p := newProblem(t, b, 2400, 4096+8, 5000)
 			p.batch.Vocab -= 3
 			p.batch.Targets = spreadIDs(len(p.batch.Live), p.batch.Vocab)
 			edit(p)
 			score := p.score(true)
 			require.NoError(t, b.Score(score))
-			train, logProbs := p.train(func(i int, _ float64) float64 { return float64(i%zeroEvery - 2) })
+			train, logProbs := p.train(func(i int, _ float64) float64 { return float64(i%5 - 2) })
+			train.Dense = dense
 			require.NoError(t, b.Train(train))
 			out := map[string][]float32{"trained": logProbs, "DX": download(t, b, p.grads.DX), "DW": download(t, b, p.grads.DW)}
 			if p.grads.DBias.Present() {
@@ -210,11 +211,11 @@ func TestManyTiles(t *testing.T) {
 			}
 			return out
 		}
-		for _, zeroEvery := range []int{5, 16} { // with few rows of no gradient, the product for DX runs ahead
-			t.Run(fmt.Sprint(name, "/", zeroEvery), func(t *testing.T) {
+		for _, dense := range []bool{false, true} {
+			t.Run(fmt.Sprint(name, "/dense=", dense), func(t *testing.T) {
 				b := open(t, fastestConfig)
-				want, got := run(t, reference, zeroEvery), run(t, b, zeroEvery)
-				for tensor, again := range run(t, b, zeroEvery) {
+				want, got := run(t, reference, dense), run(t, b, dense)
+				for tensor, again := range run(t, b, dense) {
 					tolerance := 1e-4
 					if tensor[0] == 'D' {
 						tolerance = 1e-2 * largest(want[tensor])
@@ -248,15 +249,16 @@ func TestEveryHeadKernel(t *testing.T) {
 				require.InDelta(t, sampled[i], m.LogProb(m.Target), 2e-5, "row %d", i)
 			}
 
-			var dw [2][]float32
+			var dw [3][]float32
 			for i := range dw {
-				train, logProbs := p.train(func(i int, _ float64) float64 { return float64(i % (3 + 13*(i/300))) })
-				train.LogProbs = i == 1
+				train, logProbs := p.train(func(i int, _ float64) float64 { return float64(i % 3) })
+				train.LogProbs, train.Dense = i == 1, i == 2
 				require.NoError(t, b.Train(train))
 				assertWithin(t, "logprob", sampled, logProbs, 2e-5)
 				dw[i] = download(t, b, p.grads.DW)
 			}
 			assertWithin(t, "DW by the other route", dw[0], dw[1], 1e-2*largest(dw[0]))
+			assertWithin(t, "DW of a dense job", dw[0], dw[2], 0)
 
 			itself := p.distill(72, 0.5)
 			itself.Teacher = itself.Student

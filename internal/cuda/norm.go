@@ -31,9 +31,9 @@ type normParams struct {
 }
 
 type normGradParams struct {
-	DX, Addend, DY, X matrix
-	Weight, Partial   driver.Ptr
-	Runs              normRuns
+	DX, Addend, DY, X, Rounded matrix
+	Weight, Partial            driver.Ptr
+	Runs                       normRuns
 }
 
 var normModule = kernels.Module{File: "norm.cu"}
@@ -66,11 +66,11 @@ func (b *Backend) NormGrad(job kernel.NormGradJob) error {
 	grid := driver.Grid{X: min(ceilDiv(runs.Count, normGradRuns), partialSums), Threads: 32 * normGradRuns}
 	return b.do(func(c *driver.Call) {
 		p := normGradParams{
-			b.either(c, job.DX), b.either(c, job.Addend), b.either(c, job.DY), b.either(c, job.X),
+			b.either(c, job.DX), b.either(c, job.Addend), b.either(c, job.DY), b.either(c, job.X), operand(c, job.Rounded, kernel.BFloat16),
 			wide(c, job.Weight), c.Scratch(partialSums * 4 * job.DWeight.Len)[0], runs,
 		}
 		name := "normalizeGrad"
-		if p.DX.Narrow == 0 && p.X.Narrow == 0 && whole(runs.Width, p.Weight) && aligned(p.DX, p.Addend, p.DY, p.X) {
+		if p.DX.Narrow == 0 && p.X.Narrow == 0 && whole(runs.Width, p.Weight) && aligned(p.DX, p.Addend, p.DY, p.X, p.Rounded) {
 			name += "_float32_from_" + job.DY.Type.String()
 		}
 		driver.LaunchStruct(c, normModule.Kernel(name), grid, p)

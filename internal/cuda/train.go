@@ -28,8 +28,7 @@ type trainer struct {
 	dx, dw, dBias driver.Ptr
 	dwWritten     bool
 	replayed      bool // the scratch holds the forward pass already
-	dense         bool // nearly all the rows that were last asked about have a gradient
-	ahead         bool // the block's product for DX was queued before its gradients were known
+	ahead         bool // the block's product for DX is queued before its gradients are known
 }
 
 // replay names the job whose forward pass the scratch holds, until its next use.
@@ -143,7 +142,8 @@ func (t *trainer) block(first, count int, gradsOf gradsFunc) {
 		t.guess(count)
 	}
 
-	// The device stays one part ahead of the host, which hides the host's work on the gradients.
+	// The host's work on the gradients hides behind the product for DX, or else behind the next part.
+	t.ahead = t.job.Dense && t.keep == keepExponentials && t.dx != 0
 	cuts := t.cutsOf(count)
 	launch := func(part int) {
 		if !t.replayed {
@@ -155,7 +155,7 @@ func (t *trainer) block(first, count int, gradsOf gradsFunc) {
 	for part := range len(cuts) - 1 {
 		if c.Mark(); part+2 < len(cuts) {
 			launch(part + 1)
-		} else {
+		} else if t.ahead {
 			t.multiplyAhead(count)
 		}
 		if c.SyncToMark() {
@@ -191,7 +191,7 @@ func (t *trainer) cutsOf(count int) []int {
 		hostRowCost = 28e6     // the H·V at which a row takes the device as long as a policy loss takes the host
 	)
 	cuts := []int{count}
-	if t.fused && t.job.Divisible && !t.replayed && count >= leastCut {
+	if t.fused && t.job.Divisible && !t.replayed && !t.ahead && count >= leastCut {
 		growth := max(1.5, float64(t.H*t.Vocab)/hostRowCost)
 		for size := float64(max(2*pair, count/8)); float64(cuts[len(cuts)-1]) > 1.5*size; size *= growth {
 			cuts = append(cuts, (cuts[len(cuts)-1]-int(size))/pair*pair)
@@ -208,7 +208,6 @@ func (t *trainer) takeGrads(rows *blockRows, lo, hi int, gradsOf gradsFunc) {
 	t.toMoments(resize(&s.moments, hi-lo), rows.first+lo, rows.summaries[lo:hi])
 	clear(resize(&s.grads, hi-lo))
 	t.ask(gradsOf, rows.first+lo, s.moments, s.grads)
-	zeros := len(rows.zero)
 	for r := lo; r < hi; r++ {
 		grad, sum, gain := &s.grads[r-lo], &rows.summaries[r], t.gain(rows.first+r)
 		if grad.IsZero() {
@@ -223,7 +222,6 @@ func (t *trainer) takeGrads(rows *blockRows, lo, hi int, gradsOf gradsFunc) {
 			rows.missed = true
 		}
 	}
-	t.dense = len(rows.zero)-zeros <= (hi-lo)/8
 }
 
 // compact fills the places of rows without a gradient from the end of the block,

@@ -22,6 +22,7 @@ type scratch struct {
 	kept       []int32
 	ends       []int
 	divisible  bool // ends need not be the only cuts
+	dense      bool // see kernel.TrainJob
 	upstream   []Upstream
 	withGrad   []int32
 	replay     uint64 // of the forward pass that Backward is to replay, or 0

@@ -34,6 +34,8 @@ type Objective struct {
 	// whole. Live keeps the rows of each next to one another.
 	SequenceOf []int32
 
+	Dense bool // nearly every row is likely to get a gradient
+
 	// Evaluate sees each live row once, and fills upstream.
 	Evaluate func(rows []int32, scored []Scored, upstream []Upstream) error
 }
@@ -46,7 +48,7 @@ func (p *Plan) Fuse(o Objective) error {
 		if err != nil {
 			return err
 		}
-		if whole {
+		if p.dense = o.Dense; whole {
 			return p.train(p.Live, o.Wanted, p.grads(), func(first int, scored []Scored) ([]Upstream, error) {
 				upstream := resize(&p.upstream, len(scored))
 				return upstream, o.Evaluate(p.Live[first:][:len(scored)], scored, upstream)
@@ -135,7 +137,7 @@ func (p *Plan) Backward(of func(i int, row int32) Upstream) error {
 			entropy, total = entropy || u.Entropy != 0, total || u.Total != 0
 		}
 	}
-	p.withGrad, p.upstream = rows, upstream
+	p.withGrad, p.upstream, p.dense = rows, upstream, p.replay == 0
 	if _, err := p.split(rows, nil); err != nil {
 		return err
 	}
@@ -172,7 +174,7 @@ func (p *Plan) train(rows []int32, wanted Wanted, grads kernel.HeadGrads, upstre
 	}
 	return p.heads.Train(&kernel.TrainJob{
 		Batch: p.batch(rows), Grads: grads, Entropy: wanted.Entropy, LogProbs: wanted.EntropyGrad, Total: wanted.Total,
-		Ends: slices.Clip(p.ends), Divisible: p.divisible, Replay: p.replay,
+		Ends: slices.Clip(p.ends), Divisible: p.divisible, Dense: p.dense, Replay: p.replay,
 		Differentiate: func(first int, moments []kernel.Moments, logitGrads []kernel.LogitGrad) (err error) {
 			// A user's objective runs here, perhaps between two collectives.
 			defer graph.Recover(&err)

@@ -146,6 +146,10 @@ type TrainJob struct {
 	// that the device can work on one while the host works on another.
 	Divisible bool
 
+	// Dense says that nearly every row will have a gradient, so the back end may begin
+	// the backward pass before Differentiate returns. It changes only speed and rounding.
+	Dense bool
+
 	// Differentiate is called once for each block, in order and on the caller's
 	// goroutine, to fill gradients for the live rows from first on. It must not
 	// call the back end. Its error ends the job and is returned.

@@ -90,6 +90,7 @@ type NormJob struct {
 type NormGradJob struct {
 	DX      Matrix
 	Addend  Matrix // absent, or of DX's type and added to it; it may be DX
+	Rounded Matrix // absent, or bfloat16, and receives DX too
 	DWeight Buffer // absent, or wide and added to
 	DY, X   Matrix
 	Weight  Buffer

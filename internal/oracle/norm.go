@@ -60,5 +60,10 @@ func (o *Backend) NormGrad(job kernel.NormGradJob) error {
 			subtractMean(grad)
 		}
 	}
-	return errors.Join(o.storeMatrix(job.DX, plusMatrix(grads, job.Addend)), o.store(job.DWeight, plus(dWeight, job.DWeight)))
+	if grads = plusMatrix(grads, job.Addend); job.Rounded.Present() {
+		if err := o.storeMatrix(job.Rounded, grads); err != nil {
+			return err
+		}
+	}
+	return errors.Join(o.storeMatrix(job.DX, grads), o.store(job.DWeight, plus(dWeight, job.DWeight)))
 }

@@ -118,6 +118,25 @@ func foldGates(code []*instruction) []*instruction {
 	return slices.DeleteFunc(code, func(ins *instruction) bool { return ins == nil })
 }
 
+// foldRoundings has the gradient of a norm also write the bfloat16 copy that the next product takes.
+func foldRoundings(code []*instruction) []*instruction {
+	f, code := flowOf(code, nil), slices.Clone(code)
+	for i, ins := range code {
+		if ins.op != (elementwise{f: kernel.Scale, factor: 1}) || ins.out[0].dtype != kernel.BFloat16 {
+			continue
+		}
+		source := f.source[ins.in[0]]
+		if at := slices.Index(code[:i], source); source != nil && at >= 0 {
+			if _, ok := source.op.(normGrad); ok {
+				both := *source
+				both.out = slices.Concat(source.out, ins.out)
+				code[at], code[i] = &both, nil
+			}
+		}
+	}
+	return slices.DeleteFunc(code, func(ins *instruction) bool { return ins == nil })
+}
+
 func (ins *instruction) isLinear() bool {
 	_, ok := ins.op.(linear)
 	return ok

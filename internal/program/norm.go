@@ -38,6 +38,7 @@ func (n norm) backward(d *differentiator, ins *instruction, dy *Value) {
 	grad.addend, grad.trains = earlier, trains
 }
 
+// normGrad may have a second output, which is the first in bfloat16.
 type normGrad struct {
 	norm   norm
 	trains bool
@@ -46,6 +47,9 @@ type normGrad struct {
 func (g normGrad) run(r *Runner, in, out []kernel.Matrix) (err error) {
 	n := g.norm
 	job := kernel.NormGradJob{DX: out[0], DY: in[0], X: in[1], Addend: in[2], Weight: r.Weights.Of(n.weight), Center: n.bias != nil, Eps: n.eps}
+	if len(out) > 1 {
+		job.Rounded = out[1]
+	}
 	if g.trains {
 		if job.DWeight, err = r.gradients.Sum(n.weight); err != nil {
 			return err

@@ -80,7 +80,7 @@ func (p *Program) Plan(opts Options) *Plan {
 		}
 		plan.backward = needed(backward, externals[inputGradBuffer])
 	}
-	plan.forward, plan.backward = foldGates(plan.forward), foldGates(plan.backward)
+	plan.forward, plan.backward = foldGates(plan.forward), foldRoundings(foldGates(plan.backward))
 	plan.homes, plan.buffers = place(slices.Concat(plan.forward, plan.backward), externals)
 	return plan
 }

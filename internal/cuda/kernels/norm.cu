@@ -93,6 +93,7 @@ struct NormGrad {
     X dx, addend;
     DY dy;
     X x;
+    Matrix rounded;  // absent, or receives dx too
     const float* weight;
     float* partial;  // null if the weight has no gradient
     Runs runs;
@@ -174,6 +175,7 @@ DEVICE void normalizeRunsGrad(const NormGrad<X, DY>& p) {
                     dws.at[i] += dys[i] * normed;
                 }
                 p.dx.write(s.row, s.column + c, dxs, count);
+                if (p.rounded.narrow) store<X::WHOLE>(p.rounded.template at<bf16>(s.row, s.column + c), dxs, count);
             }
             if (p.partial) store<X::WHOLE>(partial + c, dws.at, count);
         }
