@@ -59,6 +59,15 @@ type suite struct {
 	wide, narrow kernel.DType
 }
 
+// Sampled is a back end on which a suite runs only a quarter of its cases. The names
+// of the enclosing tests decide which, so each variant of a back end gets another quarter.
+type Sampled struct{ kernel.Backend }
+
+func (s suite) leavesOut(name string) bool {
+	_, sampled := s.backend.(Sampled)
+	return sampled && seeded(s.t.Name()+"/"+name).IntN(4) > 0
+}
+
 func forEachPrecision(t *testing.T, b kernel.Backend, test func(suite)) {
 	// Cases make much garbage and keep none, so on a small heap the collector
 	// would take half of the time.
@@ -90,6 +99,9 @@ type trial struct {
 }
 
 func (s suite) run(name string, test func(*trial)) {
+	if s.leavesOut(name) {
+		return
+	}
 	s.group(name, func(s suite) {
 		defer func() {
 			if p := recover(); p != nil {

@@ -2,6 +2,7 @@ package cpu_test
 
 import (
 	"errors"
+	"strings"
 	"testing"
 
 	"github.com/stretchr/testify/require"
@@ -9,6 +10,7 @@ import (
 	"github.com/logitless/logitless/internal/conformance"
 	"github.com/logitless/logitless/internal/cpu"
 	"github.com/logitless/logitless/internal/kernel"
+	"github.com/logitless/logitless/internal/testenv"
 )
 
 var precisions = []kernel.DType{kernel.Float32, kernel.BFloat16}
@@ -45,6 +47,9 @@ func TestConformance(t *testing.T) {
 		var b kernel.Backend = variant
 		if narrowOf(b) == kernel.BFloat16 {
 			b = withoutFloat64{variant}
+		}
+		if isBest := strings.Contains(t.Name(), "/"+cpu.Variants(narrowOf(b))[0]+"/"); !isBest && !testing.Short() && !testenv.Long() {
+			b = conformance.Sampled{Backend: b}
 		}
 		t.Run("Memory", func(t *testing.T) { conformance.Memory(t, b) })
 		t.Run("Heads", func(t *testing.T) { conformance.Heads(t, b) })
