@@ -1,7 +1,6 @@
 package main
 
 import (
-	"cmp"
 	"math/rand/v2"
 
 	"gorgonia.org/gorgonia"
@@ -43,10 +42,15 @@ func (m modelShape) ours(on ops.Device) (*contender, error) {
 		if err := optimiser.Accumulate(g); err != nil {
 			return err
 		}
-		_, errStep := optimiser.Step()
-		value, errValue := ops.Values[float64](loss)
+		if _, err := optimiser.Step(); err != nil {
+			return err
+		}
+		value, err := ops.Values[float64](loss)
+		if err != nil {
+			return err
+		}
 		losses = append(losses, value...)
-		return cmp.Or(errStep, errValue, on.Sync())
+		return on.Sync()
 	}
 	return timed(step, func() (findings, error) {
 		return findings{Losses: []float64{losses[0], losses[len(losses)-1]}}, nil

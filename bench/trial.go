@@ -1,7 +1,6 @@
 package main
 
 import (
-	"cmp"
 	"fmt"
 	"math"
 
@@ -154,7 +153,12 @@ func (t *trial) compile(hidden, weight *ops.Node) error {
 	return ops.Check(t.g)
 }
 
-func (t *trial) run() error { return cmp.Or(ops.Run(t.vm), t.on.Sync()) }
+func (t *trial) run() error {
+	if err := ops.Run(t.vm); err != nil {
+		return err
+	}
+	return t.on.Sync()
+}
 
 // ours returns the contender of a row.
 func (w *workload) ours(r row) (*contender, error) {
