@@ -12,8 +12,8 @@ import (
 // Op is a layer of your own, which takes one row of each input to one row of
 // output, in float32. Give it parameters as inputs, through [Builder.Repeat].
 //
-// Its functions are called for many rows at once. They must not keep or change
-// their inputs, or depend on anything else. [CheckGradient] tests them.
+// Its functions are called from several goroutines at once. They must not keep or
+// change their inputs, or depend on anything else. [CheckGradient] tests them.
 type Op struct {
 	Name string
 

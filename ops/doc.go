@@ -5,8 +5,7 @@
 //
 // H is the hidden size, V the vocabulary and K a number of candidates. Hidden
 // states are [...,H], with any leading axes; targets, masks and results are
-// [...]. Pass [B,T,H] as it is: a stock Reshape shares memory with its source,
-// which another stock op may overwrite.
+// [...]. So pass [B,T,H] as it is, without a Reshape.
 //
 // Float nodes are Float32 or Float64. Ids and seeds are Int, Int32 or Int64. A
 // mask is any of these or Bool, and keeps the rows where it is not zero. A
@@ -17,7 +16,8 @@
 //
 // Differentiate with [gorgonia.Grad], run a TapeMachine with [Run] and read
 // results with [Values]. An op refills its result on each run, so a graph runs on
-// one machine at a time; separate graphs may run at once.
+// one machine at a time; separate graphs may run at once. Call [Check] once on a
+// graph that also has Gorgonia's own ops: docs/gorgonia.md lists their traps.
 //
 // # Devices
 //
