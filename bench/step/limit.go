@@ -8,6 +8,8 @@ import (
 	"time"
 
 	"github.com/logitless/logitless/internal/cpu"
+	"github.com/logitless/logitless/internal/hostmem"
+	"github.com/logitless/logitless/internal/kernel"
 )
 
 // rates are the most bytes and operations a second.
@@ -19,6 +21,7 @@ func (s *settings) peakBandwidth(w workload) (rate float64) {
 		return s.bandwidth
 	}
 	data := make([]float32, int(max(s.weightBytes(w), 1<<20))/4)
+	hostmem.PreferHugePages(kernel.Host(data).Bytes())
 	for i := range data {
 		data[i] = 1 // or all its pages would be one
 	}

@@ -35,6 +35,9 @@ func (b *Backend) Alloc(t kernel.DType, n int) (buffer kernel.Buffer, err error)
 		return buffer, err
 	}
 	err = guarded("Alloc", func() { buffer = kernel.NewHost(t, n) })
+	if err == nil {
+		hostmem.PreferHugePages(buffer.Bytes())
+	}
 	return buffer, err
 }
 

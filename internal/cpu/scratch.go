@@ -7,6 +7,7 @@ import (
 	"weak"
 
 	"github.com/logitless/logitless/internal/cpu/simd"
+	"github.com/logitless/logitless/internal/hostmem"
 	"github.com/logitless/logitless/internal/kernel"
 	"github.com/logitless/logitless/internal/ranking"
 )
@@ -22,6 +23,7 @@ func (b *buffer[E]) take(n int) []E {
 		var e E
 		size := int(unsafe.Sizeof(e))
 		s := make([]E, n+cacheLine/size)
+		hostmem.PreferHugePages(unsafe.Slice((*byte)(unsafe.Pointer(&s[0])), len(s)*size))
 		*b = s[int(-address(s)%cacheLine)/size:]
 	}
 	return (*b)[:n:n]
