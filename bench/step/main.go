@@ -21,7 +21,8 @@
 // that of generation, prompts included, over the longest completion's tokens.
 // Memory is the most that the device held after any step. On the CPU it is the peak
 // of the process during the row, which is known on Linux alone. The digest of a row is
-// a checksum of the log-probabilities of all its samples, which depend on every update.
+// a checksum of its weights after the last step. With -threads, the first two steps take
+// the largest of the counts.
 //
 // # The limit
 //

@@ -3,12 +3,13 @@ package main
 import (
 	"cmp"
 	"context"
-	"encoding/binary"
 	"hash/crc32"
-	"io"
 	"math/rand/v2"
+	"runtime"
+	"slices"
 	"time"
 
+	"github.com/logitless/logitless/internal/kernel"
 	"github.com/logitless/logitless/nn"
 	"github.com/logitless/logitless/rl"
 )
@@ -53,10 +54,13 @@ func (s *settings) ours(w workload, on device, r *report) error {
 	}
 	var steps, limits []phases
 	var drift float64
-	digest := crc32.NewIEEE()
 	random := rand.New(rand.NewPCG(0, 0))
-	for range warmUpSteps + s.steps {
-		work := tally{workload: w, digest: digest}
+	threads := runtime.GOMAXPROCS(slices.Max(s.threads))
+	for step := range warmUpSteps + s.steps {
+		if step == warmUpSteps {
+			runtime.GOMAXPROCS(threads)
+		}
+		work := tally{workload: w}
 		metrics, err := trainer.Step(context.Background(), w.tasks(random), rl.Reward{Name: "random", Weight: 1, Score: work.score})
 		if err != nil {
 			return err
@@ -71,12 +75,24 @@ func (s *settings) ours(w workload, on device, r *report) error {
 	r.note("%s: the largest drift of the trainer from the sampler is %g.", w.Name, drift)
 	r.row(w.Name+": the limit", limits[warmUpSteps:])
 	if s.device == "cpu" {
-		r.note("%s: the path is %s, and the digest %08x.", w.Name+r.suffix, on.Stats().Kernel, digest.Sum32())
-	} else {
-		r.note("%s: the device holds %.0f bytes after step %d, and %.0f after step %d.",
-			w.Name, steps[len(steps)/2].Bytes, len(steps)/2+1, steps[len(steps)-1].Bytes, len(steps))
+		sum, err := digest(model)
+		r.note("%s: the path is %s, and the digest %08x.", w.Name+r.suffix, on.Stats().Kernel, sum)
+		return err
 	}
+	r.note("%s: the device holds %.0f bytes after step %d, and %.0f after step %d.",
+		w.Name, steps[len(steps)/2].Bytes, len(steps)/2+1, steps[len(steps)-1].Bytes, len(steps))
 	return nil
+}
+
+func digest(model *nn.Model) (sum uint32, err error) {
+	for _, name := range model.Trainable() {
+		weight, err := model.Weight(name)
+		if err != nil {
+			return 0, err
+		}
+		sum = crc32.Update(sum, crc32.IEEETable, kernel.Host(weight.Float32s()).Bytes())
+	}
+	return sum, nil
 }
 
 // firstToken notes how long a process waits for one, loading aside. It draws two, so that decoding starts too.
@@ -99,7 +115,6 @@ func (w workload) firstToken(model *nn.Model, on device, r *report) error {
 type tally struct {
 	workload
 	positions, tokens, trained float64
-	digest                     io.Writer
 }
 
 func (t *tally) score(_ context.Context, samples []rl.Sample) ([]float64, error) {
@@ -108,9 +123,6 @@ func (t *tally) score(_ context.Context, samples []rl.Sample) ([]float64, error)
 		n := float64(len(s.Tokens))
 		if t.positions, t.tokens = max(t.positions, n), t.tokens+n; t.rewardsDiffer(s.Task.ID) {
 			rewards[i], t.trained = float64(i%2), t.trained+n+float64(len(s.Task.Prompt))/groupSize
-		}
-		if err := binary.Write(t.digest, binary.LittleEndian, s.LogProbs); err != nil {
-			return nil, err
 		}
 	}
 	return rewards, nil

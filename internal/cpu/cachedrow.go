@@ -40,9 +40,9 @@ func (c *cachedAttention) scoreKeys(w *worker[float32], p matrix[float32], queri
 // sumValues weighs the first count values by each row of p, in the stretches that multiply takes.
 func (c *cachedAttention) sumValues(w *worker[float32], out []float32, p matrix[float32], past *history, count int) {
 	clear(out)
-	for first := 0; first < count; first += packSteps {
+	for first := 0; first < count; first += stretchSteps {
 		sums := w.spare.zeros(len(out))
-		for t := first; t < min(count, first+packSteps); t += pageSize {
+		for t := first; t < min(count, first+stretchSteps); t += pageSize {
 			slots := min(pageSize, count-t)
 			values := w.readRow(&w.staged[0], &past.values, past.page(t), slots*c.headDim)
 			for q := 0; q*c.headDim < len(out); q++ {

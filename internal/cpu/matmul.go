@@ -6,7 +6,7 @@ import "github.com/logitless/logitless/internal/kernel"
 const laneRows = 128
 
 // linear is a MatMulJob with its operands in view. Every path adds up an element
-// in the same order: the first packSteps products, the addend, each further
+// in the same order: the first stretchSteps products, the addend, each further
 // stretch of products, and the bias.
 type linear struct {
 	*engine[float32]
@@ -62,7 +62,7 @@ func partsFor(threads, cols, unit, blocks int) int {
 func (l *linear) start(top, bottom, left, right int) product[float32] {
 	p := product[float32]{
 		m: bottom - top, n: right - left, k: l.k, a: l.a.from(top, 0), b: l.b.from(0, left),
-		c: l.c.from(top, left).data, ldc: l.c.rowStride, stretch: packSteps,
+		c: l.c.from(top, left).data, ldc: l.c.rowStride,
 	}
 	if l.addend.data != nil {
 		if p.addend = l.addend.from(top, left).data; l.addend.rowStride != p.ldc {
@@ -122,7 +122,7 @@ func (l *linear) lanesPatch(w *worker[float32], packed []float32, top, j, cols i
 	width := roundUp(rows, l.Lanes)
 	from, to := fetchShare(cols, top/l.panel, ceilDiv(l.m, l.panel))
 	p := product[float32]{
-		m: cols, n: width, k: l.k, a: weights, b: rowMajor(packed, width), packed: true, stretch: packSteps,
+		m: cols, n: width, k: l.k, a: weights, b: rowMajor(packed, width), packed: true, streamed: l.m <= l.panel,
 		c: w.block.take(cols * width), ldc: width, next: window(weights.data, from*weights.rowStride, (to-from)*weights.rowStride),
 	}
 	if l.addend.data != nil {

@@ -27,7 +27,7 @@ func (e *engine[F]) narrowStretch() int {
 	if e.paired() {
 		return pairSteps
 	}
-	return packSteps
+	return stretchSteps
 }
 
 // left returns a[m,k] as a row-major left operand: in place if it can, or else in dst.

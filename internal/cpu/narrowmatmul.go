@@ -114,7 +114,10 @@ func (l *narrowLinear) block(w *worker[float32], a matrix[float32], top, left, r
 	sums := rowMajor(w.block.take(rows*stride), stride)
 	for j := 0; j < cols; j += l.panel {
 		b := l.panelAt(left + j)
-		w.multiplyNarrow(&product[float32]{m: rows, n: b.rowStride, k: l.k, a: a, b: b, c: sums.data[j:], ldc: stride, next: l.next(top, rows, left+j)})
+		w.multiplyNarrow(&product[float32]{
+			m: rows, n: b.rowStride, k: l.k, a: a, b: b, c: sums.data[j:], ldc: stride,
+			next: l.next(top, rows, left+j), streamed: l.turned && l.n <= l.panel,
+		})
 	}
 	if l.turned {
 		byRow := rowMajor(w.spare.take(cols*rows), rows)

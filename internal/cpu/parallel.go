@@ -17,9 +17,12 @@ const (
 // tasksEach is how many tasks a thread should get, for all to end at about the same time.
 const tasksEach = 6
 
-// patience is how long a thread polls before it stops. Waking one takes tens of
-// microseconds, which is as long as many a call of a small model.
-const patience = 100 * time.Microsecond
+// A thread polls before it stops, since waking one takes as long as many a call of a small
+// model: for the last tasks of its job, and then, as a helper, for the next job.
+const (
+	endPatience  = 2 * time.Millisecond
+	nextPatience = 100 * time.Microsecond
+)
 
 // crew is the helper goroutines of the whole process. They join the latest job,
 // and exit when there has been none for a while.
@@ -28,15 +31,24 @@ var crew struct {
 	helpers atomic.Int32
 }
 
-// job is a set of tasks that any thread may claim.
+// job is a set of tasks, with a queue of consecutive ones for each thread. A thread
+// then finds in its cache what its last task prefetched, or what it wrote in the last
+// job. When its own queue is empty, it takes tasks from the others.
 type job struct {
 	do       func(task int)
 	tasks    int64
+	queues   []queue
 	seats    atomic.Int32 // helpers that may still join
-	claimed  atomic.Int64
 	finished atomic.Int64
 	done     sync.WaitGroup
 	failure  atomic.Pointer[failure]
+}
+
+// queue fills a cache line, so that its owner has that to itself.
+type queue struct {
+	next atomic.Int64
+	end  int64
+	_    [cacheLine - 16]byte
 }
 
 // failure carries a task's panic to the caller.
@@ -66,7 +78,12 @@ func spread(tasks, threads int, do func(task int)) {
 		}
 		return
 	}
-	j := &job{do: do, tasks: int64(tasks)}
+	j := &job{do: do, tasks: int64(tasks), queues: make([]queue, helpers+1)}
+	for i := range j.queues {
+		lo, hi := share(tasks, 1, len(j.queues), i)
+		j.queues[i].next.Store(int64(lo))
+		j.queues[i].end = int64(hi)
+	}
 	j.seats.Store(helpers)
 	j.done.Add(1)
 	crew.latest.Store(j)
@@ -75,9 +92,8 @@ func spread(tasks, threads int, do func(task int)) {
 			go help()
 		}
 	}
-	j.work()
+	j.work(0)
 	crew.latest.CompareAndSwap(j, nil)
-	poll(func() bool { return j.finished.Load() == j.tasks })
 	j.done.Wait()
 	if f := j.failure.Load(); f != nil {
 		panic(f.cause)
@@ -86,24 +102,28 @@ func spread(tasks, threads int, do func(task int)) {
 
 func help() {
 	var j *job
+	var seat int32
 	join := func() bool {
-		j = crew.latest.Load()
-		return j != nil && j.seats.Load() > 0 && j.seats.Add(-1) >= 0
+		if j = crew.latest.Load(); j == nil || j.seats.Load() <= 0 {
+			return false
+		}
+		seat = j.seats.Add(-1)
+		return seat >= 0
 	}
 	for {
-		if !poll(join) {
+		if !poll(nextPatience, join) {
 			// A caller may have counted on this helper just before it left.
 			if crew.helpers.Add(-1); !join() {
 				return
 			}
 			crew.helpers.Add(1)
 		}
-		j.work()
+		j.work(int(seat) + 1)
 	}
 }
 
 // poll reports whether ready became true before patience ran out.
-func poll(ready func() bool) bool {
+func poll(patience time.Duration, ready func() bool) bool {
 	for start := time.Now(); !ready(); {
 		if time.Since(start) > patience {
 			return false
@@ -112,19 +132,26 @@ func poll(ready func() bool) bool {
 	return true
 }
 
-func (j *job) work() {
-	for task := j.claimed.Add(1); task <= j.tasks; task = j.claimed.Add(1) {
-		j.run(int(task - 1))
+func (j *job) work(own int) {
+	var count int64
+	for i := range j.queues {
+		for q := &j.queues[(own+i)%len(j.queues)]; q.next.Load() < q.end; {
+			if task := q.next.Add(1) - 1; task < q.end {
+				j.run(int(task))
+				count++
+			}
+		}
 	}
+	if count > 0 && j.finished.Add(count) == j.tasks {
+		j.done.Done()
+	}
+	poll(endPatience, func() bool { return j.finished.Load() == j.tasks })
 }
 
 func (j *job) run(task int) {
 	defer func() {
 		if cause := recover(); cause != nil {
 			j.failure.CompareAndSwap(nil, &failure{cause})
-		}
-		if j.finished.Add(1) == j.tasks {
-			j.done.Done()
 		}
 	}()
 	j.do(task)

@@ -12,8 +12,8 @@ const (
 	// fit in the first cache, and their weights in the second.
 	chunk = 8 * tileRows
 
-	// fetchAhead is how many tokens ahead a lone panel prefetches W.
-	fetchAhead = 2 * tileRows
+	// fetchAhead is how many tokens ahead a lone panel prefetches W: those of the tallest tile.
+	fetchAhead = 32
 
 	// sweepRows is the most rows that a task takes past a chunk of W.
 	sweepRows = 512

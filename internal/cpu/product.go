@@ -9,10 +9,8 @@ import (
 )
 
 const (
-	// A product goes over k in stretches, so that a panel of b stays in the
-	// second cache: longer ones if b comes packed, shorter if it is packed here.
-	packedSteps = 1024
-	packSteps   = 512
+	// A product goes over k in stretches, so that a panel of b stays in the second cache.
+	stretchSteps = 1024
 
 	// unpackedRows is the most rows for which packing b costs more than it gains.
 	unpackedRows = 64
@@ -29,6 +27,7 @@ type product[F kernel.Float] struct {
 	ldc       int
 	packed    bool // b is row-major, and padded to whole vectors
 	stretch   int  // steps of k that are summed at a time, if not the usual number
+	streamed  bool // a comes from memory, and next is a little further along it
 	next      []F  // memory to fetch into the cache meanwhile
 }
 
@@ -36,13 +35,13 @@ type product[F kernel.Float] struct {
 func (w *worker[F]) multiply(p *product[F]) { w.multiplyWith(w.Tiles, p) }
 
 func (w *worker[F]) multiplyWith(tiles [][]simd.Tile[F], p *product[F]) {
-	stretch := packSteps
-	if p.packed {
-		stretch = cmp.Or(p.stretch, packedSteps)
+	stretch, rows := cmp.Or(p.stretch, stretchSteps), tiles[min(ceilDiv(p.n, w.Lanes), len(tiles))-1][0].Rows
+	if p.streamed && p.k > stretch && p.m > rows {
+		w.multiplyByRows(tiles, p, rows)
+		return
 	}
 	ahead := prefetch{at: address(p.next)}
 	if len(p.next) > 0 {
-		rows := tiles[min(ceilDiv(p.n, w.Lanes), len(tiles))-1][0].Rows
 		steps := ceilDiv(p.m, rows) * ceilDiv(p.n, w.panel) * p.k
 		ahead.step = min(max(cacheLine, 4*rows), ceilDiv(len(p.next)*int(unsafe.Sizeof(p.next[0])), steps))
 	}
@@ -61,7 +60,7 @@ func (w *worker[F]) multiplyWith(tiles [][]simd.Tile[F], p *product[F]) {
 		for k := 0; k < p.k; k += stretch {
 			part.k, part.a, part.b = min(stretch, p.k-k), p.a.from(0, k), p.b.from(k, j)
 			if !inPlace {
-				packed := w.packed.take(packSteps * w.panel)
+				packed := w.packed.take(part.k * w.panel)
 				part.b = rowMajor(packed, w.pack(packed, part.b, part.k, cols))
 			}
 			runTiles(tiles[width/w.Lanes-1], &part, &ahead)
@@ -70,6 +69,16 @@ func (w *worker[F]) multiplyWith(tiles [][]simd.Tile[F], p *product[F]) {
 		if cols < width {
 			w.place(p.c[j:], p.ldc, rowMajor(part.c, width), p.m, cols)
 		}
+	}
+}
+
+// multiplyByRows takes each tile through all its stretches, so that a is read in the order in which it is fetched.
+func (w *worker[F]) multiplyByRows(tiles [][]simd.Tile[F], p *product[F], rows int) {
+	for i := 0; i < p.m; i += rows {
+		part := *p
+		part.m, part.a, part.c, part.addend = min(rows, p.m-i), p.a.from(i, 0), p.c[i*p.ldc:], tail(p.addend, i*p.ldc)
+		part.next = p.next[len(p.next)/p.m*i:][:len(p.next)/p.m*part.m]
+		w.multiplyWith(tiles, &part)
 	}
 }
 

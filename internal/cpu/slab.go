@@ -2,8 +2,7 @@ package cpu
 
 const (
 	// A large product packs b a slab at a time, for all threads to share.
-	slabSteps = 2 * packSteps
-	slabCols  = 2048
+	slabCols = 2048
 
 	// slabRows is the rows of a that stay in the second cache while a slab goes by.
 	slabRows = 8 * tileRows
@@ -21,11 +20,11 @@ func (l *linear) bySlabs() {
 	scratch := l.borrow()
 	defer l.giveBack(scratch)
 	s, slabs := &slab{linear: l}, ceilDiv(l.n, slabCols)
-	s.packed = scratch.packed.take(min(l.k, slabSteps) * roundUp(ceilDiv(l.n, slabs), l.panel))
+	s.packed = scratch.packed.take(min(l.k, stretchSteps) * roundUp(ceilDiv(l.n, slabs), l.panel))
 	for i := range slabs {
 		left, right := share(l.n, l.panel, slabs, i)
-		for s.left, s.cols, s.first = left, right-left, 0; s.first < l.k; s.first += slabSteps {
-			s.steps = min(slabSteps, l.k-s.first)
+		for s.left, s.cols, s.first = left, right-left, 0; s.first < l.k; s.first += stretchSteps {
+			s.steps = min(stretchSteps, l.k-s.first)
 			s.fill()
 			s.run()
 		}
@@ -82,7 +81,7 @@ func (s *slab) run() {
 func (s *slab) runPanel(w *worker[float32], a matrix[float32], top, bottom, j int) {
 	left, cols := s.left+j, min(s.panel, s.cols-j)
 	c := s.c.from(top, left).data
-	p := product[float32]{m: bottom - top, n: cols, c: c, addend: c, ldc: s.c.rowStride, stretch: packSteps}
+	p := product[float32]{m: bottom - top, n: cols, c: c, addend: c, ldc: s.c.rowStride}
 	if s.first == 0 {
 		p = s.start(top, bottom, left, left+cols)
 	}

@@ -192,18 +192,20 @@ func (s *sweep[F]) products(w *worker[F], p *patch[F], weights matrix[F], next [
 			w.multiplyThinNarrow(byRow, rowMajor(s.packed, s.steps(s.H)), s.w.narrow.from(p.token, 0), p.rows, p.tokens, s.H)
 		} else {
 			w.multiplyThin(&product[F]{
-				m: p.rows, n: p.tokens, k: s.H, a: rowMajor(s.packed, s.H), b: weights.transposed(), stretch: packedSteps, c: byRow.data, ldc: p.tokens,
+				m: p.rows, n: p.tokens, k: s.H, a: rowMajor(s.packed, s.H), b: weights.transposed(), c: byRow.data, ldc: p.tokens,
 			})
 		}
 		w.pack(p.z, byRow.transposed(), p.tokens, p.rows)
 	case s.w.isNarrow():
 		w.multiplyNarrow(&product[F]{
-			m: p.tokens, n: p.width, k: s.H, a: weights, b: rowMajor(s.packed[p.row*s.steps(s.H):], p.width), c: p.z, ldc: p.width, next: next,
+			m: p.tokens, n: p.width, k: s.H, a: weights, b: rowMajor(s.packed[p.row*s.steps(s.H):], p.width), c: p.z, ldc: p.width,
+			next: next, streamed: s.rows <= s.panel,
 		})
 	default:
 		w.multiply(&product[F]{
 			m: p.tokens, n: p.width, k: s.H, a: weights, b: rowMajor(s.packed[p.row*s.H:], p.width), packed: true,
-			c: p.z, ldc: p.width, next: next,
+			c: p.z, ldc: p.width,
+			next: next, streamed: s.rows <= s.panel,
 		})
 	}
 }

@@ -15,7 +15,7 @@ func (w *worker[F]) multiplyThin(p *product[F]) { w.multiplyThinWith(w.ThinTiles
 
 // multiplyThinWith takes a tile that reads each elements of a for one of b.
 func (w *worker[F]) multiplyThinWith(tile simd.ThinTile[F], each int, p *product[F]) {
-	stretch, lanes, lda := cmp.Or(p.stretch, packSteps), w.Lanes, p.a.rowStride
+	stretch, lanes, lda := cmp.Or(p.stretch, stretchSteps), w.Lanes, p.a.rowStride
 	a := span(p.a.data, lda, p.m, each*p.k)
 	for j := 0; j < p.n; j += lanes {
 		cols := min(lanes, p.n-j)

@@ -17,9 +17,9 @@ type amxCall struct {
 	config           *amxConfig
 	c, addend, a, b  *float32
 	ldc, lda, ldb    int
-	rounds           int // of 16 steps
-	fetch, fetchEach uintptr
-	tall, wide       bool // two registers, not one
+	rounds           int     // of 16 steps
+	fetch, fetchEach uintptr // in each of four streams, which get more of the memory's bandwidth than one
+	tall, wide       bool    // two registers, not one
 }
 
 //go:noescape
@@ -46,7 +46,7 @@ func amxTile(rows int, wide bool) Tile[float32] {
 	return Tile[float32]{rows, func(c, addend []float32, ldc int, a []float32, lda, _ int, b []float32, ldb, steps int, fetch uintptr, fetchStep int) {
 		call := amxCall{
 			config: config, c: &c[0], a: &a[0], b: &b[0], ldc: 4 * ldc, lda: 4 * lda, ldb: 4 * ldb,
-			rounds: steps / amxSide, fetch: fetch, fetchEach: uintptr(amxSide * fetchStep), tall: rows > amxSide, wide: wide,
+			rounds: steps / amxSide, fetch: fetch, fetchEach: uintptr(amxSide / 4 * fetchStep), tall: rows > amxSide, wide: wide,
 		}
 		if len(addend) > 0 {
 			call.addend = &addend[0]

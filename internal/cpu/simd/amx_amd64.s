@@ -76,6 +76,9 @@ start:
 	MOVQ amxCall_rounds(DI), CX
 	MOVQ amxCall_fetch(DI), SI
 	MOVQ SI, DX
+	MOVQ amxCall_fetchEach(DI), R13
+	IMULQ CX, R13
+	LEAQ (R13)(R13*2), R15
 
 round:
 	TILELOAD(6, 0, B, LDB)
@@ -105,6 +108,9 @@ advance:
 
 fetch:
 	PREFETCHT1 (SI)
+	PREFETCHT1 (SI)(R13*1)
+	PREFETCHT1 (SI)(R13*2)
+	PREFETCHT1 (SI)(R15*1)
 	ADDQ       $64, SI
 
 more:
