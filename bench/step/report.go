@@ -42,7 +42,7 @@ func (r *report) row(name string, steps []phases) {
 		return values
 	}
 	ms := func(of func(p phases) float64) float64 { return 1e3 * median(column(of)) }
-	r.printf("| %s | %.0f (%.2f) | %.0f | %.0f | %.0f | %.0f | %.0f | %.1f |\n", name+r.suffix,
+	r.printf("| %s | %.0f (%.2f) | %.0f | %.0f | %.0f | %.0f | %.0f | %.2f |\n", name+r.suffix,
 		ms(func(p phases) float64 { return p.Generate }), ms(func(p phases) float64 { return p.Generate / p.Positions }),
 		ms(func(p phases) float64 { return p.Score }), ms(func(p phases) float64 { return p.Train }),
 		ms(func(p phases) float64 { return p.Optimize }), ms(func(p phases) float64 { return p.Step }),
