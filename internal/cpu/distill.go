@@ -69,10 +69,13 @@ func (c comparison[F]) run() []kernel.LogitGrad {
 	c.each(splits*panels, threadsFor(cost(s.rows, s.Vocab, 8*elementCost)), func(w *worker[F], task int) {
 		split, top := task/panels, task%panels*c.panel
 		lo, hi := share(s.Vocab, chunk, splits, split)
+		rows, panelSums := min(c.panel, s.rows-top), sums[2*(split*s.rows+top):]
+		direct := c.directKL(top, rows)
 		for v := lo; v < hi; v += chunk {
-			p := patch[F]{row: top, rows: min(c.panel, s.rows-top), token: v, tokens: min(chunk, hi-v)}
-			p.width = roundUp(p.rows, c.Lanes)
-			c.compare(w, &p, sums[2*(split*s.rows+top):])
+			p := patch[F]{row: top, rows: rows, width: roundUp(rows, c.Lanes), token: v, tokens: min(chunk, hi-v)}
+			if !direct.compare(w, &p, panelSums) {
+				c.compare(w, &p, panelSums)
+			}
 		}
 	})
 	grads := s.scratch.grads.take(s.rows)
@@ -93,9 +96,14 @@ func (c comparison[F]) run() []kernel.LogitGrad {
 	return grads
 }
 
-// exponentials returns a patch of the kept logits, as [tokens,rows], and exp(z − Ref), as [tokens,width].
+// keptPatch returns its logits as [tokens,rows].
+func (s *sweep[F]) keptPatch(p *patch[F]) []F {
+	return s.kept[p.row*s.Vocab+p.token*p.rows:][:p.tokens*p.rows]
+}
+
+// exponentials returns keptPatch and exp(z − Ref), as [tokens,width].
 func (s *sweep[F]) exponentials(w *worker[F], p *patch[F], into *buffer[F]) (z, e []F) {
-	z, e = s.kept[p.row*s.Vocab+p.token*p.rows:][:p.tokens*p.rows], into.take(p.tokens*p.width)
+	z, e = s.keptPatch(p), into.take(p.tokens*p.width)
 	padded := z
 	if p.rows < p.width {
 		s.pack(e, rowMajor(z, p.rows), p.tokens, p.rows)

@@ -160,6 +160,7 @@ func runRoutines(t *testing.T, r *simd.Routines[float32], lanes, n int, atEnd bo
 	r.ExpSum(column(), stride, column(), stride, n, of(lanes), of(lanes), of(lanes))
 	r.LogitGrad(column(), stride, column(), stride, n, of(lanes), of(lanes), of(lanes), of(lanes))
 	r.SoftmaxGrad(column(), column(), stride, n, of(lanes))
+	r.Diverge(column(), column(), column(), stride, n, of(lanes), of(lanes), of(lanes), of(lanes), of(lanes), of(lanes))
 	r.Sum(column(), stride, n, of(lanes), of(lanes))
 	r.Add(of(n), of(n), of(n))
 	r.AddScaled(of(n), of(n), 2)

@@ -12,8 +12,7 @@ func (b *Backend) Norm(job kernel.NormJob) error {
 		ys, xs, weight, bias := runsOf(job.Y, job.Weight.Len), runsOf(job.X, job.Weight.Len), floats(job.Weight), floats(job.Bias)
 		b.single.ranges(job.X.Rows*xs.perRow, 2*len(weight)*elementCost, func(w *worker[float32], lo, hi int) {
 			for i := lo; i < hi; i++ {
-				out := ys.at(i)
-				y, x := rowRoom(&w.staged[0], &out, 0, len(weight)), xs.read(w, &w.staged[1], i)
+				y, x := ys.room(&w.staged[0], i), xs.read(w, &w.staged[1], i)
 				if job.Center {
 					x = w.center(y, x)
 				}
@@ -21,7 +20,7 @@ func (b *Backend) Norm(job kernel.NormJob) error {
 				if bias != nil {
 					w.Add(y, y, bias[:len(y)])
 				}
-				w.writeRow(&out, 0, y)
+				ys.write(w, i, y)
 			}
 		})
 	})
@@ -44,30 +43,54 @@ func (b *Backend) NormGrad(job kernel.NormGradJob) error {
 			if job.Center {
 				w.center(dx, dx)
 			}
+			out := dxs.room(&w.staged[2], i)
 			if job.Addend.Present() {
-				w.Add(dx, dx, addends.read(w, &w.staged[2], i))
+				w.Add(out, dx, addends.read(w, &w.staged[3], i))
+			} else {
+				copy(out, dx)
 			}
-			w.save(dxs.at(i), rowMajor(dx, width), 1, width)
+			dxs.write(w, i, out)
 			if job.Rounded.Present() {
-				w.save(rounded.at(i), rowMajor(dx, width), 1, width)
+				rounded.write(w, i, out)
 			}
 		})
 	})
 }
 
-// runs is a matrix whose rows are cut into the pieces that are normalised.
+// runs is a matrix whose rows are cut into the pieces that are normalised. Its
+// operand has a row that starts at every element.
 type runs struct {
 	operand[float32]
-	width, perRow int
+	stride, width, perRow int
 }
 
-func runsOf(m kernel.Matrix, width int) runs { return runs{operandOf(m), width, m.Cols / width} }
+func runsOf(m kernel.Matrix, width int) runs {
+	return runs{dense[float32](m.Buffer, 1), m.Stride, width, m.Cols / width}
+}
 
-func (r *runs) at(i int) operand[float32] { return r.from(i/r.perRow, i%r.perRow*r.width) }
+// start returns the row of the operand that is run i.
+func (r *runs) start(i int) int {
+	if r.perRow == 1 {
+		return i * r.stride
+	}
+	return i/r.perRow*r.stride + i%r.perRow*r.width
+}
 
 func (r *runs) read(w *worker[float32], scratch *buffer[float32], i int) []float32 {
-	run := r.at(i)
-	return w.readRow(scratch, &run, 0, r.width)
+	if !r.isNarrow() {
+		return r.wide.row(r.start(i), r.width)
+	}
+	return w.readRow(scratch, &r.operand, r.start(i), r.width)
+}
+
+func (r *runs) room(scratch *buffer[float32], i int) []float32 {
+	return rowRoom(scratch, &r.operand, r.start(i), r.width)
+}
+
+func (r *runs) write(w *worker[float32], i int, values []float32) {
+	if r.isNarrow() {
+		w.writeRow(&r.operand, r.start(i), values)
+	}
 }
 
 // center sets dst, which may be x, to x less its mean, and returns it.

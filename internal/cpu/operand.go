@@ -36,11 +36,13 @@ func (o operand[F]) transposed() operand[F] {
 	return operand[F]{o.wide.transposed(), o.narrow.transposed()}
 }
 
-func (o operand[F]) from(i, j int) operand[F] {
+func (o *operand[F]) from(i, j int) (part operand[F]) {
 	if o.isNarrow() {
-		return operand[F]{narrow: o.narrow.from(i, j)}
+		part.narrow = o.narrow.from(i, j)
+	} else {
+		part.wide = o.wide.from(i, j)
 	}
-	return operand[F]{wide: o.wide.from(i, j)}
+	return part
 }
 
 // room returns where to compute rows×cols elements of a row-major o, for write.

@@ -22,6 +22,7 @@ func avx2() Variant {
 	single.ExpSum = expSumAVX2
 	single.Sum = sumAVX2
 	single.LogitGrad = logitGradAVX2
+	single.Diverge = divergeAVX2
 	single.SoftmaxGrad = softmaxGradAVX2
 	single.Add = addAVX2
 	single.AddScaled = addScaledAVX2
@@ -131,6 +132,9 @@ func sumAVX2(z []float32, stride, count int, ref, sum []float32)
 
 //go:noescape
 func logitGradAVX2(dst []float32, dstStride int, z []float32, stride, count int, ref, constant, linear, invCap []float32)
+
+//go:noescape
+func divergeAVX2(dst, a, b []float32, stride, count int, ref, shift, constant, linear, sum, dot []float32)
 
 //go:noescape
 func softmaxGradAVX2(d, p []float32, stride, count int, scale []float32)

@@ -2602,6 +2602,75 @@ loop1:
 DATA f32_ff7fffff<>+0(SB)/4, $0xff7fffff
 GLOBL f32_ff7fffff<>(SB), RODATA|NOPTR, $4
 
+// func divergeAVX2(dst []float32, a []float32, b []float32, stride int, count int, ref []float32, shift []float32, constant []float32, linear []float32, sum []float32, dot []float32)
+// Requires: AVX, AVX2, FMA3
+TEXT ·divergeAVX2(SB), NOSPLIT, $0-232
+	MOVQ    dst_base+0(FP), AX
+	MOVQ    stride+72(FP), CX
+	SHLQ    $0x02, CX
+	MOVQ    a_base+24(FP), DX
+	MOVQ    stride+72(FP), BX
+	SHLQ    $0x02, BX
+	MOVQ    b_base+48(FP), SI
+	MOVQ    stride+72(FP), DI
+	SHLQ    $0x02, DI
+	MOVQ    ref_base+88(FP), R8
+	VMOVUPS (R8), Y3
+	MOVQ    shift_base+112(FP), R8
+	VMOVUPS (R8), Y4
+	MOVQ    constant_base+136(FP), R8
+	VMOVUPS (R8), Y5
+	MOVQ    linear_base+160(FP), R8
+	VMOVUPS (R8), Y6
+	VXORPS  Y9, Y9, Y9
+	VXORPS  Y10, Y10, Y10
+	MOVQ    count+80(FP), R8
+
+loop1:
+	VMOVUPS      (DX), Y7
+	VMOVUPS      (SI), Y8
+	VSUBPS       Y8, Y7, Y8
+	VADDPS       Y4, Y8, Y8
+	VSUBPS       Y3, Y7, Y7
+	VBROADCASTSS f32_c2b00000<>+0(SB), Y15
+	VMAXPS       Y7, Y15, Y7
+	VBROADCASTSS f32_4b40007f<>+0(SB), Y0
+	VBROADCASTSS f32_3fb8aa3b<>+0(SB), Y15
+	VFMADD231PS  Y15, Y7, Y0
+	VBROADCASTSS f32_4b40007f<>+0(SB), Y15
+	VSUBPS       Y0, Y15, Y1
+	VBROADCASTSS f32_3fb8aa3b<>+0(SB), Y15
+	VFMADD231PS  Y15, Y7, Y1
+	VPSLLD       $0x17, Y0, Y0
+	VBROADCASTSS f32_3aad4281<>+0(SB), Y2
+	VBROADCASTSS f32_3c1e760b<>+0(SB), Y15
+	VFMADD213PS  Y15, Y1, Y2
+	VBROADCASTSS f32_3d635d55<>+0(SB), Y15
+	VFMADD213PS  Y15, Y1, Y2
+	VBROADCASTSS f32_3e75fcdb<>+0(SB), Y15
+	VFMADD213PS  Y15, Y1, Y2
+	VBROADCASTSS f32_3f317213<>+0(SB), Y15
+	VFMADD213PS  Y15, Y1, Y2
+	VBROADCASTSS f32_3f800000<>+0(SB), Y15
+	VFMADD213PS  Y15, Y1, Y2
+	VMULPS       Y0, Y2, Y2
+	VADDPS       Y2, Y9, Y9
+	VFMADD231PS  Y8, Y2, Y10
+	VFMADD213PS  Y5, Y6, Y8
+	VMULPS       Y2, Y8, Y8
+	VMOVUPS      Y8, (AX)
+	ADDQ         CX, AX
+	ADDQ         BX, DX
+	ADDQ         DI, SI
+	DECQ         R8
+	JNE          loop1
+	MOVQ         sum_base+184(FP), AX
+	VMOVUPS      Y9, (AX)
+	MOVQ         dot_base+208(FP), AX
+	VMOVUPS      Y10, (AX)
+	VZEROUPPER
+	RET
+
 // func softmaxGradAVX2(d []float32, p []float32, stride int, count int, scale []float32)
 // Requires: AVX, FMA3
 TEXT ·softmaxGradAVX2(SB), NOSPLIT, $0-88

@@ -26,6 +26,7 @@ func avx512() Variant {
 	single.ExpSum = expSumAVX512
 	single.Sum = sumAVX512
 	single.LogitGrad = logitGradAVX512
+	single.Diverge = divergeAVX512
 	single.SoftmaxGrad = softmaxGradAVX512
 	single.Add = addAVX512
 	single.AddScaled = addScaledAVX512
@@ -214,6 +215,9 @@ func sumAVX512(z []float32, stride, count int, ref, sum []float32)
 
 //go:noescape
 func logitGradAVX512(dst []float32, dstStride int, z []float32, stride, count int, ref, constant, linear, invCap []float32)
+
+//go:noescape
+func divergeAVX512(dst, a, b []float32, stride, count int, ref, shift, constant, linear, sum, dot []float32)
 
 //go:noescape
 func softmaxGradAVX512(d, p []float32, stride, count int, scale []float32)

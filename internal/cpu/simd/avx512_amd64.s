@@ -5836,6 +5836,75 @@ loop1:
 DATA f32_ff7fffff<>+0(SB)/4, $0xff7fffff
 GLOBL f32_ff7fffff<>(SB), RODATA|NOPTR, $4
 
+// func divergeAVX512(dst []float32, a []float32, b []float32, stride int, count int, ref []float32, shift []float32, constant []float32, linear []float32, sum []float32, dot []float32)
+// Requires: AVX, AVX512F
+TEXT ·divergeAVX512(SB), NOSPLIT, $0-232
+	MOVQ         dst_base+0(FP), AX
+	MOVQ         stride+72(FP), CX
+	SHLQ         $0x02, CX
+	MOVQ         a_base+24(FP), DX
+	MOVQ         stride+72(FP), BX
+	SHLQ         $0x02, BX
+	MOVQ         b_base+48(FP), SI
+	MOVQ         stride+72(FP), DI
+	SHLQ         $0x02, DI
+	VBROADCASTSS f32_4b40007f<>+0(SB), Z0
+	VBROADCASTSS f32_3fb8aa3b<>+0(SB), Z1
+	VBROADCASTSS f32_3f800000<>+0(SB), Z2
+	VBROADCASTSS f32_3aad4281<>+0(SB), Z3
+	VBROADCASTSS f32_3c1e760b<>+0(SB), Z4
+	VBROADCASTSS f32_3d635d55<>+0(SB), Z5
+	VBROADCASTSS f32_3e75fcdb<>+0(SB), Z6
+	VBROADCASTSS f32_3f317213<>+0(SB), Z7
+	MOVQ         ref_base+88(FP), R8
+	VMOVUPS      (R8), Z11
+	MOVQ         shift_base+112(FP), R8
+	VMOVUPS      (R8), Z12
+	MOVQ         constant_base+136(FP), R8
+	VMOVUPS      (R8), Z13
+	MOVQ         linear_base+160(FP), R8
+	VMOVUPS      (R8), Z14
+	VPXORD       Z17, Z17, Z17
+	VPXORD       Z18, Z18, Z18
+	VBROADCASTSS f32_c2b00000<>+0(SB), Z19
+	MOVQ         count+80(FP), R8
+
+loop1:
+	VMOVUPS     (DX), Z15
+	VMOVUPS     (SI), Z16
+	VSUBPS      Z16, Z15, Z16
+	VADDPS      Z12, Z16, Z16
+	VSUBPS      Z11, Z15, Z15
+	VMAXPS      Z15, Z19, Z15
+	VMOVAPS     Z0, Z8
+	VFMADD231PS Z1, Z15, Z8
+	VSUBPS      Z8, Z0, Z9
+	VFMADD231PS Z1, Z15, Z9
+	VPSLLD      $0x17, Z8, Z8
+	VMOVAPS     Z3, Z10
+	VFMADD213PS Z4, Z9, Z10
+	VFMADD213PS Z5, Z9, Z10
+	VFMADD213PS Z6, Z9, Z10
+	VFMADD213PS Z7, Z9, Z10
+	VFMADD213PS Z2, Z9, Z10
+	VMULPS      Z8, Z10, Z10
+	VADDPS      Z10, Z17, Z17
+	VFMADD231PS Z16, Z10, Z18
+	VFMADD213PS Z13, Z14, Z16
+	VMULPS      Z10, Z16, Z16
+	VMOVUPS     Z16, (AX)
+	ADDQ        CX, AX
+	ADDQ        BX, DX
+	ADDQ        DI, SI
+	DECQ        R8
+	JNE         loop1
+	MOVQ        sum_base+184(FP), AX
+	VMOVUPS     Z17, (AX)
+	MOVQ        dot_base+208(FP), AX
+	VMOVUPS     Z18, (AX)
+	VZEROUPPER
+	RET
+
 // func softmaxGradAVX512(d []float32, p []float32, stride int, count int, scale []float32)
 // Requires: AVX, AVX512F
 TEXT ·softmaxGradAVX512(SB), NOSPLIT, $0-88

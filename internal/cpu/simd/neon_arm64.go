@@ -24,6 +24,7 @@ func neon() Variant {
 	single.ExpSum = expSumNEON
 	single.Sum = sumNEON
 	single.LogitGrad = logitGradNEON
+	single.Diverge = divergeNEON
 	single.SoftmaxGrad = softmaxGradNEON
 	single.Add = addNEON
 	single.AddScaled = addScaledNEON
@@ -151,6 +152,9 @@ func sumNEON(z []float32, stride, count int, ref, sum []float32)
 
 //go:noescape
 func logitGradNEON(dst []float32, dstStride int, z []float32, stride, count int, ref, constant, linear, invCap []float32)
+
+//go:noescape
+func divergeNEON(dst, a, b []float32, stride, count int, ref, shift, constant, linear, sum, dot []float32)
 
 //go:noescape
 func softmaxGradNEON(d, p []float32, stride, count int, scale []float32)

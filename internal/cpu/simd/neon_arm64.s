@@ -3492,6 +3492,94 @@ loop1:
 	BNE loop1
 	RET
 
+// func divergeNEON(dst, a, b []float32, stride, count int, ref, shift, constant, linear, sum, dot []float32)
+TEXT ·divergeNEON(SB), NOSPLIT, $0-232
+	MOVD dst_base+0(FP), R1
+	MOVD stride+72(FP), R2
+	LSL $2, R2
+	MOVD a_base+24(FP), R3
+	MOVD stride+72(FP), R4
+	LSL $2, R4
+	MOVD b_base+48(FP), R5
+	MOVD stride+72(FP), R6
+	LSL $2, R6
+	MOVD $0x4b40007f, R0 // 1.2583039e+07
+	VDUP R0, V0.S4
+	MOVD $0x3fb8aa3b, R0 // 1.442695
+	VDUP R0, V1.S4
+	MOVD $0x3f800000, R0 // 1
+	VDUP R0, V2.S4
+	MOVD $0x3aad4281, R0 // 0.0013218672
+	VDUP R0, V3.S4
+	MOVD $0x3c1e760b, R0 // 0.009671698
+	VDUP R0, V4.S4
+	MOVD $0x3d635d55, R0 // 0.05550893
+	VDUP R0, V5.S4
+	MOVD $0x3e75fcdb, R0 // 0.24022238
+	VDUP R0, V6.S4
+	MOVD $0x3f317213, R0 // 0.6931469
+	VDUP R0, V7.S4
+	MOVD ref_base+88(FP), R7
+	FMOVQ 0(R7), F11
+	MOVD shift_base+112(FP), R8
+	FMOVQ 0(R8), F12
+	MOVD constant_base+136(FP), R9
+	FMOVQ 0(R9), F13
+	MOVD linear_base+160(FP), R10
+	FMOVQ 0(R10), F14
+	VMOVI $0, V17.B16
+	VMOVI $0, V18.B16
+	MOVD $0xc2b00000, R0 // -88
+	VDUP R0, V19.S4
+	MOVD count+80(FP), R11
+
+loop1:
+	FMOVQ 0(R3), F15
+	FMOVQ 0(R5), F16
+	WORD $0x4eb0d5f0 // fsub v16, v15, v16
+	WORD $0x4e2cd610 // fadd v16, v16, v12
+	WORD $0x4eabd5ef // fsub v15, v15, v11
+	WORD $0x4e2ff66f // fmax v15, v19, v15
+	VMOV V0.B16, V8.B16
+	WORD $0x4e21cde8 // fmla v8, v15, v1
+	WORD $0x4ea8d409 // fsub v9, v0, v8
+	WORD $0x4e21cde9 // fmla v9, v15, v1
+	VSHL $23, V8.S4, V8.S4
+	VMOV V3.B16, V10.B16
+	VMOV V4.B16, V31.B16
+	WORD $0x4e29cd5f // fmla v31, v10, v9
+	VMOV V31.B16, V10.B16
+	VMOV V5.B16, V31.B16
+	WORD $0x4e29cd5f // fmla v31, v10, v9
+	VMOV V31.B16, V10.B16
+	VMOV V6.B16, V31.B16
+	WORD $0x4e29cd5f // fmla v31, v10, v9
+	VMOV V31.B16, V10.B16
+	VMOV V7.B16, V31.B16
+	WORD $0x4e29cd5f // fmla v31, v10, v9
+	VMOV V31.B16, V10.B16
+	VMOV V2.B16, V31.B16
+	WORD $0x4e29cd5f // fmla v31, v10, v9
+	VMOV V31.B16, V10.B16
+	WORD $0x6e28dd4a // fmul v10, v10, v8
+	WORD $0x4e2ad631 // fadd v17, v17, v10
+	WORD $0x4e30cd52 // fmla v18, v10, v16
+	VMOV V13.B16, V31.B16
+	WORD $0x4e2ece1f // fmla v31, v16, v14
+	VMOV V31.B16, V16.B16
+	WORD $0x6e2ade10 // fmul v16, v16, v10
+	FMOVQ F16, 0(R1)
+	ADD R2, R1
+	ADD R4, R3
+	ADD R6, R5
+	SUBS $1, R11
+	BNE loop1
+	MOVD sum_base+184(FP), R12
+	FMOVQ F17, 0(R12)
+	MOVD dot_base+208(FP), R13
+	FMOVQ F18, 0(R13)
+	RET
+
 // func softmaxGradNEON(d, p []float32, stride, count int, scale []float32)
 TEXT ·softmaxGradNEON(SB), NOSPLIT, $0-88
 	VMOVI $0, V0.B16

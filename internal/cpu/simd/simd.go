@@ -89,6 +89,7 @@ type Routines[F kernel.Float] struct {
 	ExpSum      func(dst []F, dstStride int, z []F, stride, count int, ref, sum, dot []F)
 	Sum         func(z []F, stride, count int, ref, sum []F)
 	LogitGrad   func(dst []F, dstStride int, z []F, stride, count int, ref, constant, linear, invCap []F)
+	Diverge     func(dst, a, b []F, stride, count int, ref, shift, constant, linear, sum, dot []F)
 	SoftmaxGrad func(d, p []F, stride, count int, scale []F)
 
 	// These take slices of any length, which the first one gives.

@@ -89,3 +89,14 @@ func softmaxGrad[F kernel.Float](d, p []F, stride, count int, scale []F) {
 		}
 	}
 }
+
+// diverge sums e = exp(a − ref) and e·gap, where gap = a − b + shift, and sets dst to e·(constant + linear·gap).
+func diverge[F kernel.Float](dst, a, b []F, stride, count int, ref, shift, constant, linear, sum, dot []F) {
+	for lane := range ref {
+		sum[lane], dot[lane] = 0, 0
+		for at := lane; at < count*stride; at += stride {
+			e, gap := exp(a[at]-ref[lane]), a[at]-b[at]+shift[lane]
+			sum[lane], dot[lane], dst[at] = sum[lane]+e, dot[lane]+e*gap, e*(constant[lane]+linear[lane]*gap)
+		}
+	}
+}

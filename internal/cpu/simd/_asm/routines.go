@@ -12,6 +12,7 @@ var routines = []struct {
 	{"ExpSum", "dst []F, dstStride int, z []F, stride, count int, ref, sum, dot []F", (*generator).expSum},
 	{"Sum", "z []F, stride, count int, ref, sum []F", (*generator).onlySum},
 	{"LogitGrad", "dst []F, dstStride int, z []F, stride, count int, ref, constant, linear, invCap []F", (*generator).logitGrad},
+	{"Diverge", "dst, a, b []F, stride, count int, ref, shift, constant, linear, sum, dot []F", (*generator).diverge},
 	{"SoftmaxGrad", "d, p []F, stride, count int, scale []F", (*generator).softmaxGrad},
 	{"Add", "dst, a, b []F", (*generator).add},
 	{"AddScaled", "dst, a []F, scale float32", (*generator).addScaled},
@@ -165,6 +166,28 @@ func (g *generator) logitGrad() {
 		g.Do(mul, x, x, p)
 		g.Store(at(dst.p), x, whole)
 	}, dst, z)
+}
+
+func (g *generator) diverge() {
+	dst, a, b, e := g.column("dst", "stride"), g.column("a", "stride"), g.column("b", "stride"), g.exponential(expTerms)
+	ref, shift, constant, linear := g.perLane("ref"), g.perLane("shift"), g.perLane("constant"), g.perLane("linear")
+	x, gap, sums, low := g.vec(), g.vec(), g.zeros(2), g.constant(-expLimit)
+	g.down(func() {
+		g.Load(x, at(a.p), whole)
+		g.Load(gap, at(b.p), whole)
+		g.Do(sub, gap, x, gap)
+		g.Do(add, gap, gap, shift)
+		g.Do(sub, x, x, ref)
+		g.Do(maximum, x, low, x)
+		p := e.exp(x)
+		g.Do(add, sums[0], sums[0], p)
+		g.Do(mulAdd, sums[1], p, gap)
+		g.Do(horner, gap, linear, constant)
+		g.Do(mul, gap, gap, p)
+		g.Store(at(dst.p), gap, whole)
+	}, dst, a, b)
+	g.Store(at(g.param("sum")), sums[0], whole)
+	g.Store(at(g.param("dot")), sums[1], whole)
 }
 
 func (g *generator) softmaxGrad() {
