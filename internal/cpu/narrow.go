@@ -33,20 +33,16 @@ func (e *engine[F]) narrowStretch() int {
 // left returns a[m,k] as a row-major left operand: in place if it can, or else in dst.
 func (w *worker[F]) left(dst *buffer[F], a halves, m, k int) matrix[F] {
 	steps := w.steps(k)
-	if w.paired() && a.colStride == 1 && a.rowStride%2 == 0 && k == 2*steps {
-		return rowMajor(simd.Pairs[F](a.data), a.rowStride/2)
-	}
-	// An odd number of cache lines keeps the rows from crowding the cache's sets.
-	stride := roundUp(steps, 16) | 16
-	rows := rowMajor(dst.take(m*stride), stride)
+	rows, ready := w.leftRoom(dst, a, m, k)
 	switch {
+	case ready:
 	case a.colStride != 1:
 		const band = 64 // steps, which stay in the cache until they are turned
 		turned := rowMajor(w.turned.take(band*m), m)
 		for first := 0; first < steps; first += band {
 			count := min(band, steps-first)
 			w.downSteps(turned, a.transposed(), k, first, count, m)
-			w.transpose(rows.data[first:], stride, turned.data, m, count, m)
+			w.transpose(rows.data[first:], rows.rowStride, turned.data, m, count, m)
 		}
 	case w.paired():
 		for i := range m {
@@ -57,6 +53,17 @@ func (w *worker[F]) left(dst *buffer[F], a halves, m, k int) matrix[F] {
 		w.widen(rows, a, m, k)
 	}
 	return rows
+}
+
+// leftRoom returns what left does, and whether that is a itself. Otherwise it has yet to be filled.
+func (e *engine[F]) leftRoom(dst *buffer[F], a halves, m, k int) (rows matrix[F], ready bool) {
+	steps := e.steps(k)
+	if e.paired() && a.colStride == 1 && a.rowStride%2 == 0 && k == 2*steps {
+		return rowMajor(simd.Pairs[F](a.data), a.rowStride/2), true
+	}
+	// An odd number of cache lines keeps the rows from crowding the cache's sets.
+	stride := roundUp(steps, 16) | 16
+	return rowMajor(dst.take(m*stride), stride), false
 }
 
 // downSteps fills dst with count steps, from the first on, of a row-major b[k,cols].

@@ -63,9 +63,18 @@ func (l *narrowLinear) byColumns() {
 		left, right := share(l.n, l.Lanes, parts, task)
 		cols := right - left
 		sums := rowMajor(w.block.take(l.m*cols), cols)
-		w.multiplyThinNarrow(sums, w.left(&w.extra, l.a, l.m, l.k), l.b.transposed().from(left, 0), l.m, cols, l.k)
+		w.multiplyThinNarrow(sums, l.rowsOfA(w, 0, l.m), l.b.transposed().from(left, 0), l.m, cols, l.k)
 		l.finish(w, sums, 0, left, l.m, cols)
 	})
+}
+
+// rowsOfA returns them as a left operand, which a worker makes once for its consecutive tasks.
+func (l *narrowLinear) rowsOfA(w *worker[float32], top, rows int) matrix[float32] {
+	if w.hasPrepared(top) {
+		a, _ := w.leftRoom(&w.extra, l.a.from(top, 0), rows, l.k)
+		return a
+	}
+	return w.left(&w.extra, l.a.from(top, 0), rows, l.k)
 }
 
 func (l *narrowLinear) panelAt(j int) matrix[float32] {
@@ -101,7 +110,7 @@ func (l *narrowLinear) byBlocks() {
 	l.each(blocks*parts, l.threads, func(w *worker[float32], task int) {
 		top, bottom := share(l.m, unit, blocks, task/parts)
 		left, right := share(l.n, l.panel, parts, task%parts)
-		a := w.left(&w.extra, l.a.from(top, 0), bottom-top, l.k)
+		a := l.rowsOfA(w, top, bottom-top)
 		for j := left; j < right; j += blockCols {
 			l.block(w, a, top, j, bottom-top, min(blockCols, right-j))
 		}

@@ -21,7 +21,7 @@ const tasksEach = 6
 // model: for the last tasks of its job, and then, as a helper, for the next job.
 const (
 	endPatience  = 2 * time.Millisecond
-	nextPatience = 100 * time.Microsecond
+	nextPatience = 250 * time.Microsecond
 )
 
 // crew is the helper goroutines of the whole process. They join the latest job,
@@ -157,10 +157,24 @@ func (j *job) run(task int) {
 	j.do(task)
 }
 
+var calls atomic.Uint64 // of each
+
+// hasPrepared reports whether the worker's last task in this call of each asked for the
+// same key, so that what it left in the worker's buffers can serve again.
+func (w *worker[F]) hasPrepared(key int) bool {
+	has := w.prepared == key
+	w.prepared = key
+	return has
+}
+
 // each is spread for tasks that need a worker's buffers.
 func (e *engine[F]) each(tasks, threads int, do func(w *worker[F], task int)) {
+	call := calls.Add(1)
 	spread(tasks, threads, func(task int) {
 		w := e.hire()
+		if w.call != call {
+			w.call, w.prepared = call, -1
+		}
 		do(w, task)
 		e.workers.Put(w)
 	})

@@ -40,6 +40,9 @@ func address[E any](s []E) uintptr { return uintptr(unsafe.Pointer(unsafe.SliceD
 // worker is the scratch of one task: a few tiles' worth, outside the workspace.
 type worker[F kernel.Float] struct {
 	*engine[F]
+	call     uint64
+	prepared int
+
 	packed, edge              buffer[F] // of multiply
 	block, spare, extra, sums buffer[F]
 	keys, values, ones        buffer[F]

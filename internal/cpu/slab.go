@@ -66,7 +66,9 @@ func (s *slab) run() {
 			// The extra vector keeps a power of two from crowding the cache's sets.
 			stride := s.steps + s.Lanes
 			rows := w.block.take((bottom - top) * stride)
-			w.place(rows, stride, a, bottom-top, s.steps)
+			if !w.hasPrepared(top) {
+				w.place(rows, stride, a, bottom-top, s.steps)
+			}
 			a = rowMajor(rows, stride)
 		}
 		for j := left; j < right; j += s.panel {
