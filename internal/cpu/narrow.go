@@ -108,7 +108,7 @@ func (w *worker[F]) multiplyNarrow(p *product[F]) {
 
 // thinNarrow reports whether so few rows can take multiplyThinNarrow past the rows of weights[n,k].
 func (e *engine[F]) thinNarrow(rows int, weights halves, k int) bool {
-	return rows <= len(e.Narrow.Thin) && k%8 == 0 && weights.colStride == 1 && weights.rowStride%2 == 0
+	return rows <= len(e.Narrow.Thin) && k%8 == 0 && (!e.paired() || k == 2*e.steps(k)) && weights.colStride == 1 && weights.rowStride%2 == 0
 }
 
 // multiplyThinNarrow sets c[m,n] to a·weightsᵀ, for an a from left.

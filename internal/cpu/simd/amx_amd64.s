@@ -76,8 +76,7 @@ start:
 	MOVQ amxCall_rounds(DI), CX
 	MOVQ amxCall_fetch(DI), SI
 	MOVQ SI, DX
-	MOVQ amxCall_fetchEach(DI), R13
-	IMULQ CX, R13
+	MOVQ amxCall_fetchStride(DI), R13
 	LEAQ (R13)(R13*2), R15
 
 round:
