@@ -62,12 +62,12 @@ import (
 
 // settings is what the flags ask for.
 type settings struct {
-	device, precision, python, llama string
-	threads, sequences               []int
-	portable                         bool
-	rows, peers                      []string
-	steps, tokenBudget               int
-	bandwidth, rate                  float64
+	device, precision, kernel, python, llama string
+	threads, sequences                       []int
+	portable                                 bool
+	rows, peers                              []string
+	steps, tokenBudget                       int
+	bandwidth, rate                          float64
 }
 
 func main() {
@@ -107,6 +107,7 @@ func parse(args []string, log io.Writer) (*settings, error) {
 	flags.SetOutput(log)
 	flags.StringVar(&cfg.device, "device", "cpu", "cpu, or cuda, which is in bfloat16")
 	flags.StringVar(&cfg.precision, "precision", "", "of the CPU: float32, the default, or bfloat16")
+	flags.StringVar(&cfg.kernel, "kernel", "", "a `path` to force on the CPU, such as avx2")
 	flags.Func("threads", "repeat each row on the CPU with these `counts`, such as 1,16", countsFlag(&cfg.threads))
 	flags.Func("decode", "time decoding alone on the CPU, for these `counts` of sequences", countsFlag(&cfg.sequences))
 	flags.StringVar(&cfg.llama, "llama", "", "the `program` llama-batched-bench, as the peer of -decode")
@@ -132,8 +133,8 @@ func parse(args []string, log io.Writer) (*settings, error) {
 		return nil, fmt.Errorf("%q is not a flag: see -h", flags.Arg(0))
 	case cfg.device != "cpu" && cfg.device != "cuda":
 		return nil, fmt.Errorf("-device is %q, want cpu or cuda", cfg.device)
-	case cfg.device == "cuda" && (cfg.precision != "" || cfg.threads != nil || cfg.sequences != nil):
-		return nil, errors.New("-precision, -threads and -decode are for -device cpu")
+	case cfg.device == "cuda" && (cfg.precision+cfg.kernel != "" || cfg.threads != nil || cfg.sequences != nil):
+		return nil, errors.New("-precision, -kernel, -threads and -decode are for -device cpu")
 	case !slices.Contains([]string{"", "float32", "bfloat16"}, cfg.precision):
 		return nil, fmt.Errorf("-precision is %q, want float32 or bfloat16", cfg.precision)
 	case unknown >= 0:
@@ -202,13 +203,13 @@ type device struct {
 }
 
 func (s *settings) open() (on device, err error) {
-	if s.device == "cuda" {
-		on.opening, err = timed(func() (err error) {
-			on.Device, err = cuda.Open(cuda.Config{Portable: s.portable})
-			return err
-		})
-	} else if s.bfloat16() {
-		on.Device, err = ops.CPU(ops.BFloat16)
+	if s.device == "cpu" {
+		on.Device, err = s.openCPU()
+		return on, err
 	}
+	on.opening, err = timed(func() (err error) {
+		on.Device, err = cuda.Open(cuda.Config{Portable: s.portable})
+		return err
+	})
 	return on, err
 }

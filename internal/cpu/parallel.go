@@ -15,7 +15,7 @@ const (
 )
 
 // tasksEach is how many tasks a thread should get, for all to end at about the same time.
-const tasksEach = 6
+const tasksEach = 16
 
 // A thread polls before it stops, since waking one takes as long as many a call of a small
 // model: for the last tasks of its job, and then, as a helper, for the next job.

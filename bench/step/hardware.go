@@ -1,6 +1,7 @@
 package main
 
 import (
+	"cmp"
 	"os"
 	"regexp"
 	"runtime/debug"
@@ -8,9 +9,20 @@ import (
 	"time"
 
 	"github.com/logitless/logitless/internal/cpu"
+	handle "github.com/logitless/logitless/internal/device"
 	"github.com/logitless/logitless/internal/hostmem"
 	"github.com/logitless/logitless/internal/kernel"
+	"github.com/logitless/logitless/ops"
 )
+
+func (s *settings) openCPU() (ops.Device, error) {
+	stored := kernel.Float32
+	if s.bfloat16() {
+		stored = kernel.BFloat16
+	}
+	backend, err := cpu.NewVariant(cmp.Or(s.kernel, cpu.Variants(stored)[0]), stored)
+	return ops.Device(handle.Of(backend)), err
+}
 
 // rates are the most bytes and operations a second.
 type rates struct{ bandwidth, operations float64 }
