@@ -11,7 +11,7 @@
 // therefore do not depend on its batch. The one exception is a long shared list of
 // candidates (see tiled).
 //
-// In bfloat16, products take their operands as narrow.go lays them out. Every other
+// In bfloat16, products take their operands as bf16.go lays them out. Every other
 // kernel widens what it reads and rounds what it writes (see operand).
 //
 // Sums are split in ways that depend on the shapes alone. The number of threads
@@ -64,11 +64,11 @@ type typed interface {
 func New() *Backend { return newBackend(simd.Variants()[0], kernel.Float32) }
 
 // NewBFloat16 is New for a Backend whose narrow type is bfloat16.
-func NewBFloat16() *Backend { return newBackend(simd.NarrowVariants()[0], kernel.BFloat16) }
+func NewBFloat16() *Backend { return newBackend(simd.BF16Variants()[0], kernel.BFloat16) }
 
 func variantsFor(narrow kernel.DType) []simd.Variant {
 	if narrow == kernel.BFloat16 {
-		return simd.NarrowVariants()
+		return simd.BF16Variants()
 	}
 	return simd.Variants()
 }

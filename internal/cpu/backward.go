@@ -61,8 +61,8 @@ func (g *backward[F]) runGroup() {
 	g.describeRows()
 	splits, h := backwardSplits(&g.HeadShape), depth(&g.HeadShape)
 	g.partial = g.scratch.partial.take(splits * g.padded * h)
-	if g.dw != nil && g.w.isNarrow() {
-		g.packNarrowRows()
+	if g.dw != nil && g.w.isBF16() {
+		g.packBF16Rows()
 	} else if g.dw != nil {
 		g.packRows()
 	}
@@ -86,8 +86,8 @@ func (g *backward[F]) runGroup() {
 			switch {
 			case g.Identity:
 				g.fromLanes(g.dx.from(0, v), g.xRows, p.z, p.width, p.tokens)
-			case g.w.isNarrow():
-				g.narrowGrads(w, &p, left, right, v > lo)
+			case g.w.isBF16():
+				g.bf16Grads(w, &p, left, right, v > lo)
 			default:
 				g.weightGrads(w, &p, left, right)
 				g.hiddenGrads(w, &p, left, right, v > lo)
@@ -133,12 +133,12 @@ func (g *backward[F]) packRows() {
 		for j := lo * g.panel; j < hi*g.panel; j += g.panel {
 			cols, dst := min(g.panel, g.H-j), g.packed[j*rows:]
 			if g.Transposed {
-				g.toLanes(dst, rows, g.x.wide.from(0, j), g.xRows, cols)
+				g.toLanes(dst, rows, g.x.full.from(0, j), g.xRows, cols)
 				continue
 			}
 			width := roundUp(cols, g.Lanes)
 			for i, n := range g.xRows {
-				g.pack(dst[i*width:], g.x.wide.from(int(n), j), 1, cols)
+				g.pack(dst[i*width:], g.x.full.from(int(n), j), 1, cols)
 			}
 		}
 	})
@@ -237,7 +237,7 @@ func (g *backward[F]) weightGrads(w *worker[F], p *patch[F], left, right int) {
 func (g *backward[F]) hiddenGrads(w *worker[F], p *patch[F], left, right int, add bool) {
 	for top := 0; top < p.rows; top += g.panel {
 		q := g.hiddenProduct(p, top, left, right, add)
-		q.a, q.b, q.packed = g.w.wide.from(p.token, left).transposed(), rowMajor(p.z[top:], p.width), true
+		q.a, q.b, q.packed = g.w.full.from(p.token, left).transposed(), rowMajor(p.z[top:], p.width), true
 		w.multiply(&q)
 	}
 }

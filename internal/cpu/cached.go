@@ -72,10 +72,10 @@ func (c *cachedAttention) store(w *worker[float32], s kernel.Span, h heads) {
 		t := int(s.Position) + i
 		c.turnRow(w, &q, i, c.group*dim, t)
 		c.turnRow(w, &k, i, dim, t)
-		if page := past.page(t); k.isNarrow() {
-			storeSlot(past.keys.narrow.row(page, past.size), past.values.narrow.row(page, past.size), t%pageSize, k.narrow.row(i, dim), v.narrow.row(i, dim))
+		if page := past.page(t); k.isBF16() {
+			storeSlot(past.keys.bf16.row(page, past.size), past.values.bf16.row(page, past.size), t%pageSize, k.bf16.row(i, dim), v.bf16.row(i, dim))
 		} else {
-			storeSlot(past.keys.wide.row(page, past.size), past.values.wide.row(page, past.size), t%pageSize, k.wide.row(i, dim), v.wide.row(i, dim))
+			storeSlot(past.keys.full.row(page, past.size), past.values.full.row(page, past.size), t%pageSize, k.full.row(i, dim), v.full.row(i, dim))
 		}
 	}
 }

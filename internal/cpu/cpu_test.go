@@ -28,7 +28,13 @@ func TestVariants(t *testing.T) {
 	names := cpu.Variants(kernel.Float32)
 	assert.Equal(t, names[0], cpu.New().Stats().Kernel)
 	assert.Equal(t, "portable", names[len(names)-1])
-	forEachVariant(t, func(t *testing.T, b *cpu.Backend) { assert.Positive(t, b.PeakFLOPS(time.Millisecond)) })
+	forEachVariant(t, func(t *testing.T, b *cpu.Backend) {
+		assert.Positive(t, b.PeakFLOPS(time.Millisecond))
+		assert.Positive(t, b.Bandwidth(make([]float32, 1<<18)))
+	})
+
+	assert.Equal(t, cpu.Variants(kernel.BFloat16)[0], cpu.NewBFloat16().Stats().Kernel)
+	assert.Subset(t, cpu.Variants(kernel.BFloat16), names)
 
 	_, err := cpu.NewVariant("mmx", kernel.Float32)
 	assert.ErrorContains(t, err, `"mmx"`)
@@ -80,7 +86,7 @@ func TestLargeSizesMatchTheOracle(t *testing.T) {
 		}
 		return results
 	}
-	for _, size := range [][3]int{{8, 1032, 521}, {3, 1031, 521}, {1, 64, 8213}, {1100, 9, 800}} {
+	for _, size := range [][3]int{{8, 1032, 521}, {3, 1031, 521}, {1, 64, 8213}, {1100, 9, 800}, {1, 1216, 100}} {
 		t.Run(fmt.Sprintf("N=%d,H=%d,V=%d", size[0], size[1], size[2]), func(t *testing.T) {
 			wants := map[kernel.DType][][]float64{
 				kernel.Float32: run(t, oracle.New(), size[0], size[1], size[2]), kernel.BFloat16: run(t, oracle.NewBFloat16(), size[0], size[1], size[2]),

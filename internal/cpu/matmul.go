@@ -23,7 +23,7 @@ func (b *Backend) MatMul(job kernel.MatMulJob) error {
 	}
 	return guarded("MatMul", func() {
 		if job.A.Type == kernel.BFloat16 {
-			narrowMatMul(&b.single, &job)
+			bf16MatMul(&b.single, &job)
 			return
 		}
 		l := newLinear(&b.single, &job)

@@ -77,8 +77,8 @@ func (r *runs) start(i int) int {
 }
 
 func (r *runs) read(w *worker[float32], scratch *buffer[float32], i int) []float32 {
-	if !r.isNarrow() {
-		return r.wide.row(r.start(i), r.width)
+	if !r.isBF16() {
+		return r.full.row(r.start(i), r.width)
 	}
 	return w.readRow(scratch, &r.operand, r.start(i), r.width)
 }
@@ -88,7 +88,7 @@ func (r *runs) room(scratch *buffer[float32], i int) []float32 {
 }
 
 func (r *runs) write(w *worker[float32], i int, values []float32) {
-	if r.isNarrow() {
+	if r.isBF16() {
 		w.writeRow(&r.operand, r.start(i), values)
 	}
 }

@@ -8,16 +8,16 @@ import (
 // operand is a matrix that is stored as F or as bfloat16. Kernels compute on F:
 // in place if they can, and otherwise in scratch.
 type operand[F kernel.Float] struct {
-	wide   matrix[F]
-	narrow matrix[kernel.BF16]
+	full matrix[F]
+	bf16 matrix[kernel.BF16]
 }
 
 // dense views a row-major buffer of either type.
 func dense[F kernel.Float](b kernel.Buffer, stride int) operand[F] {
 	if b.Type == kernel.BFloat16 {
-		return operand[F]{narrow: rowMajor(kernel.View[kernel.BF16](b), stride)}
+		return operand[F]{bf16: rowMajor(kernel.View[kernel.BF16](b), stride)}
 	}
-	return operand[F]{wide: rowMajor(kernel.View[F](b), stride)}
+	return operand[F]{full: rowMajor(kernel.View[F](b), stride)}
 }
 
 // stored views a dense [rows,cols] matrix, which may be stored as [cols,rows].
@@ -30,82 +30,82 @@ func stored[F kernel.Float](b kernel.Buffer, rows, cols int, transposed bool) op
 
 func operandOf(m kernel.Matrix) operand[float32] { return dense[float32](m.Buffer, m.Stride) }
 
-func (o *operand[F]) isNarrow() bool { return o.narrow.data != nil }
+func (o *operand[F]) isBF16() bool { return o.bf16.data != nil }
 
 func (o operand[F]) transposed() operand[F] {
-	return operand[F]{o.wide.transposed(), o.narrow.transposed()}
+	return operand[F]{o.full.transposed(), o.bf16.transposed()}
 }
 
 func (o *operand[F]) from(i, j int) (part operand[F]) {
-	if o.isNarrow() {
-		part.narrow = o.narrow.from(i, j)
+	if o.isBF16() {
+		part.bf16 = o.bf16.from(i, j)
 	} else {
-		part.wide = o.wide.from(i, j)
+		part.full = o.full.from(i, j)
 	}
 	return part
 }
 
 // room returns where to compute rows×cols elements of a row-major o, for write.
 func room[F kernel.Float](scratch *buffer[F], o operand[F], rows, cols int) matrix[F] {
-	if o.isNarrow() {
+	if o.isBF16() {
 		return rowMajor(scratch.take(rows*cols), cols)
 	}
-	return o.wide
+	return o.full
 }
 
 // read is room, with the elements that o has now.
 func (e *engine[F]) read(scratch *buffer[F], o operand[F], rows, cols int) matrix[F] {
 	m := room(scratch, o, rows, cols)
-	if o.isNarrow() {
-		e.widen(m, o.narrow, rows, cols)
+	if o.isBF16() {
+		e.widen(m, o.bf16, rows, cols)
 	}
 	return m
 }
 
 // write finishes what room or read began.
 func (e *engine[F]) write(o operand[F], m matrix[F], rows, cols int) {
-	if o.isNarrow() {
-		e.round(o.narrow, m, rows, cols)
+	if o.isBF16() {
+		e.round(o.bf16, m, rows, cols)
 	}
 }
 
 // rowRoom, readRow and writeRow do the same for row i. That of an absent operand is nil.
 func rowRoom[F kernel.Float](scratch *buffer[F], o *operand[F], i, n int) []F {
-	if o.isNarrow() {
+	if o.isBF16() {
 		return scratch.take(n)
 	}
-	return o.wide.row(i, n)
+	return o.full.row(i, n)
 }
 
 func (e *engine[F]) readRow(scratch *buffer[F], o *operand[F], i, n int) []F {
 	values := rowRoom(scratch, o, i, n)
-	if o.isNarrow() {
-		e.widen(rowMajor(values, n), o.narrow.from(i, 0), 1, n)
+	if o.isBF16() {
+		e.widen(rowMajor(values, n), o.bf16.from(i, 0), 1, n)
 	}
 	return values
 }
 
 func (e *engine[F]) writeRow(o *operand[F], i int, values []F) {
-	if o.isNarrow() {
-		e.round(o.narrow.from(i, 0), rowMajor(values, 0), 1, len(values))
+	if o.isBF16() {
+		e.round(o.bf16.from(i, 0), rowMajor(values, 0), 1, len(values))
 	}
 }
 
 // load copies rows×cols elements of a row-major o to dst.
 func (e *engine[F]) load(dst matrix[F], o operand[F], rows, cols int) {
-	if o.isNarrow() {
-		e.widen(dst, o.narrow, rows, cols)
+	if o.isBF16() {
+		e.widen(dst, o.bf16, rows, cols)
 	} else {
-		e.place(dst.data, dst.rowStride, o.wide, rows, cols)
+		e.place(dst.data, dst.rowStride, o.full, rows, cols)
 	}
 }
 
 // save is the inverse of load.
 func (e *engine[F]) save(o operand[F], src matrix[F], rows, cols int) {
-	if o.isNarrow() {
-		e.round(o.narrow, src, rows, cols)
+	if o.isBF16() {
+		e.round(o.bf16, src, rows, cols)
 	} else {
-		e.place(o.wide.data, o.wide.rowStride, src, rows, cols)
+		e.place(o.full.data, o.full.rowStride, src, rows, cols)
 	}
 }
 

@@ -104,7 +104,7 @@ func (e *engine[F]) pick(dst *buffer[F], src operand[F], rows []int32, cols int)
 		switch to := row(picked, i, cols); {
 		case r < 0:
 			clear(to)
-		case src.wide.colStride == 1 || src.narrow.colStride == 1:
+		case src.full.colStride == 1 || src.bf16.colStride == 1:
 			e.load(rowMajor(to, cols), src.from(int(r), 0), 1, cols)
 		default: // a row of src is a column of its storage
 			e.load(rowMajor(to, 1), src.from(int(r), 0).transposed(), cols, 1)

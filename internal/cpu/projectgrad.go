@@ -71,7 +71,7 @@ func (g *listGrads[F]) addPiece(w *worker[F], k int, ids []int32) {
 	var biasSums [listTokens]float64
 	for top := 0; top < len(g.Live); top += listRows {
 		live := window(g.Live, top, listRows)
-		dz := w.pick(&w.block, operand[F]{wide: rowMajor(g.dz[k:], g.job.K)}, live, tokens)
+		dz := w.pick(&w.block, operand[F]{full: rowMajor(g.dz[k:], g.job.K)}, live, tokens)
 		for i := range live {
 			d := row(dz.data, i, tokens)
 			for t, id := range ids {

@@ -34,10 +34,10 @@ func (h *head[F]) weights(v, n int) []F {
 	if h.Transposed || h.Identity {
 		return nil
 	}
-	if h.w.isNarrow() {
-		return narrowWindow[F](h.w.narrow.data[:h.Vocab*h.H], v*h.H, n*h.H)
+	if h.w.isBF16() {
+		return bf16Window[F](h.w.bf16.data[:h.Vocab*h.H], v*h.H, n*h.H)
 	}
-	return window(h.w.wide.data[:h.Vocab*h.H], v*h.H, n*h.H)
+	return window(h.w.full.data[:h.Vocab*h.H], v*h.H, n*h.H)
 }
 
 // patch is the logits of one chunk of tokens for one panel of rows.
@@ -83,8 +83,8 @@ func (s *sweep[F]) run() {
 }
 
 func (s *sweep[F]) isThin() bool {
-	if s.w.isNarrow() {
-		return s.thinNarrow(s.rows, s.w.narrow, s.H)
+	if s.w.isBF16() {
+		return s.thinBF16(s.rows, s.w.bf16, s.H)
 	}
 	return !s.Transposed && s.thin(s.rows, s.H)
 }
@@ -103,8 +103,8 @@ func (s *sweep[F]) packRows() {
 	if s.Identity {
 		return
 	}
-	if s.w.isNarrow() {
-		s.packNarrowRows()
+	if s.w.isBF16() {
+		s.packBF16Rows()
 		return
 	}
 	if s.isThin() {
@@ -126,7 +126,7 @@ func (s *sweep[F]) gather(dst []F, width, top, rows, column int) {
 	if rows < width {
 		clear(dst)
 	}
-	s.toLanes(dst, width, s.x.wide.from(0, column), s.Live[s.first+top:][:rows], len(dst)/width)
+	s.toLanes(dst, width, s.x.full.from(0, column), s.Live[s.first+top:][:rows], len(dst)/width)
 }
 
 func (s *sweep[F]) runSplit(w *worker[F], split, splits, top, bottom int) {
@@ -143,6 +143,9 @@ func (s *sweep[F]) runSplit(w *worker[F], split, splits, top, bottom int) {
 			p.rows = min(s.panel, bottom-p.row)
 			p.width = roundUp(p.rows, s.Lanes)
 			from, to := fetchShare(chunk, i, panels)
+			if panels == 1 && s.w.isBF16() && !s.paired() {
+				from, to = chunk, 2*chunk // this chunk has been widened already
+			}
 			s.runPatch(w, p, weights, s.weights(v+from, to-from))
 		}
 	}
@@ -151,10 +154,10 @@ func (s *sweep[F]) runSplit(w *worker[F], split, splits, top, bottom int) {
 // chunkOfW returns some rows of W, from token v on, as the left operand of a product.
 func (s *sweep[F]) chunkOfW(w *worker[F], v, tokens int) matrix[F] {
 	switch {
-	case !s.Identity && !s.w.isNarrow():
-		return s.w.wide.from(v, 0)
+	case !s.Identity && !s.w.isBF16():
+		return s.w.full.from(v, 0)
 	case !s.Identity && !s.isThin():
-		return w.left(&w.extra, s.w.narrow.from(v, 0), tokens, s.H)
+		return w.left(&w.extra, s.w.bf16.from(v, 0), tokens, s.H)
 	default:
 		return matrix[F]{}
 	}
@@ -188,16 +191,16 @@ func (s *sweep[F]) products(w *worker[F], p *patch[F], weights matrix[F], next [
 		s.gather(p.z, p.width, p.row, p.rows, p.token)
 	case s.isThin():
 		byRow := rowMajor(w.spare.take(p.rows*p.tokens), p.tokens)
-		if s.w.isNarrow() {
-			w.multiplyThinNarrow(byRow, rowMajor(s.packed, s.steps(s.H)), s.w.narrow.from(p.token, 0), p.rows, p.tokens, s.H)
+		if s.w.isBF16() {
+			w.multiplyThinBF16(byRow, rowMajor(s.packed, s.steps(s.H)), s.w.bf16.from(p.token, 0), p.rows, p.tokens, s.H)
 		} else {
 			w.multiplyThin(&product[F]{
 				m: p.rows, n: p.tokens, k: s.H, a: rowMajor(s.packed, s.H), b: weights.transposed(), c: byRow.data, ldc: p.tokens,
 			})
 		}
 		w.pack(p.z, byRow.transposed(), p.tokens, p.rows)
-	case s.w.isNarrow():
-		w.multiplyNarrow(&product[F]{
+	case s.w.isBF16():
+		w.multiplyBF16(&product[F]{
 			m: p.tokens, n: p.width, k: s.H, a: weights, b: rowMajor(s.packed[p.row*s.steps(s.H):], p.width), c: p.z, ldc: p.width,
 			next: next, streamed: s.rows <= s.panel,
 		})

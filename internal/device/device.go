@@ -14,10 +14,10 @@ type Handle struct{ backend kernel.Backend }
 
 var host = sync.OnceValue(func() kernel.Backend { return cpu.New() })
 
-var narrowHost = sync.OnceValue(func() kernel.Backend { return cpu.NewBFloat16() })
+var bf16Host = sync.OnceValue(func() kernel.Backend { return cpu.NewBFloat16() })
 
 // BFloat16CPU returns the one Handle for the CPU in bfloat16.
-func BFloat16CPU() Handle { return Handle{narrowHost()} }
+func BFloat16CPU() Handle { return Handle{bf16Host()} }
 
 // Of returns a Handle for backend.
 func Of(backend kernel.Backend) Handle { return Handle{backend} }

@@ -20,7 +20,17 @@ var cpuDevices = sync.OnceValues(func() (envs []Env, err error) {
 		}
 		envs = append(envs, envOf(name, backend))
 	}
-	return append(envs, envOf("bfloat16", cpu.NewBFloat16()), Pretend()), nil
+	envs = append(envs, envOf("bfloat16", cpu.NewBFloat16()))
+	for _, name := range cpu.Variants(kernel.BFloat16)[1:] {
+		backend, err := cpu.NewVariant(name, kernel.BFloat16)
+		if err != nil {
+			return nil, err
+		}
+		if Long() {
+			envs = append(envs, envOf("bfloat16-"+name, backend))
+		}
+	}
+	return append(envs, Pretend()), nil
 })
 
 func devices(t *testing.T) []Env {

@@ -28,7 +28,7 @@ type amxCall struct {
 	c, addend, a, b *float32 // addend may be nil
 	ldc, lda, ldb   int
 	rounds          int  // of 16 steps
-	tall, wide      bool // two registers, not one
+	tall, broad     bool // two registers, not one
 
 	// A round prefetches fetchEach bytes in each of four streams, which get more of the memory's bandwidth than one.
 	fetch                  uintptr
@@ -40,12 +40,12 @@ func amxMultiply(call *amxCall)
 
 // amx returns tiles of two registers' height, and of every height of one. Unlike
 // other tiles they start their sums from the addend.
-func amx() NarrowTiles[float32] {
+func amx() BF16Tiles[float32] {
 	tiles := [][]Tile[float32]{{amxTile(2*amxSide, false)}, {amxTile(2*amxSide, true)}}
 	for rows := amxSide; rows > 0; rows-- {
 		tiles[0], tiles[1] = append(tiles[0], amxTile(rows, false)), append(tiles[1], amxTile(rows, true))
 	}
-	return NarrowTiles[float32]{Tiles: tiles, Thin: []ThinTile[float32]{amxOneRow()}, Pairs: amxSide}
+	return BF16Tiles[float32]{Tiles: tiles, Thin: []ThinTile[float32]{amxOneRow()}, Pairs: amxSide}
 }
 
 func first(s []float32) *float32 {
@@ -55,12 +55,12 @@ func first(s []float32) *float32 {
 	return &s[0]
 }
 
-func amxTile(rows int, wide bool) Tile[float32] {
+func amxTile(rows int, broad bool) Tile[float32] {
 	config := newAMXConfig(min(rows, amxSide), amxSide)
 	return Tile[float32]{rows, func(c, addend []float32, ldc int, a []float32, lda, _ int, b []float32, ldb, steps int, fetch uintptr, fetchStep int) {
 		amxMultiply(&amxCall{
 			config: config, c: &c[0], addend: first(addend), a: &a[0], b: &b[0], ldc: 4 * ldc, lda: 4 * lda, ldb: 4 * ldb,
-			rounds: steps / amxSide, tall: rows > amxSide, wide: wide,
+			rounds: steps / amxSide, tall: rows > amxSide, broad: broad,
 			fetch: fetch, fetchEach: amxSide / 4 * fetchStep, fetchStride: steps / 4 * fetchStep,
 		})
 	}}

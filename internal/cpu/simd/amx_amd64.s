@@ -45,7 +45,7 @@ TEXT ·amxMultiply(SB), NOSPLIT, $64-8
 
 configured:
 	MOVBLZX amxCall_tall(DI), AX
-	MOVBLZX amxCall_wide(DI), BX
+	MOVBLZX amxCall_broad(DI), BX
 	HALVES(amxCall_addend, amxCall_ldc)
 	TESTQ   R8, R8
 	JNE     addend

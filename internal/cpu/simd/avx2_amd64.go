@@ -16,7 +16,7 @@ func avx2() Variant {
 		{{6, tile6x8F64AVX2}, {2, tile2x8F64AVX2}, {1, tile1x8F64AVX2}},
 	})
 	single.ThinTiles = []ThinTile[float32]{thinTile1AVX2, thinTile2AVX2, thinTile3AVX2, thinTile4AVX2}
-	single.Narrow.Thin = []ThinTile[float32]{wideningTile1AVX2, wideningTile2AVX2, wideningTile3AVX2, wideningTile4AVX2}
+	single.BF16.Thin = []ThinTile[float32]{wideningTile1AVX2, wideningTile2AVX2, wideningTile3AVX2, wideningTile4AVX2}
 	single.Affine = affineAVX2
 	single.Softcap = softcapAVX2
 	single.ExpSum = expSumAVX2

@@ -20,7 +20,7 @@ func avx512() Variant {
 		{{6, tile6x32F64AVX512}, {2, tile2x32F64AVX512}, {1, tile1x32F64AVX512}},
 	})
 	single.ThinTiles = []ThinTile[float32]{thinTile1AVX512, thinTile2AVX512, thinTile3AVX512, thinTile4AVX512, thinTile5AVX512, thinTile6AVX512, thinTile7AVX512, thinTile8AVX512}
-	single.Narrow.Thin = []ThinTile[float32]{wideningTile1AVX512, wideningTile2AVX512, wideningTile3AVX512, wideningTile4AVX512, wideningTile5AVX512, wideningTile6AVX512, wideningTile7AVX512, wideningTile8AVX512}
+	single.BF16.Thin = []ThinTile[float32]{wideningTile1AVX512, wideningTile2AVX512, wideningTile3AVX512, wideningTile4AVX512, wideningTile5AVX512, wideningTile6AVX512, wideningTile7AVX512, wideningTile8AVX512}
 	single.Affine = affineAVX512
 	single.Softcap = softcapAVX512
 	single.ExpSum = expSumAVX512
@@ -56,8 +56,8 @@ func avx512() Variant {
 	return Variant{Name: "avx512", Float32: single, Float64: double, Spin: spinAVX512, SpinFLOPs: 768, Read: readAVX512}
 }
 
-func pairDots() NarrowTiles[float32] {
-	return NarrowTiles[float32]{
+func pairDots() BF16Tiles[float32] {
+	return BF16Tiles[float32]{
 		Tiles: [][]Tile[float32]{
 			{{12, tile12x16F32PairsAVX512}, {6, tile6x16F32PairsAVX512}, {2, tile2x16F32PairsAVX512}, {1, tile1x16F32PairsAVX512}},
 			{{12, tile12x32F32PairsAVX512}, {6, tile6x32F32PairsAVX512}, {2, tile2x32F32PairsAVX512}, {1, tile1x32F32PairsAVX512}},

@@ -14,15 +14,15 @@ func native() (variants []Variant) {
 	return append(variants, avx2())
 }
 
-func nativeNarrow() (variants []Variant) {
+func nativeBF16() (variants []Variant) {
 	if !cpu.X86.HasAVX512F {
 		return nil
 	}
 	if cpu.X86.HasAMXTile && cpu.X86.HasAMXBF16 && permitAMX() {
-		variants = append(variants, withNarrow(avx512(), "amx", amx()))
+		variants = append(variants, withBF16(avx512(), "amx", amx()))
 	}
 	if cpu.X86.HasAVX512BF16 {
-		variants = append(variants, withNarrow(avx512(), "avx512bf16", pairDots()))
+		variants = append(variants, withBF16(avx512(), "avx512bf16", pairDots()))
 	}
 	return variants
 }

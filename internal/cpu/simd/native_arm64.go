@@ -5,4 +5,4 @@ package simd
 // Every arm64 processor that Go runs on has NEON.
 func native() []Variant { return []Variant{neon()} }
 
-func nativeNarrow() []Variant { return nil }
+func nativeBF16() []Variant { return nil }

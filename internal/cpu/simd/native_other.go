@@ -4,4 +4,4 @@ package simd
 
 func native() []Variant { return nil }
 
-func nativeNarrow() []Variant { return nil }
+func nativeBF16() []Variant { return nil }

@@ -25,7 +25,7 @@ var portable = Variant{
 // withTiles returns the given tiles along with the Go form of every other routine.
 func withTiles[F kernel.Float](lanes int, tiles [][]Tile[F]) *Routines[F] {
 	return &Routines[F]{
-		Lanes: lanes, Tiles: tiles, Narrow: NarrowTiles[F]{Tiles: tiles},
+		Lanes: lanes, Tiles: tiles, BF16: BF16Tiles[F]{Tiles: tiles},
 		Widen: byVectors(lanes, Widen[F]), Zip: byVectors(lanes, Zip[F]), Round: byVectors(lanes, Round[F]),
 		Affine: affine[F], Softcap: softcap[F], ExpSum: expSum[F], Sum: onlySum[F], LogitGrad: logitGrad[F],
 		SoftmaxGrad: softmaxGrad[F], Diverge: diverge[F],

@@ -35,13 +35,13 @@ type Variant struct {
 // Variants returns those that this processor can run, best first.
 func Variants() []Variant { return variants() }
 
-// NarrowVariants is Variants, after those that have instructions for bfloat16. For
+// BF16Variants is Variants, after those that have instructions for bfloat16. For
 // AMX it asks the system for a permission that lasts as long as the process.
-func NarrowVariants() []Variant { return narrowVariants() }
+func BF16Variants() []Variant { return bf16Variants() }
 
 var (
-	variants       = sync.OnceValue(func() []Variant { return append(native(), portable) })
-	narrowVariants = sync.OnceValue(func() []Variant { return append(nativeNarrow(), variants()...) })
+	variants     = sync.OnceValue(func() []Variant { return append(native(), portable) })
+	bf16Variants = sync.OnceValue(func() []Variant { return append(nativeBF16(), variants()...) })
 )
 
 // Tile multiplies matrices for a block of results that fits in registers.
@@ -76,7 +76,7 @@ type Routines[F kernel.Float] struct {
 	// ThinTiles[n], where there are any, has n+1 rows.
 	ThinTiles []ThinTile[F]
 
-	Narrow NarrowTiles[F]
+	BF16 BF16Tiles[F]
 
 	// These convert count > 0 rows of vectors > 0 whole vectors.
 	Widen, Zip func(dst []F, dstStride int, src []kernel.BF16, srcStride, vectors, count int)

@@ -46,7 +46,7 @@ func (t target) write() error {
 	fmt.Fprintf(&body, "double := withTiles(%d, %s)\n", t.vectorBytes/8, g.tiles(8))
 	if t.thinRows > 0 {
 		fmt.Fprintf(&body, "single.ThinTiles = %s\n", g.thinTiles("thinTile", false))
-		fmt.Fprintf(&body, "single.Narrow.Thin = %s\n", g.thinTiles("wideningTile", true))
+		fmt.Fprintf(&body, "single.BF16.Thin = %s\n", g.thinTiles("wideningTile", true))
 	}
 	for _, r := range routines {
 		name := g.function(unexported(r.field), 4, r.params, func() { r.emit(g) })

@@ -34,9 +34,9 @@ var routines = []struct {
 	{"Dots", "out, x, rows []F, stride int", (*generator).dots},
 	{"Transpose4", "dst []F, dstStride int, src []F, srcStride, blocks int", (*generator).transpose4},
 	{"TransposeLanes", "dst []F, dstStride int, src []F, srcStride, blocks int", (*generator).transposeLanes},
-	{"Widen", fromNarrowParams, (*generator).widen},
-	{"Zip", fromNarrowParams, (*generator).zip},
-	{"Round", toNarrowParams, (*generator).round},
+	{"Widen", fromBF16Params, (*generator).widen},
+	{"Zip", fromBF16Params, (*generator).zip},
+	{"Round", toBF16Params, (*generator).round},
 	{"Scores", "out, query, keys0, keys1, keys2, keys3 []F, stride int", (*generator).scores},
 	{"AddWeighted", "sum, weights, rows []F, stride int", (*generator).addWeighted},
 }

@@ -11,12 +11,12 @@ const (
 	blockRows = 192
 )
 
-// narrowLinear is a MatMulJob in bfloat16. Every path adds up an element in the same
+// bf16Linear is a MatMulJob in bfloat16. Every path adds up an element in the same
 // order: its products, the addend, and the bias.
 //
 // The right operand is packed once for all threads. For few rows the product is turned
 // into cᵀ = bᵀ·aᵀ, so that the weights are the left operand, and are read once.
-type narrowLinear struct {
+type bf16Linear struct {
 	*engine[float32]
 	m, n, k   int
 	a, b      halves
@@ -27,7 +27,7 @@ type narrowLinear struct {
 	threads   int
 }
 
-func narrowOperand(m kernel.Matrix, transposed bool) halves {
+func bf16Operand(m kernel.Matrix, transposed bool) halves {
 	h := rowMajor(kernel.View[kernel.BF16](m.Buffer), m.Stride)
 	if transposed {
 		return h.transposed()
@@ -35,14 +35,14 @@ func narrowOperand(m kernel.Matrix, transposed bool) halves {
 	return h
 }
 
-func narrowMatMul(e *engine[float32], job *kernel.MatMulJob) {
-	l := &narrowLinear{
-		engine: e, a: narrowOperand(job.A, job.TransA), b: narrowOperand(job.B, job.TransB),
+func bf16MatMul(e *engine[float32], job *kernel.MatMulJob) {
+	l := &bf16Linear{
+		engine: e, a: bf16Operand(job.A, job.TransA), b: bf16Operand(job.B, job.TransB),
 		c: operandOf(job.C), addend: operandOf(job.Addend), bias: floats(job.Bias),
 	}
 	l.m, l.n, l.k = job.Size()
 	l.threads = threadsFor(cost(max(l.m, l.Lanes), l.n, l.k))
-	if l.thinNarrow(l.m, l.b.transposed(), l.k) {
+	if l.thinBF16(l.m, l.b.transposed(), l.k) {
 		l.byColumns()
 		return
 	}
@@ -57,19 +57,19 @@ func narrowMatMul(e *engine[float32], job *kernel.MatMulJob) {
 }
 
 // byColumns gives each task all of the few rows of some columns.
-func (l *narrowLinear) byColumns() {
+func (l *bf16Linear) byColumns() {
 	parts := partsFor(l.threads, l.n, l.Lanes, 1)
 	l.each(parts, l.threads, func(w *worker[float32], task int) {
 		left, right := share(l.n, l.Lanes, parts, task)
 		cols := right - left
 		sums := rowMajor(w.block.take(l.m*cols), cols)
-		w.multiplyThinNarrow(sums, l.rowsOfA(w, 0, l.m), l.b.transposed().from(left, 0), l.m, cols, l.k)
+		w.multiplyThinBF16(sums, l.rowsOfA(w, 0, l.m), l.b.transposed().from(left, 0), l.m, cols, l.k)
 		l.finish(w, sums, 0, left, l.m, cols)
 	})
 }
 
 // rowsOfA returns them as a left operand, which a worker makes once for its consecutive tasks.
-func (l *narrowLinear) rowsOfA(w *worker[float32], top, rows int) matrix[float32] {
+func (l *bf16Linear) rowsOfA(w *worker[float32], top, rows int) matrix[float32] {
 	if w.hasPrepared(top) {
 		a, _ := w.leftRoom(&w.extra, l.a.from(top, 0), rows, l.k)
 		return a
@@ -77,12 +77,12 @@ func (l *narrowLinear) rowsOfA(w *worker[float32], top, rows int) matrix[float32
 	return w.left(&w.extra, l.a.from(top, 0), rows, l.k)
 }
 
-func (l *narrowLinear) panelAt(j int) matrix[float32] {
+func (l *bf16Linear) panelAt(j int) matrix[float32] {
 	return rowMajor(l.packed[j*l.steps(l.k):], roundUp(min(l.panel, l.n-j), l.Lanes))
 }
 
 // packRight works in pieces that read along the rows of b as it is stored.
-func (l *narrowLinear) packRight() {
+func (l *bf16Linear) packRight() {
 	depth, cols := l.k, l.panel
 	if l.b.colStride == 1 {
 		depth, cols = 32, l.n // whole steps in every variant
@@ -99,11 +99,13 @@ func (l *narrowLinear) packRight() {
 }
 
 // byBlocks gives each task a block of rows, and some of the panels.
-func (l *narrowLinear) byBlocks() {
-	unit := l.Narrow.Tiles[0][0].Rows
+func (l *bf16Linear) byBlocks() {
+	unit := l.BF16.Tiles[0][0].Rows
 	blocks := ceilDiv(l.m, max(unit, min(blockRows, leftBytes/(4*l.steps(l.k)))))
-	if l.turned {
+	if l.turned && l.paired() {
 		blocks = max(blocks, partsFor(l.threads, l.m, unit, 1))
+	} else if l.turned {
+		blocks = ceilDiv(l.m, fetchAhead/unit*unit) // they are widened all at once, so all must have been fetched
 	}
 	blocks = min(blocks, ceilDiv(l.m, unit))
 	parts := partsFor(l.threads, l.n, blockCols, blocks)
@@ -118,12 +120,12 @@ func (l *narrowLinear) byBlocks() {
 }
 
 // block computes rows×cols elements from (top, left) on, given their rows of a.
-func (l *narrowLinear) block(w *worker[float32], a matrix[float32], top, left, rows, cols int) {
+func (l *bf16Linear) block(w *worker[float32], a matrix[float32], top, left, rows, cols int) {
 	stride := roundUp(cols, 16) | 16
 	sums := rowMajor(w.block.take(rows*stride), stride)
 	for j := 0; j < cols; j += l.panel {
 		b := l.panelAt(left + j)
-		w.multiplyNarrow(&product[float32]{
+		w.multiplyBF16(&product[float32]{
 			m: rows, n: b.rowStride, k: l.k, a: a, b: b, c: sums.data[j:], ldc: stride,
 			next: l.next(top, rows, left+j), streamed: l.turned && l.n <= l.panel,
 		})
@@ -137,18 +139,18 @@ func (l *narrowLinear) block(w *worker[float32], a matrix[float32], top, left, r
 }
 
 // next returns what to fetch while some rows take the panel at column j: further weights, or the next panel.
-func (l *narrowLinear) next(top, rows, j int) []float32 {
+func (l *bf16Linear) next(top, rows, j int) []float32 {
 	if !l.turned {
 		size := l.panel * l.steps(l.k)
 		return window(l.packed, (j/l.panel+1)*size, size)
 	}
 	from, to := fetchShare(rows, j/l.panel, ceilDiv(l.n, l.panel))
-	return narrowWindow[float32](l.a.data, (top+from)*l.a.rowStride, (to-from)*l.a.rowStride)
+	return bf16Window[float32](l.a.data, (top+from)*l.a.rowStride, (to-from)*l.a.rowStride)
 }
 
 // finish takes the sums of products to c, from (top, left) on.
-func (l *narrowLinear) finish(w *worker[float32], sums matrix[float32], top, left, rows, cols int) {
-	if l.addend.isNarrow() || l.addend.wide.data != nil {
+func (l *bf16Linear) finish(w *worker[float32], sums matrix[float32], top, left, rows, cols int) {
+	if l.addend.isBF16() || l.addend.full.data != nil {
 		addend := l.addend.from(top, left)
 		for i := range rows {
 			sum := sums.row(i, cols)

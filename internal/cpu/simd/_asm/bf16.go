@@ -6,34 +6,34 @@ import (
 )
 
 const (
-	fromNarrowParams = "dst []F, dstStride int, src []kernel.BF16, srcStride, vectors, count int"
-	toNarrowParams   = "dst []kernel.BF16, dstStride int, src []F, srcStride, vectors, count int"
+	fromBF16Params = "dst []F, dstStride int, src []kernel.BF16, srcStride, vectors, count int"
+	toBF16Params   = "dst []kernel.BF16, dstStride int, src []F, srcStride, vectors, count int"
 )
 
-// narrowColumn is column for a slice of bfloat16.
-func (g *generator) narrowColumn(name, stride string) column {
+// bf16Column is column for a slice of bfloat16.
+func (g *generator) bf16Column(name, stride string) column {
 	c := column{g.param(name), g.param(stride)}
 	g.ShiftLeft(c.stride, 1)
 	return c
 }
 
 // across runs body for each of the vectors in each of count rows.
-func (g *generator) across(wide, narrow column, body func(wide, narrow gpr)) {
+func (g *generator) across(floats, halves column, body func(floats, halves gpr)) {
 	g.down(func() {
-		w, n := g.Copy(wide.p), g.Copy(narrow.p)
+		w, n := g.Copy(floats.p), g.Copy(halves.p)
 		g.repeat(g.param("vectors"), func() {
 			body(w, n)
 			g.AdvanceBy(w, g.vectorBytes)
 			g.AdvanceBy(n, g.vectorBytes/2)
 		})
-	}, wide, narrow)
+	}, floats, halves)
 }
 
 func (g *generator) bits(value uint32) vec { return g.constant(math.Float32frombits(value)) }
 
 func (g *generator) widen() {
 	x := g.vec()
-	g.across(g.column("dst", "dstStride"), g.narrowColumn("src", "srcStride"), func(dst, src gpr) {
+	g.across(g.column("dst", "dstStride"), g.bf16Column("src", "srcStride"), func(dst, src gpr) {
 		g.LoadHalves(x, at(src))
 		g.Shift(x, x, 16)
 		g.Store(at(dst), x, whole)
@@ -42,7 +42,7 @@ func (g *generator) widen() {
 
 func (g *generator) round() {
 	x, y, one, belowHalf := g.vec(), g.vec(), g.bits(1), g.bits(0x7fff)
-	g.across(g.column("src", "srcStride"), g.narrowColumn("dst", "dstStride"), func(src, dst gpr) {
+	g.across(g.column("src", "srcStride"), g.bf16Column("dst", "dstStride"), func(src, dst gpr) {
 		g.Load(x, at(src), whole)
 		g.Shift(y, x, -16)
 		g.Do(and, y, y, one)
@@ -55,7 +55,7 @@ func (g *generator) round() {
 }
 
 func (g *generator) zip() {
-	even, odd, rows := g.vec(), g.vec(), g.narrowColumn("src", "srcStride")
+	even, odd, rows := g.vec(), g.vec(), g.bf16Column("src", "srcStride")
 	g.across(g.column("dst", "dstStride"), column{rows.p, g.sum(rows.stride, rows.stride)}, func(dst, src gpr) {
 		g.LoadHalves(even, at(src))
 		g.LoadHalves(odd, addr{base: src, index: rows.stride})
@@ -69,7 +69,7 @@ func (g *generator) zip() {
 func (g *generator) pairDots() string {
 	g.paired = true
 	defer func() { g.paired = false }()
-	return fmt.Sprintf("\nfunc pairDots() NarrowTiles[float32] {\nreturn NarrowTiles[float32]{\nTiles: %s,\nThin: %s,\nPairs: 1,\n}\n}\n",
+	return fmt.Sprintf("\nfunc pairDots() BF16Tiles[float32] {\nreturn BF16Tiles[float32]{\nTiles: %s,\nThin: %s,\nPairs: 1,\n}\n}\n",
 		g.tiles(4), g.thinTiles("thinTile", false))
 }
 

@@ -6,12 +6,12 @@ import (
 	"github.com/logitless/logitless/internal/kernel"
 )
 
-// NarrowTiles multiply operands that are stored as bfloat16, and sum in float32.
+// BF16Tiles multiply operands that are stored as bfloat16, and sum in float32.
 //
 // Without instructions for that, they are the ordinary tiles, on operands that have
 // been widened. With them, an element of a or b is a pair: the bits of two bfloat16
 // that follow each other in the sum, of which the first is in the lower half.
-type NarrowTiles[F kernel.Float] struct {
+type BF16Tiles[F kernel.Float] struct {
 	Tiles [][]Tile[F] // their a is row-major
 
 	// Thin always reads b as pairs. If a is widened, a block takes 8 of its elements.
@@ -21,10 +21,10 @@ type NarrowTiles[F kernel.Float] struct {
 	Pairs int
 }
 
-// withNarrow returns a variant that differs from v in its products of bfloat16.
-func withNarrow(v Variant, name string, narrow NarrowTiles[float32]) Variant {
+// withBF16 returns a variant that differs from v in its products of bfloat16.
+func withBF16(v Variant, name string, tiles BF16Tiles[float32]) Variant {
 	single := *v.Float32
-	single.Narrow, single.Tiles = narrow, single.Tiles[:len(narrow.Tiles)]
+	single.BF16, single.Tiles = tiles, single.Tiles[:len(tiles.Tiles)]
 	v.Name, v.Float32 = name, &single
 	return v
 }

@@ -5,7 +5,7 @@ import (
 	"github.com/logitless/logitless/internal/kernel"
 )
 
-// A product of bfloat16 is an ordinary one on simd.NarrowTiles, once its operands
+// A product of bfloat16 is an ordinary one on simd.BF16Tiles, once its operands
 // are in the form that those take: widened, or as pairs. Either has one F for each step.
 
 type halves = matrix[kernel.BF16]
@@ -13,17 +13,17 @@ type halves = matrix[kernel.BF16]
 // pairSteps is the stretch of a product of pairs. A panel of b stays in the first cache for that long.
 const pairSteps = 288
 
-func (e *engine[F]) paired() bool { return e.Narrow.Pairs > 0 }
+func (e *engine[F]) paired() bool { return e.BF16.Pairs > 0 }
 
 // steps returns how many a tile takes over k elements. Zeros fill those beyond k.
 func (e *engine[F]) steps(k int) int {
 	if !e.paired() {
 		return k
 	}
-	return roundUp(ceilDiv(k, 2), e.Narrow.Pairs)
+	return roundUp(ceilDiv(k, 2), e.BF16.Pairs)
 }
 
-func (e *engine[F]) narrowStretch() int {
+func (e *engine[F]) bf16Stretch() int {
 	if e.paired() {
 		return pairSteps
 	}
@@ -100,30 +100,30 @@ func (w *worker[F]) right(dst []F, b halves, k, cols int) matrix[F] {
 	return rowMajor(dst, width)
 }
 
-// multiplyNarrow is multiply for operands from left and right. p.k counts elements, not steps.
-func (w *worker[F]) multiplyNarrow(p *product[F]) {
-	p.k, p.stretch, p.packed = w.steps(p.k), w.narrowStretch(), true
-	w.multiplyWith(w.Narrow.Tiles, p)
+// multiplyBF16 is multiply for operands from left and right. p.k counts elements, not steps.
+func (w *worker[F]) multiplyBF16(p *product[F]) {
+	p.k, p.stretch, p.packed = w.steps(p.k), w.bf16Stretch(), true
+	w.multiplyWith(w.BF16.Tiles, p)
 }
 
-// thinNarrow reports whether so few rows can take multiplyThinNarrow past the rows of weights[n,k].
-func (e *engine[F]) thinNarrow(rows int, weights halves, k int) bool {
-	return rows <= len(e.Narrow.Thin) && k%8 == 0 && (!e.paired() || k == 2*e.steps(k)) && weights.colStride == 1 && weights.rowStride%2 == 0
+// thinBF16 reports whether so few rows can take multiplyThinBF16 past the rows of weights[n,k].
+func (e *engine[F]) thinBF16(rows int, weights halves, k int) bool {
+	return rows <= len(e.BF16.Thin) && k%8 == 0 && (!e.paired() || k == 2*e.steps(k)) && weights.colStride == 1 && weights.rowStride%2 == 0
 }
 
-// multiplyThinNarrow sets c[m,n] to a·weightsᵀ, for an a from left.
-func (w *worker[F]) multiplyThinNarrow(c, a matrix[F], weights halves, m, n, k int) {
+// multiplyThinBF16 sets c[m,n] to a·weightsᵀ, for an a from left.
+func (w *worker[F]) multiplyThinBF16(c, a matrix[F], weights halves, m, n, k int) {
 	each := 2 // elements of a for each pair of weights
 	if w.paired() {
 		each = 1
 	}
-	w.multiplyThinWith(w.Narrow.Thin[m-1], each, &product[F]{
+	w.multiplyThinWith(w.BF16.Thin[m-1], each, &product[F]{
 		m: m, n: n, k: k / 2, a: a, b: rowMajor(simd.Pairs[F](weights.data), weights.rowStride/2).transposed(),
-		c: c.data, ldc: c.rowStride, stretch: w.narrowStretch() / each,
+		c: c.data, ldc: c.rowStride, stretch: w.bf16Stretch() / each,
 	})
 }
 
-// narrowWindow is window for bfloat16, as memory to prefetch.
-func narrowWindow[F kernel.Float](s []kernel.BF16, from, n int) []F {
+// bf16Window is window for bfloat16, as memory to prefetch.
+func bf16Window[F kernel.Float](s []kernel.BF16, from, n int) []F {
 	return simd.Pairs[F](window(s, from, n))
 }
