@@ -83,7 +83,8 @@ func run(args []string, out, log io.Writer) error {
 		return err
 	}
 	r := report{out: out}
-	if r.header(cfg.sequences != nil); cfg.threads == nil {
+	r.header(cfg.sequences != nil)
+	if cfg.threads == nil {
 		cfg.threads = []int{0}
 	}
 	defer runtime.GOMAXPROCS(runtime.GOMAXPROCS(0))
@@ -116,7 +117,7 @@ func parse(args []string, log io.Writer) (*settings, error) {
 	flags.StringVar(&cfg.python, "python", "", "an `interpreter` that has transformers, as a peer")
 	peers := flags.String("peers", "qwen:eager,qwen:compiled,smol-short:eager", "the rows that -python runs, each eager, compiled or trl")
 	flags.IntVar(&cfg.steps, "steps", 9, "steps to time")
-	flags.IntVar(&cfg.tokenBudget, "token-budget", 0, "rows of a micro-batch (default that of package rl)")
+	flags.IntVar(&cfg.tokenBudget, "token-budget", 0, "rows of a micro-batch (default that of package rl, and one group for smol-lora-short)")
 	flags.Float64Var(&cfg.bandwidth, "bandwidth", 3.0e12, "bytes a second, for the limit on CUDA; the default is an H100's")
 	flags.Float64Var(&cfg.rate, "rate", 798e12, "operations a second, likewise")
 	if err := flags.Parse(args); err != nil {

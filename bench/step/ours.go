@@ -46,7 +46,7 @@ func (s *settings) ours(w workload, on device, r *report) error {
 		}
 	}
 	cfg := rl.Default()
-	cfg.GroupSize, cfg.TokenBudget = groupSize, cmp.Or(s.tokenBudget, cfg.TokenBudget)
+	cfg.GroupSize, cfg.TokenBudget = groupSize, cmp.Or(s.tokenBudget, w.tokenBudget(), cfg.TokenBudget)
 	cfg.Sampling.MaxTokens, cfg.Sampling.Stop = w.MaxTokens, w.stopTokens()
 	trainer, err := rl.New(model, cfg)
 	if err != nil {

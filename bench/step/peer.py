@@ -1,7 +1,7 @@
 """The step of this benchmark in transformers. It reads a request and writes its times, as JSON.
 
 The weights are float32, with a bfloat16 copy for generation in that precision. Training pads the
-sequences, in micro-batches of 32, and takes the old log-probabilities from its own pass.
+sequences, in micro-batches, and takes the old log-probabilities from its own pass.
 In the compiled mode, generation has a static cache, and each layer and the loss are compiled.
 The trl mode runs TRL's GRPOTrainer, and tells only the time of the whole step.
 """
@@ -20,7 +20,7 @@ from torch import Tensor
 from transformers import GenerationConfig, LlamaConfig, LlamaForCausalLM
 
 GROUP_SIZE = 8
-MICRO_BATCH = 32
+MICRO_BATCH = {"cuda": 32, "cpu": 8}
 
 
 def token_loss(
@@ -51,6 +51,7 @@ class Step:
                 tie_word_embeddings=True,
             )
         )
+        self.micro_batch = MICRO_BATCH[request["Device"]]
         self.narrow, self.sampler = request["BFloat16"], self.model
         if self.narrow:
             self.sampler = copy.deepcopy(self.model).to(torch.bfloat16)
@@ -101,7 +102,9 @@ class Step:
         start = self.request["PromptTokens"]
         weights = self.rewards(len(live))[:, None] * live / live.sum()
         for ids, part in zip(
-            sequences.split(MICRO_BATCH), weights.split(MICRO_BATCH), strict=True
+            sequences.split(self.micro_batch),
+            weights.split(self.micro_batch),
+            strict=True,
         ):
             with torch.autocast(self.request["Device"], torch.bfloat16, self.narrow):
                 hidden = self.model.model(
@@ -177,8 +180,10 @@ def run_trl(step: Step) -> list[dict[str, float]]:
             use_cpu=not step.on_gpu,
             bf16=step.narrow,
             gradient_checkpointing=False,
-            per_device_train_batch_size=MICRO_BATCH,
-            gradient_accumulation_steps=request["Prompts"] * GROUP_SIZE // MICRO_BATCH,
+            per_device_train_batch_size=step.micro_batch,
+            gradient_accumulation_steps=request["Prompts"]
+            * GROUP_SIZE
+            // step.micro_batch,
             num_generations=GROUP_SIZE,
             max_completion_length=request["MaxTokens"],
             generation_kwargs={"eos_token_id": step.generation.eos_token_id},

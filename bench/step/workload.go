@@ -4,6 +4,7 @@ import (
 	"math"
 	"math/rand/v2"
 	"slices"
+	"strings"
 
 	"github.com/logitless/logitless/layer"
 	"github.com/logitless/logitless/models"
@@ -55,6 +56,14 @@ func workloadNamed(name string) (workload, bool) {
 		return workloads[i], true
 	}
 	return workload{}, false
+}
+
+// tokenBudget is 0, for the default, unless the row is about a laptop's memory: then it holds one group.
+func (w workload) tokenBudget() int {
+	if w.Rank == 0 || !strings.HasSuffix(w.Name, "-short") {
+		return 0
+	}
+	return w.PromptTokens + groupSize*w.MaxTokens
 }
 
 func (w workload) stopTokens() (stop []int) {

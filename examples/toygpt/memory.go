@@ -6,6 +6,7 @@ import (
 	"slices"
 
 	"github.com/logitless/logitless/nn"
+	"github.com/logitless/logitless/ops"
 )
 
 // need is memory that a command cannot do without. The figures are lower bounds, so
@@ -60,14 +61,19 @@ func fullTrainingNeed(c nn.Config, flag string) need {
 // trainingNeeds are those of passes over so many rows.
 func (m model) trainingNeeds(rows int, rowsFlag string) []need {
 	s, weights := shapeOf(m.Config()), fullTrainingNeed(m.Config(), "use -lora, or a smaller model")
+	stored := 1.0 // the size of frozen weights and activations, against float32
+	if m.Device() != (ops.Device{}) {
+		stored = 0.5
+	}
 	if _, adapted := m.Adapter(); adapted {
-		weights = need{s.weightBytes(), "the weights", "choose a smaller -model"}
+		weights = need{stored * s.weightBytes(), "the weights", "choose a smaller -model"}
 	}
 	layer := s.hidden + s.query + s.keyValue + s.feedForward*2/3 // what a layer keeps of a row for the backward pass
 	activations := need{float32Bytes * float64(rows) * s.layers * layer, "the activations", "lower " + rowsFlag + ", or use -recompute"}
 	if m.recompute {
 		activations.bytes, activations.flag = float32Bytes*float64(rows)*(layer+s.layers*s.hidden), "lower "+rowsFlag
 	}
+	activations.bytes *= stored
 	return []need{weights, activations}
 }
 

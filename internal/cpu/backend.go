@@ -48,7 +48,7 @@ type engine[F kernel.Float] struct {
 // typed is the part of an engine that serves both element types.
 type typed interface {
 	score(job *kernel.ScoreJob, rows int)
-	train(job *kernel.TrainJob) error
+	train(job *kernel.TrainJob, room int) error
 	distill(job *kernel.DistillJob, rows int)
 	sample(job *kernel.SelectJob, rows int)
 	rank(job *kernel.SelectJob, rows int)

@@ -36,10 +36,21 @@ func (w *worker[F]) multiply(p *product[F]) { w.multiplyWith(w.Tiles, p) }
 
 func (w *worker[F]) multiplyWith(tiles [][]simd.Tile[F], p *product[F]) {
 	stretch, rows := cmp.Or(p.stretch, stretchSteps), tiles[min(ceilDiv(p.n, w.Lanes), len(tiles))-1][0].Rows
-	if p.streamed && p.k > stretch && p.m > rows {
-		w.multiplyByRows(tiles, p, rows)
+	if !p.streamed || p.k <= stretch {
+		w.byStretches(tiles, p, stretch, rows)
 		return
 	}
+	// Each tile goes through all its stretches, so that a is read in the order in which it is fetched.
+	for i := 0; i < p.m; i += rows {
+		part := *p
+		part.m, part.a, part.c, part.addend = min(rows, p.m-i), p.a.from(i, 0), p.c[i*p.ldc:], tail(p.addend, i*p.ldc)
+		part.next = p.next[len(p.next)/p.m*i:][:len(p.next)/p.m*part.m]
+		w.byStretches(tiles, &part, stretch, rows)
+	}
+}
+
+// byStretches takes all rows through one stretch of a panel after another. Its tallest tile has so many rows.
+func (w *worker[F]) byStretches(tiles [][]simd.Tile[F], p *product[F], stretch, rows int) {
 	ahead := prefetch{at: address(p.next)}
 	if len(p.next) > 0 {
 		steps := ceilDiv(p.m, rows) * ceilDiv(p.n, w.panel) * p.k
@@ -69,16 +80,6 @@ func (w *worker[F]) multiplyWith(tiles [][]simd.Tile[F], p *product[F]) {
 		if cols < width {
 			w.place(p.c[j:], p.ldc, rowMajor(part.c, width), p.m, cols)
 		}
-	}
-}
-
-// multiplyByRows takes each tile through all its stretches, so that a is read in the order in which it is fetched.
-func (w *worker[F]) multiplyByRows(tiles [][]simd.Tile[F], p *product[F], rows int) {
-	for i := 0; i < p.m; i += rows {
-		part := *p
-		part.m, part.a, part.c, part.addend = min(rows, p.m-i), p.a.from(i, 0), p.c[i*p.ldc:], tail(p.addend, i*p.ldc)
-		part.next = p.next[len(p.next)/p.m*i:][:len(p.next)/p.m*part.m]
-		w.multiplyWith(tiles, &part)
 	}
 }
 

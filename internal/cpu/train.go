@@ -18,7 +18,7 @@ func (b *Backend) Train(job *kernel.TrainJob) error {
 		return fmt.Errorf("cpu: %w: a block has %d rows, and %d fit", kernel.ErrWorkspace, rows, most)
 	}
 	b.workspace.Store(int64(rows * rowBytes(&job.HeadShape, kernel.TrainPass)))
-	failure := guarded("Train", func() { err = b.engine(job.Wide).train(job) })
+	failure := guarded("Train", func() { err = b.engine(job.Wide).train(job, min(most, job.X.Len/job.H, 2*rows)) })
 	return cmp.Or(failure, err)
 }
 
@@ -30,7 +30,9 @@ func longestBlock(ends []int) (rows int) {
 	return rows
 }
 
-func (e *engine[F]) train(job *kernel.TrainJob) error {
+// train makes room for so many rows, if it has too little for its blocks. Some to spare
+// keep the next batch from leaving the workspace behind as garbage.
+func (e *engine[F]) train(job *kernel.TrainJob, room int) error {
 	h := e.open(&job.Batch)
 	defer h.close()
 	e.zero(job.Grads.DX)
@@ -39,6 +41,10 @@ func (e *engine[F]) train(job *kernel.TrainJob) error {
 
 	// Taking the largest size first spares the buffers from growing.
 	longest := longestBlock(job.Ends)
+	if len(h.scratch.logits) < longest*job.Vocab {
+		h.scratch.logits.take(room * job.Vocab)
+		h.scratch.partial.take(backwardSplits(&job.HeadShape) * min(roundUp(room, e.Lanes), backwardRows) * depth(&job.HeadShape))
+	}
 	logits := h.scratch.logits.take(longest * job.Vocab)
 	h.scratch.packed.take(roundUp(longest, e.Lanes) * depth(&job.HeadShape))
 
