@@ -20,7 +20,7 @@ from torch import Tensor
 from transformers import GenerationConfig, LlamaConfig, LlamaForCausalLM
 
 GROUP_SIZE = 8
-MICRO_BATCH = {"cuda": 32, "cpu": 8}
+MICRO_BATCH = {"cuda": 32, "cpu": 16}
 
 
 def token_loss(
