@@ -2,11 +2,15 @@ package rl
 
 import (
 	"fmt"
+	"maps"
 	"math"
 )
 
-// patience is how many steps in a row must teach nothing before that is worth a warning.
-const patience = 5
+const (
+	patience  = 5  // steps in a row that must teach nothing before that is worth a warning
+	window    = 10 // steps over which the training reward is averaged
+	recentKey = "recent_reward"
+)
 
 // monitor warns of a run that is going nowhere.
 type monitor struct {
@@ -16,7 +20,8 @@ type monitor struct {
 
 	started    bool
 	idleSteps  int
-	peaks      map[string]Estimate // of the held-out rewards
+	recent     []float64           // the training rewards of the last steps
+	peaks      map[string]Estimate // of the watched rewards
 	warnedIdle bool
 	warnedFall bool
 }
@@ -29,12 +34,28 @@ func (m *monitor) observe(history []Metrics, step Metrics) {
 	if !m.started {
 		m.started = true
 		for _, earlier := range history {
-			m.raisePeaks(earlier)
+			m.raisePeaks(m.withRecentReward(earlier))
 		}
 	}
+	step = m.withRecentReward(step)
 	m.checkSignal(step)
 	m.checkCollapse(step)
 	m.raisePeaks(step)
+}
+
+// withRecentReward adds the mean training reward of the last steps, which shows a
+// collapse between evaluations, or without any.
+func (m *monitor) withRecentReward(step Metrics) Metrics {
+	if m.recent = append(m.recent, step["reward"]); len(m.recent) < window {
+		return step
+	}
+	var reward statistic
+	for _, r := range m.recent {
+		reward.add(r)
+	}
+	m.recent, step = m.recent[1:], maps.Clone(step)
+	step[recentKey], step[recentKey+stdErrSuffix] = reward.mean, reward.estimate().StdErr
+	return step
 }
 
 func (m *monitor) checkSignal(step Metrics) {
@@ -56,7 +77,12 @@ func (m *monitor) checkSignal(step Metrics) {
 	m.warn(fmt.Sprintf("nothing could be learnt in steps %d to %d: %s", step.step()-m.idleSteps+1, step.step(), cause))
 }
 
-var heldOutRewards = []struct{ key, name string }{{evalRewardKey, "held-out reward"}, {evalGreedyKey, "held-out greedy reward"}}
+// A fall counts from so many standard errors. The training reward is compared in
+// every step, so chance has more tries.
+var watchedRewards = []struct {
+	key, name string
+	stdErrs   float64
+}{{evalRewardKey, "held-out reward", 3}, {evalGreedyKey, "held-out greedy reward", 3}, {recentKey, "training reward", 6}}
 
 func (m Metrics) estimate(key string) (Estimate, bool) {
 	value, evaluated := m[key]
@@ -64,7 +90,7 @@ func (m Metrics) estimate(key string) (Estimate, bool) {
 }
 
 func (m *monitor) raisePeaks(step Metrics) {
-	for _, reward := range heldOutRewards {
+	for _, reward := range watchedRewards {
 		now, evaluated := step.estimate(reward.key)
 		if peak, known := m.peaks[reward.key]; evaluated && (!known || now.Value > peak.Value) {
 			m.peaks[reward.key] = now
@@ -74,10 +100,10 @@ func (m *monitor) raisePeaks(step Metrics) {
 
 // checkCollapse looks for a fall by half of the peak, and by more than chance explains.
 func (m *monitor) checkCollapse(step Metrics) {
-	for _, reward := range heldOutRewards {
+	for _, reward := range watchedRewards {
 		now, evaluated := step.estimate(reward.key)
 		peak := m.peaks[reward.key]
-		if fall := peak.Value - now.Value; evaluated && !m.warnedFall && fall > max(math.Abs(peak.Value)/2, 3*math.Hypot(peak.StdErr, now.StdErr)) {
+		if fall := peak.Value - now.Value; evaluated && !m.warnedFall && fall > max(math.Abs(peak.Value)/2, reward.stdErrs*math.Hypot(peak.StdErr, now.StdErr)) {
 			m.warnedFall = true
 			m.warn(fmt.Sprintf("the %s has collapsed from %.3f to %.3f at step %d: try a lower rate, fewer updates on the same samples, or more prompts",
 				reward.name, peak.Value, now.Value, step.step()))

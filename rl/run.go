@@ -25,7 +25,7 @@ type Experiment struct {
 	EvalEvery, EvalSamples int
 
 	// OnWarning, if set, is told once if the run cannot learn, and once if the
-	// held-out reward collapses.
+	// reward collapses, on the held-out tasks or in training.
 	OnWarning func(message string)
 }
 
