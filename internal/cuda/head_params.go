@@ -77,6 +77,7 @@ const (
 type sweep struct {
 	Down, Across, Band int
 	BandOfColumns      driver.Arg
+	Policy             uint64
 }
 
 type fusedParams struct {
@@ -87,7 +88,8 @@ type fusedParams struct {
 	Squash               float64
 	Count, Vocab, Hidden int
 	Draws                draws
-	_                    [4]int
+	KeptPolicy           uint64
+	_                    [2]int
 }
 
 type accumulateParams struct {
@@ -95,7 +97,7 @@ type accumulateParams struct {
 	Sweep                        sweep
 	Rows, Columns, Stride, Depth int
 	Addend                       driver.Ptr
-	_                            [7]int
+	_                            [6]int
 }
 
 // From train.cu.

@@ -85,6 +85,10 @@ func (f forward) fusedParams(r, count int) fusedParams {
 func (h *head) launchFused(work string, p fusedParams) {
 	var grid driver.Grid
 	p.Sweep, grid = h.tiling(p.Count, h.tiles(), h.H, false)
+	if p.KeptPolicy = evictFirst; p.Count <= tileRows {
+		// W is read once, and would push out of L2 the few logits that the next kernel reads.
+		p.Sweep.Policy, p.KeptPolicy = evictFirst, evictNormal
+	}
 	module := kernels.Module{File: "hopper_head.cu", Defines: fmt.Sprintf("WORK=%s CAPPED=%t TRANSPOSED=%t", work, h.squash != 0, h.Transposed)}
 	driver.LaunchStruct(h.c, module.Kernel("fused"), grid, p)
 }

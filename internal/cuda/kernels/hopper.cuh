@@ -77,6 +77,13 @@ DEVICE void loadBox(u32 dst, const TensorMap& map, int column, int row, u32 barr
                  : "memory");
 }
 
+// This loadBox also takes the policy for the box's lines in the L2 cache.
+DEVICE void loadBox(u32 dst, const TensorMap& map, int column, int row, u32 barrier, u64 policy) {
+    asm volatile("cp.async.bulk.tensor.2d.shared::cluster.global.mbarrier::complete_tx::bytes.L2::cache_hint [%0], [%1, {%2, %3}], [%4], %5;"
+                 ::"r"(dst), "l"(&map), "r"(column), "r"(row), "r"(barrier), "l"(policy)
+                 : "memory");
+}
+
 // loadBoxForPair delivers to the same place, and signals the same barrier, in both blocks of a cluster.
 DEVICE void loadBoxForPair(u32 dst, const TensorMap& map, int column, int row, u32 barrier) {
     asm volatile("cp.async.bulk.tensor.2d.shared::cluster.global.mbarrier::complete_tx::bytes.multicast::cluster"
@@ -85,7 +92,7 @@ DEVICE void loadBoxForPair(u32 dst, const TensorMap& map, int column, int row, u
                  : "memory");
 }
 
-// Results are not read again soon, so their lines are the first to leave the L2 cache.
+// Most results are not read again soon, so their lines are the first to leave the L2 cache.
 DEVICE u64 evictFirst() {
     u64 policy;
     asm("createpolicy.fractional.L2::evict_first.b64 %0, 1.0;" : "=l"(policy));
@@ -93,9 +100,9 @@ DEVICE u64 evictFirst() {
 }
 
 // storeBox and addBox write nothing outside the matrix.
-DEVICE void storeBox(const TensorMap& map, int column, int row, u32 src) {
+DEVICE void storeBox(const TensorMap& map, int column, int row, u32 src, u64 policy = evictFirst()) {
     asm volatile("cp.async.bulk.tensor.2d.global.shared::cta.bulk_group.L2::cache_hint [%0, {%1, %2}], [%3], %4;"
-                 ::"l"(&map), "r"(column), "r"(row), "r"(src), "l"(evictFirst())
+                 ::"l"(&map), "r"(column), "r"(row), "r"(src), "l"(policy)
                  : "memory");
 }
 

@@ -32,6 +32,7 @@ struct Fused {
     double squash;
     i64 count, vocab, hidden;
     Draws draws;
+    u64 keptPolicy;  // of the L2 cache
 };
 
 // Bias holds a tile's biases across a warp, with −Inf beyond the vocabulary.
@@ -147,7 +148,7 @@ struct Strip {
         __syncwarp();  // the boxes are filled
         if (lane > 0 || firstRow >= (int)p.count) return;
 #pragma unroll
-        for (int box = 0; box < 4; box++) storeBox(p.kept, column + boxColumns * box, firstRow, out + box * 1024);
+        for (int box = 0; box < 4; box++) storeBox(p.kept, column + boxColumns * box, firstRow, out + box * 1024, p.keptPolicy);
         commitStores();
     }
 

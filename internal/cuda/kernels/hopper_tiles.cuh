@@ -38,6 +38,7 @@ struct Sweep {
     i64 down, across;  // in clusters' worth of rows, and in tiles
     i64 band;
     i64 bandOfColumns;  // the band is that many tiles across, and not down
+    u64 policy;         // 0, or that of the L2 cache for the lines of B
 };
 
 // Tiles gives a cluster its tiles: one by its own number, and then first come, first served. With fixed
@@ -64,9 +65,10 @@ template <bool transposed>
 struct Operand {
     static constexpr int SPAN = transposed ? 64 : 128, BOX_BYTES = SPAN * DEPTH * 2;
 
-    DEVICE static void load(u32 dst, const TensorMap& map, int first, int box, int k, u32 barrier, bool forPair) {
+    DEVICE static void load(u32 dst, const TensorMap& map, int first, int box, int k, u32 barrier, bool forPair = false, u64 policy = 0) {
         int column = transposed ? first + box * SPAN : k, row = transposed ? k : first + box * SPAN;
         if (forPair) loadBoxForPair(dst + box * BOX_BYTES, map, column, row, barrier);
+        else if (policy) loadBox(dst + box * BOX_BYTES, map, column, row, barrier, policy);
         else loadBox(dst + box * BOX_BYTES, map, column, row, barrier);
     }
 
@@ -89,9 +91,9 @@ DEVICE void loadTiles(Ring ring, const Sweep& sweep, const TensorMap& a, const T
         for (int k = 0; k < depth; k += DEPTH, ring.advance()) {
             waitFor(ring.empty(), ring.parity ^ 1);
             arriveExpecting(ring.full(), STAGE_BYTES);
-            for (int box = 0; box < TILE_ROWS / A::SPAN; box++) A::load(ring.a(), a, tile.row, box, k, ring.full(), false);
+            for (int box = 0; box < TILE_ROWS / A::SPAN; box++) A::load(ring.a(), a, tile.row, box, k, ring.full());
             for (int box = rankInCluster(); box < TILE_COLUMNS / B::SPAN; box += clusterSize()) {
-                B::load(ring.b(), b, tile.across * TILE_COLUMNS, box, k, ring.full(), clusterSize() > 1);
+                B::load(ring.b(), b, tile.across * TILE_COLUMNS, box, k, ring.full(), clusterSize() > 1, sweep.policy);
             }
             // By the third stage the ticket has come, and none of this tile's stages has had to be emptied.
             if (rankInCluster() > 0 || k != min(2, (depth - 1) / DEPTH) * DEPTH) continue;

@@ -110,9 +110,7 @@ DEVICE void loadB(const Tiled& p, Ring ring) {
         for (int i = 0; i < BOXES * B_PIECES; i++) {
             const int box = i / B_PIECES, piece = i % B_PIECES, term = k + box * BOX_DEPTH;
             const int column = TRANS_B && piece ? tile.right : tile.left + piece * PIECE_COLUMNS;
-            asm volatile("cp.async.bulk.tensor.2d.shared::cluster.global.mbarrier::complete_tx::bytes.L2::cache_hint [%0], [%1, {%2, %3}], [%4], %5;"
-                         ::"r"(ring.b(box) + piece * PIECE_BYTES), "l"(&p.b[pair]), "r"(TRANS_B ? term : column), "r"(TRANS_B ? column : term),
-                         "r"(ring.full()), "l"(p.policy) : "memory");
+            loadBox(ring.b(box) + piece * PIECE_BYTES, p.b[pair], TRANS_B ? term : column, TRANS_B ? column : term, ring.full(), p.policy);
         }
     });
 }
