@@ -13,9 +13,6 @@ import (
 	"github.com/stretchr/testify/require"
 )
 
-// pending lists the pages and packages that are not yet held to these tests.
-var pending = []string{"README.md", "docs/cuda.md"}
-
 var (
 	fenced  = regexp.MustCompile("(?ms)^ *```(\\w*)\n(.*?)^ *```$")
 	quoted  = regexp.MustCompile("`[^`]*`")
@@ -29,9 +26,7 @@ func eachPage(t *testing.T, test func(t *testing.T, page, text string)) {
 	require.NoError(t, err)
 	require.NotEmpty(t, pages)
 	for _, page := range append(pages, "README.md") {
-		if !slices.Contains(pending, page) {
-			t.Run(page, func(t *testing.T) { test(t, page, read(t, page)) })
-		}
+		t.Run(page, func(t *testing.T) { test(t, page, read(t, page)) })
 	}
 }
 

@@ -60,8 +60,6 @@ func TestEveryPublicPackageHasAnExample(t *testing.T) {
 	require.Contains(t, public, "ops")
 	for dir := range public {
 		runs := func(e *doc.Example) bool { return e.Output != "" || slices.Contains(needDevices, dir) }
-		if !slices.Contains(pending, dir) {
-			assert.True(t, slices.ContainsFunc(examples[dir], runs), "package %s has no Example with an output", dir)
-		}
+		assert.True(t, slices.ContainsFunc(examples[dir], runs), "package %s has no Example with an output", dir)
 	}
 }
