@@ -24,7 +24,7 @@ var tableNames = []string{"forward", "train", "sample", "threads", "model"}
 // settings is what the flags ask for.
 type settings struct {
 	device, kernel string
-	narrow         kernel.DType
+	operandType    kernel.DType
 	pythons, fused []string
 	tables         []string
 	shapes         []shape
@@ -84,7 +84,7 @@ func parse(args []string, log io.Writer) (*settings, error) {
 	if err := flags.Parse(args); err != nil {
 		return nil, err
 	}
-	cfg.narrow = map[string]kernel.DType{"": kernel.Float32, "float32": kernel.Float32, "bfloat16": kernel.BFloat16}[*precision]
+	cfg.operandType = map[string]kernel.DType{"": kernel.Float32, "float32": kernel.Float32, "bfloat16": kernel.BFloat16}[*precision]
 	switch {
 	case flags.NArg() > 0:
 		return nil, fmt.Errorf("%q is not a flag: see -h", flags.Arg(0))
@@ -92,11 +92,11 @@ func parse(args []string, log io.Writer) (*settings, error) {
 		return nil, fmt.Errorf("-device is %q, want cpu or cuda", cfg.device)
 	case cfg.rounds < 1:
 		return nil, fmt.Errorf("-rounds is %d, want at least 1", cfg.rounds)
-	case cfg.narrow == 0:
+	case cfg.operandType == 0:
 		return nil, fmt.Errorf("-precision is %q, want float32 or bfloat16", *precision)
 	case cfg.onGPU() && *precision != "":
 		return nil, errors.New("-precision is for -device cpu")
-	case cfg.narrow == kernel.BFloat16 && cfg.pythons != nil:
+	case cfg.operandType == kernel.BFloat16 && cfg.pythons != nil:
 		return nil, errors.New("-python needs -precision float32")
 	case cfg.onGPU() && *threads != "":
 		return nil, errors.New("-threads is for -device cpu")
@@ -159,12 +159,12 @@ func (s *settings) open() (ops.Device, error) {
 		return ops.Device{}, fmt.Errorf("-kernel is %q, but only portable can be forced on CUDA", s.kernel)
 	case s.onGPU():
 		return cuda.Open(cuda.Config{Portable: s.kernel != ""})
-	case s.kernel == "" && s.narrow == kernel.BFloat16:
+	case s.kernel == "" && s.operandType == kernel.BFloat16:
 		return ops.CPU(ops.BFloat16)
 	case s.kernel == "":
 		return ops.Device{}, nil
 	}
-	backend, err := cpu.NewVariant(s.kernel, s.narrow)
+	backend, err := cpu.NewVariant(s.kernel, s.operandType)
 	if err != nil {
 		return ops.Device{}, err
 	}

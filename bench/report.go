@@ -119,7 +119,7 @@ func hardware(s *settings) string {
 		}
 	}
 	if !s.onGPU() {
-		return fmt.Sprint(s.narrow, " on ", text)
+		return fmt.Sprint(s.operandType, " on ", text)
 	}
 	if name, err := exec.Command("nvidia-smi", "--id=0", "--query-gpu=name", "--format=csv,noheader").Output(); err == nil {
 		return fmt.Sprintf("bfloat16 on %s; host: %s", strings.TrimSpace(string(name)), text)

@@ -49,14 +49,14 @@ type batch struct {
 }
 
 func newWorkload(s shape, on ops.Device) (*workload, error) {
-	narrow, err := device.Handle(on).Backend().Narrow(kernel.Float32)
+	operandType, err := device.Handle(on).Backend().OperandType(kernel.Float32)
 	if err != nil {
 		return nil, err
 	}
 	random := rand.New(rand.NewPCG(0, 0))
 	w := &workload{
 		shape: s, on: on,
-		x: normals(1, s.N*s.H, 1, narrow), w: normals(2, s.V*s.H, 1/math.Sqrt(float64(s.H)), narrow),
+		x: normals(1, s.N*s.H, 1, operandType), w: normals(2, s.V*s.H, 1/math.Sqrt(float64(s.H)), operandType),
 		targets: randomIDs(random, s.N, s.V), candidates: randomIDs(random, s.N*candidateCount, s.V),
 		dense: batch{mask: slices.Repeat([]bool{true}, s.N)},
 	}
@@ -132,15 +132,15 @@ func sampledRows(s shape) []int {
 	return slices.Compact(rows)
 }
 
-// normals returns values that the type narrow holds exactly.
-func normals(seed uint64, n int, deviation float64, narrow kernel.DType) []float32 {
+// normals returns values that operandType holds exactly.
+func normals(seed uint64, n int, deviation float64, operandType kernel.DType) []float32 {
 	const chunk = 1 << 18
 	values := make([]float32, n)
 	inParallel((n+chunk-1)/chunk, func(lo, hi int) {
 		for c := lo; c < hi; c++ {
 			random := rand.New(rand.NewPCG(seed, uint64(c)))
 			for i := c * chunk; i < min(n, (c+1)*chunk); i++ {
-				if values[i] = float32(deviation * random.NormFloat64()); narrow == kernel.BFloat16 {
+				if values[i] = float32(deviation * random.NormFloat64()); operandType == kernel.BFloat16 {
 					values[i] = kernel.ToBF16(values[i]).Float32()
 				}
 			}

@@ -104,7 +104,7 @@ func NewFeed(g *gorgonia.ExprGraph, layout Layout) (*Feed, error) {
 		if !wanted {
 			return nil
 		}
-		data := kernel.NewHost(graph.WideOf(layout.Dtype), size)
+		data := kernel.NewHost(graph.FullTypeOf(layout.Dtype), size)
 		f.columns = append(f.columns, column{name, of, data})
 		return input(name, graph.Wrap(device.Handle{}.Backend(), data, shape))
 	}

@@ -117,7 +117,7 @@ func LossFromLogProbs(logProbs *ops.Node, batch Batch, cfg Config) (*Result, err
 		return nil, graph.Fail(name, err)
 	}
 	op := graph.New(name, device.Handle{}.Backend())
-	in := op.Differentiable("logProbs", logProbs, graph.Wide(logProbs))
+	in := op.Differentiable("logProbs", logProbs, graph.FullType(logProbs))
 	mask := graph.HostInput[float64](op, "Batch.Mask", batch.Mask)
 	r := &Result{loss: op.HostOutput(logProbs.Dtype(), nil), logProbs: op.HostOutput(logProbs.Dtype(), logProbs.Shape())}
 	if r.policy, err = newPolicy(op, logProbs.Shape(), batch, cfg, false); err != nil {

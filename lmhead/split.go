@@ -55,7 +55,7 @@ func reshaped(n *ops.Node, shape tensor.Shape) (*ops.Node, error) {
 	}
 	cpu := device.Handle{}.Backend()
 	op := graph.New("Split", cpu)
-	in, out := op.Differentiable(n.Name(), n, graph.Wide(n)), op.HostOutput(n.Dtype(), shape)
+	in, out := op.Differentiable(n.Name(), n, graph.FullType(n)), op.HostOutput(n.Dtype(), shape)
 	err := op.Build(
 		func() error { return cpu.Copy(out.Buffer, in.Buffer) },
 		func() error { return cpu.Copy(in.Grad, out.Grad) })

@@ -55,11 +55,11 @@ func resultsOf(t *testing.T, name string) results {
 	return r
 }
 
-func widen(values []float32) (wide []float64) {
+func widen(values []float32) (widened []float64) {
 	for _, x := range values {
-		wide = append(wide, float64(x))
+		widened = append(widened, float64(x))
 	}
-	return wide
+	return widened
 }
 
 // requireSmall checks the errors of the log-probabilities, or those of the gradients

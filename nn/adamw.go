@@ -212,7 +212,7 @@ func (o *AdamW) update(i int, run *params.Run, gradScale float64) error {
 		job.Decay = cfg.Decay
 	}
 	if run.Operand.Type != kernel.Float32 {
-		job.Narrow = run.Operand
+		job.Operand = run.Operand
 	}
 	return store.Backend.AdamW(job)
 }

@@ -110,7 +110,7 @@ func (f *folder) added(key string) (tensors []*params.Tensor, err error) {
 		if len(shape) == 0 || slices.Min(shape) < 1 {
 			return nil, fmt.Errorf("%s: it lacks the added tensor %.80q", f.weights.Path, name)
 		}
-		tensors = append(tensors, &params.Tensor{Name: name, Shape: shape, Wide: true, Alone: true})
+		tensors = append(tensors, &params.Tensor{Name: name, Shape: shape, Float32: true, Alone: true})
 	}
 	return tensors, nil
 }

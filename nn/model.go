@@ -87,7 +87,7 @@ func trace(a layer.Architecture, d ops.Device) (m *Model, err error) {
 		return nil, err
 	}
 	defer graph.Recover(&err)
-	tracer := program.NewTracer(store.Narrow, store.Backend.Remote())
+	tracer := program.NewTracer(store.OperandType, store.Backend.Remote())
 	out := a.Build((*layer.Builder)(tracer.Scope()))
 	p, err := tracer.Finish(program.Handle[program.Value](out.Hidden).Get(),
 		program.Handle[params.Tensor](out.Head).Get(), program.Handle[params.Tensor](out.HeadBias).Get(), out.Context)

@@ -146,7 +146,7 @@ func (m *Model) addParameter(name string, value *tensor.Dense) error {
 	if name == "" {
 		return errors.New("the name is empty")
 	}
-	added := &params.Tensor{Name: name, Shape: value.Shape().Clone(), Wide: true, Alone: true}
+	added := &params.Tensor{Name: name, Shape: value.Shape().Clone(), Float32: true, Alone: true}
 	if err := m.store.Add([]*params.Tensor{added}, func(t *params.Tensor) bool { return t == added || m.store.Trains(t) }); err != nil {
 		return err
 	}

@@ -31,7 +31,7 @@ func CandidateLogits(h Head, hidden, ids *Node, opts ...Option) (*Node, error) {
 	}
 	var out *graph.Output
 	if p.Has(head.DeviceResult) {
-		out = p.DeviceOutput(graph.Wide(hidden), slices.Concat(p.Lead, []int{list.K}))
+		out = p.DeviceOutput(graph.FullType(hidden), slices.Concat(p.Lead, []int{list.K}))
 	} else {
 		out = p.Output(list.K)
 	}

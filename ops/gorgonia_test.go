@@ -166,15 +166,15 @@ func TestViewsAndTransposedTensors(t *testing.T) {
 			require.NoError(t, err)
 			return view
 		}
-		wide, ids := make([]float64, p.n*(p.h+3)), make([]int, 2*p.n)
+		padded, ids := make([]float64, p.n*(p.h+3)), make([]int, 2*p.n)
 		for i := range p.n {
-			copy(wide[i*(p.h+3)+2:], p.x[i*p.h:][:p.h])
+			copy(padded[i*(p.h+3)+2:], p.x[i*p.h:][:p.h])
 			ids[2*i+1] = p.targets[i]
 		}
 		w := g.Dense(transpose(p.w, p.v, p.h), p.h, p.v)
 		require.NoError(t, w.T())
 		require.NoError(t, gorgonia.Let(in.head.Weight, w))
-		require.NoError(t, gorgonia.Let(in.hidden, slice(g.Dense(wide, p.n, p.h+3), nil, gorgonia.S(2, 2+p.h))))
+		require.NoError(t, gorgonia.Let(in.hidden, slice(g.Dense(padded, p.n, p.h+3), nil, gorgonia.S(2, 2+p.h))))
 		require.NoError(t, gorgonia.Let(in.head.Bias, slice(g.Dense(append([]float64{9}, p.bias...)), gorgonia.S(1, p.v+1))))
 		require.NoError(t, gorgonia.Let(in.targets, slice(tensor.New(tensor.WithShape(p.n, 2), tensor.WithBacking(ids)), nil, gorgonia.S(1))))
 

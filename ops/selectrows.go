@@ -30,7 +30,7 @@ func SelectRows(hidden, indices *Node, opts ...Option) (*Node, error) {
 	}
 	backend, width := options.Device.Backend(), hidden.Shape()[hidden.Dims()-1]
 	count, shape := graph.Size(hidden)/width, slices.Concat(indices.Shape(), tensor.Shape{width})
-	_, err = backend.Narrow(graph.Wide(hidden))
+	_, err = backend.OperandType(graph.FullType(hidden))
 	if err = cmp.Or(err, graph.CheckShape("hidden, flattened,", tensor.Shape{count, width}), graph.CheckShape("the result", shape), graph.CheckShape("indices, flattened,", tensor.Shape{graph.Size(indices)})); err != nil {
 		return nil, graph.Fail(name, err)
 	}
@@ -38,7 +38,7 @@ func SelectRows(hidden, indices *Node, opts ...Option) (*Node, error) {
 	op := graph.New(name, backend)
 	x := op.Differentiable("hidden", hidden, graph.AsStored)
 	given := graph.HostInput[int](op, "indices", indices)
-	out := op.DeviceOutput(graph.Wide(hidden), shape)
+	out := op.DeviceOutput(graph.FullType(hidden), shape)
 	var rows []int32
 	forward := func() error {
 		rows = rows[:0]

@@ -67,7 +67,7 @@ func LinearStats(h Head, hidden, targets *Node, opts ...Option) (Stats, error) {
 // part returns the elements of packed from first on, in the given shape.
 func part(packed *Node, first int, shape tensor.Shape) (*Node, error) {
 	op := graph.New("LinearStats", device.Handle{}.Backend())
-	in := op.Differentiable("the statistics", packed, graph.Wide(packed))
+	in := op.Differentiable("the statistics", packed, graph.FullType(packed))
 	out := op.HostOutput(packed.Dtype(), slices.Clone(shape))
 	span := func(b kernel.Buffer) []byte { return b.Slice(first, first+out.Buffer.Len).Bytes() }
 	return built(out, op.Build(

@@ -40,7 +40,7 @@ class Layer(nn.Module):
 
 
 class Llama(nn.Module):
-    def __init__(self, size: dict[str, int], narrow: torch.dtype) -> None:
+    def __init__(self, size: dict[str, int], operand_type: torch.dtype) -> None:
         super().__init__()
         h, heads = size["H"], size["Heads"]
         self.embedding = nn.Embedding(size["V"], h)
@@ -53,7 +53,7 @@ class Llama(nn.Module):
                 nn.init.normal_(parameter, std=0.02)
         rates = ROPE_THETA ** -(torch.arange(0, h // heads, 2) / (h // heads))
         angles = torch.outer(torch.arange(size["T"]), rates).repeat(1, 2)[:, None]
-        self.cos, self.sin = angles.cos().to(narrow), angles.sin().to(narrow)
+        self.cos, self.sin = angles.cos().to(operand_type), angles.sin().to(operand_type)
 
     def forward(self, inputs: Tensor, targets: Tensor) -> Tensor:
         x = self.embedding(inputs)

@@ -73,15 +73,15 @@ func writeGGUF(out io.Writer, m models.Llama, bfloat16 bool) error {
 }
 
 func (g *gguf) addTensors(m models.Llama, bfloat16 bool) {
-	wide, random := make([]float32, m.Hidden*max(m.Vocab, m.FeedForward)), rand.New(rand.NewPCG(0, 0))
-	narrow, ones := make([]kernel.BF16, len(wide)), make([]float32, m.Hidden)
-	for i := range wide {
-		wide[i], ones[i%m.Hidden] = float32(0.02*random.NormFloat64()), 1
-		narrow[i] = kernel.ToBF16(wide[i])
+	values, random := make([]float32, m.Hidden*max(m.Vocab, m.FeedForward)), rand.New(rand.NewPCG(0, 0))
+	rounded, ones := make([]kernel.BF16, len(values)), make([]float32, m.Hidden)
+	for i := range values {
+		values[i], ones[i%m.Hidden] = float32(0.02*random.NormFloat64()), 1
+		rounded[i] = kernel.ToBF16(values[i])
 	}
-	weights, keys := kernel.Host(wide), m.Hidden/m.Heads*m.KVHeads
+	weights, keys := kernel.Host(values), m.Hidden/m.Heads*m.KVHeads
 	if bfloat16 {
-		weights = kernel.Host(narrow)
+		weights = kernel.Host(rounded)
 	}
 	g.tensor("token_embd", weights, m.Hidden, m.Vocab)
 	g.tensor("output_norm", kernel.Host(ones), m.Hidden)

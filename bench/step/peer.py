@@ -52,8 +52,8 @@ class Step:
             )
         )
         self.micro_batch = MICRO_BATCH[request["Device"]]
-        self.narrow, self.sampler = request["BFloat16"], self.model
-        if self.narrow:
+        self.rounded, self.sampler = request["BFloat16"], self.model
+        if self.rounded:
             self.sampler = copy.deepcopy(self.model).to(torch.bfloat16)
         self.optimiser = torch.optim.AdamW(self.model.parameters(), 1e-5, fused=True)
         self.generation = GenerationConfig(
@@ -106,7 +106,7 @@ class Step:
             weights.split(self.micro_batch),
             strict=True,
         ):
-            with torch.autocast(self.request["Device"], torch.bfloat16, self.narrow):
+            with torch.autocast(self.request["Device"], torch.bfloat16, self.rounded):
                 hidden = self.model.model(
                     ids[:, :-1], use_cache=False
                 ).last_hidden_state
@@ -119,10 +119,10 @@ class Step:
         torch.nn.utils.clip_grad_norm_(self.model.parameters(), 1.0, foreach=True)
         self.optimiser.step()
         self.optimiser.zero_grad()
-        for narrow, wide in zip(
+        for rounded, master in zip(
             self.sampler.parameters(), self.model.parameters(), strict=True
         ):
-            narrow.copy_(wide)  # which does nothing if they are one
+            rounded.copy_(master)  # which does nothing if they are one
 
     def run(self) -> dict[str, float]:
         start = self.now()
@@ -178,7 +178,7 @@ def run_trl(step: Step) -> list[dict[str, float]]:
         config = trl.GRPOConfig(
             output_dir=out,
             use_cpu=not step.on_gpu,
-            bf16=step.narrow,
+            bf16=step.rounded,
             gradient_checkpointing=False,
             per_device_train_batch_size=step.micro_batch,
             gradient_accumulation_steps=request["Prompts"]

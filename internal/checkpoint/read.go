@@ -105,8 +105,8 @@ func (s Stored) read(first int, piece kernel.Buffer) error {
 		return fmt.Errorf("tensor %s: %w", s.name, err)
 	}
 	if s.dtype == safetensors.F16 {
-		for i, wide := 0, kernel.View[float32](piece); i < len(wide); i++ {
-			wide[i] = fromFloat16(binary.LittleEndian.Uint16(raw[2*i:]))
+		for i, values := 0, kernel.View[float32](piece); i < len(values); i++ {
+			values[i] = fromFloat16(binary.LittleEndian.Uint16(raw[2*i:]))
 		}
 	}
 	return checkFinite(s.name, first, piece)

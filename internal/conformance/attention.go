@@ -77,8 +77,8 @@ func testAttention(s suite) {
 
 func (s *sequences) attend(r *rig, p packing) kernel.AttentionJob {
 	job := kernel.AttentionJob{
-		AttentionInput: s.input(r, p.rows, r.in("Angles", r.tr.wide, s.angles)), Segments: p.segments,
-		Out: r.outMatrix("Out", r.tr.narrow, len(p.rows), s.qCols), Saved: r.out("Saved", r.tr.wide, len(p.rows)*s.heads),
+		AttentionInput: s.input(r, p.rows, r.in("Angles", r.tr.fullType, s.angles)), Segments: p.segments,
+		Out: r.outMatrix("Out", r.tr.operandType, len(p.rows), s.qCols), Saved: r.out("Saved", r.tr.fullType, len(p.rows)*s.heads),
 	}
 	r.must(r.Attention(job))
 	return job
@@ -87,16 +87,16 @@ func (s *sequences) attend(r *rig, p packing) kernel.AttentionJob {
 func (s *sequences) checkAttention(tr *trial, p packing) {
 	dOut := tr.normal(len(s.q), 1)
 	c := tr.both(func(r *rig) tensors {
-		job := kernel.AttentionGradJob{AttentionJob: s.attend(r, p), DOut: r.inMatrix("DOut", tr.narrow, dOut, s.qCols)}
+		job := kernel.AttentionGradJob{AttentionJob: s.attend(r, p), DOut: r.inMatrix("DOut", tr.operandType, dOut, s.qCols)}
 		out := r.readMatrix(job.Out)
 		job.DQ, job.DK, job.DV = s.place(r, "D", filled(len(s.q), nan), filled(len(s.k), nan), filled(len(s.v), nan))
 		r.must(r.AttentionGrad(job))
 		return tensors{"Out": out, "DQ": r.readMatrix(job.DQ), "DK": r.readMatrix(job.DK), "DV": r.readMatrix(job.DV)}
 	})
-	c.expectType("Out", s.qCols, tr.narrow)
+	c.expectType("Out", s.qCols, tr.operandType)
 
 	// The three are one gradient, with one scale: at position 0, DQ and DK are exactly 0.
-	tolerance := accuracyOf(tr.narrow).relative * largest(slices.Concat(c.want["DQ"], c.want["DK"], c.want["DV"]))
+	tolerance := accuracyOf(tr.operandType).relative * largest(slices.Concat(c.want["DQ"], c.want["DK"], c.want["DV"]))
 	c.absolute("DQ", s.qCols, tolerance)
 	c.absolute("DK", s.kCols, tolerance)
 	c.absolute("DV", s.kCols, tolerance)

@@ -124,13 +124,13 @@ func (s *sequences) decoded() *generation {
 // generate starts from a cache of NaN, to spoil a row that reads an unwritten
 // slot. It leaves the inside of a page to the back end, and notes only which it wrote to.
 func (s *sequences) generate(r *rig, g *generation) tensors {
-	cache := r.outMatrix("Cache", r.tr.narrow, int(g.pages/3+1)*4, kernel.PageSize*2*s.kCols)
-	angles, results := r.in("Angles", r.tr.wide, s.angles), tensors{}
+	cache := r.outMatrix("Cache", r.tr.operandType, int(g.pages/3+1)*4, kernel.PageSize*2*s.kCols)
+	angles, results := r.in("Angles", r.tr.fullType, s.angles), tensors{}
 	for _, c := range g.calls {
 		for _, pages := range c.copies {
 			r.must(r.Copy(cache.Row(int(pages[0])), cache.Row(int(pages[1]))))
 		}
-		out := r.outMatrix("Out", r.tr.narrow, len(c.rows), s.qCols)
+		out := r.outMatrix("Out", r.tr.operandType, len(c.rows), s.qCols)
 		r.must(r.CachedAttention(kernel.CachedAttentionJob{
 			AttentionInput: s.input(r, c.rows, angles), Spans: c.spans, PageTable: c.table, Out: out, Cache: cache,
 		}))
@@ -148,7 +148,7 @@ func (s *sequences) generate(r *rig, g *generation) tensors {
 
 func (s *sequences) checkGeneration(tr *trial, g *generation) {
 	c := tr.both(func(r *rig) tensors { return s.generate(r, g) })
-	c.expectType("Out", s.qCols, tr.narrow)
+	c.expectType("Out", s.qCols, tr.operandType)
 	c.absolute("pages written", 1, 0)
 }
 

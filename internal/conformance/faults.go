@@ -67,7 +67,7 @@ func testFaults(s suite) {
 // literal returns a head with the given operands and a row for each target.
 func (tr *trial) literal(width int, x, w []float64, targets ...int32) *head {
 	h := &head{headCase: headCase{features: []feature{withEntropy}}, tr: tr, n: len(targets), x: x, w: w}
-	h.HeadShape = kernel.HeadShape{Wide: tr.wide, H: width, V: len(w) / width, Vocab: len(w) / width, Scale: 1}
+	h.HeadShape = kernel.HeadShape{FullType: tr.fullType, H: width, V: len(w) / width, Vocab: len(w) / width, Scale: 1}
 	h.InvTemp, h.Targets = filled(h.n, 1), targets
 	for n := range h.n {
 		h.Live = append(h.Live, int32(n))
@@ -80,7 +80,7 @@ func (tr *trial) logits(z []float64, targets ...int32) *head {
 	return tr.literal(1, filled(len(targets), 1), z, targets...)
 }
 
-// biasOnly returns a head that gives z in each row, from the bias, which is wide.
+// biasOnly returns a head that gives z in each row, from the bias, which is in full precision.
 func (tr *trial) biasOnly(z []float64, targets ...int32) *head {
 	h := tr.logits(filled(len(z), 0), targets...)
 	h.bias = z
@@ -157,9 +157,9 @@ func checkManyBlocks(tr *trial) {
 // HugeBatch scores more than 2³¹ logits in float32. That takes a processor
 // seconds, so Heads does it only on a remote back end.
 func HugeBatch(t *testing.T, b kernel.Backend) {
-	narrow, err := b.Narrow(kernel.Float32)
+	operandType, err := b.OperandType(kernel.Float32)
 	require.NoError(t, err)
-	suite{t, b, kernel.Float32, narrow}.run(narrow.String(), checkHugeBatch)
+	suite{t, b, kernel.Float32, operandType}.run(operandType.String(), checkHugeBatch)
 }
 
 func checkHugeBatch(tr *trial) {

@@ -42,7 +42,7 @@ func (tr *trial) newHead(c headCase) *head {
 
 func (h *head) drawShape() {
 	rng := h.tr.rng
-	h.HeadShape = kernel.HeadShape{Wide: h.tr.wide, H: h.h, V: h.vocab, Vocab: h.vocab, Scale: 1, Transposed: h.has(transposed)}
+	h.HeadShape = kernel.HeadShape{FullType: h.tr.fullType, H: h.h, V: h.vocab, Vocab: h.vocab, Scale: 1, Transposed: h.has(transposed)}
 	if h.has(padded) {
 		h.V = pick(rng, h.vocab+1, (h.vocab+8)&^7, (h.vocab+128)&^127)
 	}
@@ -139,9 +139,9 @@ func (h *head) target(i int) int {
 // operands returns the type of X.
 func (h *head) operands() kernel.DType {
 	if h.Identity {
-		return h.tr.wide
+		return h.tr.fullType
 	}
-	return h.tr.narrow
+	return h.tr.operandType
 }
 
 // weightWidth returns the length of a row of W as it is stored.
@@ -159,7 +159,7 @@ const ordinaryLogit = 16
 func (h *head) accuracy(logits ...[]float64) accuracy {
 	growth := max(1, largest(slices.Concat(logits...))/ordinaryLogit)
 	a := accuracyOf(h.operands())
-	return accuracy{a.absolute * growth, max(a.relative, accuracyOf(h.tr.wide).relative*growth)}
+	return accuracy{a.absolute * growth, max(a.relative, accuracyOf(h.tr.fullType).relative*growth)}
 }
 
 // batch puts the head on a back end.
@@ -171,7 +171,7 @@ func (h *head) batch(r *rig) kernel.Batch {
 			w[i%h.H*h.V+i/h.H] = x
 		}
 	}
-	b.X, b.W, b.Bias = r.in("X", h.operands(), h.x), r.in("W", h.tr.narrow, w), r.in("Bias", h.tr.wide, h.bias)
+	b.X, b.W, b.Bias = r.in("X", h.operands(), h.x), r.in("W", h.tr.operandType, w), r.in("Bias", h.tr.fullType, h.bias)
 	if r.exact {
 		b.Workspace = 0
 	}

@@ -15,7 +15,7 @@ import (
 // bits in any batch. It compares a back end with itself alone: Layers tests the values.
 func Invariance(t *testing.T, b kernel.Backend) {
 	forEachPrecision(t, b, func(s suite) {
-		if s.wide != kernel.Float32 {
+		if s.fullType != kernel.Float32 {
 			return
 		}
 		s.group("MatMul", testMatMulInvariance)

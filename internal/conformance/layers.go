@@ -13,7 +13,7 @@ func Layers(t *testing.T, b kernel.Backend) {
 	forEachPrecision(t, b, func(s suite) {
 		s.group("GatherRows", func(s suite) { s.forEachMatrix(checkGather) })
 		s.group("ScatterRows", func(s suite) { s.forEachMatrix(checkScatter) })
-		if s.wide != kernel.Float32 {
+		if s.fullType != kernel.Float32 {
 			return
 		}
 		s.group("MatMul", testMatMul)
@@ -64,7 +64,7 @@ func (tr *trial) drawIndices(n, tableRows int) []int32 {
 func checkGather(tr *trial, n, width int) {
 	tableRows := 1 + n/2
 	table, rows := tr.normal(tableRows*width, 1), tr.drawIndices(n, tableRows)
-	types := map[kernel.DType]bool{tr.wide: true, tr.narrow: true}
+	types := map[kernel.DType]bool{tr.fullType: true, tr.operandType: true}
 	for from := range types {
 		for to := range types {
 			c := tr.both(func(r *rig) tensors {
@@ -86,19 +86,19 @@ func checkScatter(tr *trial, n, width int) {
 		}
 	}
 	tr.both(func(r *rig) tensors {
-		dst := r.inOut("dst", tr.wide, table)
-		r.must(r.ScatterRows(dst, r.in("src", tr.wide, src), rows, width))
+		dst := r.inOut("dst", tr.fullType, table)
+		r.must(r.ScatterRows(dst, r.in("src", tr.fullType, src), rows, width))
 		return tensors{"dst": r.read(dst)}
-	}).expectType("dst", width, tr.wide)
+	}).expectType("dst", width, tr.fullType)
 }
 
 func checkSumRows(tr *trial, n, width int) {
 	x, before, t := tr.normal(n*width, 1), tr.normal(width, 1), tr.eitherType()
 	tr.both(func(r *rig) tensors {
-		sum := r.inOut("sum", tr.wide, before)
+		sum := r.inOut("sum", tr.fullType, before)
 		r.must(r.SumRows(sum, r.inMatrix("x", t, x, width)))
 		return tensors{"sum": r.read(sum)}
-	}).expectType("sum", width, tr.wide)
+	}).expectType("sum", width, tr.fullType)
 }
 
 func checkSumSquares(tr *trial, n int) {
@@ -106,10 +106,10 @@ func checkSumSquares(tr *trial, n int) {
 	x[0], x[n-1] = 9, -9 // too large to be missed unnoticed
 	check := func(name string) {
 		tr.both(func(r *rig) tensors {
-			sum, err := r.SumSquares(r.in("x", tr.wide, x))
+			sum, err := r.SumSquares(r.in("x", tr.fullType, x))
 			r.must(err)
 			return tensors{name: {sum}}
-		}).expectType(name, 1, tr.wide)
+		}).expectType(name, 1, tr.fullType)
 	}
 	check("sum")
 	x[n/2] = nan
@@ -121,8 +121,8 @@ func checkAdamW(tr *trial, n int) {
 		Rate: 0.25, Beta1: 0.9, Beta2: pick(tr.rng, 0.95, 0.999), Eps: pick(tr.rng, 1e-8, 0.1), Decay: pick(tr.rng, 0, 0.3),
 		GradScale: pick(tr.rng, 1, 0.4), Step: pick(tr.rng, 1, 2, 1000),
 	}
-	narrowed := tr.rng.IntN(3) > 0
-	tr.describe("%+v, Narrow: %t", job, narrowed)
+	withOperand := tr.rng.IntN(3) > 0
+	tr.describe("%+v, Operand: %t", job, withOperand)
 	param, grad, m, v := tr.normal(n, 1), tr.normal(n, 1), filled(n, 0), filled(n, 0)
 	if job.Step > 1 {
 		m = tr.normal(n, 0.3)
@@ -134,18 +134,18 @@ func checkAdamW(tr *trial, n int) {
 		grad[1], m[1], v[1] = 0, 0, 0
 	}
 	c := tr.both(func(r *rig) tensors {
-		job.Param, job.M, job.V = r.inOut("Param", tr.wide, param), r.inOut("M", tr.wide, m), r.inOut("V", tr.wide, v)
-		job.Grad = r.in("Grad", tr.wide, grad)
-		if narrowed {
-			job.Narrow = r.out("Narrow", tr.narrow, n)
+		job.Param, job.M, job.V = r.inOut("Param", tr.fullType, param), r.inOut("M", tr.fullType, m), r.inOut("V", tr.fullType, v)
+		job.Grad = r.in("Grad", tr.fullType, grad)
+		if withOperand {
+			job.Operand = r.out("Operand", tr.operandType, n)
 		}
 		r.must(r.AdamW(job))
-		return tensors{"Param": r.read(job.Param), "M": r.read(job.M), "V": r.read(job.V), "Narrow": r.read(job.Narrow)}
+		return tensors{"Param": r.read(job.Param), "M": r.read(job.M), "V": r.read(job.V), "Operand": r.read(job.Operand)}
 	})
 	for _, name := range []string{"Param", "M", "V"} {
-		c.expectType(name, 1, tr.wide)
+		c.expectType(name, 1, tr.fullType)
 	}
-	if narrowed {
-		tr.expect("Narrow", c.got["Narrow"], oracle.Values(oracle.Rounded(tr.narrow, c.got["Param"])), 1, 0)
+	if withOperand {
+		tr.expect("Operand", c.got["Operand"], oracle.Values(oracle.Rounded(tr.operandType, c.got["Param"])), 1, 0)
 	}
 }

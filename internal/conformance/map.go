@@ -27,7 +27,7 @@ func (tr *trial) newMapping(f kernel.Func, n, width, mix int) *mapping {
 	if f == kernel.Add || f == kernel.Multiply || f == kernel.SwiGLU {
 		m.z = tr.normal(n*width, 1)
 	}
-	either := [2]kernel.DType{tr.wide, tr.narrow}
+	either := [2]kernel.DType{tr.fullType, tr.operandType}
 	m.types.y, m.types.x, m.types.z = either[mix&1], either[mix>>1&1], either[mix>>2&1]
 	m.types.dy, m.types.dx, m.types.dz = tr.eitherType(), tr.eitherType(), tr.eitherType()
 	tr.describe("types: %v", m.types)

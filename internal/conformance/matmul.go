@@ -45,21 +45,21 @@ func (p *product) run(r *rig, a, addend []float64, inPlace bool) []float64 {
 		bCols = p.k
 	}
 	job := kernel.MatMulJob{
-		A: r.inMatrix("A", r.tr.narrow, a, aCols), B: r.inMatrix("B", r.tr.narrow, p.b, bCols), TransA: p.transA, TransB: p.transB,
-		Bias: r.in("Bias", r.tr.wide, p.bias),
+		A: r.inMatrix("A", r.tr.operandType, a, aCols), B: r.inMatrix("B", r.tr.operandType, p.b, bCols), TransA: p.transA, TransB: p.transB,
+		Bias: r.in("Bias", r.tr.fullType, p.bias),
 	}
 	job.C, job.Addend = r.outFrom("C", "Addend", p.result, addend, m, p.n, inPlace)
 	if rank := len(p.down) / p.k; rank > 0 {
-		t := r.tr.narrow
+		t := r.tr.operandType
 		job.LowRank = kernel.LowRank{Down: r.inMatrix("Down", t, p.down, p.k), Up: r.inMatrix("Up", t, p.up, rank), Low: r.outMatrix("Low", t, m, rank)}
 	}
 	if p.gated {
-		job.Gated = r.outMatrix("Gated", r.tr.narrow, m, p.n/2)
+		job.Gated = r.outMatrix("Gated", r.tr.operandType, m, p.n/2)
 	}
 	r.must(r.MatMul(job))
 	if p.gated {
 		gating := job.Gating()
-		gating.Y = r.outMatrix("Y", r.tr.narrow, m, p.n/2)
+		gating.Y = r.outMatrix("Y", r.tr.operandType, m, p.n/2)
 		r.must(r.Map(gating))
 		r.tr.expect("Gated", r.readMatrix(job.Gated), r.readMatrix(gating.Y), p.n/2, 0)
 	}
@@ -69,7 +69,7 @@ func (p *product) run(r *rig, a, addend []float64, inPlace bool) []float64 {
 // limit returns the type that limits the accuracy of C. A low-rank term is rounded halfway.
 func (p *product) limit(tr *trial) kernel.DType {
 	if p.down != nil {
-		return tr.narrow
+		return tr.operandType
 	}
 	return p.result
 }

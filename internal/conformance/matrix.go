@@ -21,8 +21,8 @@ func (tr *trial) setLayout(l layout) {
 
 func (tr *trial) anyLayout() { tr.setLayout(pick(tr.rng, dense, dense, aligned, aligned, odd)) }
 
-// eitherType returns the wide type or the narrow one.
-func (tr *trial) eitherType() kernel.DType { return pick(tr.rng, tr.wide, tr.narrow) }
+// eitherType returns the full-precision type or the operand type.
+func (tr *trial) eitherType() kernel.DType { return pick(tr.rng, tr.fullType, tr.operandType) }
 
 // stride differs between the operands of a job, to expose a mix-up of theirs.
 func (r *rig) stride(cols int) int {

@@ -21,7 +21,7 @@ func Memory(t *testing.T, b kernel.Backend) {
 		s.group("Zero", func(s suite) { s.forEachLength(checkZero) })
 		s.group("Scale", func(s suite) { s.forEachLength(checkScale) })
 		s.group("Add", func(s suite) { s.forEachLength(checkAdd) })
-		if s.wide == kernel.Float32 {
+		if s.fullType == kernel.Float32 {
 			s.group("Convert", func(s suite) { s.forEachLength(checkConvert) })
 		}
 	})
@@ -45,7 +45,7 @@ func (s suite) forEachLength(test func(tr *trial, n int)) {
 func checkAlloc(tr *trial) {
 	b := tr.backend
 	assert.NotEmpty(tr.t, b.String())
-	for _, t := range []kernel.DType{tr.wide, tr.narrow} {
+	for _, t := range []kernel.DType{tr.fullType, tr.operandType} {
 		buffer, err := b.Alloc(t, 37)
 		require.NoError(tr.t, err)
 		assert.Equal(tr.t, t, buffer.Type)
@@ -96,7 +96,7 @@ func (tr *trial) copyEachWay(to, from kernel.DType, n int) {
 }
 
 func checkCopy(tr *trial, n int) {
-	for _, t := range slices.Compact([]kernel.DType{tr.wide, tr.narrow}) {
+	for _, t := range slices.Compact([]kernel.DType{tr.fullType, tr.operandType}) {
 		tr.copyEachWay(t, t, n)
 	}
 }
@@ -108,18 +108,18 @@ func checkConvert(tr *trial, n int) {
 
 func checkZero(tr *trial, n int) {
 	c := tr.both(func(r *rig) tensors {
-		wide, narrow := r.out("wide", tr.wide, n), r.out("narrow", tr.narrow, n)
-		r.must(r.Zero(wide))
-		r.must(r.Zero(narrow))
-		return tensors{"wide": r.read(wide), "narrow": r.read(narrow)}
+		full, operand := r.out("full", tr.fullType, n), r.out("operand", tr.operandType, n)
+		r.must(r.Zero(full))
+		r.must(r.Zero(operand))
+		return tensors{"full": r.read(full), "operand": r.read(operand)}
 	})
-	c.absolute("wide", 1, 0)
-	c.absolute("narrow", 1, 0)
+	c.absolute("full", 1, 0)
+	c.absolute("operand", 1, 0)
 }
 
-// fewRoundings is the relative error of a handful of operations in a wide type.
-func fewRoundings(wide kernel.DType) float64 {
-	if wide == kernel.Float64 {
+// fewRoundings is the relative error of a handful of operations in a full-precision type.
+func fewRoundings(fullType kernel.DType) float64 {
+	if fullType == kernel.Float64 {
 		return 0x1p-49
 	}
 	return 0x1p-20
@@ -128,23 +128,23 @@ func fewRoundings(wide kernel.DType) float64 {
 func checkScale(tr *trial, n int) {
 	x := tr.normal(n, 1)
 	tr.both(func(r *rig) tensors {
-		b := r.inOut("x", tr.wide, x)
+		b := r.inOut("x", tr.fullType, x)
 		r.must(r.Scale(b, -0.3))
 		return tensors{"x": r.read(b)}
-	}).relative("x", 1, fewRoundings(tr.wide))
+	}).relative("x", 1, fewRoundings(tr.fullType))
 }
 
 func checkAdd(tr *trial, n int) {
 	x, y := tr.normal(n, 1), tr.normal(n, 1)
 	c := tr.both(func(r *rig) tensors {
-		a, b := r.in("a", tr.wide, x), r.in("b", tr.wide, y)
-		apart, overA, overB := r.out("dst", tr.wide, n), r.inOut("dst = a", tr.wide, x), r.inOut("dst = b", tr.wide, y)
+		a, b := r.in("a", tr.fullType, x), r.in("b", tr.fullType, y)
+		apart, overA, overB := r.out("dst", tr.fullType, n), r.inOut("dst = a", tr.fullType, x), r.inOut("dst = b", tr.fullType, y)
 		r.must(r.Add(apart, a, b))
 		r.must(r.Add(overA, overA, b))
 		r.must(r.Add(overB, a, overB))
 		return tensors{"dst": r.read(apart), "dst = a": r.read(overA), "dst = b": r.read(overB)}
 	})
 	for name := range c.want {
-		c.relative(name, 1, fewRoundings(tr.wide))
+		c.relative(name, 1, fewRoundings(tr.fullType))
 	}
 }

@@ -38,7 +38,7 @@ func (tr *trial) newNorm(n, heads, width int, center bool) *norm {
 }
 
 func (m *norm) forward(r *rig, rows []int, inPlace bool) []float64 {
-	job := kernel.NormJob{Weight: r.in("Weight", r.tr.wide, m.weight), Bias: r.in("Bias", r.tr.wide, m.bias), Center: m.center, Eps: m.eps}
+	job := kernel.NormJob{Weight: r.in("Weight", r.tr.fullType, m.weight), Bias: r.in("Bias", r.tr.fullType, m.bias), Center: m.center, Eps: m.eps}
 	if x := rowsOf(m.x, m.cols, rows); m.xType == m.yType {
 		job.Y, job.X = r.outFrom("Y", "X", m.xType, x, len(rows), m.cols, inPlace)
 	} else {
@@ -55,23 +55,23 @@ func (m *norm) check(tr *trial) {
 		dWeight = nil
 	}
 	tr.describe("DX is %v, DY is %v; Addend: %t, DWeight: %t, in place: %t", dxType, dyType, addend != nil, dWeight != nil, inPlace)
-	rounds := tr.narrow == kernel.BFloat16 && dxType != tr.narrow
+	rounds := tr.operandType == kernel.BFloat16 && dxType != tr.operandType
 	c := tr.both(func(r *rig) tensors {
 		job := kernel.NormGradJob{
-			DWeight: r.inOut("DWeight", tr.wide, dWeight), DY: r.inMatrix("DY", dyType, dy, m.cols), X: r.inMatrix("X", m.xType, m.x, m.cols),
-			Weight: r.in("Weight", tr.wide, m.weight), Center: m.center, Eps: m.eps,
+			DWeight: r.inOut("DWeight", tr.fullType, dWeight), DY: r.inMatrix("DY", dyType, dy, m.cols), X: r.inMatrix("X", m.xType, m.x, m.cols),
+			Weight: r.in("Weight", tr.fullType, m.weight), Center: m.center, Eps: m.eps,
 		}
 		job.DX, job.Addend = r.outFrom("DX", "Addend", dxType, addend, n, m.cols, inPlace)
 		if rounds {
-			job.Rounded = r.outMatrix("Rounded", tr.narrow, n, m.cols)
+			job.Rounded = r.outMatrix("Rounded", tr.operandType, n, m.cols)
 		}
 		r.must(r.NormGrad(job))
 		return tensors{"Y": m.forward(r, counting(0, n), inPlace), "DX": r.readMatrix(job.DX), "Rounded": r.readMatrix(job.Rounded), "DWeight": r.read(job.DWeight)}
 	})
-	c.expectType("Rounded", m.cols, tr.narrow)
+	c.expectType("Rounded", m.cols, tr.operandType)
 	c.expectType("Y", m.cols, m.yType)
 	c.expectType("DX", m.cols, dxType)
-	c.expectType("DWeight", 1, tr.wide)
+	c.expectType("DWeight", 1, tr.fullType)
 }
 
 var normKinds = map[bool]string{false: "RMS", true: "Layer"}

@@ -73,7 +73,7 @@ func (p projection) job(r *rig, z kernel.Buffer) *kernel.ProjectJob {
 
 func checkProject(p projection) {
 	c := p.tr.both(func(r *rig) tensors {
-		job := p.job(r, r.out("Z", p.Wide, p.n*p.k))
+		job := p.job(r, r.out("Z", p.FullType, p.n*p.k))
 		r.must(r.Project(job))
 		return tensors{"Z": r.read(job.Z)}
 	})
@@ -106,7 +106,7 @@ func checkProjectGrad(p projection) {
 	}
 	p.compareGrads(p.tr.both(func(r *rig) tensors {
 		grads := p.grads(r, func(n int) []float64 { return before[:n] })
-		r.must(r.ProjectGrad(p.job(r, r.in("Z", p.Wide, dz)), grads))
+		r.must(r.ProjectGrad(p.job(r, r.in("Z", p.FullType, dz)), grads))
 		return r.readGrads(tensors{}, grads)
 	}), p.accuracy())
 }

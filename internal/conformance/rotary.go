@@ -35,8 +35,8 @@ func (tr *trial) newRotation(n, heads, headDim int, back bool) *rotation {
 }
 
 func (m *rotation) run(r *rig, rows []int, inPlace bool) []float64 {
-	job := kernel.RotaryJob{HeadDim: m.headDim, Angles: r.in("Angles", r.tr.wide, m.angles), Positions: rowsOf(m.positions, 1, rows), Back: m.back}
-	job.Y, job.X = r.outFrom("Y", "X", r.tr.narrow, rowsOf(m.x, m.cols, rows), len(rows), m.cols, inPlace)
+	job := kernel.RotaryJob{HeadDim: m.headDim, Angles: r.in("Angles", r.tr.fullType, m.angles), Positions: rowsOf(m.positions, 1, rows), Back: m.back}
+	job.Y, job.X = r.outFrom("Y", "X", r.tr.operandType, rowsOf(m.x, m.cols, rows), len(rows), m.cols, inPlace)
 	r.must(r.Rotary(job))
 	return r.readMatrix(job.Y)
 }
@@ -48,7 +48,7 @@ func testRotary(s suite) {
 			s.run(fmt.Sprintf("N%d_%dx%d_back_%t", n, heads, headDim, back), func(tr *trial) {
 				tr.anyLayout()
 				m, inPlace := tr.newRotation(n, heads, headDim, back), tr.rng.IntN(2) == 0
-				tr.both(func(r *rig) tensors { return tensors{"Y": m.run(r, counting(0, n), inPlace)} }).expectType("Y", m.cols, tr.narrow)
+				tr.both(func(r *rig) tensors { return tensors{"Y": m.run(r, counting(0, n), inPlace)} }).expectType("Y", m.cols, tr.operandType)
 			})
 		}
 	}

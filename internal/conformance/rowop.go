@@ -61,13 +61,13 @@ func (tr *trial) newMixing(n, width int) *mixing {
 
 func (m *mixing) inputs(r *rig, rows []int) (x []kernel.Matrix) {
 	for i, w := range m.widths {
-		x = append(x, r.inMatrix(fmt.Sprint("X", i), r.tr.wide, rowsOf(m.x[i], w, rows), w))
+		x = append(x, r.inMatrix(fmt.Sprint("X", i), r.tr.fullType, rowsOf(m.x[i], w, rows), w))
 	}
 	return x
 }
 
 func (m *mixing) forward(r *rig, rows []int, _ bool) []float64 {
-	y := r.outMatrix("Y", r.tr.wide, len(rows), m.width)
+	y := r.outMatrix("Y", r.tr.fullType, len(rows), m.width)
 	r.must(r.RowOp(kernel.RowOpJob{Op: mixer, Y: y, X: m.inputs(r, rows)}))
 	return r.readMatrix(y)
 }
@@ -75,9 +75,9 @@ func (m *mixing) forward(r *rig, rows []int, _ bool) []float64 {
 func checkRowOp(tr *trial, n, width int) {
 	m, dy, rows := tr.newMixing(n, width), tr.normal(n*width, 1), counting(0, n)
 	c := tr.both(func(r *rig) tensors {
-		job := kernel.RowOpGradJob{Op: mixer, DY: r.inMatrix("DY", tr.wide, dy, width), X: m.inputs(r, rows)}
+		job := kernel.RowOpGradJob{Op: mixer, DY: r.inMatrix("DY", tr.fullType, dy, width), X: m.inputs(r, rows)}
 		for i, w := range m.widths {
-			job.DX = append(job.DX, r.outMatrix(fmt.Sprint("DX", i), tr.wide, n, w))
+			job.DX = append(job.DX, r.outMatrix(fmt.Sprint("DX", i), tr.fullType, n, w))
 		}
 		r.must(r.RowOpGrad(job))
 		results := tensors{"Y": m.forward(r, rows, false)}
@@ -86,9 +86,9 @@ func checkRowOp(tr *trial, n, width int) {
 		}
 		return results
 	})
-	c.expectType("Y", width, tr.wide)
+	c.expectType("Y", width, tr.fullType)
 	for i, w := range m.widths {
-		c.expectType(fmt.Sprint("DX", i), w, tr.wide)
+		c.expectType(fmt.Sprint("DX", i), w, tr.fullType)
 	}
 }
 
@@ -97,7 +97,7 @@ func checkBrokenRowOp(tr *trial) {
 	broken := &kernel.RowOp{Name: "broken", Forward: func(y []float32, _ [][]float32) { y[len(y)] = 0 }, CUDA: "not CUDA"}
 	m, rows := tr.newMixing(3, 5), counting(0, 3)
 	tr.results(func(r *rig) []float64 {
-		assert.ErrorContains(tr.t, r.RowOp(kernel.RowOpJob{Op: broken, Y: r.outMatrix("Y", tr.wide, 3, 5), X: m.inputs(r, rows)}), "broken")
+		assert.ErrorContains(tr.t, r.RowOp(kernel.RowOpJob{Op: broken, Y: r.outMatrix("Y", tr.fullType, 3, 5), X: m.inputs(r, rows)}), "broken")
 		return m.forward(r, rows, false)
 	})
 }

@@ -70,7 +70,7 @@ func (s *sequences) whole() (all [][]int) {
 
 // place returns writable matrices shaped like Q, K and V.
 func (s *sequences) place(r *rig, prefix string, q, k, v []float64) (mq, mk, mv kernel.Matrix) {
-	t := r.tr.narrow
+	t := r.tr.operandType
 	if !s.fused {
 		return r.inOutMatrix(prefix+"Q", t, q, s.qCols), r.inOutMatrix(prefix+"K", t, k, s.kCols), r.inOutMatrix(prefix+"V", t, v, s.kCols)
 	}

@@ -103,12 +103,12 @@ func (h *head) drawEnds() []int {
 
 // grads returns the gradients that the case wants, with the given contents.
 func (h *head) grads(r *rig, content func(n int) []float64) kernel.HeadGrads {
-	g := kernel.HeadGrads{DX: r.inOut("DX", h.Wide, content(len(h.x)))}
+	g := kernel.HeadGrads{DX: r.inOut("DX", h.FullType, content(len(h.x)))}
 	if !h.has(noDW) {
-		g.DW = r.inOut("DW", h.Wide, content(len(h.w)))
+		g.DW = r.inOut("DW", h.FullType, content(len(h.w)))
 	}
 	if !h.has(noDBias) {
-		g.DBias = r.inOut("DBias", h.Wide, content(len(h.bias)))
+		g.DBias = r.inOut("DBias", h.FullType, content(len(h.bias)))
 	}
 	return g
 }

@@ -1,6 +1,6 @@
 // Package conformance tests a kernel.Backend against the oracle.
 //
-// Each suite runs once for each wide type that the back end accepts, in subtests
+// Each suite runs once for each full-precision type that the back end accepts, in subtests
 // named operands/method/case, such as bfloat16/Train/softcap. A case depends on
 // its name alone, so -run repeats it exactly. A failure ends no other case.
 // With -short, only a sample of the small cases runs.
@@ -54,9 +54,9 @@ func accuracyOf(operands kernel.DType) accuracy {
 
 // suite is a back end at one precision, under one test.
 type suite struct {
-	t            *testing.T
-	backend      kernel.Backend
-	wide, narrow kernel.DType
+	t                     *testing.T
+	backend               kernel.Backend
+	fullType, operandType kernel.DType
 }
 
 // Sampled is a back end on which a suite runs only a quarter of its cases. The names
@@ -72,13 +72,13 @@ func forEachPrecision(t *testing.T, b kernel.Backend, test func(suite)) {
 	// Cases make much garbage and keep none, so on a small heap the collector
 	// would take half of the time.
 	defer runtime.KeepAlive(make([]byte, 32<<20))
-	for _, wide := range []kernel.DType{kernel.Float32, kernel.Float64} {
-		narrow, err := b.Narrow(wide)
+	for _, fullType := range []kernel.DType{kernel.Float32, kernel.Float64} {
+		operandType, err := b.OperandType(fullType)
 		if err != nil {
-			require.NotEqual(t, kernel.Float32, wide, "every back end computes in float32: %v", err)
+			require.NotEqual(t, kernel.Float32, fullType, "every back end computes in float32: %v", err)
 			continue
 		}
-		suite{t, b, wide, narrow}.group(narrow.String(), test)
+		suite{t, b, fullType, operandType}.group(operandType.String(), test)
 	}
 }
 

@@ -19,7 +19,7 @@ func (b *Backend) SumSquares(x kernel.Buffer) (total float64, err error) {
 			for i := lo; i < hi; i++ {
 				s := window(values, i*piece, piece)
 				if sums[i] = w.dotOf(s, s); math.IsInf(sums[i], 1) {
-					sums[i] = wideSumSquares(s)
+					sums[i] = sumSquares64(s)
 				}
 			}
 		})
@@ -30,8 +30,8 @@ func (b *Backend) SumSquares(x kernel.Buffer) (total float64, err error) {
 	return total, err
 }
 
-// wideSumSquares serves values whose squares overflow float32.
-func wideSumSquares(values []float32) (sum float64) {
+// sumSquares64 serves values whose squares overflow float32.
+func sumSquares64(values []float32) (sum float64) {
 	for _, x := range values {
 		sum += float64(x) * float64(x)
 	}
@@ -50,8 +50,8 @@ func (b *Backend) AdamW(job kernel.AdamWJob) error {
 			b.single.AdamW(param[lo:hi], m[lo:hi], v[lo:hi], grad[lo:hi], float32(job.GradScale),
 				float32(job.Beta1), float32(1-job.Beta1), float32(job.Beta2), float32(1-job.Beta2),
 				float32(1-job.Rate*job.Decay), float32(rate), float32(job.Eps*root))
-			if job.Narrow.Present() {
-				b.single.convert(job.Narrow.Slice(lo, hi), job.Param.Slice(lo, hi))
+			if job.Operand.Present() {
+				b.single.convert(job.Operand.Slice(lo, hi), job.Param.Slice(lo, hi))
 			}
 		})
 	})

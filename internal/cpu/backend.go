@@ -29,11 +29,11 @@ import (
 
 // Backend computes in host memory, on up to GOMAXPROCS threads.
 type Backend struct {
-	variant   simd.Variant
-	narrow    kernel.DType // of Float32
-	single    engine[float32]
-	double    engine[float64]
-	workspace atomic.Int64 // of the last call of Heads
+	variant     simd.Variant
+	operandType kernel.DType // of Float32
+	single      engine[float32]
+	double      engine[float64]
+	workspace   atomic.Int64 // of the last call of Heads
 }
 
 var _ kernel.Backend = (*Backend)(nil)
@@ -63,45 +63,45 @@ type typed interface {
 // New returns a Backend that computes in full precision, with the best variant for this processor.
 func New() *Backend { return newBackend(simd.Variants()[0], kernel.Float32) }
 
-// NewBFloat16 is New for a Backend whose narrow type is bfloat16.
+// NewBFloat16 is New for a Backend whose operand type is bfloat16.
 func NewBFloat16() *Backend { return newBackend(simd.BF16Variants()[0], kernel.BFloat16) }
 
-func variantsFor(narrow kernel.DType) []simd.Variant {
-	if narrow == kernel.BFloat16 {
+func variantsFor(operandType kernel.DType) []simd.Variant {
+	if operandType == kernel.BFloat16 {
 		return simd.BF16Variants()
 	}
 	return simd.Variants()
 }
 
-// Variants names those that this processor can run with a narrow type, best first, from
+// Variants names those that this processor can run with a operand type, best first, from
 // "avx512", "avx2", "neon" and "portable", and for bfloat16 also "amx" and "avx512bf16".
-func Variants(narrow kernel.DType) (names []string) {
-	for _, v := range variantsFor(narrow) {
+func Variants(operandType kernel.DType) (names []string) {
+	for _, v := range variantsFor(operandType) {
 		names = append(names, v.Name)
 	}
 	return names
 }
 
 // NewVariant returns a Backend with one of Variants.
-func NewVariant(name string, narrow kernel.DType) (*Backend, error) {
-	for _, v := range variantsFor(narrow) {
+func NewVariant(name string, operandType kernel.DType) (*Backend, error) {
+	for _, v := range variantsFor(operandType) {
 		if v.Name == name {
-			return newBackend(v, narrow), nil
+			return newBackend(v, operandType), nil
 		}
 	}
-	return nil, fmt.Errorf("cpu: no variant %q for %v on this processor, which runs %s", name, narrow, strings.Join(Variants(narrow), ", "))
+	return nil, fmt.Errorf("cpu: no variant %q for %v on this processor, which runs %s", name, operandType, strings.Join(Variants(operandType), ", "))
 }
 
-func newBackend(v simd.Variant, narrow kernel.DType) *Backend {
-	return &Backend{variant: v, narrow: narrow, single: newEngine(v.Float32, &singlePools), double: newEngine(v.Float64, &doublePools)}
+func newBackend(v simd.Variant, operandType kernel.DType) *Backend {
+	return &Backend{variant: v, operandType: operandType, single: newEngine(v.Float32, &singlePools), double: newEngine(v.Float64, &doublePools)}
 }
 
 func newEngine[F kernel.Float](r *simd.Routines[F], p *pools[F]) engine[F] {
 	return engine[F]{Routines: r, pools: p, panel: r.Lanes * len(r.Tiles)}
 }
 
-func (b *Backend) engine(wide kernel.DType) typed {
-	if wide == kernel.Float64 {
+func (b *Backend) engine(fullType kernel.DType) typed {
+	if fullType == kernel.Float64 {
 		return &b.double
 	}
 	return &b.single

@@ -38,11 +38,11 @@ func measure(b *testing.B, backend *cpu.Backend, multiplyAdds float64, call func
 }
 
 func benchmarkVariants(b *testing.B, run func(*testing.B, *cpu.Backend)) {
-	for _, narrow := range precisions {
-		for _, name := range cpu.Variants(narrow) {
-			backend, err := cpu.NewVariant(name, narrow)
+	for _, operandType := range precisions {
+		for _, name := range cpu.Variants(operandType) {
+			backend, err := cpu.NewVariant(name, operandType)
 			require.NoError(b, err)
-			b.Run(name+"/"+narrow.String(), func(b *testing.B) { run(b, backend) })
+			b.Run(name+"/"+operandType.String(), func(b *testing.B) { run(b, backend) })
 		}
 	}
 }

@@ -16,10 +16,10 @@ import (
 var precisions = []kernel.DType{kernel.Float32, kernel.BFloat16}
 
 func forEachVariant(t *testing.T, test func(*testing.T, *cpu.Backend)) {
-	for _, narrow := range precisions {
-		for _, name := range cpu.Variants(narrow) {
-			t.Run(name+"/"+narrow.String(), func(t *testing.T) {
-				b, err := cpu.NewVariant(name, narrow)
+	for _, operandType := range precisions {
+		for _, name := range cpu.Variants(operandType) {
+			t.Run(name+"/"+operandType.String(), func(t *testing.T) {
+				b, err := cpu.NewVariant(name, operandType)
 				require.NoError(t, err)
 				test(t, b)
 			})
@@ -30,25 +30,25 @@ func forEachVariant(t *testing.T, test func(*testing.T, *cpu.Backend)) {
 // withoutFloat64 spares the suite that type, which does not depend on the precision.
 type withoutFloat64 struct{ *cpu.Backend }
 
-func (b withoutFloat64) Narrow(wide kernel.DType) (kernel.DType, error) {
-	if wide == kernel.Float64 {
+func (b withoutFloat64) OperandType(fullType kernel.DType) (kernel.DType, error) {
+	if fullType == kernel.Float64 {
 		return 0, errors.ErrUnsupported
 	}
-	return b.Backend.Narrow(wide)
+	return b.Backend.OperandType(fullType)
 }
 
-func narrowOf(b kernel.Backend) kernel.DType {
-	narrow, _ := b.Narrow(kernel.Float32) // every back end has float32
-	return narrow
+func operandTypeOf(b kernel.Backend) kernel.DType {
+	operandType, _ := b.OperandType(kernel.Float32) // every back end has float32
+	return operandType
 }
 
 func TestConformance(t *testing.T) {
 	forEachVariant(t, func(t *testing.T, variant *cpu.Backend) {
 		var b kernel.Backend = variant
-		if narrowOf(b) == kernel.BFloat16 {
+		if operandTypeOf(b) == kernel.BFloat16 {
 			b = withoutFloat64{variant}
 		}
-		if isBest := strings.Contains(t.Name(), "/"+cpu.Variants(narrowOf(b))[0]+"/"); !isBest && !testing.Short() && !testenv.Long() {
+		if isBest := strings.Contains(t.Name(), "/"+cpu.Variants(operandTypeOf(b))[0]+"/"); !isBest && !testing.Short() && !testenv.Long() {
 			b = conformance.Sampled{Backend: b}
 		}
 		t.Run("Memory", func(t *testing.T) { conformance.Memory(t, b) })

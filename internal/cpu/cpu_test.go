@@ -92,12 +92,12 @@ func TestLargeSizesMatchTheOracle(t *testing.T) {
 				kernel.Float32: run(t, oracle.New(), size[0], size[1], size[2]), kernel.BFloat16: run(t, oracle.NewBFloat16(), size[0], size[1], size[2]),
 			}
 			forEachVariant(t, func(t *testing.T, b *cpu.Backend) {
-				want := wants[narrowOf(b)]
+				want := wants[operandTypeOf(b)]
 				for i, got := range run(t, b, size[0], size[1], size[2]) {
 					tolerance := 1e-4 * slices.Max(want[i])
 					if i == 0 {
 						tolerance = 2e-5
-					} else if i <= 2 && narrowOf(b) == kernel.BFloat16 { // the gradient of the logits is rounded
+					} else if i <= 2 && operandTypeOf(b) == kernel.BFloat16 { // the gradient of the logits is rounded
 						tolerance = 1e-2 * slices.Max(want[i])
 					}
 					for j, x := range got {

@@ -23,7 +23,7 @@ func (b *Backend) Distill(job *kernel.DistillJob) error {
 	// Equal blocks, since even a short one reads both weights and all of dW.
 	rows = b.fit(&job.Student, rows, bytes)
 	rows = min(rows, roundUp(ceilDiv(live, ceilDiv(live, rows)), b.single.Lanes))
-	return guarded("Distill", func() { b.engine(job.Student.Wide).distill(job, rows) })
+	return guarded("Distill", func() { b.engine(job.Student.FullType).distill(job, rows) })
 }
 
 // comparison is one block of rows under both heads.

@@ -14,15 +14,15 @@ func (b *Backend) String() string { return "cpu" }
 // Remote implements kernel.Memory.
 func (b *Backend) Remote() bool { return false }
 
-// Narrow implements kernel.Memory. A float64 graph keeps its full width.
-func (b *Backend) Narrow(wide kernel.DType) (kernel.DType, error) {
-	switch wide {
+// OperandType implements kernel.Memory. A float64 graph keeps its full width.
+func (b *Backend) OperandType(fullType kernel.DType) (kernel.DType, error) {
+	switch fullType {
 	case kernel.Float32:
-		return b.narrow, nil
+		return b.operandType, nil
 	case kernel.Float64:
-		return wide, nil
+		return fullType, nil
 	default:
-		return 0, fmt.Errorf("cpu: cannot compute in %v, only in float32 and float64", wide)
+		return 0, fmt.Errorf("cpu: cannot compute in %v, only in float32 and float64", fullType)
 	}
 }
 

@@ -61,9 +61,9 @@ func rowBytes(s *kernel.HeadShape, pass kernel.Pass) int {
 		elements += s.Vocab + backwardSplits(s)*depth(s) + factorCount
 		bytes += grad + 2*index + int(unsafe.Sizeof(source{}))
 	case kernel.SelectPass:
-		return max(sampleBytes(s), (elements+s.Vocab)*s.Wide.Size()+bytes)
+		return max(sampleBytes(s), (elements+s.Vocab)*s.FullType.Size()+bytes)
 	}
-	return elements*s.Wide.Size() + bytes
+	return elements*s.FullType.Size() + bytes
 }
 
 // sampleBytes is rowBytes for a Select that keeps no logits.
@@ -73,7 +73,7 @@ func sampleBytes(s *kernel.HeadShape) int {
 
 // BlockRows implements kernel.Heads.
 func (b *Backend) BlockRows(shape kernel.HeadShape, pass kernel.Pass, workspace int) (int, error) {
-	if _, err := b.Narrow(shape.Wide); err != nil {
+	if _, err := b.OperandType(shape.FullType); err != nil {
 		return 0, err
 	}
 	least := rowBytes(&shape, pass)

@@ -30,7 +30,7 @@ func (b *Backend) Project(job *kernel.ProjectJob) (err error) {
 	} else if rows, err = b.blockRows(&job.Batch, kernel.ScorePass); err != nil {
 		return err
 	}
-	return guarded("Project", func() { b.engine(job.Wide).project(job, rows) })
+	return guarded("Project", func() { b.engine(job.FullType).project(job, rows) })
 }
 
 func (e *engine[F]) project(job *kernel.ProjectJob, rows int) {

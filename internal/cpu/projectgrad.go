@@ -5,7 +5,7 @@ import "github.com/logitless/logitless/internal/kernel"
 // ProjectGrad implements kernel.Heads.
 func (b *Backend) ProjectGrad(job *kernel.ProjectJob, grads kernel.HeadGrads) error {
 	b.workspace.Store(0)
-	return guarded("ProjectGrad", func() { b.engine(job.Wide).projectGrad(job, grads) })
+	return guarded("ProjectGrad", func() { b.engine(job.FullType).projectGrad(job, grads) })
 }
 
 // listGrads is the work of ProjectGrad for columns left to right of X. Tasks

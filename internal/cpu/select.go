@@ -15,7 +15,7 @@ func (b *Backend) Select(job *kernel.SelectJob) error {
 	if err != nil {
 		return err
 	}
-	e := b.engine(job.Wide)
+	e := b.engine(job.FullType)
 	if job.K > 0 || job.TopK > 0 || job.Rank || slices.ContainsFunc(job.TopP, func(p float64) bool { return p < 1 }) {
 		return guarded("Select", func() { e.rank(job, rows) })
 	}

@@ -303,7 +303,7 @@ func (b *Backend) Score(job *kernel.ScoreJob) error {
 	if err != nil {
 		return err
 	}
-	return guarded("Score", func() { b.engine(job.Wide).score(job, rows) })
+	return guarded("Score", func() { b.engine(job.FullType).score(job, rows) })
 }
 
 func (e *engine[F]) score(job *kernel.ScoreJob, rows int) {

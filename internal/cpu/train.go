@@ -18,7 +18,7 @@ func (b *Backend) Train(job *kernel.TrainJob) error {
 		return fmt.Errorf("cpu: %w: a block has %d rows, and %d fit", kernel.ErrWorkspace, rows, most)
 	}
 	b.workspace.Store(int64(rows * rowBytes(&job.HeadShape, kernel.TrainPass)))
-	failure := guarded("Train", func() { err = b.engine(job.Wide).train(job, min(most, job.X.Len/job.H, 2*rows)) })
+	failure := guarded("Train", func() { err = b.engine(job.FullType).train(job, min(most, job.X.Len/job.H, 2*rows)) })
 	return cmp.Or(failure, err)
 }
 

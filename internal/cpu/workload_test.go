@@ -15,19 +15,19 @@ import (
 
 // operands makes seeded random buffers, and remembers them.
 type operands struct {
-	alloc  func(t kernel.DType, n int) kernel.Buffer
-	rng    *rand.Rand
-	all    []kernel.Buffer
-	narrow kernel.DType
+	alloc       func(t kernel.DType, n int) kernel.Buffer
+	rng         *rand.Rand
+	all         []kernel.Buffer
+	operandType kernel.DType
 }
 
 func newOperands(alloc func(kernel.DType, int) kernel.Buffer) *operands {
-	return &operands{alloc: alloc, rng: rand.New(rand.NewPCG(1, 2)), narrow: kernel.Float32}
+	return &operands{alloc: alloc, rng: rand.New(rand.NewPCG(1, 2)), operandType: kernel.Float32}
 }
 
 func operandsFor(b kernel.Backend, alloc func(kernel.DType, int) kernel.Buffer) *operands {
 	o := newOperands(alloc)
-	o.narrow = narrowOf(b)
+	o.operandType = operandTypeOf(b)
 	return o
 }
 
@@ -56,18 +56,18 @@ func (o *operands) random(t kernel.DType, n int, limit float64) kernel.Buffer {
 
 func (o *operands) floats(n int) kernel.Buffer { return o.random(kernel.Float32, n, 1) }
 
-func headShape(wide kernel.DType, h, v int) kernel.HeadShape {
-	return kernel.HeadShape{Wide: wide, H: h, V: v, Vocab: v, Scale: 1}
+func headShape(fullType kernel.DType, h, v int) kernel.HeadShape {
+	return kernel.HeadShape{FullType: fullType, H: h, V: v, Vocab: v, Scale: 1}
 }
 
 func (o *operands) batch(shape kernel.HeadShape, n int) kernel.Batch {
-	narrow := o.narrow
-	if shape.Identity || shape.Wide == kernel.Float64 {
-		narrow = shape.Wide
+	operandType := o.operandType
+	if shape.Identity || shape.FullType == kernel.Float64 {
+		operandType = shape.FullType
 	}
-	b := kernel.Batch{HeadShape: shape, X: o.random(narrow, n*shape.H, 1)}
+	b := kernel.Batch{HeadShape: shape, X: o.random(operandType, n*shape.H, 1)}
 	if !shape.Identity {
-		b.W = o.random(narrow, shape.V*shape.H, 0.2)
+		b.W = o.random(operandType, shape.V*shape.H, 0.2)
 	}
 	for i := range n {
 		b.Live, b.InvTemp = append(b.Live, int32(i)), append(b.InvTemp, 1)
@@ -98,12 +98,12 @@ func (o *operands) trainJob(t testing.TB, b kernel.Backend, batch kernel.Batch, 
 		}
 		return nil
 	}}
-	job.Grads.DX = o.random(batch.Wide, batch.X.Len, 1)
+	job.Grads.DX = o.random(batch.FullType, batch.X.Len, 1)
 	if batch.W.Present() {
-		job.Grads.DW = o.random(batch.Wide, batch.W.Len, 1)
+		job.Grads.DW = o.random(batch.FullType, batch.W.Len, 1)
 	}
 	if batch.Bias.Present() {
-		job.Grads.DBias = o.random(batch.Wide, batch.V, 1)
+		job.Grads.DBias = o.random(batch.FullType, batch.V, 1)
 	}
 	rows, err := b.BlockRows(batch.HeadShape, kernel.TrainPass, batch.Workspace)
 	require.NoError(t, err)
@@ -118,7 +118,7 @@ func everyRow(int) bool { return true }
 // runHeads calls every method of Heads, and returns the results that are not in buffers.
 func (o *operands) runHeads(t *testing.T, b *cpu.Backend, shape kernel.HeadShape, n int) string {
 	batch := o.batch(shape, n)
-	batch.Bias = o.random(shape.Wide, shape.V, 1)
+	batch.Bias = o.random(shape.FullType, shape.V, 1)
 	score, sample, top := scoreJob(batch), sampleJob(batch), sampleJob(batch)
 	train := o.trainJob(t, b, batch, func(row int) bool { return row%50 != 20 })
 	require.NoError(t, b.Score(score))
@@ -127,18 +127,18 @@ func (o *operands) runHeads(t *testing.T, b *cpu.Backend, shape kernel.HeadShape
 		top.TopK = 3
 		require.NoError(t, b.Select(sample))
 		require.NoError(t, b.Select(top))
-		require.NoError(t, b.Project(&kernel.ProjectJob{Batch: batch, K: shape.Vocab, Z: o.random(shape.Wide, n*shape.Vocab, 1)}))
+		require.NoError(t, b.Project(&kernel.ProjectJob{Batch: batch, K: shape.Vocab, Z: o.random(shape.FullType, n*shape.Vocab, 1)}))
 		listed := &kernel.ProjectJob{Batch: batch, IDs: append([]int32{int32(shape.Vocab - 1)}, batch.Targets...), K: n + 1}
-		listed.Z = o.random(shape.Wide, n*listed.K, 1)
+		listed.Z = o.random(shape.FullType, n*listed.K, 1)
 		require.NoError(t, b.Project(listed))
 		require.NoError(t, b.ProjectGrad(listed, train.Grads))
 	}
 	return fmt.Sprint(score.Moments, sample.Selections, top.Selections)
 }
 
-// matrix is narrow.
+// matrix is in operand precision.
 func (o *operands) matrix(rows, cols int) kernel.Matrix {
-	return kernel.Dense(o.random(o.narrow, rows*cols, 1), cols)
+	return kernel.Dense(o.random(o.operandType, rows*cols, 1), cols)
 }
 
 func (o *operands) matMulJob(m, n, k int, transA, transB bool) kernel.MatMulJob {

@@ -40,17 +40,17 @@ type attentionGrad struct {
 }
 
 func (b *Backend) attention(c *driver.Call, in kernel.AttentionInput, out kernel.Matrix) attention {
-	t := b.narrow
+	t := b.operandType
 	return attention{
 		Q: operand(c, in.Q, t), K: operand(c, in.K, t), V: operand(c, in.V, t), Out: operand(c, out, t),
-		Angles: wide(c, in.Angles), Rows: out.Rows, Heads: in.Heads, KVHeads: in.KVHeads, Dim: in.HeadDim,
+		Angles: float32s(c, in.Angles), Rows: out.Rows, Heads: in.Heads, KVHeads: in.KVHeads, Dim: in.HeadDim,
 	}
 }
 
 // tiled reports whether the type, the head size and the addresses allow tensor cores.
 // Both paths save the same values, so the two passes of one job may differ in this.
 func (p *attention) tiled() bool {
-	return p.Q.Narrow != 0 && p.Dim%16 == 0 && p.Dim <= maxTiledHeadDim && aligned(p.Q, p.K, p.V, p.Out, p.Cache) && whole(p.Dim, p.Angles)
+	return p.Q.IsBF16 != 0 && p.Dim%16 == 0 && p.Dim <= maxTiledHeadDim && aligned(p.Q, p.K, p.V, p.Out, p.Cache) && whole(p.Dim, p.Angles)
 }
 
 func (p *attention) kernel(file, name string) kernels.Kernel {
@@ -73,7 +73,7 @@ func (b *Backend) Attention(job kernel.AttentionJob) error {
 		p, plan := b.attention(c, job.AttentionInput, job.Out), &b.layers.attention
 		plan.cutSegments(job.Segments)
 		tables := driver.UploadTables(c, driver.Bytes(plan.tiles), driver.Bytes(job.Segments))
-		p.LSE, p.Tiles, p.Segments = wide(c, job.Saved), tables[0], tables[1]
+		p.LSE, p.Tiles, p.Segments = float32s(c, job.Saved), tables[0], tables[1]
 		b.attend(c, p, len(plan.tiles), attentionTile)
 	})
 }
@@ -82,7 +82,7 @@ func (b *Backend) Attention(job kernel.AttentionJob) error {
 func (b *Backend) CachedAttention(job kernel.CachedAttentionJob) error {
 	return b.do(func(c *driver.Call) {
 		p, plan := b.attention(c, job.AttentionInput, job.Out), &b.layers.attention
-		p.Cache = operand(c, job.Cache, b.narrow)
+		p.Cache = operand(c, job.Cache, b.operandType)
 		if len(job.Spans) < p.Rows {
 			plan.cutSpans(job.Spans)
 			tables := driver.UploadTables(c, driver.Bytes(plan.tiles), driver.Bytes(job.PageTable))
@@ -111,7 +111,7 @@ func (b *Backend) attend(c *driver.Call, p attention, tiles, rows int) {
 		if p.tiled() {
 			prepare = "prepareWhole"
 		}
-		driver.LaunchStruct(c, typed("rotary.cu", b.narrow).Kernel(prepare), grid, p)
+		driver.LaunchStruct(c, typed("rotary.cu", b.operandType).Kernel(prepare), grid, p)
 	}
 	grid := driver.Grid{X: tiles * p.Heads, Threads: attentionThreads, Awaits: true}
 	if p.tiled() {
@@ -120,7 +120,7 @@ func (b *Backend) attend(c *driver.Call, p attention, tiles, rows int) {
 		return
 	}
 	grid.Y = rows
-	driver.LaunchStruct(c, typed("attention_general.cu", b.narrow).Kernel("attend"), grid, p)
+	driver.LaunchStruct(c, typed("attention_general.cu", b.operandType).Kernel("attend"), grid, p)
 }
 
 // decode gives each block as many working warps as leave room for all the blocks at once.
@@ -133,7 +133,7 @@ func (b *Backend) decode(c *driver.Call, p attention, pages int) {
 	grid.Threads, grid.Shared = max(attentionThreads, 32*workers), p.decodeShared(workers)
 	name, params := "decode", decodeParams{Attention: p, Workers: workers}
 	if b.hopper {
-		cache := driver.Matrix{Ptr: p.Cache.Start, Type: b.narrow, Stride: p.Dim, BatchStride: p.Cache.Stride}
+		cache := driver.Matrix{Ptr: p.Cache.Start, Type: b.operandType, Stride: p.Dim, BatchStride: p.Cache.Stride}
 		name, params.Pages = "decodeOnHopper", c.PaddedTensorMap(cache, pages, 2*p.KVHeads*kernel.PageSize, kernel.PageSize, p.Dim+8)
 	}
 	driver.LaunchStruct(c, p.kernel("attention_tiled.cu", name), grid, params)
@@ -142,7 +142,7 @@ func (b *Backend) decode(c *driver.Call, p attention, pages int) {
 // AttentionGrad implements kernel.Layers.
 func (b *Backend) AttentionGrad(job kernel.AttentionGradJob) error {
 	return b.do(func(c *driver.Call) {
-		t, plan := b.narrow, &b.layers.attention
+		t, plan := b.operandType, &b.layers.attention
 		p := attentionGrad{
 			attention: b.attention(c, job.AttentionInput, job.Out),
 			DQ:        operand(c, job.DQ, t), DK: operand(c, job.DK, t), DV: operand(c, job.DV, t), DOut: operand(c, job.DOut, t),
@@ -156,7 +156,7 @@ func (b *Backend) AttentionGrad(job kernel.AttentionGradJob) error {
 		plan.listKeyTasks(p.Heads/p.KVHeads, longest)
 		tables := driver.UploadTables(c, driver.Bytes(plan.tiles), driver.Bytes(job.Segments), driver.Bytes(plan.tasks), driver.Bytes(plan.sums))
 		scratch := c.Scratch(job.Saved.Size(), partialBytes)
-		p.LSE, p.Tiles, p.Segments, p.Tasks, p.Delta, p.Partials = wide(c, job.Saved), tables[0], tables[1], tables[2], scratch[0], scratch[1]
+		p.LSE, p.Tiles, p.Segments, p.Tasks, p.Delta, p.Partials = float32s(c, job.Saved), tables[0], tables[1], tables[2], scratch[0], scratch[1]
 
 		launch := func(name string, blocks int) {
 			k, grid := typed("attention_general.cu", t).Kernel(name), driver.Grid{X: blocks, Y: attentionTile, Threads: attentionThreads}

@@ -17,9 +17,9 @@ import (
 type Config struct {
 	Ordinal int
 
-	// Narrow is BFloat16, from compute capability 8.0 up, or Float32, from 7.5
+	// OperandType is BFloat16, from compute capability 8.0 up, or Float32, from 7.5
 	// up. Float32 is never rounded to TF32.
-	Narrow kernel.DType
+	OperandType kernel.DType
 
 	// Portable rules out the Hopper kernels.
 	Portable bool
@@ -27,10 +27,10 @@ type Config struct {
 
 // Backend is an open GPU. Several may be open on the same one.
 type Backend struct {
-	dev    *driver.Device
-	narrow kernel.DType
-	hopper bool // its kernels may be used
-	layers layerState
+	dev         *driver.Device
+	operandType kernel.DType
+	hopper      bool // its kernels may be used
+	layers      layerState
 
 	recording *driver.Recording // set in the copy that Record hands out
 
@@ -39,14 +39,14 @@ type Backend struct {
 
 var _ kernel.Backend = (*Backend)(nil)
 
-// leastCapability is ten times the compute capability that each narrow type needs.
+// leastCapability is ten times the compute capability that each operand type needs.
 var leastCapability = map[kernel.DType]int{kernel.Float32: 75, kernel.BFloat16: 80}
 
 // Open returns a back end on one GPU. Kernels are compiled when first used.
 func Open(cfg Config) (*Backend, error) {
-	least, ok := leastCapability[cfg.Narrow]
+	least, ok := leastCapability[cfg.OperandType]
 	if !ok {
-		return nil, fmt.Errorf("cuda: products take bfloat16 or float32, not %v", cfg.Narrow)
+		return nil, fmt.Errorf("cuda: products take bfloat16 or float32, not %v", cfg.OperandType)
 	}
 	dev, err := driver.Open(cfg.Ordinal)
 	if err != nil {
@@ -56,14 +56,14 @@ func Open(cfg Config) (*Backend, error) {
 	if capability < least {
 		_ = dev.Close() // the capability says more
 		return nil, fmt.Errorf("%s: %v needs compute capability %d.%d, and the %s has %d.%d",
-			dev, cfg.Narrow, least/10, least%10, dev.Name, dev.Major, dev.Minor)
+			dev, cfg.OperandType, least/10, least%10, dev.Name, dev.Major, dev.Minor)
 	}
 	if err := kernels.CheckArch(dev.Major, dev.Minor); err != nil {
 		_ = dev.Close() // likewise
 		return nil, fmt.Errorf("%s (%s): %w", dev, dev.Name, err)
 	}
-	hopper := capability == 90 && cfg.Narrow == kernel.BFloat16 && !cfg.Portable
-	return &Backend{dev: dev, narrow: cfg.Narrow, hopper: hopper}, nil
+	hopper := capability == 90 && cfg.OperandType == kernel.BFloat16 && !cfg.Portable
+	return &Backend{dev: dev, operandType: cfg.OperandType, hopper: hopper}, nil
 }
 
 // do queues the work of f or, while b is being recorded, adds it to the recording.
@@ -82,12 +82,12 @@ func (b *Backend) String() string { return b.dev.String() }
 // Remote implements kernel.Memory.
 func (b *Backend) Remote() bool { return true }
 
-// Narrow implements kernel.Memory.
-func (b *Backend) Narrow(wide kernel.DType) (kernel.DType, error) {
-	if wide != kernel.Float32 {
-		return 0, fmt.Errorf("%s computes in float32, not %v", b, wide)
+// OperandType implements kernel.Memory.
+func (b *Backend) OperandType(fullType kernel.DType) (kernel.DType, error) {
+	if fullType != kernel.Float32 {
+		return 0, fmt.Errorf("%s computes in float32, not %v", b, fullType)
 	}
-	return b.narrow, nil
+	return b.operandType, nil
 }
 
 // Sync implements kernel.Memory.

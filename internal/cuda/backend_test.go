@@ -18,9 +18,9 @@ import (
 )
 
 var (
-	float32Config  = Config{Narrow: kernel.Float32}
-	portableConfig = Config{Narrow: kernel.BFloat16, Portable: true}
-	fastestConfig  = Config{Narrow: kernel.BFloat16}
+	float32Config  = Config{OperandType: kernel.Float32}
+	portableConfig = Config{OperandType: kernel.BFloat16, Portable: true}
+	fastestConfig  = Config{OperandType: kernel.BFloat16}
 )
 
 func open(tb testing.TB, cfg Config) *Backend {
@@ -49,14 +49,14 @@ func TestMemory(t *testing.T) {
 }
 
 func TestOpenNamesWhatIsWrong(t *testing.T) {
-	_, err := Open(Config{Narrow: kernel.Float64})
+	_, err := Open(Config{OperandType: kernel.Float64})
 	assert.ErrorContains(t, err, "float64")
-	_, err = Open(Config{Narrow: kernel.Float32, Ordinal: 99})
+	_, err = Open(Config{OperandType: kernel.Float32, Ordinal: 99})
 	assert.ErrorContains(t, err, "no GPU 99")
 
 	b := open(t, float32Config)
 	assert.Equal(t, "cuda:0", b.String())
-	_, err = b.Narrow(kernel.Float64)
+	_, err = b.OperandType(kernel.Float64)
 	assert.ErrorContains(t, err, "float64")
 }
 

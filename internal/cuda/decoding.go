@@ -12,7 +12,7 @@ var _ kernel.Decoding = (*Backend)(nil)
 // Record implements kernel.Decoding, with a CUDA graph. On Hopper its kernels overlap.
 func (b *Backend) Record(f func(kernel.Backend) error) (replay func() error, err error) {
 	recording, err := b.dev.Record(b, b.hopper, func(r *driver.Recording) error {
-		return f(&Backend{dev: b.dev, narrow: b.narrow, hopper: b.hopper, recording: r})
+		return f(&Backend{dev: b.dev, operandType: b.operandType, hopper: b.hopper, recording: r})
 	})
 	if err != nil {
 		return nil, err
@@ -29,7 +29,7 @@ func (b *Backend) Draw(job *kernel.SelectJob, drawn kernel.Buffer) (wait func() 
 		}
 		mailbox, selections, results := driver.TakeMailbox[selection](h.c, len(job.Live))
 		for first := 0; first < len(job.Live); first += h.capacity {
-			to := selectResults{Selections: results.Add(bytesOf[selection](first)), Drawn: wide(h.c, drawn).Add(4 * first)}
+			to := selectResults{Selections: results.Add(bytesOf[selection](first)), Drawn: float32s(h.c, drawn).Add(4 * first)}
 			s.queue(first, min(h.capacity, len(job.Live)-first), to)
 		}
 		h.c.Post(mailbox)

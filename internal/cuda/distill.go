@@ -30,7 +30,7 @@ func (r distillRoutes) sizes(blockRows, partRows int) []int {
 	student[settingsPiece], teacher[settingsPiece] = bytesOf[summary](partRows), bytesOf[summary](partRows)
 	student[blockPiece] = partRows * ceilDiv(r.student.Vocab, segment) * termsBytes
 	backward[partialsPiece], backward[productsPiece] = 0, 0
-	backward[blockPiece] = blockRows * r.backward.stride() * r.backward.narrow.Size()
+	backward[blockPiece] = blockRows * r.backward.stride() * r.backward.operandType.Size()
 	return slices.Concat(student, teacher, backward)
 }
 
@@ -64,7 +64,7 @@ type distiller struct {
 
 // Distill implements kernel.Distiller. The gradient needs nothing from the host, so all the work is queued at once.
 func (b *Backend) Distill(job *kernel.DistillJob) error {
-	if _, err := b.Narrow(job.Student.Wide); err != nil {
+	if _, err := b.OperandType(job.Student.FullType); err != nil {
 		return err
 	}
 	return b.dev.Do(func(c *driver.Call) {
@@ -139,9 +139,9 @@ func (d *distiller) part(first, count, r int, divergences driver.Ptr) {
 		Student: d.student.keepBlock(first, count), Teacher: d.teacher.keepBlock(first, count),
 		Mix: d.distill.Mix, Weight: d.distill.Weight, Squash: d.squash,
 		Sums: d.student.scratch[blockPiece], Segments: ceilDiv(d.Vocab, segment), Count: count, Divergences: divergences,
-		Block: d.scratch[blockPiece].Add(r * d.stride() * d.narrow.Size()), Stride: d.stride(), Exact: driver.Bool(d.dBias != 0),
+		Block: d.scratch[blockPiece].Add(r * d.stride() * d.operandType.Size()), Stride: d.stride(), Exact: driver.Bool(d.dBias != 0),
 	}
-	module, grid := typed("distill.cu", d.narrow), d.segments(count)
+	module, grid := typed("distill.cu", d.operandType), d.segments(count)
 	driver.LaunchStruct(d.c, module.Kernel("sum_segments"), grid, p)
 	driver.LaunchStruct(d.c, module.Kernel("sum_rows"), warpEach(count), p)
 	if p.Mix != 0 && p.Block != 0 {

@@ -12,7 +12,7 @@ import (
 )
 
 // BareProducts returns the floor that a head's time is measured against: cuBLAS
-// alone, on random resident operands, with v padded to 128 and narrow results.
+// alone, on random resident operands, with v padded to 128 and operand-precision results.
 // count is 1 for the logits, 3 to add both gradients, or 4 to compute the logits
 // twice. run waits for the products. Their memory goes when run is collected.
 func (b *Backend) BareProducts(n, h, v, count int) (run func() error, err error) {
@@ -23,7 +23,7 @@ func (b *Backend) BareProducts(n, h, v, count int) (run func() error, err error)
 	var x, w, z, dx, dw kernel.Buffer
 	fill := func(buf *kernel.Buffer, elements int, deviation float64) {
 		if err == nil {
-			*buf, err = b.random(b.narrow, elements, deviation)
+			*buf, err = b.random(b.operandType, elements, deviation)
 		}
 	}
 	fill(&x, n*h, 1)

@@ -9,7 +9,7 @@ import (
 
 // blockMatrix is what the forward pass has kept, and later the gradient of the logits.
 func (t *trainer) blockMatrix() driver.Matrix {
-	return driver.Matrix{Ptr: t.scratch[blockPiece], Type: t.narrow, Stride: t.stride()}
+	return driver.Matrix{Ptr: t.scratch[blockPiece], Type: t.operandType, Stride: t.stride()}
 }
 
 // multiplyAhead queues the product for DX before the gradients are known. Exponentials
@@ -26,13 +26,13 @@ func (t *trainer) differentiate(listed, count int) driver.Matrix {
 	switch {
 	case t.Identity:
 		dz.Ptr, dz.Stride = t.dx, t.H
-	case t.narrow == kernel.Float32:
+	case t.operandType == kernel.Float32:
 		dz.Ptr = t.scratch[productsPiece]
 	}
 	switch {
 	case !t.fused:
 		l := t.logits(0)
-		driver.LaunchStruct(t.c, typed("train.cu", t.narrow).Kernel("differentiate"), t.segments(listed),
+		driver.LaunchStruct(t.c, typed("train.cu", t.operandType).Kernel("differentiate"), t.segments(listed),
 			differentiateParams{l, grads, dz.Ptr, dz.Stride})
 	case t.keep == keepOffsets:
 		t.launch("train.cu", "differentiate_offsets", driver.Grid{X: ceilDiv(dz.Stride, 8*256), Y: listed, Threads: 256},
@@ -87,7 +87,7 @@ func (t *trainer) multiplyDX(dz driver.Matrix, listed int) {
 func (t *trainer) multiplyByWeight(dz driver.Matrix, rows int) {
 	dx := floatMatrix(t.scratch[dxPiece], t.H)
 	for lo, hi := range evenRuns(0, t.Vocab) {
-		t.c.Gemm(driver.Gemm{M: rows, N: t.H, K: hi - lo, A: fromColumn(dz, lo), B: t.byToken(t.w, t.narrow, lo), C: dx, Beta: addIf(lo > 0)})
+		t.c.Gemm(driver.Gemm{M: rows, N: t.H, K: hi - lo, A: fromColumn(dz, lo), B: t.byToken(t.w, t.operandType, lo), C: dx, Beta: addIf(lo > 0)})
 	}
 }
 
@@ -104,7 +104,7 @@ func (t *trainer) multiplyDW(dz driver.Matrix, listed int) {
 // each run of width elements in a slot of its own.
 func (t *trainer) gatherScaled(listed, width, slot int) driver.Matrix {
 	runs := ceilDiv(t.H, width)
-	x := driver.Matrix{Ptr: t.scratch[hiddenPiece], Type: t.narrow, Stride: runs * slot}
+	x := driver.Matrix{Ptr: t.scratch[hiddenPiece], Type: t.operandType, Stride: runs * slot}
 	t.launch("train.cu", "gather_scaled", warpEach(listed*runs), x.Ptr, t.x, t.scratch[settingsPiece], t.scratch[rowsPiece],
 		driver.Int(listed), driver.Int(t.H), driver.Int(width), driver.Int(slot))
 	return x

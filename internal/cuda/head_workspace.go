@@ -31,7 +31,7 @@ const (
 	partialsPiece // moments by tile of the vocabulary
 	picksPiece    // and each tile's draw
 	productsPiece // float32
-	blockPiece    // narrow: what the Hopper kernel keeps, and then the gradient of the logits
+	blockPiece    // in operand precision: what the Hopper kernel keeps, and then the gradient of the logits
 	dxPiece
 	settingsPiece // logitGrads or choices
 	pieceCount
@@ -41,7 +41,7 @@ const (
 type route struct {
 	kernel.HeadShape
 	pass        kernel.Pass
-	narrow      kernel.DType
+	operandType kernel.DType
 	fused       bool // through the Hopper kernel
 	keepsLogits bool // whole rows of float32 logits stay in productsPiece, for a later kernel
 }
@@ -49,9 +49,9 @@ type route struct {
 // route returns the fastest way that a shape allows.
 func (b *Backend) route(shape kernel.HeadShape, pass kernel.Pass) route {
 	const step = driver.TensorAlignment / 2
-	r := route{HeadShape: shape, pass: pass, narrow: b.narrow}
+	r := route{HeadShape: shape, pass: pass, operandType: b.operandType}
 	if shape.Identity {
-		r.narrow = kernel.Float32
+		r.operandType = kernel.Float32
 		return r
 	}
 	r.fused = b.hopper && shape.H%step == 0 && (!shape.Transposed || shape.V%step == 0)
@@ -100,7 +100,7 @@ func (r route) sizes(rows int) []int {
 	if r.Identity {
 		return sizes
 	}
-	sizes[hiddenPiece] = rows * r.H * r.narrow.Size()
+	sizes[hiddenPiece] = rows * r.H * r.operandType.Size()
 	if r.slabbed() {
 		sizes[productsPiece] = 4 * rows * min(r.stride(), slabStep)
 	} else if !r.fused || r.keepsLogits {
@@ -111,7 +111,7 @@ func (r route) sizes(rows int) []int {
 			sizes[hiddenPiece] = 2 * rows * r.slottedWidth()
 		}
 		sizes[dxPiece] = 4 * rows * r.H
-		if r.narrow == kernel.BFloat16 { // a float32 gradient replaces the products
+		if r.operandType == kernel.BFloat16 { // a float32 gradient replaces the products
 			sizes[blockPiece] = 2 * rows * r.stride()
 		}
 	}
@@ -157,7 +157,7 @@ func largestFitting(most int, fits func(n int) bool) int {
 
 // BlockRows implements kernel.Heads.
 func (b *Backend) BlockRows(shape kernel.HeadShape, pass kernel.Pass, workspace int) (int, error) {
-	if _, err := b.Narrow(shape.Wide); err != nil {
+	if _, err := b.OperandType(shape.FullType); err != nil {
 		return 0, err
 	}
 	r := b.route(shape, pass)

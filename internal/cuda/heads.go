@@ -44,7 +44,7 @@ type head struct {
 
 // onHead runs f on a batch whose operands have been checked.
 func (b *Backend) onHead(batch *kernel.Batch, pass kernel.Pass, f func(h *head)) error {
-	if _, err := b.Narrow(batch.Wide); err != nil {
+	if _, err := b.OperandType(batch.FullType); err != nil {
 		return err
 	}
 	return b.dev.Do(func(c *driver.Call) {
@@ -56,7 +56,7 @@ func (b *Backend) onHead(batch *kernel.Batch, pass kernel.Pass, f func(h *head))
 
 func (b *Backend) newHead(c *driver.Call, batch *kernel.Batch, r route) *head {
 	h := &head{route: r, batch: batch, backend: b, c: c, unit: cmp.Or(batch.Softcap, batch.Scale)}
-	h.x, h.w, h.bias = pointer(c, batch.X, h.narrow), pointer(c, batch.W, h.narrow), wide(c, batch.Bias)
+	h.x, h.w, h.bias = pointer(c, batch.X, h.operandType), pointer(c, batch.W, h.operandType), float32s(c, batch.Bias)
 	if batch.Softcap != 0 {
 		h.squash = batch.Scale / batch.Softcap
 	}
@@ -127,7 +127,7 @@ func (h *head) fetch(rows driver.Ptr, rowBytes int, settings driver.Ptr, setting
 }
 
 func (h *head) launch(file, name string, grid driver.Grid, args ...driver.Arg) {
-	h.c.Launch(typed(file, h.narrow).Kernel(name), grid, args...)
+	h.c.Launch(typed(file, h.operandType).Kernel(name), grid, args...)
 }
 
 // warpEach returns a grid with a warp for each of n items.
@@ -145,7 +145,7 @@ func (h *head) hiddenInPlace(first, count int) driver.Ptr {
 	if !consecutive(live) || h.fused && h.x%driver.TensorAlignment != 0 {
 		return 0
 	}
-	return h.x.Add(int(live[0]) * h.H * h.narrow.Size())
+	return h.x.Add(int(live[0]) * h.H * h.operandType.Size())
 }
 
 func consecutive(rows []int32) bool {
@@ -187,9 +187,9 @@ func (h *head) byToken(ptr driver.Ptr, t kernel.DType, token int) driver.Matrix 
 	return driver.Matrix{Ptr: ptr.Add(token * w.TokenStride * t.Size()), Type: t, Stride: w.TokenStride * w.HiddenStride, Trans: h.Transposed}
 }
 
-// byRow views narrow memory as [rows,H].
+// byRow views operand-precision memory as [rows,H].
 func (h *head) byRow(ptr driver.Ptr) driver.Matrix {
-	return driver.Matrix{Ptr: ptr, Type: h.narrow, Stride: h.H}
+	return driver.Matrix{Ptr: ptr, Type: h.operandType, Stride: h.H}
 }
 
 func floatMatrix(ptr driver.Ptr, stride int) driver.Matrix {

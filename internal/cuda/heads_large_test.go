@@ -115,8 +115,8 @@ func (p *problem) distill(teacherH int, mix float64) *kernel.DistillJob {
 	job.Student.Targets = nil
 	job.Teacher = job.Student
 	job.Teacher.H = teacherH
-	job.Teacher.X = p.random(p.b.narrow, p.batch.X.Len/p.batch.H*teacherH, 1.1)
-	job.Teacher.W = p.random(p.b.narrow, p.batch.V*teacherH, 1/math.Sqrt(float64(teacherH)))
+	job.Teacher.X = p.random(p.b.operandType, p.batch.X.Len/p.batch.H*teacherH, 1.1)
+	job.Teacher.W = p.random(p.b.operandType, p.batch.V*teacherH, 1/math.Sqrt(float64(teacherH)))
 	return job
 }
 

@@ -77,8 +77,8 @@ type problem struct {
 func newProblem(tb testing.TB, b *Backend, n, h, v int) *problem {
 	p := &problem{tb: tb, b: b}
 	p.batch = kernel.Batch{
-		HeadShape: kernel.HeadShape{Wide: kernel.Float32, H: h, V: v, Vocab: v, Scale: 1},
-		X:         p.random(b.narrow, n*h, 1), W: p.random(b.narrow, v*h, 2/math.Sqrt(float64(h))),
+		HeadShape: kernel.HeadShape{FullType: kernel.Float32, H: h, V: v, Vocab: v, Scale: 1},
+		X:         p.random(b.operandType, n*h, 1), W: p.random(b.operandType, v*h, 2/math.Sqrt(float64(h))),
 		InvTemp: slices.Repeat([]float64{1}, n), Targets: spreadIDs(n, v),
 	}
 	for i := range n {
@@ -291,7 +291,7 @@ func TestBlockPast32Bits(t *testing.T) {
 		p := newProblem(t, b, n, h, v)
 		x, w := make([]float32, n*h), make([]float32, v*h)
 		x[(n-1)*h], w[token*h] = 1, 1
-		p.batch.X, p.batch.W = upload(t, b, b.narrow, x), upload(t, b, b.narrow, w)
+		p.batch.X, p.batch.W = upload(t, b, b.operandType, x), upload(t, b, b.operandType, w)
 		p.batch.Targets, p.batch.Workspace = slices.Repeat([]int32{token}, n), 13<<30
 		job, logProbs := p.train(func(int, float64) float64 { return 1 })
 		require.Len(t, job.Ends, 1)

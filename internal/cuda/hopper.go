@@ -61,7 +61,7 @@ func (f forward) work() string {
 
 // fusedParams describes count rows from row r of the block on.
 func (f forward) fusedParams(r, count int) fusedParams {
-	c, w := f.c, f.byToken(f.w, f.narrow, 0)
+	c, w := f.c, f.byToken(f.w, f.operandType, 0)
 	p := fusedParams{
 		X:        c.TensorMap(f.byRow(f.hidden.Add(2*r*f.H)), count, f.H, tileRows),
 		Partials: f.partials().from(r), Rows: f.scratch[rowsPiece].Add(bytesOf[rowInfo](r)),
@@ -76,7 +76,7 @@ func (f forward) fusedParams(r, count int) fusedParams {
 	case keepLogits:
 		p.Kept = c.TensorMap(floatMatrix(f.scratch[productsPiece].Add(4*r*f.stride()), f.stride()), count, f.stride(), 8)
 	case keepExponentials, keepOffsets:
-		block := driver.Matrix{Ptr: f.scratch[blockPiece].Add(2 * r * f.stride()), Type: f.narrow, Stride: f.stride()}
+		block := driver.Matrix{Ptr: f.scratch[blockPiece].Add(2 * r * f.stride()), Type: f.operandType, Stride: f.stride()}
 		p.Kept = c.TensorMap(block, count, f.stride(), 8)
 	}
 	return p

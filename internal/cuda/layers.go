@@ -24,7 +24,7 @@ type layerState struct {
 type matrix struct {
 	Start  driver.Ptr
 	Stride int
-	Narrow driver.Arg
+	IsBF16 driver.Arg
 }
 
 // operand describes a matrix that a kernel will read as type t.
@@ -38,12 +38,12 @@ func operand(c *driver.Call, m kernel.Matrix, t kernel.DType) matrix {
 	return matrix{pointer(c, m.Buffer, t), m.Stride, driver.Bool(t == kernel.BFloat16)}
 }
 
-// either describes a matrix that may be wide or narrow.
+// either describes a matrix that may be in either precision.
 func (b *Backend) either(c *driver.Call, m kernel.Matrix) matrix {
 	if m.Type == kernel.Float32 {
 		return operand(c, m, kernel.Float32)
 	}
-	return operand(c, m, b.narrow)
+	return operand(c, m, b.operandType)
 }
 
 // aligned reports whether every row of some matrices starts on 16 bytes, whatever their type.
@@ -62,7 +62,7 @@ func whole(width int, vectors ...driver.Ptr) bool {
 	return width%8 == 0 && !slices.ContainsFunc(vectors, func(p driver.Ptr) bool { return p%16 != 0 })
 }
 
-func wide(c *driver.Call, buf kernel.Buffer) driver.Ptr { return pointer(c, buf, kernel.Float32) }
+func float32s(c *driver.Call, buf kernel.Buffer) driver.Ptr { return pointer(c, buf, kernel.Float32) }
 
 // cells returns a grid with one thread for every perThread elements of a row: see Cell in layers.cuh.
 func cells(rows, width, perThread int) driver.Grid {

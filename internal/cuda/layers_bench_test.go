@@ -32,7 +32,7 @@ func (r *layerRig) measure(b *testing.B, name string, call func() error) {
 // BenchmarkLayers times each layer of a training step on 10 prompts of 256 tokens, with 8 completions each.
 func BenchmarkLayers(b *testing.B) {
 	for name, cfg := range map[string]Config{"float32": float32Config, "portable": portableConfig, "fastest": fastestConfig} {
-		b.Run(name, func(b *testing.B) { benchmarkLayers(b, newLayerRig(b, open(b, cfg), cfg.Narrow, 0)) })
+		b.Run(name, func(b *testing.B) { benchmarkLayers(b, newLayerRig(b, open(b, cfg), cfg.OperandType, 0)) })
 	}
 }
 
@@ -52,7 +52,7 @@ func benchmarkLayers(b *testing.B, r *layerRig) {
 
 	var m [5]kernel.Matrix
 	for i := range m {
-		m[i] = r.matrix(r.narrow, n, qwenFeedForward)
+		m[i] = r.matrix(r.operandType, n, qwenFeedForward)
 	}
 	r.measure(b, "SwiGLU", func() error { return r.Map(kernel.MapJob{Func: kernel.SwiGLU, Y: m[0], X: m[1], Z: m[2]}) })
 	r.measure(b, "SwiGLUGrad", func() error {
@@ -60,12 +60,12 @@ func benchmarkLayers(b *testing.B, r *layerRig) {
 	})
 
 	for name, job := range map[string]kernel.MatMulJob{
-		"QKV":    {A: y, C: r.matrix(r.narrow, n, qwen.width())},
+		"QKV":    {A: y, C: r.matrix(r.operandType, n, qwen.width())},
 		"Out":    {A: y, C: dx, Addend: dx},
-		"GateUp": {A: y, C: r.matrix(r.narrow, n, 2*qwenFeedForward)},
+		"GateUp": {A: y, C: r.matrix(r.operandType, n, 2*qwenFeedForward)},
 		"Down":   {A: m[0], C: dx, Addend: dx},
 	} {
-		job.B, job.TransB = r.matrix(r.narrow, job.C.Cols, job.A.Cols), true
+		job.B, job.TransB = r.matrix(r.operandType, job.C.Cols, job.A.Cols), true
 		for _, job.AnyOrder = range []bool{false, true} {
 			r.measure(b, fmt.Sprintf("MatMul/%s/AnyOrder=%t", name, job.AnyOrder), func() error { return r.MatMul(job) })
 		}
@@ -74,7 +74,7 @@ func benchmarkLayers(b *testing.B, r *layerRig) {
 	size := vocab * hidden
 	update := kernel.AdamWJob{
 		Param: r.random(f32, size), M: r.random(f32, size), V: r.filled(f32, size, r.rng.Float64), Grad: r.random(f32, size),
-		Narrow: r.random(r.narrow, size), Rate: 1e-4, Beta1: 0.9, Beta2: 0.99, Eps: 1e-8, Decay: 0.1, GradScale: 1, Step: 10,
+		Operand: r.random(r.operandType, size), Rate: 1e-4, Beta1: 0.9, Beta2: 0.99, Eps: 1e-8, Decay: 0.1, GradScale: 1, Step: 10,
 	}
 	for _, repeated := range []float64{0, 0.5} {
 		ids := r.ids(n, vocab, repeated)
@@ -88,7 +88,7 @@ func benchmarkLayers(b *testing.B, r *layerRig) {
 // BenchmarkDecoding times one position of every layer, without the head, called and replayed.
 func BenchmarkDecoding(b *testing.B) {
 	backend := open(b, fastestConfig)
-	r := newLayerRig(b, backend, backend.narrow, 0)
+	r := newLayerRig(b, backend, backend.operandType, 0)
 	for _, size := range [][2]int{{1, 400}, {32, 400}, {64, 400}, {128, 400}, {32, 1600}} {
 		rows, position := size[0], size[1]
 		d := r.decoder(qwen, qwenLayers, qwenFeedForward, rows, position+kernel.PageSize)

@@ -21,14 +21,14 @@ import (
 // layerRig makes seeded operands on a back end, so that two rigs get the same ones.
 type layerRig struct {
 	kernel.Backend
-	tb     testing.TB
-	narrow kernel.DType
-	skew   int // elements by which every buffer misses the start of its allocation
-	rng    *rand.Rand
+	tb          testing.TB
+	operandType kernel.DType
+	skew        int // elements by which every buffer misses the start of its allocation
+	rng         *rand.Rand
 }
 
-func newLayerRig(tb testing.TB, b kernel.Backend, narrow kernel.DType, skew int) *layerRig {
-	return &layerRig{b, tb, narrow, skew, rand.New(rand.NewPCG(1, 2))}
+func newLayerRig(tb testing.TB, b kernel.Backend, operandType kernel.DType, skew int) *layerRig {
+	return &layerRig{b, tb, operandType, skew, rand.New(rand.NewPCG(1, 2))}
 }
 
 func onEveryPath(t *testing.T, test func(t *testing.T, b *Backend)) {
@@ -131,9 +131,9 @@ func (r *layerRig) attentionJob(s attentionShape, segments []kernel.Segment) (jo
 	for _, segment := range segments {
 		rows, positions = rows+int(segment.Len), max(positions, int(segment.PrefixLen+segment.Len))
 	}
-	qkv, dQKV = r.matrix(r.narrow, rows, s.width()), kernel.Dense(r.poisoned(r.narrow, rows*s.width()), s.width())
+	qkv, dQKV = r.matrix(r.operandType, rows, s.width()), kernel.Dense(r.poisoned(r.operandType, rows*s.width()), s.width())
 	job.AttentionInput, job.Segments = s.input(qkv, r.angles(s.dim, positions)), segments
-	job.Out, job.DOut = r.matrix(r.narrow, rows, s.heads*s.dim), r.matrix(r.narrow, rows, s.heads*s.dim)
+	job.Out, job.DOut = r.matrix(r.operandType, rows, s.heads*s.dim), r.matrix(r.operandType, rows, s.heads*s.dim)
 	job.Saved = r.poisoned(kernel.Float32, rows*s.heads)
 	job.DQ, job.DK, job.DV = s.split(dQKV)
 	return job, qkv, dQKV
@@ -144,7 +144,7 @@ func (r *layerRig) attentionJob(s attentionShape, segments []kernel.Segment) (jo
 // relative to their largest element.
 func matchesOracle(t *testing.T, b *Backend, run func(r *layerRig) []kernel.Buffer) {
 	results := func(backend kernel.Backend, skew int) (values [][]float32, types []kernel.DType) {
-		r := newLayerRig(t, backend, b.narrow, skew)
+		r := newLayerRig(t, backend, b.operandType, skew)
 		for _, buf := range run(r) {
 			values, types = append(values, r.read(buf)), append(types, buf.Type)
 		}
@@ -198,9 +198,9 @@ func TestLayerProductTiles(t *testing.T) {
 		t.Skip("needs a Hopper GPU")
 	}
 	const m, n, k = 150, 328, 2200
-	r := newLayerRig(t, b, b.narrow, 0)
-	for _, job := range []kernel.MatMulJob{{B: r.matrix(b.narrow, n, k), TransB: true}, {B: r.matrix(b.narrow, k, n)}} {
-		job.A, job.Bias = r.matrix(b.narrow, m, k), r.random(kernel.Float32, n)
+	r := newLayerRig(t, b, b.operandType, 0)
+	for _, job := range []kernel.MatMulJob{{B: r.matrix(b.operandType, n, k), TransB: true}, {B: r.matrix(b.operandType, k, n)}} {
+		job.A, job.Bias = r.matrix(b.operandType, m, k), r.random(kernel.Float32, n)
 		job.C, job.Addend = r.matrix(kernel.Float32, m, n), r.matrix(kernel.Float32, m, n)
 		r.must(b.MatMul(job))
 		want := r.read(job.C.Buffer)
@@ -225,16 +225,16 @@ func TestLayerGatedProductTiles(t *testing.T) {
 		t.Skip("needs a Hopper GPU")
 	}
 	const m, half, k = 1100, 2056, 200
-	r := newLayerRig(t, b, b.narrow, 0)
-	job := kernel.MatMulJob{A: r.matrix(b.narrow, m, k), B: r.matrix(b.narrow, 2*half, k), TransB: true, C: r.matrix(b.narrow, m, 2*half)}
+	r := newLayerRig(t, b, b.operandType, 0)
+	job := kernel.MatMulJob{A: r.matrix(b.operandType, m, k), B: r.matrix(b.operandType, 2*half, k), TransB: true, C: r.matrix(b.operandType, m, 2*half)}
 	r.must(b.MatMul(job))
-	job.Gated = r.matrix(b.narrow, m, half)
+	job.Gated = r.matrix(b.operandType, m, half)
 	r.must(b.Map(job.Gating()))
 	want, wantGated := r.read(job.C.Buffer), r.read(job.Gated.Buffer)
 	for columns := 32; columns <= 256; columns *= 2 {
 		r.must(errors.Join(b.Zero(job.C.Buffer), b.Zero(job.Gated.Buffer)))
 		r.must(b.do(func(c *driver.Call) {
-			b.multiplyOnHopper(c, fusedProduct{product: b.product(c, job), gated: operand(c, job.Gated, b.narrow)}, productTile{128, columns, 1})
+			b.multiplyOnHopper(c, fusedProduct{product: b.product(c, job), gated: operand(c, job.Gated, b.operandType)}, productTile{128, columns, 1})
 		}))
 		require.True(t, slices.Equal(want, r.read(job.C.Buffer)) && slices.Equal(wantGated, r.read(job.Gated.Buffer)), "%d columns", columns)
 	}
@@ -279,7 +279,7 @@ func TestLayerLongReductions(t *testing.T) {
 func TestLayerRepeatsAllocateNothing(t *testing.T) {
 	onEveryPath(t, func(t *testing.T, b *Backend) {
 		const n, width, f32 = 256, 64, kernel.Float32
-		r := newLayerRig(t, b, b.narrow, 0)
+		r := newLayerRig(t, b, b.operandType, 0)
 		job, _, _ := r.attentionJob(attentionShape{8, 1, width}, groups(1, n))
 		x, dx, gain := r.matrix(f32, n, width), r.matrix(f32, n, width), r.random(f32, 2*width)
 		step := func(repeated float64, segments []kernel.Segment) int {
@@ -330,11 +330,11 @@ func TestLayerOffsetsPast32Bits(t *testing.T) {
 	requireEnding(small.Out.Buffer, large.Out)
 	requireEnding(smallGrad.Buffer, largeGrad)
 
-	row := r.poisoned(r.narrow, width)
+	row := r.poisoned(r.operandType, width)
 	r.must(r.GatherRows(row, largeQKV.Buffer, []int32{int32(largeQKV.Len/width - 1)}, width))
 	requireEnding(row, largeQKV)
 
-	weight := r.matrix(r.narrow, width, width)
+	weight := r.matrix(r.operandType, width, width)
 	for _, job := range []kernel.AttentionGradJob{small, large} {
 		r.must(r.Map(kernel.MapJob{Func: kernel.SwiGLU, Y: job.DQ, X: job.Q, Z: job.K}))
 		r.must(r.MatMul(kernel.MatMulJob{C: job.DK, A: job.V, B: weight, TransB: true}))

@@ -29,8 +29,8 @@ func (b *Backend) Map(job kernel.MapJob) error {
 	return b.do(func(c *driver.Call) {
 		p := mapParams{b.either(c, job.Y), b.either(c, job.X), b.either(c, job.Z), job.Y.Rows, job.Y.Cols, int(job.Func), job.Factor}
 		name := "map"
-		if p.Y.Narrow != 0 && p.X.Narrow != 0 && (p.Z.Narrow != 0 || p.Z.Start == 0) && whole(p.Width) && aligned(p.Y, p.X, p.Z) {
-			name = "mapNarrow"
+		if p.Y.IsBF16 != 0 && p.X.IsBF16 != 0 && (p.Z.IsBF16 != 0 || p.Z.Start == 0) && whole(p.Width) && aligned(p.Y, p.X, p.Z) {
+			name = "mapBf16"
 		}
 		driver.LaunchStruct(c, mapModule.Kernel(name), awaiting(cells(p.Rows, p.Width, mapRun)), p)
 	})

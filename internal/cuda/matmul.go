@@ -21,8 +21,8 @@ type product struct {
 
 func (b *Backend) product(c *driver.Call, job kernel.MatMulJob) product {
 	p := product{
-		A: operand(c, job.A, b.narrow), B: operand(c, job.B, b.narrow), C: b.either(c, job.C),
-		Addend: operand(c, job.Addend, job.C.Type), Bias: wide(c, job.Bias),
+		A: operand(c, job.A, b.operandType), B: operand(c, job.B, b.operandType), C: b.either(c, job.C),
+		Addend: operand(c, job.Addend, job.C.Type), Bias: float32s(c, job.Bias),
 		TransA: driver.Bool(job.TransA), TransB: driver.Bool(job.TransB),
 	}
 	p.M, p.N, p.K = job.Size()
@@ -56,7 +56,7 @@ func (b *Backend) MatMul(job kernel.MatMulJob) error {
 func (p *product) whole() bool { return whole(p.N, p.Bias) && aligned(p.C, p.Addend) }
 
 func (m matrix) forDriver(trans bool) driver.Matrix {
-	if m.Narrow != 0 {
+	if m.IsBF16 != 0 {
 		return driver.Matrix{Ptr: m.Start, Type: kernel.BFloat16, Stride: m.Stride, Trans: trans}
 	}
 	return driver.Matrix{Ptr: m.Start, Type: kernel.Float32, Stride: m.Stride, Trans: trans}
@@ -79,7 +79,7 @@ func (b *Backend) multiplyInOrder(c *driver.Call, p product) {
 	grid := driver.Grid{X: tiles(128, 128), Threads: 256, Awaits: true}
 	module := kernels.Module{File: "matmul_scalar.cu", Defines: fmt.Sprint("SMALL=", small)}
 	switch {
-	case p.A.Narrow == 0 || p.TransA != 0:
+	case p.A.IsBF16 == 0 || p.TransA != 0:
 		if small {
 			grid.X, grid.Threads = tiles(16, 32), 128
 		}

@@ -48,12 +48,12 @@ type fusedProduct struct {
 
 // fuse queues a job with a low-rank term or a SwiGLU, and reports whether the Hopper kernel could take it.
 func (b *Backend) fuse(c *driver.Call, job kernel.MatMulJob) bool {
-	t, term, low := b.narrow, job.LowRank, b.product(c, job.LowProduct())
+	t, term, low := b.operandType, job.LowRank, b.product(c, job.LowProduct())
 	p := fusedProduct{product: b.product(c, job), low: low.C, up: operand(c, term.Up, t), gated: operand(c, job.Gated, t), rank: term.Low.Cols}
 	switch {
 	case !b.suitsHopper(p.product) || !job.TransB || !aligned(p.up, p.gated):
 		return false
-	case job.Gated.Present() && (p.C.Narrow == 0 || !whole(p.N/2)):
+	case job.Gated.Present() && (p.C.IsBF16 == 0 || !whole(p.N/2)):
 		return false
 	case p.rank > 0 && !b.suitsHopper(low):
 		return false

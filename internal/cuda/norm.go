@@ -27,7 +27,7 @@ type normParams struct {
 	Y, X         matrix
 	Weight, Bias driver.Ptr
 	Runs         normRuns
-	Team         int
+	Subgroup     int
 }
 
 type normGradParams struct {
@@ -45,15 +45,15 @@ func runsOf(x kernel.Matrix, width int, center bool, eps float64) normRuns {
 // Norm implements kernel.Layers.
 func (b *Backend) Norm(job kernel.NormJob) error {
 	runs := runsOf(job.X, job.Weight.Len, job.Center, job.Eps)
-	team := min(normThreads, 1<<bits.Len(uint(ceilDiv(runs.Width, normShare)-1)))
-	if team == 64 {
-		team = 32 // a second turn costs one warp less than a barrier costs two
+	subgroup := min(normThreads, 1<<bits.Len(uint(ceilDiv(runs.Width, normShare)-1)))
+	if subgroup == 64 {
+		subgroup = 32 // a second turn costs one warp less than a barrier costs two
 	}
 	return b.do(func(c *driver.Call) {
-		p := normParams{b.either(c, job.Y), b.either(c, job.X), wide(c, job.Weight), wide(c, job.Bias), runs, team}
-		grid := driver.Grid{X: ceilDiv(runs.Count*team, normThreads), Threads: normThreads, Awaits: true}
+		p := normParams{b.either(c, job.Y), b.either(c, job.X), float32s(c, job.Weight), float32s(c, job.Bias), runs, subgroup}
+		grid := driver.Grid{X: ceilDiv(runs.Count*subgroup, normThreads), Threads: normThreads, Awaits: true}
 		name := "normalize"
-		if p.Y.Narrow != 0 && whole(runs.Width, p.Weight, p.Bias) && aligned(p.Y, p.X) {
+		if p.Y.IsBF16 != 0 && whole(runs.Width, p.Weight, p.Bias) && aligned(p.Y, p.X) {
 			name += "_bfloat16_from_" + job.X.Type.String()
 		}
 		driver.LaunchStruct(c, normModule.Kernel(name), grid, p)
@@ -67,10 +67,10 @@ func (b *Backend) NormGrad(job kernel.NormGradJob) error {
 	return b.do(func(c *driver.Call) {
 		p := normGradParams{
 			b.either(c, job.DX), b.either(c, job.Addend), b.either(c, job.DY), b.either(c, job.X), operand(c, job.Rounded, kernel.BFloat16),
-			wide(c, job.Weight), c.Scratch(partialSums * 4 * job.DWeight.Len)[0], runs,
+			float32s(c, job.Weight), c.Scratch(partialSums * 4 * job.DWeight.Len)[0], runs,
 		}
 		name := "normalizeGrad"
-		if p.DX.Narrow == 0 && p.X.Narrow == 0 && whole(runs.Width, p.Weight) && aligned(p.DX, p.Addend, p.DY, p.X, p.Rounded) {
+		if p.DX.IsBF16 == 0 && p.X.IsBF16 == 0 && whole(runs.Width, p.Weight) && aligned(p.DX, p.Addend, p.DY, p.X, p.Rounded) {
 			name += "_float32_from_" + job.DY.Type.String()
 		}
 		driver.LaunchStruct(c, normModule.Kernel(name), grid, p)

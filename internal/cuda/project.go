@@ -22,7 +22,7 @@ func (b *Backend) onProjection(job *kernel.ProjectJob, f func(*projector)) error
 		h.fused = false
 		h.c.Record(h.name(), 0)
 		pr := &projector{head: h, ids: job.IDs, p: projectParams{
-			X: h.x, W: h.weight(), Bias: h.bias, Squash: h.squash, Hidden: h.H, Count: len(job.Live), K: job.K, Z: wide(h.c, job.Z),
+			X: h.x, W: h.weight(), Bias: h.bias, Squash: h.squash, Hidden: h.H, Count: len(job.Live), K: job.K, Z: float32s(h.c, job.Z),
 		}}
 		if job.PerRow && job.IDs != nil {
 			pr.p.IDStride, pr.ids = job.K, b.liveLists(job)
@@ -56,7 +56,7 @@ func (pr *projector) uploadRows() driver.Ptr {
 }
 
 func (pr *projector) launch(name string, grid driver.Grid, p projectParams) {
-	driver.LaunchStruct(pr.c, typed("project.cu", pr.narrow).Kernel(name), grid, p)
+	driver.LaunchStruct(pr.c, typed("project.cu", pr.operandType).Kernel(name), grid, p)
 }
 
 // Project implements kernel.Heads.
@@ -102,14 +102,14 @@ func (pr *projector) projectEach() {
 // hasFewShared reports whether project_few suits the job. It reads X again for every 16 tokens.
 func (pr *projector) hasFewShared() bool {
 	const mostTokens = 64
-	return pr.p.IDStride == 0 && pr.p.K <= mostTokens && pr.narrow == kernel.BFloat16 && !pr.Transposed && pr.H%8 == 0 && (pr.x|pr.w)%16 == 0
+	return pr.p.IDStride == 0 && pr.p.K <= mostTokens && pr.operandType == kernel.BFloat16 && !pr.Transposed && pr.H%8 == 0 && (pr.x|pr.w)%16 == 0
 }
 
 // multiplyShared takes a list that all rows share through cuBLAS, and reports
 // false if the workspace has no room for that.
 func (pr *projector) multiplyShared() bool {
 	const mostColumns = 16384
-	budget, rowBytes := cmp.Or(pr.batch.Workspace, defaultWorkspace), pr.H*pr.narrow.Size()
+	budget, rowBytes := cmp.Or(pr.batch.Workspace, defaultWorkspace), pr.H*pr.operandType.Size()
 	listedBytes, gatheredBytes := rowBytes, rowBytes
 	if pr.ids == nil {
 		listedBytes = 0
@@ -132,7 +132,7 @@ func (pr *projector) multiplyShared() bool {
 	p.Listed, p.Products, p.Stride = scratch[0], scratch[2], stride
 	for p.First = 0; p.First < p.K; p.First += columns {
 		p.Columns = min(columns, p.K-p.First)
-		w := pr.byToken(pr.w, pr.narrow, p.First)
+		w := pr.byToken(pr.w, pr.operandType, p.First)
 		if pr.ids != nil {
 			pr.launch("gather_listed", pr.backend.dev.Spread(p.Columns*pr.H), p)
 			w = pr.byRow(p.Listed)
@@ -157,7 +157,7 @@ func (b *Backend) ProjectGrad(job *kernel.ProjectJob, grads kernel.HeadGrads) er
 		pr.uploadRows()
 		c, p := pr.c, pr.p
 		p.IDs = driver.Upload(c, pr.ids)
-		p.DX, p.DW, p.DBias = wide(c, grads.DX), wide(c, grads.DW), wide(c, grads.DBias)
+		p.DX, p.DW, p.DBias = float32s(c, grads.DX), float32s(c, grads.DW), float32s(c, grads.DBias)
 		if p.DX != 0 {
 			pr.launch("add_hidden_grad", driver.Grid{X: p.Count, Threads: min(256, roundUp(pr.H, 32))}, p)
 		}

@@ -31,15 +31,15 @@ func (r *layerRig) decoder(s attentionShape, layers, feedForward, rows, position
 	hidden, pages := s.heads*s.dim, positions/kernel.PageSize
 	d := &decoder{
 		attentionShape: s, embedding: r.random(f32, vocab*hidden), gain: r.random(f32, hidden), bias: r.random(f32, s.width()),
-		angles: r.angles(s.dim, positions), x: r.matrix(f32, rows, hidden), normed: r.matrix(r.narrow, rows, hidden),
-		qkv: r.matrix(r.narrow, rows, s.width()), out: r.matrix(r.narrow, rows, hidden),
-		gateUp: r.matrix(r.narrow, rows, 2*feedForward), gated: r.matrix(r.narrow, rows, feedForward),
+		angles: r.angles(s.dim, positions), x: r.matrix(f32, rows, hidden), normed: r.matrix(r.operandType, rows, hidden),
+		qkv: r.matrix(r.operandType, rows, s.width()), out: r.matrix(r.operandType, rows, hidden),
+		gateUp: r.matrix(r.operandType, rows, 2*feedForward), gated: r.matrix(r.operandType, rows, feedForward),
 		ids: r.ids(rows, vocab, 0),
 	}
 	// Each layer copies the first, which is quicker than drawing its numbers.
-	first := decoderLayer{cache: r.matrix(r.narrow, rows*pages, 2*kernel.PageSize*s.kvHeads*s.dim)}
+	first := decoderLayer{cache: r.matrix(r.operandType, rows*pages, 2*kernel.PageSize*s.kvHeads*s.dim)}
 	weight := func(rows, cols int) kernel.Matrix {
-		return kernel.Dense(r.filled(r.narrow, rows*cols, func() float64 { return 0.03 * r.rng.NormFloat64() }), cols)
+		return kernel.Dense(r.filled(r.operandType, rows*cols, func() float64 { return 0.03 * r.rng.NormFloat64() }), cols)
 	}
 	first.qkv, first.out = weight(s.width(), hidden), weight(hidden, hidden)
 	first.gateUp, first.down = weight(2*feedForward, hidden), weight(hidden, feedForward)
@@ -92,7 +92,7 @@ func TestReplayEqualsTheCalls(t *testing.T) {
 	onEveryPath(t, func(t *testing.T, b *Backend) {
 		for _, shape := range []attentionShape{{6, 2, 64}, {20, 1, 16}} {
 			build := func() (*layerRig, *decoder) {
-				r := newLayerRig(t, b, b.narrow, 0)
+				r := newLayerRig(t, b, b.operandType, 0)
 				return r, r.decoder(shape, 3, 520, 11, 2560)
 			}
 			r, called := build()

@@ -16,19 +16,19 @@ type rotaryParams struct {
 }
 
 // pairsPerThread is Pairs::COUNT in attention.cuh.
-func (b *Backend) pairsPerThread() int { return 16 / b.narrow.Size() }
+func (b *Backend) pairsPerThread() int { return 16 / b.operandType.Size() }
 
 // Rotary implements kernel.Layers.
 func (b *Backend) Rotary(job kernel.RotaryJob) error {
 	return b.do(func(c *driver.Call) {
 		p := rotaryParams{
-			operand(c, job.Y, b.narrow), operand(c, job.X, b.narrow), wide(c, job.Angles), driver.Table(c, job.Positions),
+			operand(c, job.Y, b.operandType), operand(c, job.X, b.operandType), float32s(c, job.Angles), driver.Table(c, job.Positions),
 			job.X.Rows, job.X.Cols / job.HeadDim, job.HeadDim, 1,
 		}
 		if job.Back {
 			p.Direction = -1
 		}
 		grid := awaiting(cells(p.Rows*p.Heads, p.Dim/2, b.pairsPerThread()))
-		driver.LaunchStruct(c, typed("rotary.cu", b.narrow).Kernel("rotate"), grid, p)
+		driver.LaunchStruct(c, typed("rotary.cu", b.operandType).Kernel("rotate"), grid, p)
 	})
 }

@@ -36,7 +36,7 @@ func (b *Backend) rowOp(op *kernel.RowOp, name string, y kernel.Matrix, x, dx []
 		return fmt.Errorf("op %q has no CUDA source, so it cannot run on %s", op.Name, b)
 	}
 	err := b.do(func(c *driver.Call) {
-		rows := func(m kernel.Matrix) rowOpRows { return rowOpRows{wide(c, m.Buffer), m.Stride, m.Cols} }
+		rows := func(m kernel.Matrix) rowOpRows { return rowOpRows{float32s(c, m.Buffer), m.Stride, m.Cols} }
 		p := rowOpParams{Y: rows(y)}
 		for i := range x {
 			p.X[i] = rows(x[i])

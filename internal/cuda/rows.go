@@ -22,7 +22,7 @@ func (b *Backend) gather(dst, src, drawn kernel.Buffer, rows []int32, width int)
 	return b.do(func(c *driver.Call) {
 		gather := rowsModule.Kernel("gather_" + dst.Type.String() + "_from_" + src.Type.String())
 		c.Launch(gather, awaiting(cells(len(rows), width, 4)),
-			c.Ptr(dst), c.Ptr(src), wide(c, drawn), driver.Table(c, rows), driver.Int(len(rows)), driver.Int(width))
+			c.Ptr(dst), c.Ptr(src), float32s(c, drawn), driver.Table(c, rows), driver.Int(len(rows)), driver.Int(width))
 	})
 }
 
@@ -64,7 +64,7 @@ func (b *Backend) SumRows(sum kernel.Buffer, x kernel.Matrix) error {
 func addColumns(c *driver.Call, sum kernel.Buffer, partial driver.Ptr, rows int) {
 	const columns, threads = 8, 1024 // as in rows.cu
 	c.Launch(rowsModule.Kernel("addColumns"), driver.Grid{X: ceilDiv(sum.Len, columns), Threads: threads},
-		wide(c, sum), partial, driver.Int(rows), driver.Int(sum.Len))
+		float32s(c, sum), partial, driver.Int(rows), driver.Int(sum.Len))
 }
 
 // rowRun is Run in rows.cu.

@@ -66,13 +66,13 @@ func (f forward) multiply(r, count int) {
 			// Not cuBLAS, which orders its sums by the size of the block.
 			f.backend.orderedProduct(f.c, driver.Gemm{
 				M: count, N: l.End - l.First, K: f.H,
-				A: f.byRow(f.hidden), B: f.byToken(f.w, f.narrow, token).T(), C: floatMatrix(l.Products, l.Stride),
+				A: f.byRow(f.hidden), B: f.byToken(f.w, f.operandType, token).T(), C: floatMatrix(l.Products, l.Stride),
 			})
 		}
 		p := summarizeParams{l, f.partials(), f.draws, count, driver.Bool(f.keepsLogits)}
 		const rowsEach = 8
 		grid := driver.Grid{X: ceilDiv(l.End-l.First, tileColumns), Y: ceilDiv(count, rowsEach), Threads: 32 * rowsEach}
-		driver.LaunchStruct(f.c, typed("score.cu", f.narrow).Kernel("summarize"), grid, p)
+		driver.LaunchStruct(f.c, typed("score.cu", f.operandType).Kernel("summarize"), grid, p)
 	}
 }
 
@@ -87,7 +87,7 @@ func (f forward) partials() partials {
 
 // merge writes the summaries of count rows from row r of the block on.
 func (f forward) merge(r, count int, summaries, guesses driver.Ptr) {
-	driver.LaunchStruct(f.c, typed("score.cu", f.narrow).Kernel("merge_tiles"), driver.Grid{X: ceilDiv(count, 32), Threads: 1024}, mergeParams{
+	driver.LaunchStruct(f.c, typed("score.cu", f.operandType).Kernel("merge_tiles"), driver.Grid{X: ceilDiv(count, 32), Threads: 1024}, mergeParams{
 		f.partials().from(r), count,
 		f.scratch[rowsPiece].Add(bytesOf[rowInfo](r)), summaries.Add(bytesOf[summary](r)), guesses.Add(4 * r),
 	})

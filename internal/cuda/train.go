@@ -71,7 +71,7 @@ func newTrainer(h *head, job *kernel.TrainJob) *trainer {
 	g := job.Grads
 	return &trainer{
 		forward: forward{head: h, entropy: job.Entropy, total: job.Total}, job: job,
-		dx: wide(h.c, g.DX), dw: wide(h.c, g.DW), dBias: wide(h.c, g.DBias),
+		dx: float32s(h.c, g.DX), dw: float32s(h.c, g.DW), dBias: float32s(h.c, g.DBias),
 	}
 }
 

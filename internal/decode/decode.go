@@ -47,14 +47,14 @@ const PromptRows = 2048
 
 // Decoder holds the memory of generation between calls.
 type Decoder struct {
-	cfg     Config
-	backend kernel.Backend
-	narrow  kernel.DType
-	head    kernel.Batch // without rows
-	runner  *program.Runner
-	batch   program.Batch
-	cache   cache
-	draws   [2]draw
+	cfg         Config
+	backend     kernel.Backend
+	operandType kernel.DType
+	head        kernel.Batch // without rows
+	runner      *program.Runner
+	batch       program.Batch
+	cache       cache
+	draws       [2]draw
 
 	memory  kernel.Allocator
 	encoded kernel.Buffer // the hidden states of a pass over prompts
@@ -66,11 +66,11 @@ type Decoder struct {
 func New(p *program.Program, opts program.Options, cfg Config) *Decoder {
 	store, vocab := opts.Store, p.Head.Shape[0]
 	d := &Decoder{
-		cfg: cfg, backend: store.Backend, narrow: store.Narrow, runner: program.NewRunner(p.Plan(opts), store),
-		cache:  cache{backend: store.Backend, dtype: store.Narrow, pageWidth: kernel.PageSize * p.CacheWidth},
+		cfg: cfg, backend: store.Backend, operandType: store.OperandType, runner: program.NewRunner(p.Plan(opts), store),
+		cache:  cache{backend: store.Backend, dtype: store.OperandType, pageWidth: kernel.PageSize * p.CacheWidth},
 		memory: kernel.Allocator{Memory: store.Backend},
 	}
-	d.head.HeadShape, d.head.W = kernel.HeadShape{Wide: kernel.Float32, H: p.Output.Width, V: vocab, Vocab: vocab, Scale: 1}, d.runner.Weights.Of(p.Head)
+	d.head.HeadShape, d.head.W = kernel.HeadShape{FullType: kernel.Float32, H: p.Output.Width, V: vocab, Vocab: vocab, Scale: 1}, d.runner.Weights.Of(p.Head)
 	if p.HeadBias != nil {
 		d.head.Bias = d.runner.Weights.Of(p.HeadBias)
 	}
@@ -111,7 +111,7 @@ func (d *Decoder) reserve(sequences, promptRows int) error {
 	if err := d.runner.Reserve(rows); err != nil {
 		return err
 	}
-	encoded, hidden, drawn := d.memory.Take(d.narrow, rows*width), d.memory.Take(d.narrow, sequences*width), d.memory.Take(kernel.Float32, sequences)
+	encoded, hidden, drawn := d.memory.Take(d.operandType, rows*width), d.memory.Take(d.operandType, sequences*width), d.memory.Take(kernel.Float32, sequences)
 	if err := d.memory.Done(); err != nil {
 		return err
 	}

@@ -50,14 +50,14 @@ func HostInput[T Number](o *Op, name string, n *gorgonia.Node) *List[T] {
 // on the host, strided or of another type is copied there on each run.
 type Operand struct {
 	Buffer kernel.Buffer // the op must not change it
-	Grad   kernel.Buffer // wide; present if the operand is differentiable and the op is Training
+	Grad   kernel.Buffer // in full precision; present if the operand is differentiable and the op is Training
 
 	input
 	stage
 	grad result
 }
 
-// AsStored is the type of an operand that may be wide or narrow.
+// AsStored is the type of an operand that may be in either precision.
 const AsStored kernel.DType = 0
 
 // Constant declares an operand without a gradient, stored as t. A nil node is absent.
@@ -107,7 +107,7 @@ func (p *Operand) Backend() kernel.Backend { return p.backend }
 
 func (p *Operand) prepareGrad() (err error) {
 	if !p.Grad.Present() {
-		if p.Grad, err = p.backend.Alloc(WideOf(p.dtype), p.size); err != nil {
+		if p.Grad, err = p.backend.Alloc(FullTypeOf(p.dtype), p.size); err != nil {
 			return err
 		}
 	}

@@ -9,7 +9,7 @@ import (
 	"github.com/logitless/logitless/internal/kernel"
 )
 
-// Locate returns the memory of a wide, contiguous tensor, for changing it in
+// Locate returns the memory of a full-precision, contiguous tensor, for changing it in
 // place, with its back end if that is not the host.
 func Locate(t tensor.Tensor) (kernel.Buffer, kernel.Backend, error) {
 	switch t := t.(type) {

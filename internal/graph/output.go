@@ -14,7 +14,7 @@ type Output struct {
 	Ints   []int          // of an Int output
 
 	// Grad is the upstream gradient, for the backward function to read. It is
-	// wide, and lives where Buffer does.
+	// in full precision, and lives where Buffer does.
 	Grad kernel.Buffer
 
 	result
@@ -26,7 +26,7 @@ type Output struct {
 // HostOutput declares a result in host memory, where stock ops can use it. dtype
 // is Float32, Float64 or Int.
 func (o *Op) HostOutput(dtype Dtype, shape tensor.Shape) *Output {
-	out := &Output{result: result{dtype: dtype, shape: shape.Clone(), shielded: true}, stored: WideOf(dtype)}
+	out := &Output{result: result{dtype: dtype, shape: shape.Clone(), shielded: true}, stored: FullTypeOf(dtype)}
 	out.upstream = stage{dtype: dtype, size: sizeOf(shape)}
 	o.outputs = append(o.outputs, out)
 	return out
@@ -36,7 +36,7 @@ func (o *Op) HostOutput(dtype Dtype, shape tensor.Shape) *Output {
 func (o *Op) DeviceOutput(t kernel.DType, shape tensor.Shape) *Output {
 	out := o.HostOutput(DtypeOf(t), shape)
 	out.backend, out.stored, out.remote = o.backend, t, isOpaque(o.backend, t)
-	out.upstream.backend, out.upstream.as = o.backend, WideOf(out.dtype)
+	out.upstream.backend, out.upstream.as = o.backend, FullTypeOf(out.dtype)
 	return out
 }
 

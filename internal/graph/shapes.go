@@ -35,11 +35,11 @@ var (
 // IsFloat reports whether dtype is among Floats.
 func IsFloat(dtype Dtype) bool { return slices.Contains(Floats, dtype) }
 
-// Wide returns the wide type of a float node.
-func Wide(n *gorgonia.Node) kernel.DType { return WideOf(n.Dtype()) }
+// FullType returns the full-precision type of a float node.
+func FullType(n *gorgonia.Node) kernel.DType { return FullTypeOf(n.Dtype()) }
 
-// WideOf returns the wide type of a float dtype.
-func WideOf(dtype Dtype) kernel.DType {
+// FullTypeOf returns the full-precision type of a float dtype.
+func FullTypeOf(dtype Dtype) kernel.DType {
 	if dtype == gorgonia.Float64 {
 		return kernel.Float64
 	}

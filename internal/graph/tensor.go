@@ -38,8 +38,8 @@ func Wrap(backend kernel.Backend, b kernel.Buffer, shape tensor.Shape) tensor.Te
 	}
 }
 
-// Upload copies a float tensor to the back end. A vector stays wide, since it is
-// no operand of a product; the rest become narrow.
+// Upload copies a float tensor to the back end. A vector stays in full precision, since it is
+// no operand of a product; the rest take operand precision.
 func Upload(backend kernel.Backend, t tensor.Tensor) (tensor.Tensor, error) {
 	if dense, isDense := t.(*tensor.Dense); t == nil || isDense && dense == nil {
 		return nil, errors.New("the tensor is nil")
@@ -50,12 +50,12 @@ func Upload(backend kernel.Backend, t tensor.Tensor) (tensor.Tensor, error) {
 	if err := CheckShape("the tensor", t.Shape()); err != nil {
 		return nil, err
 	}
-	stored, err := backend.Narrow(WideOf(t.Dtype()))
+	stored, err := backend.OperandType(FullTypeOf(t.Dtype()))
 	if err != nil {
 		return nil, err
 	}
 	if t.Dims() == 1 {
-		stored = WideOf(t.Dtype())
+		stored = FullTypeOf(t.Dtype())
 	}
 	onHost := stage{dtype: t.Dtype(), size: sizeOf(t.Shape())}
 	src, err := onHost.buffer(t)

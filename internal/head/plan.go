@@ -107,7 +107,7 @@ func (p *Plan) checkHead() error {
 		return fmt.Errorf("%s has %d rows, beyond the limit of %d", p.hiddenName(), p.rows, graph.MaxAxis)
 	}
 	if p.spec.Identity {
-		p.shape = kernel.HeadShape{Wide: graph.Wide(hidden), H: width, V: width, Vocab: width, Scale: 1, Identity: true}
+		p.shape = kernel.HeadShape{FullType: graph.FullType(hidden), H: width, V: width, Vocab: width, Scale: 1, Identity: true}
 		p.Vocab = width
 		return nil
 	}
@@ -132,7 +132,7 @@ func (h Params) Shape(hidden *gorgonia.Node) (s kernel.HeadShape, err error) {
 	if len(w) != 2 {
 		return s, fmt.Errorf("a matrix is wanted, but Head.Weight has shape %v", w)
 	}
-	s = kernel.HeadShape{Wide: graph.Wide(hidden), V: w[0], H: w[1], Transposed: h.Transposed, Scale: cmp.Or(h.Scale, 1), Softcap: h.Softcap}
+	s = kernel.HeadShape{FullType: graph.FullType(hidden), V: w[0], H: w[1], Transposed: h.Transposed, Scale: cmp.Or(h.Scale, 1), Softcap: h.Softcap}
 	if h.Transposed {
 		s.V, s.H, layout = s.H, s.V, "[H,V]"
 	}
@@ -173,7 +173,7 @@ func (p *Plan) checkRowInputs() error {
 }
 
 func (p *Plan) checkWorkspace() error {
-	if _, err := p.backend.Narrow(p.shape.Wide); err != nil {
+	if _, err := p.backend.OperandType(p.shape.FullType); err != nil {
 		return err
 	}
 	if p.spec.Options.Has(Candidates) || p.spec.Pass == NoPass || p.shape.Vocab == 0 {
@@ -192,17 +192,17 @@ const NoPass = kernel.Pass(math.MaxUint8)
 
 func (p *Plan) declare() (err error) {
 	o, h := &p.spec.Options, p.spec.Head
-	narrow := p.shape.Wide
+	operandType := p.shape.FullType
 	if !p.spec.Identity {
-		narrow, _ = p.backend.Narrow(p.shape.Wide) // checkWorkspace saw any error
+		operandType, _ = p.backend.OperandType(p.shape.FullType) // checkWorkspace saw any error
 	}
 	parameter := p.Differentiable
 	if h.Frozen {
 		parameter = p.Constant
 	}
-	p.x = p.Differentiable(p.hiddenName(), p.spec.Hidden, narrow)
-	p.w = parameter("Head.Weight", h.Weight, narrow)
-	p.bias = parameter("Head.Bias", h.Bias, p.shape.Wide)
+	p.x = p.Differentiable(p.hiddenName(), p.spec.Hidden, operandType)
+	p.w = parameter("Head.Weight", h.Weight, operandType)
+	p.bias = parameter("Head.Bias", h.Bias, p.shape.FullType)
 	p.targets = graph.HostInput[int](p.Op, "targets", p.spec.Targets)
 	p.mask = graph.HostInput[float64](p.Op, "the mask", o.Mask)
 	p.temperature = graph.HostInput[float64](p.Op, "the row temperature", o.RowTemperature)

@@ -15,7 +15,7 @@ type projection struct {
 
 func (l *IDs) hostBuffer(b *kernel.Buffer) kernel.Buffer {
 	if !b.Present() {
-		*b = kernel.NewHost(l.plan.shape.Wide, l.plan.rows*l.K)
+		*b = kernel.NewHost(l.plan.shape.FullType, l.plan.rows*l.K)
 	}
 	return *b
 }

@@ -197,7 +197,7 @@ func (p *Plan) finish(rows []int32, moments []kernel.Moments) ([]Scored, error) 
 
 		// A loss must see the very number that Sample or a no-grad pass put in a node,
 		// or a ratio of the two would not be exactly 1.
-		if p.shape.Wide == kernel.Float32 {
+		if p.shape.FullType == kernel.Float32 {
 			s.LogProb = float64(float32(s.LogProb))
 		}
 	}

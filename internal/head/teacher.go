@@ -46,12 +46,12 @@ func (p *Plan) AddTeacher(h Params, hidden *gorgonia.Node) (*Teacher, error) {
 		}
 		return p.Constant(name, n, t)
 	}
-	narrow, err := p.backend.Narrow(shape.Wide)
+	operandType, err := p.backend.OperandType(shape.FullType)
 	return &Teacher{
 		plan: p, shape: shape,
-		x:    operand("teacherHidden", hidden, p.spec.Hidden, p.x, narrow),
-		w:    operand("the teacher's Head.Weight", h.Weight, p.spec.Head.Weight, p.w, narrow),
-		bias: operand("the teacher's Head.Bias", h.Bias, p.spec.Head.Bias, p.bias, shape.Wide),
+		x:    operand("teacherHidden", hidden, p.spec.Hidden, p.x, operandType),
+		w:    operand("the teacher's Head.Weight", h.Weight, p.spec.Head.Weight, p.w, operandType),
+		bias: operand("the teacher's Head.Bias", h.Bias, p.spec.Head.Bias, p.bias, shape.FullType),
 	}, err
 }
 

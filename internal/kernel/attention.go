@@ -23,9 +23,9 @@ func Angles(frequencies []float64, positions int) []float32 {
 // RotaryJob turns elements i and i + HeadDim/2 of every head in row r by angle i
 // of Positions[r], as Hugging Face's Llama does.
 type RotaryJob struct {
-	Y, X      Matrix // narrow; Y may be X
+	Y, X      Matrix // in operand precision; Y may be X
 	HeadDim   int    // even
-	Angles    Buffer // wide, from Angles
+	Angles    Buffer // in full precision, from Angles
 	Positions []int32
 	Back      bool // turn the other way, which is the backward pass
 }
@@ -40,7 +40,7 @@ type RotaryJob struct {
 type AttentionInput struct {
 	Heads, KVHeads, HeadDim int
 
-	Q, K, V Matrix // narrow; they may be columns of one matrix, or not
+	Q, K, V Matrix // in operand precision; they may be columns of one matrix, or not
 
 	// Angles, if present, has Q and K rotated first, as by Rotary. The job may then
 	// leave them changed, in a way that AttentionGrad expects.
@@ -57,8 +57,8 @@ type Segment struct{ First, Len, Prefix, PrefixLen int32 }
 type AttentionJob struct {
 	AttentionInput
 	Segments []Segment
-	Out      Matrix // narrow
-	Saved    Buffer // wide [rows·Heads]: whatever the back end keeps for AttentionGrad
+	Out      Matrix // in operand precision
+	Saved    Buffer // [rows·Heads] in full precision: whatever the back end keeps for AttentionGrad
 }
 
 // AttentionGradJob is the backward pass of an AttentionJob that has run. DQ and DK
@@ -66,7 +66,7 @@ type AttentionJob struct {
 // a fixed order, over all segments that attend to it.
 type AttentionGradJob struct {
 	AttentionJob
-	DQ, DK, DV, DOut Matrix // narrow
+	DQ, DK, DV, DOut Matrix // in operand precision
 }
 
 // PageSize is the number of positions in a page of the key-value cache.
@@ -83,9 +83,9 @@ type CachedAttentionJob struct {
 	AttentionInput
 	Spans     []Span
 	PageTable []int32
-	Out       Matrix // narrow
+	Out       Matrix // in operand precision
 
-	// Cache is narrow, with a row of PageSize·2·KVHeads·HeadDim for each page, laid
+	// Cache is in operand precision, with a row of PageSize·2·KVHeads·HeadDim for each page, laid
 	// out as the back end likes. A slot that was never written holds anything, NaN included.
 	Cache Matrix
 }

@@ -6,8 +6,9 @@
 // Matrices are dense and row-major. Large operands are Buffers in the back
 // end's memory; whatever holds a few numbers per row is a Go slice.
 //
-// A Buffer is wide or narrow. Wide is Float32, or Float64 in a float64 graph.
-// Narrow is what the operands of a product are stored as: Backend.Narrow.
+// A Buffer is in one of two precisions. Sums, gradients and biases are in full
+// precision, which is Float32, or Float64 in a float64 graph. The operands of a
+// product are in operand precision, which may be lower: Backend.OperandType.
 //
 // Callers have checked shapes, ids and types. A back end overwrites every
 // element of its outputs unless told to add, keeps no slice after it returns,
@@ -41,9 +42,9 @@ type Memory interface {
 	// Remote reports whether Alloc returns memory that Go cannot address.
 	Remote() bool
 
-	// Narrow returns the type that goes with a wide one, or an error if the
-	// back end does not compute in that type.
-	Narrow(wide DType) (DType, error)
+	// OperandType returns the one that goes with a full-precision type, or an
+	// error if the back end does not compute in that type.
+	OperandType(fullType DType) (DType, error)
 
 	// Alloc returns n > 0 elements with any content. They are released by Free,
 	// by Close, or once no Buffer refers to them.
@@ -56,10 +57,10 @@ type Memory interface {
 
 	Zero(b Buffer) error
 
-	// Scale multiplies a wide buffer by factor.
+	// Scale multiplies a full-precision buffer by factor.
 	Scale(b Buffer, factor float64) error
 
-	// Add sets dst = a + b for wide buffers. dst may be a or b.
+	// Add sets dst = a + b for full-precision buffers. dst may be a or b.
 	Add(dst, a, b Buffer) error
 
 	// Sync waits for the work that earlier calls left running.

@@ -25,7 +25,7 @@ func (t DType) String() string {
 	return [...]string{"no type", "float32", "float64", "bfloat16"}[t]
 }
 
-// Float is the Go type of a wide element.
+// Float is the Go type of a full-precision element.
 type Float interface{ float32 | float64 }
 
 // Element is the Go type of any element.
@@ -131,7 +131,7 @@ func (b Buffer) Slice(lo, hi int) Buffer {
 	return b
 }
 
-// At returns element i of a wide host Buffer.
+// At returns element i of a full-precision host Buffer.
 func (b *Buffer) At(i int) float64 {
 	if b.Type == Float64 {
 		return unsafe.Slice((*float64)(b.host), b.Len)[i]
@@ -139,7 +139,7 @@ func (b *Buffer) At(i int) float64 {
 	return float64(unsafe.Slice((*float32)(b.host), b.Len)[i])
 }
 
-// Set sets element i of a wide host Buffer.
+// Set sets element i of a full-precision host Buffer.
 func (b *Buffer) Set(i int, x float64) {
 	if b.Type == Float64 {
 		unsafe.Slice((*float64)(b.host), b.Len)[i] = x

@@ -21,7 +21,7 @@ type Distiller interface {
 //	KL(s‖t)                           if Mix is 1
 //	Mix·KL(t‖M) + (1−Mix)·KL(s‖M)     in between
 type DistillJob struct {
-	// The batches have the same Wide, Vocab, Live, InvTemp and Workspace, and no Targets.
+	// The batches have the same FullType, Vocab, Live, InvTemp and Workspace, and no Targets.
 	Student, Teacher Batch
 	Mix              float64
 

@@ -49,7 +49,7 @@ const (
 
 // HeadShape is all that is known of a head while a graph is being built.
 type HeadShape struct {
-	Wide       DType
+	FullType   DType
 	H          int
 	V          int     // tokens that W has room for
 	Vocab      int     // the first Vocab of them are real; the rest are never read
@@ -57,7 +57,7 @@ type HeadShape struct {
 	Scale      float64 // positive
 	Softcap    float64 // 0 means none
 
-	// Identity says that there is no W: X is wide and holds x·W itself, and
+	// Identity says that there is no W: X is in full precision and holds x·W itself, and
 	// H = V. Only Score and Train take such a head.
 	Identity bool
 }
@@ -66,9 +66,9 @@ type HeadShape struct {
 // entry for each live row, in the order of Live, unless it says otherwise.
 type Batch struct {
 	HeadShape
-	W    Buffer // narrow
-	Bias Buffer // wide [V], or absent
-	X    Buffer // narrow [N,H]
+	W    Buffer // in operand precision
+	Bias Buffer // [V] in full precision, or absent
+	X    Buffer // [N,H] in operand precision
 
 	// Live lists the rows of X that count, each once and in any order. It is not
 	// empty. The other rows are never read.
@@ -114,7 +114,7 @@ func (s *LogitGrad) IsZero() bool {
 	return s.Target == 0 && s.Prob == 0 && s.LogProb == 0 && s.Uniform == 0
 }
 
-// HeadGrads are wide buffers shaped like X, W and Bias. DW and DBias are absent
+// HeadGrads are full-precision buffers shaped like X, W and Bias. DW and DBias are absent
 // when they are not wanted.
 type HeadGrads struct {
 	DX, DW, DBias Buffer
@@ -216,7 +216,7 @@ type ProjectJob struct {
 	// InvTemp. A short projection takes less time than reading those lists.
 	Uniform bool
 
-	// Z is wide [N,K] by row of X. Project writes −Inf for padding and 0 in the
+	// Z is [N,K] in full precision by row of X. Project writes −Inf for padding and 0 in the
 	// rows that are not live.
 	Z Buffer
 }

@@ -1,7 +1,7 @@
 package kernel
 
 // Layers is the part of a Backend that a model's layers and its optimiser need.
-// Wide means Float32 here, except in GatherRows and ScatterRows, which also
+// Full precision means Float32 here, except in GatherRows and ScatterRows, which also
 // serve float64 graphs. Whatever the types of its operands, a kernel computes in
 // float32 or better and rounds once. Every job has at least one row.
 //
@@ -14,14 +14,14 @@ type Layers interface {
 	MatMul(job MatMulJob) error
 
 	// GatherRows sets row i of dst to row rows[i] of src, or to zeros for −1.
-	// Each buffer is wide or narrow.
+	// Each buffer is in either precision.
 	GatherRows(dst, src Buffer, rows []int32, width int) error
 
 	// ScatterRows adds row i of src to row rows[i] of dst, and skips −1. Both
-	// are wide. Rows may repeat.
+	// are in full precision. Rows may repeat.
 	ScatterRows(dst, src Buffer, rows []int32, width int) error
 
-	// SumRows adds every row of x, which is wide or narrow, to the wide vector sum.
+	// SumRows adds every row of x, which is in either precision, to the full-precision vector sum.
 	SumRows(sum Buffer, x Matrix) error
 
 	Map(job MapJob) error
@@ -38,7 +38,7 @@ type Layers interface {
 	AttentionGrad(job AttentionGradJob) error
 	CachedAttention(job CachedAttentionJob) error
 
-	// SumSquares returns Σ x² of a wide buffer.
+	// SumSquares returns Σ x² of a full-precision buffer.
 	SumSquares(x Buffer) (float64, error)
 	AdamW(job AdamWJob) error
 }
@@ -58,7 +58,7 @@ const (
 	SwiGLU               // SiLU(x)·z
 )
 
-// MapJob applies a function to each element. Each matrix is wide or narrow. Y may
+// MapJob applies a function to each element. Each matrix is in either precision. Y may
 // be X or Z. The X of Scale may have a Stride of 0, which repeats one row.
 type MapJob struct {
 	Func    Func
@@ -66,7 +66,7 @@ type MapJob struct {
 	Y, X, Z Matrix // Z is absent for a function of one element
 }
 
-// MapGradJob is the backward pass of a MapJob. Each matrix is wide or narrow.
+// MapGradJob is the backward pass of a MapJob. Each matrix is in either precision.
 type MapGradJob struct {
 	Func     Func
 	DX, DZ   Matrix // outputs, which overlap no input
@@ -79,19 +79,19 @@ type MapGradJob struct {
 //
 // μ is the mean of the run under Center (LayerNorm), and otherwise 0 (RMSNorm).
 type NormJob struct {
-	Y, X         Matrix // wide or narrow
-	Weight, Bias Buffer // wide; Bias may be absent
+	Y, X         Matrix // in either precision
+	Weight, Bias Buffer // in full precision; Bias may be absent
 	Center       bool
 	Eps          float64
 }
 
 // NormGradJob is the backward pass of a NormJob, but for its Bias. Each matrix is
-// wide or narrow.
+// in either precision.
 type NormGradJob struct {
 	DX      Matrix
 	Addend  Matrix // absent, or of DX's type and added to it; it may be DX
 	Rounded Matrix // absent, or bfloat16, and receives DX too
-	DWeight Buffer // absent, or wide and added to
+	DWeight Buffer // absent, or in full precision and added to
 	DY, X   Matrix
 	Weight  Buffer
 	Center  bool
@@ -103,8 +103,8 @@ type NormGradJob struct {
 //	M = Beta1·M + (1−Beta1)·g        V = Beta2·V + (1−Beta2)·g²
 //	Param = Param·(1 − Rate·Decay) − Rate·(M/(1−Beta1^Step)) / (√(V/(1−Beta2^Step)) + Eps)
 type AdamWJob struct {
-	Param, M, V, Grad Buffer // wide
-	Narrow            Buffer // absent, or receives the new Param, rounded
+	Param, M, V, Grad Buffer // in full precision
+	Operand           Buffer // absent, or receives the new Param, rounded
 
 	Rate, Beta1, Beta2, Eps, Decay float64
 	GradScale                      float64

@@ -2,16 +2,16 @@ package kernel
 
 // MatMulJob is C[M,N] = A[M,K]·B[K,N] + Addend + Bias.
 type MatMulJob struct {
-	A, B           Matrix // narrow, as they are stored
+	A, B           Matrix // in operand precision, as they are stored
 	TransA, TransB bool   // A is stored as [K,M]; B is stored as [N,K]
-	C              Matrix // wide or narrow
+	C              Matrix // in either precision
 	Addend         Matrix // absent, or of C's type; it may be C
-	Bias           Buffer // absent, or wide [N]
+	Bias           Buffer // absent, or [N] in full precision
 
 	// LowRank, unless it is the zero value, adds a term to C. It needs an A that is not transposed.
 	LowRank LowRank
 
-	// Gated is absent, or narrow [M,N/2]. It receives the SwiGLU of the left and
+	// Gated is absent, or [M,N/2] in operand precision. It receives the SwiGLU of the left and
 	// right halves of C, as a Map after the product would give it.
 	Gated Matrix
 
@@ -20,7 +20,7 @@ type MatMulJob struct {
 	AnyOrder bool
 }
 
-// LowRank is the term Low·Upᵀ, where Low is A·Downᵀ. All three are narrow. C may
+// LowRank is the term Low·Upᵀ, where Low is A·Downᵀ. All three are in operand precision. C may
 // be rounded before the term is added.
 type LowRank struct {
 	Down Matrix // [R,K]

@@ -19,7 +19,7 @@ type RowOp struct {
 	CUDA     string
 }
 
-// RowOpJob is the forward pass of a RowOp. All matrices are wide, and Y overlaps no input.
+// RowOpJob is the forward pass of a RowOp. All matrices are in full precision, and Y overlaps no input.
 type RowOpJob struct {
 	Op *RowOp
 	Y  Matrix

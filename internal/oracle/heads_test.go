@@ -38,13 +38,13 @@ func forEachExample(t *testing.T, name string, test func(*testing.T, example)) {
 		p, weight, hidden := c.Params, file.Inputs["weight"], file.Inputs["hidden"]
 		v, h := weight.Shape[0], weight.Shape[1]
 		b := kernel.Batch{
-			HeadShape: kernel.HeadShape{Wide: kernel.Float64, H: h, V: v, Vocab: cmp.Or(p.Vocab, v), Scale: cmp.Or(p.Scale, 1), Softcap: p.Softcap},
+			HeadShape: kernel.HeadShape{FullType: kernel.Float64, H: h, V: v, Vocab: cmp.Or(p.Vocab, v), Scale: cmp.Or(p.Scale, 1), Softcap: p.Softcap},
 			W:         Rounded(kernel.BFloat16, weight.Data),
 			X:         Rounded(kernel.Float32, hidden.Data),
 		}
-		grads := kernel.HeadGrads{DX: kernel.NewHost(b.Wide, b.X.Len), DW: kernel.NewHost(b.Wide, b.W.Len)}
+		grads := kernel.HeadGrads{DX: kernel.NewHost(b.FullType, b.X.Len), DW: kernel.NewHost(b.FullType, b.W.Len)}
 		if p.Bias {
-			b.Bias, grads.DBias = kernel.Host(file.Inputs["bias"].Data), kernel.NewHost(b.Wide, v)
+			b.Bias, grads.DBias = kernel.Host(file.Inputs["bias"].Data), kernel.NewHost(b.FullType, v)
 		}
 		if targets, ok := file.Inputs["targets"]; ok {
 			b.Targets = reference.As[int32](targets)

@@ -78,5 +78,5 @@ func (o *Backend) AdamW(job kernel.AdamWJob) error {
 		square := v[i] / (1 - math.Pow(job.Beta2, float64(job.Step)))
 		param[i] = param[i]*(1-job.Rate*job.Decay) - job.Rate*mean/(math.Sqrt(square)+job.Eps)
 	}
-	return errors.Join(o.store(job.Param, param), o.store(job.M, m), o.store(job.V, v), o.store(job.Narrow, param))
+	return errors.Join(o.store(job.Param, param), o.store(job.M, m), o.store(job.V, v), o.store(job.Operand, param))
 }

@@ -145,12 +145,12 @@ func TestAttentionGrad(t *testing.T) {
 func TestAdamWFirstStep(t *testing.T) {
 	// The first step moves each parameter by Rate against its gradient's sign.
 	job := kernel.AdamWJob{
-		Param: host(1, 2), M: zeros(2), V: zeros(2), Grad: host(4, -6), Narrow: kernel.NewHost(kernel.BFloat16, 2),
+		Param: host(1, 2), M: zeros(2), V: zeros(2), Grad: host(4, -6), Operand: kernel.NewHost(kernel.BFloat16, 2),
 		Rate: 0.25, Beta1: 0.9, Beta2: 0.99, Decay: 2, GradScale: 0.5, Step: 1,
 	}
 	require.NoError(t, New().AdamW(job))
 	assertClose(t, "m", []float64{0.2, -0.3}, Values(job.M), 1e-15)
 	assertClose(t, "v", []float64{0.04, 0.09}, Values(job.V), 1e-15)
 	assertClose(t, "param", []float64{0.25, 1.25}, Values(job.Param), 1e-15)
-	assert.Equal(t, []float64{0.25, 1.25}, Values(job.Narrow))
+	assert.Equal(t, []float64{0.25, 1.25}, Values(job.Operand))
 }

@@ -13,33 +13,33 @@ import (
 
 // Backend is a kernel.Backend on host memory.
 type Backend struct {
-	narrow32  kernel.DType
-	closed    atomic.Bool
-	workspace atomic.Int64
+	operandType kernel.DType
+	closed      atomic.Bool
+	workspace   atomic.Int64
 }
 
 var _ kernel.Backend = (*Backend)(nil)
 
-// New returns an oracle whose narrow types are its wide ones.
-func New() *Backend { return &Backend{narrow32: kernel.Float32} }
+// New returns an oracle whose operands keep their full precision.
+func New() *Backend { return &Backend{operandType: kernel.Float32} }
 
 // NewBFloat16 returns an oracle that pairs Float32 with BFloat16, as a GPU does.
-func NewBFloat16() *Backend { return &Backend{narrow32: kernel.BFloat16} }
+func NewBFloat16() *Backend { return &Backend{operandType: kernel.BFloat16} }
 
 func (*Backend) String() string { return "oracle" }
 
 // Remote implements kernel.Memory.
 func (*Backend) Remote() bool { return false }
 
-// Narrow implements kernel.Memory.
-func (o *Backend) Narrow(wide kernel.DType) (kernel.DType, error) {
-	switch wide {
+// OperandType implements kernel.Memory.
+func (o *Backend) OperandType(fullType kernel.DType) (kernel.DType, error) {
+	switch fullType {
 	case kernel.Float32:
-		return o.narrow32, nil
+		return o.operandType, nil
 	case kernel.Float64:
-		return wide, nil
+		return fullType, nil
 	default:
-		return 0, fmt.Errorf("oracle: %v is not a wide type", wide)
+		return 0, fmt.Errorf("oracle: %v is not a full-precision type", fullType)
 	}
 }
 

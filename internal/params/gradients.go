@@ -34,7 +34,7 @@ func (g *Gradients) Claim(tensors ...*Tensor) (sum kernel.Buffer, add bool, err 
 
 // Sum is Claim for a caller that always adds.
 func (g *Gradients) Sum(tensors ...*Tensor) (kernel.Buffer, error) {
-	if t := tensors[0]; t.Wide && !g.has(t) {
+	if t := tensors[0]; t.Float32 && !g.has(t) {
 		// Vectors are small and many, so one call zeroes them all.
 		return g.Of(tensors...), g.zeroMissing(g.store.runs[g.places[t].run].Tensors)
 	}

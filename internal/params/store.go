@@ -10,8 +10,8 @@ import (
 
 // Store holds the values of tensors.
 type Store struct {
-	Backend kernel.Backend
-	Narrow  kernel.DType
+	Backend     kernel.Backend
+	OperandType kernel.DType
 
 	banks []bank
 	layout
@@ -26,8 +26,8 @@ type bank struct {
 
 // New returns an empty store.
 func New(backend kernel.Backend) (*Store, error) {
-	narrow, err := backend.Narrow(kernel.Float32)
-	return &Store{Backend: backend, Narrow: narrow, changed: map[*Tensor]bool{}}, err
+	operandType, err := backend.OperandType(kernel.Float32)
+	return &Store{Backend: backend, OperandType: operandType, changed: map[*Tensor]bool{}}, err
 }
 
 // Version changes whenever the runs do, which outdates every View.
@@ -52,14 +52,14 @@ func (s *Store) Add(tensors []*Tensor, trains func(*Tensor) bool) error {
 		switch {
 		case s.Find(t.Name) != nil:
 			return fmt.Errorf("the model already has a tensor %q", t.Name)
-		case t.Wide:
+		case t.Float32:
 			vectors.tensors = append(vectors.tensors, t)
 		default:
 			matrices.tensors = append(matrices.tensors, t)
 		}
 	}
 	memory := kernel.Allocator{Memory: s.Backend}
-	matrices.buffer = memory.Take(s.Narrow, sizeOf(matrices.tensors))
+	matrices.buffer = memory.Take(s.OperandType, sizeOf(matrices.tensors))
 	vectors.buffer = memory.Take(kernel.Float32, sizeOf(vectors.tensors))
 	if err := memory.Done(); err != nil {
 		return err
@@ -108,7 +108,7 @@ func (s *Store) FrozenCopy() (*Store, error) {
 			return nil, err
 		}
 	}
-	return &Store{Backend: s.Backend, Narrow: s.Narrow, banks: banks, layout: layoutOf(banks, None), changed: maps.Clone(s.changed)}, nil
+	return &Store{Backend: s.Backend, OperandType: s.OperandType, banks: banks, layout: layoutOf(banks, None), changed: maps.Clone(s.changed)}, nil
 }
 
 // All is the choice of every tensor.

@@ -15,8 +15,8 @@ type Tensor struct {
 	Shape []int
 	Init  Init
 
-	Wide  bool // it is no operand of a product, so it is stored as float32
-	Alone bool // it is a Run of its own, so that a graph can have it as a node
+	Float32 bool // it is no operand of a product, so it is stored as float32
+	Alone   bool // it is a Run of its own, so that a graph can have it as a node
 }
 
 // Init gives a tensor its first values, which are zeros until then.

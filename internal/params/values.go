@@ -34,7 +34,7 @@ func (s *Store) Value(t *Tensor) kernel.Buffer {
 }
 
 // Write sets t from host memory, in float32 or bfloat16. A frozen matrix is
-// rounded to the narrow type.
+// rounded to the operand type.
 func (s *Store) Write(t *Tensor, host kernel.Buffer) error { return s.WriteAt(t, 0, host) }
 
 // WriteAt is Write for the part of t that starts at element first.

@@ -59,7 +59,7 @@ func (u *update) tensors() (tensors []*params.Tensor) {
 }
 
 // adapt gives an update to each product that has a pair, and returns the updates too.
-func adapt(code []*instruction, narrow kernel.DType, a Adapter) (adapted []*instruction, updates []*update) {
+func adapt(code []*instruction, operandType kernel.DType, a Adapter) (adapted []*instruction, updates []*update) {
 	adapted = slices.Clone(code)
 	for i, ins := range code {
 		l, ok := ins.op.(linear)
@@ -74,7 +74,7 @@ func adapt(code []*instruction, narrow kernel.DType, a Adapter) (adapted []*inst
 			output += w.Shape[0] // transposed weights are never merged
 		}
 		l.update, updates = u, append(updates, u)
-		low := &Value{Width: u.rank, From: ins.name, dtype: narrow}
+		low := &Value{Width: u.rank, From: ins.name, dtype: operandType}
 		adapted[i] = &instruction{origin: ins.origin, op: l, in: ins.in, out: []*Value{ins.out[0], low}, addend: ins.addend}
 	}
 	return adapted, updates
@@ -87,7 +87,7 @@ func (r *Runner) takeUps() error {
 	for _, u := range r.plan.updates {
 		total += size(u)
 	}
-	all := r.memory.Take(r.plan.narrow, total)
+	all := r.memory.Take(r.plan.operandType, total)
 	if !all.Present() {
 		return nil
 	}
@@ -118,14 +118,14 @@ func (u *update) term(r *Runner, low kernel.Matrix) kernel.LowRank {
 
 // backward is that of the update in a product, whose second output is x·Aᵀ.
 func (u *update) backward(d *differentiator, ins *instruction, dy *Value) {
-	dy, low := d.as(dy, d.narrow), d.saved(ins.out[1])
+	dy, low := d.as(dy, d.operandType), d.saved(ins.out[1])
 	scaled := d.scale(low, u.scale)
 	for _, b := range u.blocks {
 		if d.trains(b.up) {
 			d.emit(upGrad{b}, []*Value{dy, scaled}).trains = true
 		}
 	}
-	dLow := d.value(u.rank, d.narrow)
+	dLow := d.value(u.rank, d.operandType)
 	d.emit(lowGrad{u}, []*Value{dy}, dLow)
 	linear{weights: u.downs}.backward(d, &instruction{in: []*Value{ins.in[0], nil}}, dLow)
 }

@@ -8,8 +8,8 @@ import (
 func (t *Tracer) Attention(q, k, v *Value, heads int) *Value {
 	a := attention{heads: heads, cacheColumn: t.Program.CacheWidth * kernel.PageSize}
 	t.Program.CacheWidth += k.Width + v.Width
-	y := t.value(q.Width, t.narrow)
-	t.emit(a, []*Value{t.as(q, t.narrow), t.as(k, t.narrow), t.as(v, t.narrow)}, y, t.value(heads, kernel.Float32))
+	y := t.value(q.Width, t.operandType)
+	t.emit(a, []*Value{t.as(q, t.operandType), t.as(k, t.operandType), t.as(v, t.operandType)}, y, t.value(heads, kernel.Float32))
 	return t.result(y)
 }
 
@@ -47,9 +47,9 @@ func (a attention) run(r *Runner, in, out []kernel.Matrix) error {
 func (a attention) backward(d *differentiator, ins *instruction, dy *Value) {
 	var in, grads []*Value
 	for _, x := range ins.in {
-		in, grads = append(in, d.saved(x)), append(grads, d.value(x.Width, d.narrow))
+		in, grads = append(in, d.saved(x)), append(grads, d.value(x.Width, d.operandType))
 	}
-	d.emit(attentionGrad{a}, append(in, d.saved(ins.out[0]), d.saved(ins.out[1]), d.as(dy, d.narrow)), grads...)
+	d.emit(attentionGrad{a}, append(in, d.saved(ins.out[0]), d.saved(ins.out[1]), d.as(dy, d.operandType)), grads...)
 	for i, x := range ins.in {
 		d.add(x, grads[i])
 	}

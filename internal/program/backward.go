@@ -21,7 +21,7 @@ type differentiator struct {
 // differentiate returns the backward pass of forward from the gradient upstream of
 // its output, and the gradient of its input, if it has one.
 func (p *Program) differentiate(forward []*instruction, upstream *Value, opts Options) ([]*instruction, *Value) {
-	d := &differentiator{emitter: newEmitter(p.narrow), trains: opts.Trains, grads: map[*Value]*Value{p.Output: upstream}}
+	d := &differentiator{emitter: newEmitter(p.operandType), trains: opts.Trains, grads: map[*Value]*Value{p.Output: upstream}}
 	d.findWanted(forward, p.Input)
 	for end := len(forward); end > 0; {
 		first := end - 1
@@ -79,7 +79,7 @@ func (d *differentiator) recompute(unit []*instruction) {
 func (d *differentiator) saved(v *Value) *Value { return cmp.Or(d.recomputed[v], v) }
 
 func (d *differentiator) gradType(x *Value) kernel.DType {
-	if x.wideGrad {
+	if x.float32Grad {
 		return kernel.Float32
 	}
 	return x.dtype

@@ -9,7 +9,7 @@ import (
 // Block returns the part of p that lies in the named block, as a program with an
 // Input. The block must take one value and give one.
 func (p *Program) Block(name string) (*Program, error) {
-	block := &Program{Context: p.Context, narrow: p.narrow}
+	block := &Program{Context: p.Context, operandType: p.operandType}
 	inside := func(ins *instruction) bool { return ins.block == name || strings.HasPrefix(ins.block, name+".") }
 	f := flowOf(p.code, p.Output)
 	within := func(v *Value) bool { return f.source[v] != nil && inside(f.source[v]) }

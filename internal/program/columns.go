@@ -47,7 +47,7 @@ func (join) run(r *Runner, in, out []kernel.Matrix) error {
 }
 
 func (e *emitter) zeros(width int) *Value {
-	y := e.value(width, e.narrow)
+	y := e.value(width, e.operandType)
 	e.emit(zero{}, nil, y)
 	// Zero takes no stride, so it is a copy that a join may move.
 	return e.copy(y, y.dtype)

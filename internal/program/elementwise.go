@@ -5,7 +5,7 @@ import "github.com/logitless/logitless/internal/kernel"
 // Map applies a function to each element of x, or of x and z. Arithmetic on a
 // float32 value stays float32, which keeps the residual stream so.
 func (t *Tracer) Map(f kernel.Func, factor float64, x, z *Value) *Value {
-	dtype := t.narrow
+	dtype := t.operandType
 	if f == kernel.Scale || f == kernel.Add || f == kernel.Multiply {
 		dtype = wider(x, z)
 	}

@@ -27,7 +27,7 @@ func (t *Tracer) Linear(l Linear, x *Value) *Value {
 	l.Name = t.at.name
 	t.Program.Linears = append(t.Program.Linears, l)
 	_, outputs := l.Widths()
-	y := t.value(outputs, t.narrow)
+	y := t.value(outputs, t.operandType)
 	t.linear(linear{weights: listOf(l.Weight), biases: listOf(l.Bias), transposed: l.Transposed}, y, x, nil)
 	return t.result(y)
 }
@@ -51,7 +51,7 @@ type linear struct {
 
 func (e *emitter) linear(l linear, y, x, addend *Value) {
 	addend = e.as(addend, y.dtype)
-	e.emit(l, []*Value{e.as(x, e.narrow), addend}, y).addend = addend
+	e.emit(l, []*Value{e.as(x, e.operandType), addend}, y).addend = addend
 }
 
 func (l linear) tensors() []*params.Tensor {
@@ -80,7 +80,7 @@ func (l linear) backward(d *differentiator, ins *instruction, dy *Value) {
 	d.add(addend, dy)
 	d.sumRows(l.biases, dy)
 	if d.train(l.weights) {
-		d.emit(weightGrad(l), []*Value{d.as(dy, d.narrow), d.saved(x)}).trains = true
+		d.emit(weightGrad(l), []*Value{d.as(dy, d.operandType), d.saved(x)}).trains = true
 	}
 	if d.wanted[x] {
 		dx, earlier := d.replace(x)

@@ -9,8 +9,8 @@ import (
 
 // Norm is RMSNorm, or LayerNorm if it has a bias. A weight narrower than x applies to each head.
 func (t *Tracer) Norm(x *Value, weight, bias *params.Tensor, eps float64) *Value {
-	y := t.value(x.Width, t.narrow)
-	y.wideGrad = true
+	y := t.value(x.Width, t.operandType)
+	y.float32Grad = true
 	t.emit(norm{weight, listOf(bias), eps}, []*Value{x}, y)
 	return t.result(y)
 }

@@ -24,7 +24,7 @@ type Plan struct {
 	homes             map[*Value]home
 	buffers           []shape
 	updates           []*update
-	narrow            kernel.DType
+	operandType       kernel.DType
 }
 
 // The first buffers of a plan are its caller's.
@@ -39,18 +39,18 @@ const (
 // InputType returns the type in which a Runner takes the input.
 func (p *Program) InputType() kernel.DType { return p.Input.dtype }
 
-// OutputType returns the type in which a Runner gives the output: narrow for a
+// OutputType returns the type in which a Runner gives the output: in operand precision for a
 // head, whose operand it is, and otherwise float32.
 func (p *Program) OutputType() kernel.DType {
 	if p.Head != nil {
-		return p.narrow
+		return p.operandType
 	}
 	return kernel.Float32
 }
 
 // Reads lists the tensors that a plan with this adapter reads.
 func (p *Program) Reads(adapter Adapter) (tensors []*params.Tensor) {
-	code, _ := adapt(p.code, p.narrow, adapter)
+	code, _ := adapt(p.code, p.operandType, adapter)
 	for _, ins := range code {
 		tensors = append(tensors, ins.op.(layerOp).tensors()...)
 	}
@@ -61,7 +61,7 @@ func (p *Program) Reads(adapter Adapter) (tensors []*params.Tensor) {
 func (p *Program) Plan(opts Options) *Plan {
 	code := foldAdds(p.code, p.Output)
 	code = mergeProducts(code, opts)
-	code, updates := adapt(code, p.narrow, opts.Adapter)
+	code, updates := adapt(code, p.operandType, opts.Adapter)
 	code = foldRotations(code, p.Output)
 
 	externals := make([]*Value, ownBuffers)
@@ -70,7 +70,7 @@ func (p *Program) Plan(opts Options) *Plan {
 		return &instruction{origin: origin{name: v.From}, op: join{}, in: []*Value{v}, out: []*Value{externals[buffer]}}
 	}
 	externals[inputBuffer] = p.Input
-	plan := &Plan{narrow: p.narrow, updates: updates}
+	plan := &Plan{operandType: p.operandType, updates: updates}
 	plan.forward = slices.Concat(code, []*instruction{export(p.Output, outputBuffer, p.OutputType())})
 	if opts.Trains != nil {
 		externals[upstreamBuffer] = &Value{Width: p.Output.Width, dtype: kernel.Float32}

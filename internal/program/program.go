@@ -37,8 +37,8 @@ type Program struct {
 	// CacheWidth is the number of elements that a position takes in the key-value cache.
 	CacheWidth int
 
-	narrow kernel.DType
-	code   []*instruction
+	operandType kernel.DType
+	code        []*instruction
 }
 
 // Value is the result of an instruction: a matrix with a row for each token.
@@ -46,8 +46,8 @@ type Value struct {
 	Width int
 	From  string // the layer that gives it, for errors
 
-	dtype    kernel.DType
-	wideGrad bool // its gradient is float32 even if it is narrow itself
+	dtype       kernel.DType
+	float32Grad bool // its gradient is float32 even if it is in operand precision itself
 }
 
 // op is what an instruction does. An input that is nil arrives as an absent Matrix.
@@ -96,10 +96,10 @@ type origin struct {
 
 // emitter builds a list of instructions.
 type emitter struct {
-	narrow    kernel.DType
-	at        origin
-	code      []*instruction
-	converted map[conversion]*Value
+	operandType kernel.DType
+	at          origin
+	code        []*instruction
+	converted   map[conversion]*Value
 }
 
 type conversion struct {
@@ -109,8 +109,8 @@ type conversion struct {
 	unit  int
 }
 
-func newEmitter(narrow kernel.DType) emitter {
-	return emitter{narrow: narrow, converted: map[conversion]*Value{}}
+func newEmitter(operandType kernel.DType) emitter {
+	return emitter{operandType: operandType, converted: map[conversion]*Value{}}
 }
 
 func (e *emitter) value(width int, dtype kernel.DType) *Value {
@@ -138,7 +138,7 @@ func (e *emitter) as(x *Value, dtype kernel.DType) *Value {
 // copy returns a new value with the elements of x.
 func (e *emitter) copy(x *Value, dtype kernel.DType) *Value {
 	y := e.elementwise(kernel.Scale, 1, dtype, x, nil)
-	y.wideGrad = x.dtype == kernel.Float32
+	y.float32Grad = x.dtype == kernel.Float32
 	return y
 }
 

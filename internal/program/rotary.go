@@ -22,8 +22,8 @@ func (t *Tracer) Rotary(x *Value, frequencies []float64) *Value {
 }
 
 func (e *emitter) rotate(r rotary, x *Value) *Value {
-	y := e.value(x.Width, e.narrow)
-	e.emit(r, []*Value{e.as(x, e.narrow)}, y)
+	y := e.value(x.Width, e.operandType)
+	e.emit(r, []*Value{e.as(x, e.operandType)}, y)
 	return y
 }
 

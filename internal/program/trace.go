@@ -39,9 +39,9 @@ const (
 	maxElements     = 1 << 34
 )
 
-// NewTracer starts a model for a back end whose narrow type is given.
-func NewTracer(narrow kernel.DType, remote bool) *Tracer {
-	return &Tracer{emitter: newEmitter(narrow), Remote: remote, names: map[string]*params.Tensor{}, values: map[*Value]bool{}}
+// NewTracer starts a model for a back end whose operand type is given.
+func NewTracer(operandType kernel.DType, remote bool) *Tracer {
+	return &Tracer{emitter: newEmitter(operandType), Remote: remote, names: map[string]*params.Tensor{}, values: map[*Value]bool{}}
 }
 
 // Scope returns the top of the model.
@@ -109,7 +109,7 @@ func (t *Tracer) Require(ok bool, format string, args ...any) bool {
 // Declare adds a tensor whose name is the current layer's and a suffix. It returns
 // nil if the trace has failed.
 func (t *Tracer) Declare(suffix string, init params.Init, shape ...int) *params.Tensor {
-	tensor := &params.Tensor{Name: t.at.name + suffix, Shape: shape, Init: init, Wide: len(shape) == 1}
+	tensor := &params.Tensor{Name: t.at.name + suffix, Shape: shape, Init: init, Float32: len(shape) == 1}
 	t.Require(len(shape) == 1 || len(shape) == 2, "its shape is %v, want a vector or a matrix", shape)
 	for _, d := range shape {
 		t.Require(d >= 1 && d <= MaxWidth, "its shape is %v, want sizes from 1 to %d", shape, MaxWidth)
@@ -161,7 +161,7 @@ func (t *Tracer) Finish(hidden *Value, head, bias *params.Tensor, context int) (
 		return nil, t.Err
 	}
 	p.Output, p.Head, p.HeadBias, p.Context = hidden, head, bias, context
-	p.narrow, p.code = t.narrow, needed(t.code, hidden)
+	p.operandType, p.code = t.operandType, needed(t.code, hidden)
 	return p, nil
 }
 

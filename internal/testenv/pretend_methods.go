@@ -57,8 +57,8 @@ func (p *pretend) MatMul(a kernel.MatMulJob) (err error) {
 	return p.call("MatMul", func() error { return p.host.MatMul(a) }, &a)
 }
 
-func (p *pretend) Narrow(a kernel.DType) (r0 kernel.DType, err error) {
-	err = p.call("Narrow", func() error { r0, err = p.host.Narrow(a); return err }, &a)
+func (p *pretend) OperandType(a kernel.DType) (r0 kernel.DType, err error) {
+	err = p.call("OperandType", func() error { r0, err = p.host.OperandType(a); return err }, &a)
 	return r0, err
 }
 

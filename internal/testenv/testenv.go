@@ -49,8 +49,8 @@ func (e Env) Backend() kernel.Backend { return device.Handle(e.Device).Backend()
 
 // BFloat16 reports whether the device rounds the operands of products.
 func (e Env) BFloat16() bool {
-	narrow, _ := e.Backend().Narrow(kernel.Float32) // every device has float32
-	return narrow == kernel.BFloat16
+	operandType, _ := e.Backend().OperandType(kernel.Float32) // every device has float32
+	return operandType == kernel.BFloat16
 }
 
 // Tolerance returns the accuracy promised for a log-probability, and for a

@@ -36,11 +36,11 @@ type Config struct {
 
 // Open opens a GPU. Close it when done.
 func Open(cfg Config) (ops.Device, error) {
-	narrow, ok := map[Precision]kernel.DType{BFloat16: kernel.BFloat16, Float32: kernel.Float32}[cfg.Precision]
+	operandType, ok := map[Precision]kernel.DType{BFloat16: kernel.BFloat16, Float32: kernel.Float32}[cfg.Precision]
 	if !ok {
 		return ops.Device{}, fmt.Errorf("cuda: precision is %d, want BFloat16 or Float32", cfg.Precision)
 	}
-	backend, err := open(cfg, narrow)
+	backend, err := open(cfg, operandType)
 	if err != nil {
 		return ops.Device{}, err
 	}

@@ -7,6 +7,6 @@ import (
 	"github.com/logitless/logitless/internal/kernel"
 )
 
-func open(cfg Config, narrow kernel.DType) (kernel.Backend, error) {
-	return cuda.Open(cuda.Config{Ordinal: cfg.Ordinal, Narrow: narrow, Portable: cfg.Portable})
+func open(cfg Config, operandType kernel.DType) (kernel.Backend, error) {
+	return cuda.Open(cuda.Config{Ordinal: cfg.Ordinal, OperandType: operandType, Portable: cfg.Portable})
 }

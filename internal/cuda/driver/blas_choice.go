@@ -12,7 +12,7 @@ package driver
 #define TRY(call) do { cublasStatus_t status = (call); if (status != CUBLAS_STATUS_SUCCESS) return status; } while (0)
 
 // A shape is that of a column-major product of bfloat16 matrices.
-typedef struct { int m, n, k, transA, transB, strideA, strideB, strideC, wideC; } shape;
+typedef struct { int m, n, k, transA, transB, strideA, strideB, strideC, float32C; } shape;
 
 typedef struct {
 	cublasLtMatmulDescOpaque_t product;
@@ -26,7 +26,7 @@ static cublasStatus_t describe(description *d, shape s) {
 	TRY(cublasLtMatmulDescSetAttribute(&d->product, CUBLASLT_MATMUL_DESC_TRANSB, &opB, sizeof opB));
 	TRY(cublasLtMatrixLayoutInit(&d->a, CUDA_R_16BF, s.transA ? s.k : s.m, s.transA ? s.m : s.k, s.strideA));
 	TRY(cublasLtMatrixLayoutInit(&d->b, CUDA_R_16BF, s.transB ? s.n : s.k, s.transB ? s.k : s.n, s.strideB));
-	return cublasLtMatrixLayoutInit(&d->c, s.wideC ? CUDA_R_32F : CUDA_R_16BF, s.m, s.n, s.strideC);
+	return cublasLtMatrixLayoutInit(&d->c, s.float32C ? CUDA_R_32F : CUDA_R_16BF, s.m, s.n, s.strideC);
 }
 
 // choose finds an algorithm for operands on 16 bytes, whose partial sums stay float32.
@@ -95,7 +95,7 @@ func (c *Call) gemmAsChosen(g Gemm) bool {
 	// Read as column-major, each matrix is its transpose, and Cᵀ = Bᵀ·Aᵀ.
 	exact := C.shape{
 		m: C.int(g.N), n: C.int(g.M), k: C.int(g.K), transA: C.int(Bool(g.B.Trans)), transB: C.int(Bool(g.A.Trans)),
-		strideA: C.int(g.B.Stride), strideB: C.int(g.A.Stride), strideC: C.int(g.C.Stride), wideC: C.int(Bool(g.C.Type == kernel.Float32)),
+		strideA: C.int(g.B.Stride), strideB: C.int(g.A.Stride), strideC: C.int(g.C.Stride), float32C: C.int(Bool(g.C.Type == kernel.Float32)),
 	}
 	rounded := exact
 	if !g.A.Trans {

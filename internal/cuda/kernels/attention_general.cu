@@ -1,7 +1,7 @@
-// Attention without tensor cores, for either narrow type, any head size and any alignment.
+// Attention without tensor cores, for either operand type, any head size and any alignment.
 //
-// A block computes one head of one row. Its threads form teams: the lanes of a team each hold eight
-// elements of a head, and each team takes its share of the rows that the block's row meets.
+// A block computes one head of one row. Its threads form subgroups: the lanes of a subgroup each hold eight
+// elements of a head, and each subgroup takes its share of the rows that the block's row meets.
 // variant T: float bf16
 #include "attention.cuh"
 
@@ -13,17 +13,17 @@ constexpr int MAX_DIM = 32 * SHARE;
 typedef Chunk<T, SHARE> Share;
 typedef float WarpSums[GENERAL_WARPS][MAX_DIM];
 
-struct Team {
+struct Subgroup {
     int lanes;         // a power of two
-    int index, teams;  // within the block
+    int index, subgroups;  // within the block
     int column, count;
 
-    DEVICE explicit Team(int dim) {
+    DEVICE explicit Subgroup(int dim) {
         int shift = 0;
         while (SHARE << shift < dim) shift++;
         lanes = 1 << shift;
         index = threadIdx.x >> shift;
-        teams = GENERAL_THREADS >> shift;
+        subgroups = GENERAL_THREADS >> shift;
         column = (threadIdx.x & (lanes - 1)) * SHARE;
         count = dim - column;
     }
@@ -40,7 +40,7 @@ struct Team {
         return sumLanes(sum, 1, lanes);
     }
 
-    // publish sums a head over the teams of each warp. After a barrier, total finishes the sum.
+    // publish sums a head over the subgroups of each warp. After a barrier, total finishes the sum.
     DEVICE void publish(WarpSums& sums, const float (&share)[SHARE]) const {
 #pragma unroll
         for (int i = 0; i < SHARE; i++) {
@@ -89,7 +89,7 @@ struct Spot {
     DEVICE bool idle() const { return blockIdx.y >= span.length; }
 };
 
-// One kernel serves training and generation, and its teams take the same positions in both.
+// One kernel serves training and generation, and its subgroups take the same positions in both.
 KERNEL __launch_bounds__(GENERAL_THREADS) attend(const Attention p) {
     constexpr int IN_FLIGHT = sizeof(T) == 2 ? 4 : 2;  // decoding waits on memory; each key costs registers
     __shared__ WarpSums sums;
@@ -98,24 +98,24 @@ KERNEL __launch_bounds__(GENERAL_THREADS) attend(const Attention p) {
     const Spot spot(p.tiles[blockIdx.x / p.heads], blockIdx.x % p.heads);
     if (spot.idle()) return;
     const History<T> history(p, spot.span, spot.head / p.group(), p.cache.start != nullptr);
-    const Team team(p.dim);
-    const Share q = team.read(p.q.at<T>(spot.row, spot.head * p.dim));
+    const Subgroup subgroup(p.dim);
+    const Share q = subgroup.read(p.q.at<T>(spot.row, spot.head * p.dim));
     const float toScore = p.toScore();
     const int last = spot.position;
 
     float highest = NO_SCORE, mass = 0, sum[SHARE] = {};
-    for (int first = 0; first <= last; first += IN_FLIGHT * team.teams) {
+    for (int first = 0; first <= last; first += IN_FLIGHT * subgroup.subgroups) {
         Share ks[IN_FLIGHT], vs[IN_FLIGHT];
 #pragma unroll
         for (int r = 0; r < IN_FLIGHT; r++) {
-            const int t = first + r * team.teams + team.index;
-            ks[r] = team.read(history.key(min(t, last)), t <= last);
-            vs[r] = team.read(history.value(min(t, last)), t <= last);
+            const int t = first + r * subgroup.subgroups + subgroup.index;
+            ks[r] = subgroup.read(history.key(min(t, last)), t <= last);
+            vs[r] = subgroup.read(history.value(min(t, last)), t <= last);
         }
 #pragma unroll
         for (int r = 0; r < IN_FLIGHT; r++) {
-            const float score = __fmul_rn(team.dot(q, ks[r]), toScore);
-            if (first + r * team.teams + team.index > last) continue;
+            const float score = __fmul_rn(subgroup.dot(q, ks[r]), toScore);
+            if (first + r * subgroup.subgroups + subgroup.index > last) continue;
             const float higher = fmaxf(highest, score), fade = exp2f(highest - higher), weight = exp2f(score - higher);
             highest = higher;
             mass = mass * fade + weight;
@@ -124,7 +124,7 @@ KERNEL __launch_bounds__(GENERAL_THREADS) attend(const Attention p) {
         }
     }
 
-    // Bring every team to the block's maximum, and then add them up.
+    // Bring every subgroup to the block's maximum, and then add them up.
     float top = maxLanes(highest);
     if (threadIdx.x % 32 == 0) warpMax[threadIdx.x / 32] = top;
     __syncthreads();
@@ -133,8 +133,8 @@ KERNEL __launch_bounds__(GENERAL_THREADS) attend(const Attention p) {
     const float fade = exp2f(highest - top);
 #pragma unroll
     for (int i = 0; i < SHARE; i++) sum[i] *= fade;
-    team.publish(sums, sum);
-    mass = sumLanes(mass * fade, team.lanes);
+    subgroup.publish(sums, sum);
+    mass = sumLanes(mass * fade, subgroup.lanes);
     if (threadIdx.x % 32 == 0) warpMass[threadIdx.x / 32] = mass;
     __syncthreads();
     mass = 0;
@@ -150,22 +150,22 @@ KERNEL __launch_bounds__(GENERAL_THREADS) queryGrad(const AttentionGrad p) {
     const Spot spot(p.tiles[blockIdx.x / p.heads], blockIdx.x % p.heads);
     if (spot.idle()) return;
     const History<T> history(p, spot.span, spot.head / p.group(), false);
-    const Team team(p.dim);
+    const Subgroup subgroup(p.dim);
     const i64 column = spot.head * p.dim, statistic = p.statistic(spot.head, spot.row);
-    const Share q = team.read(p.q.at<T>(spot.row, column)), dO = team.read(p.dOut.at<T>(spot.row, column));
-    const float delta = team.dot(dO, team.read(p.out.at<T>(spot.row, column))), lse = p.lse[statistic];
+    const Share q = subgroup.read(p.q.at<T>(spot.row, column)), dO = subgroup.read(p.dOut.at<T>(spot.row, column));
+    const float delta = subgroup.dot(dO, subgroup.read(p.out.at<T>(spot.row, column))), lse = p.lse[statistic];
     const float toScore = p.toScore();
     if (threadIdx.x == 0) p.delta[statistic] = delta;
 
     float dQ[SHARE] = {};
-    for (int first = 0; first <= spot.position; first += team.teams) {
-        const int t = first + team.index;
+    for (int first = 0; first <= spot.position; first += subgroup.subgroups) {
+        const int t = first + subgroup.index;
         const bool seen = t <= spot.position;
-        const Share k = team.read(history.key(t), seen), v = team.read(history.value(t), seen);
-        const float weight = exp2f(__fmul_rn(team.dot(q, k), toScore) - lse), dWeight = team.dot(dO, v);
+        const Share k = subgroup.read(history.key(t), seen), v = subgroup.read(history.value(t), seen);
+        const float weight = exp2f(__fmul_rn(subgroup.dot(q, k), toScore) - lse), dWeight = subgroup.dot(dO, v);
         if (seen) addScaled(dQ, weight * (dWeight - delta), k);
     }
-    team.publish(sums, dQ);
+    subgroup.publish(sums, dQ);
     __syncthreads();
     writeTurnedBack(p.dQ.at<T>(spot.row, column), sums, p, spot.position);
 }
@@ -176,28 +176,28 @@ KERNEL __launch_bounds__(GENERAL_THREADS) keyValueGrad(const AttentionGrad p) {
     const KeyTask task = p.tasks[blockIdx.x / p.kvHeads];
     const Spot spot(p.tiles[task.tile], blockIdx.x % p.kvHeads);
     if (spot.idle()) return;
-    const Team team(p.dim);
+    const Subgroup subgroup(p.dim);
     const i64 column = spot.head * p.dim;
-    const Share k = team.read(p.k.at<T>(spot.row, column)), v = team.read(p.v.at<T>(spot.row, column));
+    const Share k = subgroup.read(p.k.at<T>(spot.row, column)), v = subgroup.read(p.v.at<T>(spot.row, column));
     const float toScore = p.toScore();
 
     float dK[SHARE] = {}, dV[SHARE] = {};
     for (int step = task.begin; step < task.end; step++) {
         const Span queries = p.tiles[task.tile + step / p.group()];
         const int head = spot.head * p.group() + step % p.group();
-        for (int first = max(0, spot.position - queries.position); first < queries.length; first += team.teams) {
-            const int row = queries.first + first + team.index;
-            const bool sees = first + team.index < queries.length;
-            const Share q = team.read(p.q.at<T>(row, head * p.dim), sees), dO = team.read(p.dOut.at<T>(row, head * p.dim), sees);
+        for (int first = max(0, spot.position - queries.position); first < queries.length; first += subgroup.subgroups) {
+            const int row = queries.first + first + subgroup.index;
+            const bool sees = first + subgroup.index < queries.length;
+            const Share q = subgroup.read(p.q.at<T>(row, head * p.dim), sees), dO = subgroup.read(p.dOut.at<T>(row, head * p.dim), sees);
             const float lse = sees ? p.lse[p.statistic(head, row)] : 0, delta = sees ? p.delta[p.statistic(head, row)] : 0;
-            const float weight = exp2f(__fmul_rn(team.dot(q, k), toScore) - lse), dWeight = team.dot(dO, v);
+            const float weight = exp2f(__fmul_rn(subgroup.dot(q, k), toScore) - lse), dWeight = subgroup.dot(dO, v);
             if (!sees) continue;
             addScaled(dK, weight * (dWeight - delta), q);
             addScaled(dV, weight, dO);
         }
     }
-    team.publish(keySums, dK);
-    team.publish(valueSums, dV);
+    subgroup.publish(keySums, dK);
+    subgroup.publish(valueSums, dV);
     __syncthreads();
     writeTurnedBack(p.dK.at<T>(spot.row, column), keySums, p, spot.position);
     writeTotal(p.dV.at<T>(spot.row, column), valueSums, p.dim, 1.0f);

@@ -13,7 +13,7 @@ constexpr u32 ALL_LANES = 0xffffffffu;
 constexpr float LOG2E = 1.4426950408889634f;
 constexpr float LN2 = 0.6931471805599453f;
 
-// bf16 converts to and from float, so one source serves both narrow types.
+// bf16 converts to and from float, so one source serves both operand types.
 struct bf16 {
     unsigned short bits;
 

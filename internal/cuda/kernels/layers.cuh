@@ -1,4 +1,4 @@
-// What the layer kernels share. In their modules, T is the narrow type. The structs that kernels take
+// What the layer kernels share. In their modules, T is the operand type. The structs that kernels take
 // as parameters have twins in the Go files that launch them.
 #pragma once
 #include "common.cuh"
@@ -76,8 +76,8 @@ DEVICE void storeChunk(Element* to, const Chunk<Element, N>& chunk) {
 }
 
 // store rounds values to Element and writes the first count of them.
-template <bool WHOLE = false, int N, class Element, class Wide>
-DEVICE void store(Element* to, const Wide (&values)[N], i64 count) {
+template <bool WHOLE = false, int N, class Element, class Full>
+DEVICE void store(Element* to, const Full (&values)[N], i64 count) {
     if (WHOLE ? count > 0 : count >= N && (u64)to % alignof(Chunk<Element, N>) == 0) {
         Chunk<Element, N> chunk = {};
 #pragma unroll
@@ -101,29 +101,29 @@ DEVICE u32 roundPair(float first, float second) {
 template <int N>
 struct Values {
     u32 words[N];
-    bool narrow;
+    bool isBf16;
 
     DEVICE float operator[](int i) const {
-        return __uint_as_float(!narrow ? words[i] : i % 2 ? words[i / 2] & 0xffff0000u : words[i / 2] << 16);
+        return __uint_as_float(!isBf16 ? words[i] : i % 2 ? words[i / 2] & 0xffff0000u : words[i / 2] << 16);
     }
 };
 
 // Matrix is a kernel.Matrix. Its type is known only at run time, so one kernel serves every mix of
-// wide and narrow operands. An absent matrix reads as zeros.
+// operands of either precision. An absent matrix reads as zeros.
 struct Matrix {
     static constexpr bool WHOLE = false;
 
     void* start;
     i64 stride;
-    i64 narrow;  // bfloat16, and not float32
+    i64 isBf16;  // bfloat16, and not float32
 
     template <class Element>
     DEVICE Element* at(i64 row, i64 column = 0) const { return (Element*)start + row * stride + column; }
 
     template <int N>
     DEVICE Values<N> read(i64 row, i64 column, i64 count) const {
-        Values<N> values = {{}, narrow != 0};
-        if (narrow) {
+        Values<N> values = {{}, isBf16 != 0};
+        if (isBf16) {
             const auto chunk = load<N>(at<bf16>(row, column), count);
 #pragma unroll
             for (int i = 0; i < N / 2; i++) values.words[i] = chunk.pairs[i];
@@ -137,7 +137,7 @@ struct Matrix {
 
     template <int N>
     DEVICE void write(i64 row, i64 column, const float (&values)[N], i64 count) const {
-        if (narrow) store(at<bf16>(row, column), values, count);
+        if (isBf16) store(at<bf16>(row, column), values, count);
         else store(at<float>(row, column), values, count);
     }
 };

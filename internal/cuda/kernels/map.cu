@@ -10,14 +10,14 @@ constexpr float CUBIC = 0.044715f, TWICE_ROOT_2_OVER_PI = 1.5957691216057308f;
 DEVICE float normalBelow(float x) { return 0.5f * erfcf(-0.7071067811865476f * x); }
 DEVICE float tanhGate(float x) { return sigmoid(TWICE_ROOT_2_OVER_PI * (x + CUBIC * x * x * x)); }
 
-DEVICE float siluSlope(float x) {
+DEVICE float siluDerivative(float x) {
     const float s = sigmoid(x);
     return s * (1.0f + x * (1.0f - s));
 }
 
-DEVICE float geluSlope(float x) { return normalBelow(x) + x * 0.3989422804014327f * expf(-0.5f * x * x); }
+DEVICE float geluDerivative(float x) { return normalBelow(x) + x * 0.3989422804014327f * expf(-0.5f * x * x); }
 
-DEVICE float geluTanhSlope(float x) {
+DEVICE float geluTanhDerivative(float x) {
     const float s = tanhGate(x);
     return s + x * s * (1.0f - s) * TWICE_ROOT_2_OVER_PI * (1.0f + 3 * CUBIC * x * x);
 }
@@ -58,7 +58,7 @@ DEVICE void mapCell(const Map<M>& p) {
 }
 
 KERNEL map(const Map<Matrix> p) { mapCell(p); }
-KERNEL mapNarrow(const Map<Whole<bf16>> p) { mapCell(p); }
+KERNEL mapBf16(const Map<Whole<bf16>> p) { mapCell(p); }
 
 struct MapGrad {
     Matrix dx, dz, dy, x, z;
@@ -72,11 +72,11 @@ KERNEL mapGrad(const MapGrad p) {
     const auto dy = p.dy.read<RUN>(cell.row, cell.column, cell.count);
     float dx[RUN], dz[RUN] = {};
     switch (p.func) {
-        case GELU: EACH(dx[i] = dy[i] * geluSlope(x));
-        case GELU_TANH: EACH(dx[i] = dy[i] * geluTanhSlope(x));
-        case SILU: EACH(dx[i] = dy[i] * siluSlope(x));
+        case GELU: EACH(dx[i] = dy[i] * geluDerivative(x));
+        case GELU_TANH: EACH(dx[i] = dy[i] * geluTanhDerivative(x));
+        case SILU: EACH(dx[i] = dy[i] * siluDerivative(x));
         case RELU: EACH(dx[i] = x > 0 ? dy[i] : 0);
-        default: EACH(dx[i] = dy[i] * z * siluSlope(x); dz[i] = dy[i] * x * sigmoid(x));
+        default: EACH(dx[i] = dy[i] * z * siluDerivative(x); dz[i] = dy[i] * x * sigmoid(x));
     }
     p.dx.write(cell.row, cell.column, dx, cell.count);
     if (p.dz.start) p.dz.write(cell.row, cell.column, dz, cell.count);

@@ -101,7 +101,7 @@ KERNEL __launch_bounds__(THREADS, 2) multiply(const __grid_constant__ Product p)
         }
     __syncthreads();  // each thread finishes what others have summed
     if (!p.whole) finishTile<Matrix>(p, shared, place);
-    else if (p.c.narrow) finishTile<Whole<bf16>>(p, shared, place);
+    else if (p.c.isBf16) finishTile<Whole<bf16>>(p, shared, place);
     else finishTile<Whole<float>>(p, shared, place);
 }
 #endif

@@ -31,7 +31,7 @@ struct Results {
             if (block >= (half ? blocks[1] : blocks[0])) break;
             if (p.product.bias) prefetch(p.product.bias + column + 8 * block);
             if (addend.start && (h ? has[1] : has[0]))
-                prefetch((char*)addend.start + ((row + 8 * h) * addend.stride + column + 8 * block) * (addend.narrow ? 2 : 4));
+                prefetch((char*)addend.start + ((row + 8 * h) * addend.stride + column + 8 * block) * (addend.isBf16 ? 2 : 4));
         }
     }
 
@@ -50,8 +50,8 @@ struct Results {
         }
     }
 
-    // writeNarrow writes one row of a half. Neighbouring lanes trade pairs, so that four fill a 32-byte sector.
-    DEVICE void writeNarrow(const Matrix& m, int half, int h, const u32 (&pairs)[HALF]) const {
+    // writeBf16 writes one row of a half. Neighbouring lanes trade pairs, so that four fill a 32-byte sector.
+    DEVICE void writeBf16(const Matrix& m, int half, int h, const u32 (&pairs)[HALF]) const {
         bf16* start = m.at<bf16>(row + 8 * h, columns[half]);
         const bool odd = threadIdx.x % 2;
 #pragma unroll
@@ -62,7 +62,7 @@ struct Results {
         }
     }
 
-    DEVICE void writeWide(const Sums& d) const {
+    DEVICE void writeFloat32(const Sums& d) const {
 #pragma unroll
         for (int i = 0; i < 4; i++) {
             const int half = i / 2, h = i % 2;
@@ -79,9 +79,9 @@ struct Results {
         const Matrix& addend = p.product.addend;
         const auto same = [](float2 pair) { return pair; };
         if (p.product.bias) add<float2>(d, p.product.bias, 0, same);
-        if (!p.product.c.narrow) {
+        if (!p.product.c.isBf16) {
             if (addend.start) add<float2>(d, addend.at<float>(0), addend.stride, same);
-            return writeWide(d);
+            return writeFloat32(d);
         }
         if (addend.start) add<u32>(d, addend.at<bf16>(0), addend.stride, [](u32 pair) { return widenPair(pair); });
 #pragma unroll
@@ -89,15 +89,15 @@ struct Results {
             u32 pairs[2][HALF];
 #pragma unroll
             for (int block = 0; block < 2 * HALF; block++) pairs[block / HALF][block % HALF] = roundPair(d[4 * block + 2 * h], d[4 * block + 2 * h + 1]);
-            writeNarrow(p.product.c, 0, h, pairs[0]);
-            writeNarrow(p.product.c, 1, h, pairs[1]);
+            writeBf16(p.product.c, 0, h, pairs[0]);
+            writeBf16(p.product.c, 1, h, pairs[1]);
             if (!TRANS_B || !p.gated.start) continue;
 #pragma unroll
             for (int block = 0; block < HALF; block++) {
                 const float2 gates = widenPair(pairs[0][block]), ups = widenPair(pairs[1][block]);
                 pairs[0][block] = roundPair(swiglu(gates.x, ups.x), swiglu(gates.y, ups.y));
             }
-            writeNarrow(p.gated, 0, h, pairs[0]);
+            writeBf16(p.gated, 0, h, pairs[0]);
         }
     }
 };

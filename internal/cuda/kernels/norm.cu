@@ -16,18 +16,18 @@ struct Runs {
 constexpr int NORM_THREADS = 256;
 constexpr int SHARE = 8;  // elements that a thread takes at a time
 
-// sumTeam sums x over each team of neighbouring threads. All threads of the block must call it.
-DEVICE float sumTeam(float x, int team) {
+// sumSubgroup sums x over each subgroup of neighbouring threads. All threads of the block must call it.
+DEVICE float sumSubgroup(float x, int subgroup) {
     __shared__ float ofWarp[NORM_THREADS / 32];
-    x = sumLanes(x, 1, team);
-    if (team <= 32) return x;
+    x = sumLanes(x, 1, subgroup);
+    if (subgroup <= 32) return x;
     __syncthreads();  // the previous call may still be reading ofWarp
     if (threadIdx.x % 32 == 0) ofWarp[threadIdx.x / 32] = x;
     __syncthreads();
     x = 0;
 #pragma unroll
     for (int warp = 0; warp < NORM_THREADS / 32; warp++)
-        if (warp < team / 32) x += ofWarp[(threadIdx.x & -team) / 32 + warp];
+        if (warp < subgroup / 32) x += ofWarp[(threadIdx.x & -subgroup) / 32 + warp];
     return x;
 }
 
@@ -37,14 +37,14 @@ struct Norm {
     X x;
     const float *weight, *bias;
     Runs runs;
-    i64 team;  // threads for each run: a power of two that follows from the width alone
+    i64 subgroup;  // threads for each run: a power of two that follows from the width alone
 };
 
 template <class Y, class X>
 DEVICE void normalizeRun(const Norm<Y, X>& p) {
     allowNext();
-    const int team = p.team, first = (threadIdx.x & (team - 1)) * SHARE, step = team * SHARE;
-    const i64 run = globalThread() >> (__ffs(team) - 1), row = p.runs.row(run), column = p.runs.column(run);
+    const int subgroup = p.subgroup, first = (threadIdx.x & (subgroup - 1)) * SHARE, step = subgroup * SHARE;
+    const i64 run = globalThread() >> (__ffs(subgroup) - 1), row = p.runs.row(run), column = p.runs.column(run);
     const int width = run < p.runs.count ? p.runs.width : 0;
     auto ws = load<SHARE, X::WHOLE>(p.weight + first, width - first), bs = load<SHARE, X::WHOLE>(p.bias + first, p.bias ? width - first : 0);
     awaitPrevious();
@@ -57,7 +57,7 @@ DEVICE void normalizeRun(const Norm<Y, X>& p) {
 #pragma unroll
             for (int i = 0; i < SHARE; i++) mean += xs[i];
         }
-        mean = sumTeam(mean, team) / (float)p.runs.width;
+        mean = sumSubgroup(mean, subgroup) / (float)p.runs.width;
     }
 
     float squares = 0;
@@ -68,7 +68,7 @@ DEVICE void normalizeRun(const Norm<Y, X>& p) {
         for (int i = 0; i < SHARE; i++)
             if (X::WHOLE || c + i < width) squares = fmaf(xs[i] - mean, xs[i] - mean, squares);
     }
-    const float scale = p.runs.inverseRms(sumTeam(squares, team));
+    const float scale = p.runs.inverseRms(sumSubgroup(squares, subgroup));
 
 #pragma unroll 1
     for (int c = first; c < width; c += step) {
@@ -175,7 +175,7 @@ DEVICE void normalizeRunsGrad(const NormGrad<X, DY>& p) {
                     dws.at[i] += dys[i] * normed;
                 }
                 p.dx.write(s.row, s.column + c, dxs, count);
-                if (p.rounded.narrow) store<X::WHOLE>(p.rounded.template at<bf16>(s.row, s.column + c), dxs, count);
+                if (p.rounded.isBf16) store<X::WHOLE>(p.rounded.template at<bf16>(s.row, s.column + c), dxs, count);
             }
             if (p.partial) store<X::WHOLE>(partial + c, dws.at, count);
         }

@@ -16,7 +16,7 @@ KERNEL sumSquares(double* ofBlock, const float* x, i64 n) {
 
 // One thread updates four parameters. The host works out in float64 whatever would lose digits in
 // float32: gain = 1 − beta, keep = 1 − rate·decay, step = rate/(1 − beta1^t), unbias2 = 1/(1 − beta2^t).
-KERNEL adamw(float* param, float* m, float* v, const float* grad, T* narrow, i64 n,
+KERNEL adamw(float* param, float* m, float* v, const float* grad, T* operand, i64 n,
                                  double gradScale, double beta1, double gain1, double beta2, double gain2,
                                  double keep, double step, double unbias2, double eps) {
     const i64 at = globalThread() * 4, count = n - at;
@@ -33,5 +33,5 @@ KERNEL adamw(float* param, float* m, float* v, const float* grad, T* narrow, i64
     store(param + at, ps.at, count);
     store(m + at, ms.at, count);
     store(v + at, vs.at, count);
-    if (narrow) store(narrow + at, ps.at, count);
+    if (operand) store(operand + at, ps.at, count);
 }

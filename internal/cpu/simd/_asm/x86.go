@@ -29,7 +29,7 @@ func newX86(t target) machine {
 	return &x86{target: t, c: build.NewContext(), data: map[uint32]op.Mem{}}
 }
 
-func (m *x86) wide() bool { return m.vectorBytes == 64 }
+func (m *x86) isAVX512() bool { return m.vectorBytes == 64 }
 
 func (m *x86) Begin(name, params string, elementBytes int) {
 	m.double, m.gprs = elementBytes == 8, []reg.Register{nil}
@@ -78,7 +78,7 @@ func (m *x86) vector(v vec) reg.Register {
 		m.c.VBROADCASTSS(m.constants[^v], own)
 		return own
 	}
-	if m.wide() {
+	if m.isAVX512() {
 		return part(v, reg.S512)
 	}
 	return part(v, reg.S256)
@@ -123,7 +123,7 @@ func (m *x86) Constant(value float32, fresh func() vec) vec {
 	if _, ok := m.data[bits]; !ok {
 		m.data[bits] = m.c.ConstData(fmt.Sprintf("f32_%08x", bits), op.U32(bits))
 	}
-	if !m.wide() {
+	if !m.isAVX512() {
 		m.constants = append(m.constants, m.data[bits])
 		return ^vec(len(m.constants) - 1)
 	}
@@ -183,7 +183,7 @@ func (m *x86) Store(to addr, src vec, e extent) {
 }
 
 func (m *x86) InsertQuad(dst vec, quad int, from addr) {
-	if r := m.vector(dst); m.wide() {
+	if r := m.vector(dst); m.isAVX512() {
 		m.c.VINSERTF32X4(op.U8(quad), m.mem(from), r, r)
 	} else {
 		m.c.VINSERTF128(op.U8(quad), m.mem(from), r, r)
@@ -203,7 +203,7 @@ func (m *x86) Prefetch(a addr, soon bool) {
 }
 
 func (m *x86) Zero(dst vec) {
-	if r := m.vector(dst); m.wide() {
+	if r := m.vector(dst); m.isAVX512() {
 		m.c.VPXORD(r, r, r)
 	} else {
 		m.c.VXORPS(r, r, r)
@@ -237,7 +237,7 @@ func (m *x86) KeepIfPositive(v, test vec) {
 	const greater = op.U8(0x1e)
 	own := vec(m.registers - 1)
 	m.Zero(own)
-	if m.wide() {
+	if m.isAVX512() {
 		m.c.VCMPPS(greater, m.vector(own), m.vector(test), reg.K1)
 		m.c.VMOVAPS_Z(m.vector(v), reg.K1, m.vector(v))
 		return
@@ -257,7 +257,7 @@ func (m *x86) Shift(dst, src vec, n int) {
 }
 
 func (m *x86) and(operands ...op.Op) {
-	if m.wide() {
+	if m.isAVX512() {
 		m.c.VPANDD(operands...)
 	} else {
 		m.c.VPAND(operands[0], operands[1], operands[2])
@@ -277,7 +277,7 @@ func (m *x86) dotPairs(dst, a, b vec) {
 func (m *x86) FillIfNaN(v, test vec) {
 	const unordered, allOnes = op.U8(3), op.U8(0xff)
 	r, t := m.vector(v), m.vector(test)
-	if m.wide() {
+	if m.isAVX512() {
 		m.c.VCMPPS(unordered, t, t, reg.K1)
 		m.c.VPTERNLOGD(allOnes, r, r, reg.K1, r)
 		return
@@ -289,7 +289,7 @@ func (m *x86) FillIfNaN(v, test vec) {
 func (m *x86) LoadHalves(dst vec, from addr) { m.c.VPMOVZXWD(m.mem(from), m.vector(dst)) }
 
 func (m *x86) StoreHalves(to addr, src, tmp vec) {
-	if m.wide() {
+	if m.isAVX512() {
 		m.c.VPMOVDW(m.vector(src), m.mem(to))
 		return
 	}
@@ -301,7 +301,7 @@ func (m *x86) StoreHalves(to addr, src, tmp vec) {
 
 func (m *x86) SumLanes(v, tmp vec) {
 	x, y, t := part(v, reg.S128), part(v, reg.S256), part(tmp, reg.S128)
-	if m.wide() {
+	if m.isAVX512() {
 		m.c.VEXTRACTF64X4(op.U8(1), m.vector(v), part(tmp, reg.S256))
 		m.c.VADDPS(part(tmp, reg.S256), y, y)
 	}
@@ -314,7 +314,7 @@ func (m *x86) SumLanes(v, tmp vec) {
 }
 
 func (m *x86) MulAddScalar(sums, b []vec, from addr, tmp vec) {
-	if m.wide() && len(b) == 1 {
+	if m.isAVX512() && len(b) == 1 {
 		m.pick(m.c.VFMADD231PS_BCST, m.c.VFMADD231PD_BCST)(m.mem(from), m.vector(b[0]), m.vector(sums[0]))
 		return
 	}
