@@ -2716,7 +2716,7 @@ loop2:
 	RET
 
 // func addAVX2(dst []float32, a []float32, b []float32)
-// Requires: AVX
+// Requires: AVX, MMX+
 TEXT ·addAVX2(SB), NOSPLIT, $0-72
 	MOVQ dst_len+8(FP), AX
 	MOVQ dst_base+0(FP), CX
@@ -2724,17 +2724,20 @@ TEXT ·addAVX2(SB), NOSPLIT, $0-72
 	MOVQ b_base+48(FP), BX
 
 loop1:
-	CMPQ    AX, $+8
-	JLT     done2
-	VMOVUPS (DX), Y1
-	VMOVUPS (BX), Y2
-	VADDPS  Y2, Y1, Y0
-	VMOVUPS Y0, (CX)
-	ADDQ    $+32, CX
-	ADDQ    $+32, DX
-	ADDQ    $+32, BX
-	ADDQ    $-8, AX
-	JMP     loop1
+	CMPQ       AX, $+8
+	JLT        done2
+	PREFETCHT0 2048(CX)
+	VMOVUPS    (DX), Y1
+	PREFETCHT0 2048(DX)
+	VMOVUPS    (BX), Y2
+	PREFETCHT0 2048(BX)
+	VADDPS     Y2, Y1, Y0
+	VMOVUPS    Y0, (CX)
+	ADDQ       $+32, CX
+	ADDQ       $+32, DX
+	ADDQ       $+32, BX
+	ADDQ       $-8, AX
+	JMP        loop1
 
 done2:
 loop3:
@@ -2755,7 +2758,7 @@ done4:
 	RET
 
 // func addScaledAVX2(dst []float32, a []float32, scale float32)
-// Requires: AVX, AVX2, FMA3
+// Requires: AVX, AVX2, FMA3, MMX+
 TEXT ·addScaledAVX2(SB), NOSPLIT, $0-52
 	VMOVSS       scale+48(FP), X2
 	VBROADCASTSS X2, Y2
@@ -2767,7 +2770,9 @@ loop1:
 	CMPQ        AX, $+8
 	JLT         done2
 	VMOVUPS     (CX), Y0
+	PREFETCHT0  2048(CX)
 	VMOVUPS     (DX), Y1
+	PREFETCHT0  2048(DX)
 	VFMADD231PS Y2, Y1, Y0
 	VMOVUPS     Y0, (CX)
 	ADDQ        $+32, CX
@@ -2793,7 +2798,7 @@ done4:
 	RET
 
 // func scaleAVX2(dst []float32, scale float32)
-// Requires: AVX, AVX2
+// Requires: AVX, AVX2, MMX+
 TEXT ·scaleAVX2(SB), NOSPLIT, $0-28
 	VMOVSS       scale+24(FP), X1
 	VBROADCASTSS X1, Y1
@@ -2801,14 +2806,15 @@ TEXT ·scaleAVX2(SB), NOSPLIT, $0-28
 	MOVQ         dst_base+0(FP), CX
 
 loop1:
-	CMPQ    AX, $+8
-	JLT     done2
-	VMOVUPS (CX), Y0
-	VMULPS  Y1, Y0, Y0
-	VMOVUPS Y0, (CX)
-	ADDQ    $+32, CX
-	ADDQ    $-8, AX
-	JMP     loop1
+	CMPQ       AX, $+8
+	JLT        done2
+	VMOVUPS    (CX), Y0
+	PREFETCHT0 2048(CX)
+	VMULPS     Y1, Y0, Y0
+	VMOVUPS    Y0, (CX)
+	ADDQ       $+32, CX
+	ADDQ       $-8, AX
+	JMP        loop1
 
 done2:
 loop3:
@@ -2826,7 +2832,7 @@ done4:
 	RET
 
 // func multiplyAVX2(dst []float32, a []float32, b []float32, scale float32)
-// Requires: AVX, AVX2
+// Requires: AVX, AVX2, MMX+
 TEXT ·multiplyAVX2(SB), NOSPLIT, $0-76
 	VMOVSS       scale+72(FP), X3
 	VBROADCASTSS X3, Y3
@@ -2836,18 +2842,21 @@ TEXT ·multiplyAVX2(SB), NOSPLIT, $0-76
 	MOVQ         b_base+48(FP), BX
 
 loop1:
-	CMPQ    AX, $+8
-	JLT     done2
-	VMOVUPS (DX), Y1
-	VMOVUPS (BX), Y2
-	VMULPS  Y3, Y1, Y0
-	VMULPS  Y2, Y0, Y0
-	VMOVUPS Y0, (CX)
-	ADDQ    $+32, CX
-	ADDQ    $+32, DX
-	ADDQ    $+32, BX
-	ADDQ    $-8, AX
-	JMP     loop1
+	CMPQ       AX, $+8
+	JLT        done2
+	PREFETCHT0 2048(CX)
+	VMOVUPS    (DX), Y1
+	PREFETCHT0 2048(DX)
+	VMOVUPS    (BX), Y2
+	PREFETCHT0 2048(BX)
+	VMULPS     Y3, Y1, Y0
+	VMULPS     Y2, Y0, Y0
+	VMOVUPS    Y0, (CX)
+	ADDQ       $+32, CX
+	ADDQ       $+32, DX
+	ADDQ       $+32, BX
+	ADDQ       $-8, AX
+	JMP        loop1
 
 done2:
 loop3:
@@ -2869,7 +2878,7 @@ done4:
 	RET
 
 // func normGradAVX2(dx []float32, dWeight []float32, dy []float32, x []float32, scale float32, shrink float32)
-// Requires: AVX, AVX2, FMA3
+// Requires: AVX, AVX2, FMA3, MMX+
 TEXT ·normGradAVX2(SB), NOSPLIT, $0-104
 	VMOVSS       scale+96(FP), X4
 	VBROADCASTSS X4, Y4
@@ -2885,9 +2894,13 @@ loop1:
 	CMPQ         AX, $+8
 	JLT          done2
 	VMOVUPS      (CX), Y0
+	PREFETCHT0   2048(CX)
 	VMOVUPS      (DX), Y1
+	PREFETCHT0   2048(DX)
 	VMOVUPS      (BX), Y2
+	PREFETCHT0   2048(BX)
 	VMOVUPS      (SI), Y3
+	PREFETCHT0   2048(SI)
 	VFNMADD231PS Y5, Y3, Y0
 	VMULPS       Y4, Y3, Y3
 	VFMADD231PS  Y2, Y3, Y1
@@ -2925,7 +2938,7 @@ done4:
 	RET
 
 // func swiGLUAVX2(y []float32, gate []float32, up []float32)
-// Requires: AVX, AVX2, FMA3
+// Requires: AVX, AVX2, FMA3, MMX+
 TEXT ·swiGLUAVX2(SB), NOSPLIT, $0-72
 	MOVQ y_len+8(FP), AX
 	MOVQ y_base+0(FP), CX
@@ -2935,8 +2948,11 @@ TEXT ·swiGLUAVX2(SB), NOSPLIT, $0-72
 loop1:
 	CMPQ         AX, $+8
 	JLT          done2
+	PREFETCHT0   2048(CX)
 	VMOVUPS      (DX), Y1
+	PREFETCHT0   2048(DX)
 	VMOVUPS      (BX), Y2
+	PREFETCHT0   2048(BX)
 	VBROADCASTSS f32_00000000<>+0(SB), Y15
 	VSUBPS       Y1, Y15, Y0
 	VBROADCASTSS f32_c2b00000<>+0(SB), Y15
@@ -3029,7 +3045,7 @@ DATA f32_42b00000<>+0(SB)/4, $0x42b00000
 GLOBL f32_42b00000<>(SB), RODATA|NOPTR, $4
 
 // func swiGLUGradAVX2(dGate []float32, dUp []float32, dy []float32, gate []float32, up []float32)
-// Requires: AVX, AVX2, FMA3
+// Requires: AVX, AVX2, FMA3, MMX+
 TEXT ·swiGLUGradAVX2(SB), NOSPLIT, $0-120
 	MOVQ dGate_len+8(FP), AX
 	MOVQ dGate_base+0(FP), CX
@@ -3041,9 +3057,14 @@ TEXT ·swiGLUGradAVX2(SB), NOSPLIT, $0-120
 loop1:
 	CMPQ         AX, $+8
 	JLT          done2
+	PREFETCHT0   2048(CX)
+	PREFETCHT0   2048(DX)
 	VMOVUPS      (BX), Y2
+	PREFETCHT0   2048(BX)
 	VMOVUPS      (SI), Y3
+	PREFETCHT0   2048(SI)
 	VMOVUPS      (DI), Y4
+	PREFETCHT0   2048(DI)
 	VBROADCASTSS f32_00000000<>+0(SB), Y15
 	VSUBPS       Y3, Y15, Y8
 	VBROADCASTSS f32_c2b00000<>+0(SB), Y15
@@ -3150,7 +3171,7 @@ done4:
 	RET
 
 // func rotateAVX2(cos []float32, sin []float32, a []float32, b []float32, stride int, count int)
-// Requires: AVX, FMA3
+// Requires: AVX, FMA3, MMX+
 TEXT ·rotateAVX2(SB), NOSPLIT, $0-112
 	MOVQ $+0, AX
 	MOVQ stride+96(FP), CX
@@ -3170,9 +3191,13 @@ loop2:
 	CMPQ         BX, $+8
 	JLT          done3
 	VMOVUPS      (SI), Y2
+	PREFETCHT0   2048(SI)
 	VMOVUPS      (DI), Y3
+	PREFETCHT0   2048(DI)
 	VMOVUPS      (R8), Y0
+	PREFETCHT0   2048(R8)
 	VMOVUPS      (R9), Y1
+	PREFETCHT0   2048(R9)
 	VMULPS       Y3, Y0, Y4
 	VMULPS       Y2, Y0, Y0
 	VFNMADD231PS Y3, Y1, Y0
@@ -3215,7 +3240,7 @@ done5:
 	RET
 
 // func adamWAVX2(param []float32, m []float32, v []float32, grad []float32, gradScale float32, beta1 float32, gain1 float32, beta2 float32, gain2 float32, keep float32, rate float32, eps float32)
-// Requires: AVX, AVX2, FMA3
+// Requires: AVX, AVX2, FMA3, MMX+
 TEXT ·adamWAVX2(SB), NOSPLIT, $0-128
 	VMOVSS       gradScale+96(FP), X5
 	VBROADCASTSS X5, Y5
@@ -3243,9 +3268,13 @@ loop1:
 	CMPQ         AX, $+8
 	JLT          done2
 	VMOVUPS      (CX), Y0
+	PREFETCHT0   2048(CX)
 	VMOVUPS      (DX), Y1
+	PREFETCHT0   2048(DX)
 	VMOVUPS      (BX), Y2
+	PREFETCHT0   2048(BX)
 	VMOVUPS      (SI), Y3
+	PREFETCHT0   2048(SI)
 	VMULPS       Y5, Y3, Y3
 	VMULPS       Y9, Y1, Y1
 	VFMADD231PS  Y10, Y3, Y1
@@ -3301,7 +3330,7 @@ done4:
 	RET
 
 // func geluAVX2(y []float32, x []float32)
-// Requires: AVX, AVX2, FMA3
+// Requires: AVX, AVX2, FMA3, MMX+
 TEXT ·geluAVX2(SB), NOSPLIT, $0-48
 	MOVQ y_len+8(FP), AX
 	MOVQ y_base+0(FP), CX
@@ -3310,7 +3339,9 @@ TEXT ·geluAVX2(SB), NOSPLIT, $0-48
 loop1:
 	CMPQ         AX, $+8
 	JLT          done2
+	PREFETCHT0   2048(CX)
 	VMOVUPS      (DX), Y1
+	PREFETCHT0   2048(DX)
 	VBROADCASTSS f32_00000000<>+0(SB), Y15
 	VSUBPS       Y1, Y15, Y6
 	VMAXPS       Y1, Y6, Y6
@@ -3476,7 +3507,7 @@ DATA f32_3df6483d<>+0(SB)/4, $0x3df6483d
 GLOBL f32_3df6483d<>(SB), RODATA|NOPTR, $4
 
 // func geluGradAVX2(dx []float32, dy []float32, x []float32)
-// Requires: AVX, AVX2, FMA3
+// Requires: AVX, AVX2, FMA3, MMX+
 TEXT ·geluGradAVX2(SB), NOSPLIT, $0-72
 	MOVQ dx_len+8(FP), AX
 	MOVQ dx_base+0(FP), CX
@@ -3486,8 +3517,11 @@ TEXT ·geluGradAVX2(SB), NOSPLIT, $0-72
 loop1:
 	CMPQ         AX, $+8
 	JLT          done2
+	PREFETCHT0   2048(CX)
 	VMOVUPS      (DX), Y1
+	PREFETCHT0   2048(DX)
 	VMOVUPS      (BX), Y2
+	PREFETCHT0   2048(BX)
 	VBROADCASTSS f32_00000000<>+0(SB), Y15
 	VSUBPS       Y2, Y15, Y7
 	VMAXPS       Y2, Y7, Y7
@@ -3640,7 +3674,7 @@ DATA f32_3ecc422a<>+0(SB)/4, $0x3ecc422a
 GLOBL f32_3ecc422a<>(SB), RODATA|NOPTR, $4
 
 // func geluTanhAVX2(y []float32, x []float32)
-// Requires: AVX, AVX2, FMA3
+// Requires: AVX, AVX2, FMA3, MMX+
 TEXT ·geluTanhAVX2(SB), NOSPLIT, $0-48
 	MOVQ y_len+8(FP), AX
 	MOVQ y_base+0(FP), CX
@@ -3649,7 +3683,9 @@ TEXT ·geluTanhAVX2(SB), NOSPLIT, $0-48
 loop1:
 	CMPQ         AX, $+8
 	JLT          done2
+	PREFETCHT0   2048(CX)
 	VMOVUPS      (DX), Y1
+	PREFETCHT0   2048(DX)
 	VBROADCASTSS f32_c1100000<>+0(SB), Y15
 	VMAXPS       Y1, Y15, Y1
 	VBROADCASTSS f32_41100000<>+0(SB), Y15
@@ -3764,7 +3800,7 @@ DATA f32_3d922279<>+0(SB)/4, $0x3d922279
 GLOBL f32_3d922279<>(SB), RODATA|NOPTR, $4
 
 // func geluTanhGradAVX2(dx []float32, dy []float32, x []float32)
-// Requires: AVX, AVX2, FMA3
+// Requires: AVX, AVX2, FMA3, MMX+
 TEXT ·geluTanhGradAVX2(SB), NOSPLIT, $0-72
 	MOVQ dx_len+8(FP), AX
 	MOVQ dx_base+0(FP), CX
@@ -3774,8 +3810,11 @@ TEXT ·geluTanhGradAVX2(SB), NOSPLIT, $0-72
 loop1:
 	CMPQ         AX, $+8
 	JLT          done2
+	PREFETCHT0   2048(CX)
 	VMOVUPS      (DX), Y1
+	PREFETCHT0   2048(DX)
 	VMOVUPS      (BX), Y2
+	PREFETCHT0   2048(BX)
 	VBROADCASTSS f32_c1100000<>+0(SB), Y15
 	VMAXPS       Y2, Y15, Y2
 	VBROADCASTSS f32_41100000<>+0(SB), Y15
@@ -3902,7 +3941,7 @@ DATA f32_3e5b33b6<>+0(SB)/4, $0x3e5b33b6
 GLOBL f32_3e5b33b6<>(SB), RODATA|NOPTR, $4
 
 // func siLUAVX2(y []float32, x []float32)
-// Requires: AVX, AVX2, FMA3
+// Requires: AVX, AVX2, FMA3, MMX+
 TEXT ·siLUAVX2(SB), NOSPLIT, $0-48
 	MOVQ y_len+8(FP), AX
 	MOVQ y_base+0(FP), CX
@@ -3911,7 +3950,9 @@ TEXT ·siLUAVX2(SB), NOSPLIT, $0-48
 loop1:
 	CMPQ         AX, $+8
 	JLT          done2
+	PREFETCHT0   2048(CX)
 	VMOVUPS      (DX), Y1
+	PREFETCHT0   2048(DX)
 	VBROADCASTSS f32_00000000<>+0(SB), Y15
 	VSUBPS       Y1, Y15, Y0
 	VBROADCASTSS f32_c2b00000<>+0(SB), Y15
@@ -3996,7 +4037,7 @@ done4:
 	RET
 
 // func siLUGradAVX2(dx []float32, dy []float32, x []float32)
-// Requires: AVX, AVX2, FMA3
+// Requires: AVX, AVX2, FMA3, MMX+
 TEXT ·siLUGradAVX2(SB), NOSPLIT, $0-72
 	MOVQ dx_len+8(FP), AX
 	MOVQ dx_base+0(FP), CX
@@ -4006,8 +4047,11 @@ TEXT ·siLUGradAVX2(SB), NOSPLIT, $0-72
 loop1:
 	CMPQ         AX, $+8
 	JLT          done2
+	PREFETCHT0   2048(CX)
 	VMOVUPS      (DX), Y1
+	PREFETCHT0   2048(DX)
 	VMOVUPS      (BX), Y2
+	PREFETCHT0   2048(BX)
 	VBROADCASTSS f32_00000000<>+0(SB), Y15
 	VSUBPS       Y2, Y15, Y6
 	VBROADCASTSS f32_c2b00000<>+0(SB), Y15
@@ -4103,7 +4147,7 @@ done4:
 	RET
 
 // func reLUAVX2(y []float32, x []float32)
-// Requires: AVX
+// Requires: AVX, MMX+
 TEXT ·reLUAVX2(SB), NOSPLIT, $0-48
 	VXORPS Y2, Y2, Y2
 	MOVQ   y_len+8(FP), AX
@@ -4111,15 +4155,17 @@ TEXT ·reLUAVX2(SB), NOSPLIT, $0-48
 	MOVQ   x_base+24(FP), DX
 
 loop1:
-	CMPQ    AX, $+8
-	JLT     done2
-	VMOVUPS (DX), Y1
-	VMAXPS  Y1, Y2, Y0
-	VMOVUPS Y0, (CX)
-	ADDQ    $+32, CX
-	ADDQ    $+32, DX
-	ADDQ    $-8, AX
-	JMP     loop1
+	CMPQ       AX, $+8
+	JLT        done2
+	PREFETCHT0 2048(CX)
+	VMOVUPS    (DX), Y1
+	PREFETCHT0 2048(DX)
+	VMAXPS     Y1, Y2, Y0
+	VMOVUPS    Y0, (CX)
+	ADDQ       $+32, CX
+	ADDQ       $+32, DX
+	ADDQ       $-8, AX
+	JMP        loop1
 
 done2:
 loop3:
@@ -4138,7 +4184,7 @@ done4:
 	RET
 
 // func reLUGradAVX2(dx []float32, dy []float32, x []float32)
-// Requires: AVX
+// Requires: AVX, MMX+
 TEXT ·reLUGradAVX2(SB), NOSPLIT, $0-72
 	MOVQ dx_len+8(FP), AX
 	MOVQ dx_base+0(FP), CX
@@ -4146,20 +4192,23 @@ TEXT ·reLUGradAVX2(SB), NOSPLIT, $0-72
 	MOVQ x_base+48(FP), BX
 
 loop1:
-	CMPQ    AX, $+8
-	JLT     done2
-	VMOVUPS (DX), Y1
-	VMOVUPS (BX), Y2
-	VMOVAPS Y1, Y0
-	VXORPS  Y15, Y15, Y15
-	VCMPPS  $0x1e, Y15, Y2, Y2
-	VANDPS  Y2, Y0, Y0
-	VMOVUPS Y0, (CX)
-	ADDQ    $+32, CX
-	ADDQ    $+32, DX
-	ADDQ    $+32, BX
-	ADDQ    $-8, AX
-	JMP     loop1
+	CMPQ       AX, $+8
+	JLT        done2
+	PREFETCHT0 2048(CX)
+	VMOVUPS    (DX), Y1
+	PREFETCHT0 2048(DX)
+	VMOVUPS    (BX), Y2
+	PREFETCHT0 2048(BX)
+	VMOVAPS    Y1, Y0
+	VXORPS     Y15, Y15, Y15
+	VCMPPS     $0x1e, Y15, Y2, Y2
+	VANDPS     Y2, Y0, Y0
+	VMOVUPS    Y0, (CX)
+	ADDQ       $+32, CX
+	ADDQ       $+32, DX
+	ADDQ       $+32, BX
+	ADDQ       $-8, AX
+	JMP        loop1
 
 done2:
 loop3:

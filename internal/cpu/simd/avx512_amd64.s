@@ -5950,7 +5950,7 @@ loop2:
 	RET
 
 // func addAVX512(dst []float32, a []float32, b []float32)
-// Requires: AVX, AVX512F
+// Requires: AVX, AVX512F, MMX+
 TEXT ·addAVX512(SB), NOSPLIT, $0-72
 	MOVQ dst_len+8(FP), AX
 	MOVQ dst_base+0(FP), CX
@@ -5958,17 +5958,20 @@ TEXT ·addAVX512(SB), NOSPLIT, $0-72
 	MOVQ b_base+48(FP), BX
 
 loop1:
-	CMPQ    AX, $+16
-	JLT     done2
-	VMOVUPS (DX), Z1
-	VMOVUPS (BX), Z2
-	VADDPS  Z2, Z1, Z0
-	VMOVUPS Z0, (CX)
-	ADDQ    $+64, CX
-	ADDQ    $+64, DX
-	ADDQ    $+64, BX
-	ADDQ    $-16, AX
-	JMP     loop1
+	CMPQ       AX, $+16
+	JLT        done2
+	PREFETCHT0 2048(CX)
+	VMOVUPS    (DX), Z1
+	PREFETCHT0 2048(DX)
+	VMOVUPS    (BX), Z2
+	PREFETCHT0 2048(BX)
+	VADDPS     Z2, Z1, Z0
+	VMOVUPS    Z0, (CX)
+	ADDQ       $+64, CX
+	ADDQ       $+64, DX
+	ADDQ       $+64, BX
+	ADDQ       $-16, AX
+	JMP        loop1
 
 done2:
 loop3:
@@ -5989,7 +5992,7 @@ done4:
 	RET
 
 // func addScaledAVX512(dst []float32, a []float32, scale float32)
-// Requires: AVX, AVX512F
+// Requires: AVX, AVX512F, MMX+
 TEXT ·addScaledAVX512(SB), NOSPLIT, $0-52
 	VMOVSS       scale+48(FP), X2
 	VBROADCASTSS X2, Z2
@@ -6001,7 +6004,9 @@ loop1:
 	CMPQ        AX, $+16
 	JLT         done2
 	VMOVUPS     (CX), Z0
+	PREFETCHT0  2048(CX)
 	VMOVUPS     (DX), Z1
+	PREFETCHT0  2048(DX)
 	VFMADD231PS Z2, Z1, Z0
 	VMOVUPS     Z0, (CX)
 	ADDQ        $+64, CX
@@ -6027,7 +6032,7 @@ done4:
 	RET
 
 // func scaleAVX512(dst []float32, scale float32)
-// Requires: AVX, AVX512F
+// Requires: AVX, AVX512F, MMX+
 TEXT ·scaleAVX512(SB), NOSPLIT, $0-28
 	VMOVSS       scale+24(FP), X1
 	VBROADCASTSS X1, Z1
@@ -6035,14 +6040,15 @@ TEXT ·scaleAVX512(SB), NOSPLIT, $0-28
 	MOVQ         dst_base+0(FP), CX
 
 loop1:
-	CMPQ    AX, $+16
-	JLT     done2
-	VMOVUPS (CX), Z0
-	VMULPS  Z1, Z0, Z0
-	VMOVUPS Z0, (CX)
-	ADDQ    $+64, CX
-	ADDQ    $-16, AX
-	JMP     loop1
+	CMPQ       AX, $+16
+	JLT        done2
+	VMOVUPS    (CX), Z0
+	PREFETCHT0 2048(CX)
+	VMULPS     Z1, Z0, Z0
+	VMOVUPS    Z0, (CX)
+	ADDQ       $+64, CX
+	ADDQ       $-16, AX
+	JMP        loop1
 
 done2:
 loop3:
@@ -6060,7 +6066,7 @@ done4:
 	RET
 
 // func multiplyAVX512(dst []float32, a []float32, b []float32, scale float32)
-// Requires: AVX, AVX512F
+// Requires: AVX, AVX512F, MMX+
 TEXT ·multiplyAVX512(SB), NOSPLIT, $0-76
 	VMOVSS       scale+72(FP), X3
 	VBROADCASTSS X3, Z3
@@ -6070,18 +6076,21 @@ TEXT ·multiplyAVX512(SB), NOSPLIT, $0-76
 	MOVQ         b_base+48(FP), BX
 
 loop1:
-	CMPQ    AX, $+16
-	JLT     done2
-	VMOVUPS (DX), Z1
-	VMOVUPS (BX), Z2
-	VMULPS  Z3, Z1, Z0
-	VMULPS  Z2, Z0, Z0
-	VMOVUPS Z0, (CX)
-	ADDQ    $+64, CX
-	ADDQ    $+64, DX
-	ADDQ    $+64, BX
-	ADDQ    $-16, AX
-	JMP     loop1
+	CMPQ       AX, $+16
+	JLT        done2
+	PREFETCHT0 2048(CX)
+	VMOVUPS    (DX), Z1
+	PREFETCHT0 2048(DX)
+	VMOVUPS    (BX), Z2
+	PREFETCHT0 2048(BX)
+	VMULPS     Z3, Z1, Z0
+	VMULPS     Z2, Z0, Z0
+	VMOVUPS    Z0, (CX)
+	ADDQ       $+64, CX
+	ADDQ       $+64, DX
+	ADDQ       $+64, BX
+	ADDQ       $-16, AX
+	JMP        loop1
 
 done2:
 loop3:
@@ -6103,7 +6112,7 @@ done4:
 	RET
 
 // func normGradAVX512(dx []float32, dWeight []float32, dy []float32, x []float32, scale float32, shrink float32)
-// Requires: AVX, AVX512F
+// Requires: AVX, AVX512F, MMX+
 TEXT ·normGradAVX512(SB), NOSPLIT, $0-104
 	VMOVSS       scale+96(FP), X4
 	VBROADCASTSS X4, Z4
@@ -6119,9 +6128,13 @@ loop1:
 	CMPQ         AX, $+16
 	JLT          done2
 	VMOVUPS      (CX), Z0
+	PREFETCHT0   2048(CX)
 	VMOVUPS      (DX), Z1
+	PREFETCHT0   2048(DX)
 	VMOVUPS      (BX), Z2
+	PREFETCHT0   2048(BX)
 	VMOVUPS      (SI), Z3
+	PREFETCHT0   2048(SI)
 	VFNMADD231PS Z5, Z3, Z0
 	VMULPS       Z4, Z3, Z3
 	VFMADD231PS  Z2, Z3, Z1
@@ -6159,7 +6172,7 @@ done4:
 	RET
 
 // func swiGLUAVX512(y []float32, gate []float32, up []float32)
-// Requires: AVX, AVX512F
+// Requires: AVX, AVX512F, MMX+
 TEXT ·swiGLUAVX512(SB), NOSPLIT, $0-72
 	VBROADCASTSS f32_4b40007f<>+0(SB), Z3
 	VBROADCASTSS f32_3fb8aa3b<>+0(SB), Z4
@@ -6180,8 +6193,11 @@ TEXT ·swiGLUAVX512(SB), NOSPLIT, $0-72
 loop1:
 	CMPQ        AX, $+16
 	JLT         done2
+	PREFETCHT0  2048(CX)
 	VMOVUPS     (DX), Z1
+	PREFETCHT0  2048(DX)
 	VMOVUPS     (BX), Z2
+	PREFETCHT0  2048(BX)
 	VSUBPS      Z1, Z14, Z0
 	VMAXPS      Z0, Z15, Z0
 	VMINPS      Z0, Z16, Z0
@@ -6248,7 +6264,7 @@ DATA f32_42b00000<>+0(SB)/4, $0x42b00000
 GLOBL f32_42b00000<>(SB), RODATA|NOPTR, $4
 
 // func swiGLUGradAVX512(dGate []float32, dUp []float32, dy []float32, gate []float32, up []float32)
-// Requires: AVX, AVX512F
+// Requires: AVX, AVX512F, MMX+
 TEXT ·swiGLUGradAVX512(SB), NOSPLIT, $0-120
 	VBROADCASTSS f32_4b40007f<>+0(SB), Z5
 	VBROADCASTSS f32_3fb8aa3b<>+0(SB), Z6
@@ -6271,9 +6287,14 @@ TEXT ·swiGLUGradAVX512(SB), NOSPLIT, $0-120
 loop1:
 	CMPQ        AX, $+16
 	JLT         done2
+	PREFETCHT0  2048(CX)
+	PREFETCHT0  2048(DX)
 	VMOVUPS     (BX), Z2
+	PREFETCHT0  2048(BX)
 	VMOVUPS     (SI), Z3
+	PREFETCHT0  2048(SI)
 	VMOVUPS     (DI), Z4
+	PREFETCHT0  2048(DI)
 	VSUBPS      Z3, Z16, Z19
 	VMAXPS      Z19, Z17, Z19
 	VMINPS      Z19, Z18, Z19
@@ -6352,7 +6373,7 @@ done4:
 	RET
 
 // func rotateAVX512(cos []float32, sin []float32, a []float32, b []float32, stride int, count int)
-// Requires: AVX, AVX512F
+// Requires: AVX, AVX512F, MMX+
 TEXT ·rotateAVX512(SB), NOSPLIT, $0-112
 	MOVQ $+0, AX
 	MOVQ stride+96(FP), CX
@@ -6372,9 +6393,13 @@ loop2:
 	CMPQ         BX, $+16
 	JLT          done3
 	VMOVUPS      (SI), Z2
+	PREFETCHT0   2048(SI)
 	VMOVUPS      (DI), Z3
+	PREFETCHT0   2048(DI)
 	VMOVUPS      (R8), Z0
+	PREFETCHT0   2048(R8)
 	VMOVUPS      (R9), Z1
+	PREFETCHT0   2048(R9)
 	VMULPS       Z3, Z0, Z4
 	VMULPS       Z2, Z0, Z0
 	VFNMADD231PS Z3, Z1, Z0
@@ -6417,7 +6442,7 @@ done5:
 	RET
 
 // func adamWAVX512(param []float32, m []float32, v []float32, grad []float32, gradScale float32, beta1 float32, gain1 float32, beta2 float32, gain2 float32, keep float32, rate float32, eps float32)
-// Requires: AVX, AVX512F
+// Requires: AVX, AVX512F, MMX+
 TEXT ·adamWAVX512(SB), NOSPLIT, $0-128
 	VMOVSS       gradScale+96(FP), X5
 	VBROADCASTSS X5, Z5
@@ -6445,9 +6470,13 @@ loop1:
 	CMPQ         AX, $+16
 	JLT          done2
 	VMOVUPS      (CX), Z0
+	PREFETCHT0   2048(CX)
 	VMOVUPS      (DX), Z1
+	PREFETCHT0   2048(DX)
 	VMOVUPS      (BX), Z2
+	PREFETCHT0   2048(BX)
 	VMOVUPS      (SI), Z3
+	PREFETCHT0   2048(SI)
 	VMULPS       Z5, Z3, Z3
 	VMULPS       Z9, Z1, Z1
 	VFMADD231PS  Z10, Z3, Z1
@@ -6503,7 +6532,7 @@ done4:
 	RET
 
 // func geluAVX512(y []float32, x []float32)
-// Requires: AVX, AVX512F
+// Requires: AVX, AVX512F, MMX+
 TEXT ·geluAVX512(SB), NOSPLIT, $0-48
 	VBROADCASTSS f32_4b40007f<>+0(SB), Z2
 	VBROADCASTSS f32_3fb8aa3b<>+0(SB), Z3
@@ -6533,7 +6562,9 @@ TEXT ·geluAVX512(SB), NOSPLIT, $0-48
 loop1:
 	CMPQ         AX, $+16
 	JLT          done2
+	PREFETCHT0   2048(CX)
 	VMOVUPS      (DX), Z1
+	PREFETCHT0   2048(DX)
 	VSUBPS       Z1, Z14, Z27
 	VMAXPS       Z1, Z27, Z27
 	VMINPS       Z27, Z15, Z27
@@ -6655,7 +6686,7 @@ DATA f32_3df6483d<>+0(SB)/4, $0x3df6483d
 GLOBL f32_3df6483d<>(SB), RODATA|NOPTR, $4
 
 // func geluGradAVX512(dx []float32, dy []float32, x []float32)
-// Requires: AVX, AVX512F
+// Requires: AVX, AVX512F, MMX+
 TEXT ·geluGradAVX512(SB), NOSPLIT, $0-72
 	VBROADCASTSS f32_4b40007f<>+0(SB), Z3
 	VBROADCASTSS f32_3fb8aa3b<>+0(SB), Z4
@@ -6687,8 +6718,11 @@ TEXT ·geluGradAVX512(SB), NOSPLIT, $0-72
 loop1:
 	CMPQ         AX, $+16
 	JLT          done2
+	PREFETCHT0   2048(CX)
 	VMOVUPS      (DX), Z1
+	PREFETCHT0   2048(DX)
 	VMOVUPS      (BX), Z2
+	PREFETCHT0   2048(BX)
 	VSUBPS       Z2, Z15, Z28
 	VMAXPS       Z2, Z28, Z28
 	VMINPS       Z28, Z16, Z28
@@ -6795,7 +6829,7 @@ DATA f32_3ecc422a<>+0(SB)/4, $0x3ecc422a
 GLOBL f32_3ecc422a<>(SB), RODATA|NOPTR, $4
 
 // func geluTanhAVX512(y []float32, x []float32)
-// Requires: AVX, AVX512F
+// Requires: AVX, AVX512F, MMX+
 TEXT ·geluTanhAVX512(SB), NOSPLIT, $0-48
 	VBROADCASTSS f32_4b40007f<>+0(SB), Z2
 	VBROADCASTSS f32_3fb8aa3b<>+0(SB), Z3
@@ -6819,7 +6853,9 @@ TEXT ·geluTanhAVX512(SB), NOSPLIT, $0-48
 loop1:
 	CMPQ        AX, $+16
 	JLT         done2
+	PREFETCHT0  2048(CX)
 	VMOVUPS     (DX), Z1
+	PREFETCHT0  2048(DX)
 	VMAXPS      Z1, Z16, Z1
 	VMINPS      Z1, Z17, Z20
 	VMULPS      Z19, Z20, Z0
@@ -6900,7 +6936,7 @@ DATA f32_3d922279<>+0(SB)/4, $0x3d922279
 GLOBL f32_3d922279<>(SB), RODATA|NOPTR, $4
 
 // func geluTanhGradAVX512(dx []float32, dy []float32, x []float32)
-// Requires: AVX, AVX512F
+// Requires: AVX, AVX512F, MMX+
 TEXT ·geluTanhGradAVX512(SB), NOSPLIT, $0-72
 	VBROADCASTSS f32_4b40007f<>+0(SB), Z3
 	VBROADCASTSS f32_3fb8aa3b<>+0(SB), Z4
@@ -6926,8 +6962,11 @@ TEXT ·geluTanhGradAVX512(SB), NOSPLIT, $0-72
 loop1:
 	CMPQ        AX, $+16
 	JLT         done2
+	PREFETCHT0  2048(CX)
 	VMOVUPS     (DX), Z1
+	PREFETCHT0  2048(DX)
 	VMOVUPS     (BX), Z2
+	PREFETCHT0  2048(BX)
 	VMAXPS      Z2, Z17, Z2
 	VMINPS      Z2, Z18, Z22
 	VMULPS      Z20, Z22, Z21
@@ -7014,7 +7053,7 @@ DATA f32_3e5b33b6<>+0(SB)/4, $0x3e5b33b6
 GLOBL f32_3e5b33b6<>(SB), RODATA|NOPTR, $4
 
 // func siLUAVX512(y []float32, x []float32)
-// Requires: AVX, AVX512F
+// Requires: AVX, AVX512F, MMX+
 TEXT ·siLUAVX512(SB), NOSPLIT, $0-48
 	VBROADCASTSS f32_4b40007f<>+0(SB), Z2
 	VBROADCASTSS f32_3fb8aa3b<>+0(SB), Z3
@@ -7034,7 +7073,9 @@ TEXT ·siLUAVX512(SB), NOSPLIT, $0-48
 loop1:
 	CMPQ        AX, $+16
 	JLT         done2
+	PREFETCHT0  2048(CX)
 	VMOVUPS     (DX), Z1
+	PREFETCHT0  2048(DX)
 	VSUBPS      Z1, Z13, Z0
 	VMAXPS      Z0, Z14, Z0
 	VMINPS      Z0, Z15, Z0
@@ -7093,7 +7134,7 @@ done4:
 	RET
 
 // func siLUGradAVX512(dx []float32, dy []float32, x []float32)
-// Requires: AVX, AVX512F
+// Requires: AVX, AVX512F, MMX+
 TEXT ·siLUGradAVX512(SB), NOSPLIT, $0-72
 	VBROADCASTSS f32_4b40007f<>+0(SB), Z3
 	VBROADCASTSS f32_3fb8aa3b<>+0(SB), Z4
@@ -7114,8 +7155,11 @@ TEXT ·siLUGradAVX512(SB), NOSPLIT, $0-72
 loop1:
 	CMPQ        AX, $+16
 	JLT         done2
+	PREFETCHT0  2048(CX)
 	VMOVUPS     (DX), Z1
+	PREFETCHT0  2048(DX)
 	VMOVUPS     (BX), Z2
+	PREFETCHT0  2048(BX)
 	VSUBPS      Z2, Z14, Z17
 	VMAXPS      Z17, Z15, Z17
 	VMINPS      Z17, Z16, Z17
@@ -7183,7 +7227,7 @@ done4:
 	RET
 
 // func reLUAVX512(y []float32, x []float32)
-// Requires: AVX, AVX512F
+// Requires: AVX, AVX512F, MMX+
 TEXT ·reLUAVX512(SB), NOSPLIT, $0-48
 	VPXORD Z2, Z2, Z2
 	MOVQ   y_len+8(FP), AX
@@ -7191,15 +7235,17 @@ TEXT ·reLUAVX512(SB), NOSPLIT, $0-48
 	MOVQ   x_base+24(FP), DX
 
 loop1:
-	CMPQ    AX, $+16
-	JLT     done2
-	VMOVUPS (DX), Z1
-	VMAXPS  Z1, Z2, Z0
-	VMOVUPS Z0, (CX)
-	ADDQ    $+64, CX
-	ADDQ    $+64, DX
-	ADDQ    $-16, AX
-	JMP     loop1
+	CMPQ       AX, $+16
+	JLT        done2
+	PREFETCHT0 2048(CX)
+	VMOVUPS    (DX), Z1
+	PREFETCHT0 2048(DX)
+	VMAXPS     Z1, Z2, Z0
+	VMOVUPS    Z0, (CX)
+	ADDQ       $+64, CX
+	ADDQ       $+64, DX
+	ADDQ       $-16, AX
+	JMP        loop1
 
 done2:
 loop3:
@@ -7218,7 +7264,7 @@ done4:
 	RET
 
 // func reLUGradAVX512(dx []float32, dy []float32, x []float32)
-// Requires: AVX, AVX512F
+// Requires: AVX, AVX512F, MMX+
 TEXT ·reLUGradAVX512(SB), NOSPLIT, $0-72
 	MOVQ dx_len+8(FP), AX
 	MOVQ dx_base+0(FP), CX
@@ -7226,20 +7272,23 @@ TEXT ·reLUGradAVX512(SB), NOSPLIT, $0-72
 	MOVQ x_base+48(FP), BX
 
 loop1:
-	CMPQ      AX, $+16
-	JLT       done2
-	VMOVUPS   (DX), Z1
-	VMOVUPS   (BX), Z2
-	VMOVAPS   Z1, Z0
-	VPXORD    Z31, Z31, Z31
-	VCMPPS    $0x1e, Z31, Z2, K1
-	VMOVAPS.Z Z0, K1, Z0
-	VMOVUPS   Z0, (CX)
-	ADDQ      $+64, CX
-	ADDQ      $+64, DX
-	ADDQ      $+64, BX
-	ADDQ      $-16, AX
-	JMP       loop1
+	CMPQ       AX, $+16
+	JLT        done2
+	PREFETCHT0 2048(CX)
+	VMOVUPS    (DX), Z1
+	PREFETCHT0 2048(DX)
+	VMOVUPS    (BX), Z2
+	PREFETCHT0 2048(BX)
+	VMOVAPS    Z1, Z0
+	VPXORD     Z31, Z31, Z31
+	VCMPPS     $0x1e, Z31, Z2, K1
+	VMOVAPS.Z  Z0, K1, Z0
+	VMOVUPS    Z0, (CX)
+	ADDQ       $+64, CX
+	ADDQ       $+64, DX
+	ADDQ       $+64, BX
+	ADDQ       $-16, AX
+	JMP        loop1
 
 done2:
 loop3:

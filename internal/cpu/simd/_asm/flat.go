@@ -1,5 +1,9 @@
 package main
 
+// streamAhead is how many bytes early an elementwise routine fetches. The processor's
+// own fetching falls behind where the arithmetic is long.
+const streamAhead = 32 * cacheLine
+
 // operand is a slice of an elementwise routine, with a register for its elements.
 type operand struct {
 	name        string
@@ -29,6 +33,9 @@ func (g *generator) along(body func(), operands ...operand) {
 			for i, o := range operands {
 				if o.load {
 					g.Load(o.v, at(pointers[i]), e)
+				}
+				if e == whole {
+					g.Prefetch(addr{base: pointers[i], offset: streamAhead}, true)
 				}
 			}
 			body()
