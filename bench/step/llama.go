@@ -1,6 +1,7 @@
 package main
 
 import (
+	"bytes"
 	"encoding/json"
 	"errors"
 	"fmt"
@@ -42,7 +43,8 @@ func (l *llama) close() {
 // position returns the seconds of one, with the better of llama.cpp's two kinds of attention.
 func (l *llama) position(sequences int) (seconds float64, err error) {
 	for _, flash := range []string{"on", "off"} {
-		args := fmt.Sprintf("-npp %d -ntg %d -npl %d -c %d -t %d -fa %s --output-format jsonl",
+		// llama.cpp can exit before its last line is written, so a case that we do not read follows ours.
+		args := fmt.Sprintf("-npp %d -ntg %d -npl %d,1 -c %d -t %d -fa %s --output-format jsonl",
 			l.PromptTokens, l.MaxTokens, sequences, sequences*(l.PromptTokens+l.MaxTokens), runtime.GOMAXPROCS(0), flash)
 		answer, err := exec.Command(l.program, append(strings.Fields(args), "-m", l.path)...).Output()
 		if exit, ok := errors.AsType[*exec.ExitError](err); ok {
@@ -52,7 +54,7 @@ func (l *llama) position(sequences int) (seconds float64, err error) {
 			Seconds float64 `json:"t_tg"`
 		}
 		if err == nil {
-			err = json.Unmarshal(answer, &result)
+			err = json.NewDecoder(bytes.NewReader(answer)).Decode(&result)
 		}
 		if err != nil {
 			return 0, fmt.Errorf("llama.cpp: %w", err)
