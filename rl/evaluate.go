@@ -131,6 +131,7 @@ const (
 	evalRewardKey = "eval_reward"
 	evalGreedyKey = "eval_greedy"
 	stdErrSuffix  = "_stderr"
+	beforeSuffix  = "_before"
 )
 
 // Metrics returns e as a run logs it, with pass@j for k and for the powers of two below it.

@@ -75,6 +75,7 @@ type run struct {
 	monitor monitor
 
 	groups [][]Sample  // of the latest step
+	first  Evaluation  // from before training
 	latest *Evaluation // of a step of this call
 }
 
@@ -84,6 +85,7 @@ func (r *run) train(ctx context.Context) (before, after Evaluation, err error) {
 		if before, err = r.evaluate(ctx); err != nil {
 			return before, after, err
 		}
+		r.first = before
 		r.monitor.raisePeaks(before.Metrics())
 	}
 	// A step that has begun is finished, so that there is always a whole one to save.
@@ -108,8 +110,14 @@ func (r *run) evaluate(ctx context.Context) (Evaluation, error) {
 func (r *run) step(ctx context.Context, step int) (metrics Metrics, err error) {
 	pick := func(_ int, random *rand.Rand) Task { return r.Tasks[random.IntN(len(r.Tasks))] }
 	metrics, r.groups, err = r.trainer.step(ctx, step, r.Prompts, pick, r.Rewards)
-	if err != nil || len(r.HeldOut) == 0 || !r.loop.due(step+1, r.EvalEvery) {
+	if err != nil || len(r.HeldOut) == 0 {
 		return metrics, err
+	}
+	if step == 0 {
+		metrics[evalRewardKey+beforeSuffix], metrics[evalGreedyKey+beforeSuffix] = r.first.Mean.Value, r.first.Greedy.Value
+	}
+	if !r.loop.due(step+1, r.EvalEvery) {
+		return metrics, nil
 	}
 	defer stopwatch(metrics).add("evaluate", time.Now())
 	e, err := r.evaluate(ctx)

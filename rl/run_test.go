@@ -53,11 +53,15 @@ func TestLogs(t *testing.T) {
 	e.Rewards = append(e.Rewards, constant("silent", math.NaN()))
 	s := rl.Schedule{Steps: 5, SaveEvery: 2, Rate: rl.Cosine(0.01, 2, 5), Dir: t.TempDir(), Settings: map[string]string{"note": "mine"}}
 	s.OnSave = func(history []rl.Metrics) error { saves = append(saves, len(history)); return nil }
-	require.NoError(t, second(runOf(t.Context(), t, cfg, e, s)))
+	before, _, err := newTrainer(t, newModel(t, ops.Device{}), cfg).Run(t.Context(), e, s)
+	require.NoError(t, err)
 	require.Equal(t, []int{2, 4, 5}, saves)
 
 	history, err := rl.ReadMetrics(filepath.Join(s.Dir, "metrics.jsonl"))
 	require.NoError(t, err)
+	require.Positive(t, before.Mean.Value)
+	require.Equal(t, before.Mean.Value, history[0]["eval_reward_before"])
+	require.NotContains(t, history[1], "eval_reward_before")
 	for i, rate := range []float64{0.005, 0.01, 0.01, 0.00775, 0.00325} {
 		require.InDelta(t, rate, history[i]["rate"], 1e-15)
 		_, evaluated := history[i]["eval_pass@3_stderr"]

@@ -27,6 +27,12 @@ func TestBandIsTheMeanAndRangeOfTheRunsThatGotSoFar(t *testing.T) {
 	require.Equal(t, plotter.XYs{{X: 1, Y: 5}, {X: 2, Y: 4}, {X: 2, Y: 2}, {X: 1, Y: 0}}, b.outline())
 }
 
+func TestACurveStartsBeforeTrainingAndLeavesOutRounding(t *testing.T) {
+	run := rewards(3e-18, 1)
+	run[0]["reward_before"] = 0.25
+	require.Equal(t, plotter.XYs{{X: 0, Y: 0.25}, {X: 1, Y: 0}, {X: 2, Y: 1}}, Series{Runs: []Run{run}}.band("reward").mean)
+}
+
 func TestALongRunIsAveragedOverStretches(t *testing.T) {
 	values := make([]float64, 2*maxPoints)
 	values[0] = 1

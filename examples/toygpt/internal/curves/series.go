@@ -24,6 +24,9 @@ type Series struct {
 // maxPoints keeps a long, noisy curve readable: each point is the mean of a stretch of steps.
 const maxPoints = 100
 
+// resolution keeps a loss that is 0 but for rounding from filling its panel.
+const resolution = 0x1p-40
+
 // band is a metric's mean, least and greatest value over the runs that have reached each step.
 type band struct{ mean, low, high plotter.XYs }
 
@@ -33,8 +36,10 @@ func (s Series) band(metric string) (b band) {
 	for i, run := range s.Runs {
 		byStep[i] = map[float64]float64{}
 		for _, m := range run {
-			if y, ok := m[metric]; ok {
-				byStep[i][m["step"]], steps[m["step"]] = y, true
+			for step, key := range map[float64]string{0: metric + "_before", m["step"]: metric} {
+				if y, ok := m[key]; ok {
+					byStep[i][step], steps[step] = math.Round(y/resolution)*resolution, true
+				}
 			}
 		}
 	}
