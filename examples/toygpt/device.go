@@ -12,15 +12,15 @@ import (
 func (in *invocation) deviceFlags() {
 	var cfg cuda.Config
 	name := in.flags.String("device", "cpu", "where to compute: cpu, cuda or cuda:N; a GPU needs a build with -tags gpu")
-	choose(in, &cfg.Precision, "precision", "bfloat16",
-		map[string]cuda.Precision{"bfloat16": cuda.BFloat16, "float32": cuda.Float32}, "of the weights and products; the CPU's default is float32")
+	choose(in, &cfg.Precision, "precision", "", map[string]cuda.Precision{"": cuda.BFloat16, "bfloat16": cuda.BFloat16, "float32": cuda.Float32},
+		"of the weights and products, by default float32 on the CPU and bfloat16 on a GPU")
 	in.then = append(in.then, func() (err error) {
 		kind, ordinal, numbered := strings.Cut(*name, ":")
 		if numbered {
 			cfg.Ordinal, err = strconv.Atoi(ordinal)
 		}
 		switch {
-		case *name == "cpu" && in.given("precision") && cfg.Precision == cuda.BFloat16:
+		case *name == "cpu" && in.value("precision") == "bfloat16":
 			in.device, err = ops.CPU(ops.BFloat16)
 			return err
 		case *name == "cpu":

@@ -59,9 +59,9 @@ func (in *invocation) parse(help string, least, most int) (rest []string, err er
 	case err != nil:
 		return nil, in.usage("%v", err)
 	case len(rest) < least:
-		return nil, in.usage("a file is missing")
+		return nil, in.usage("a file is missing from the command line")
 	case len(rest) > most:
-		return nil, in.usage("argument %q is one too many", rest[most])
+		return nil, in.usage("of the arguments %q, %q is one too many", rest, rest[most])
 	}
 	for _, do := range in.then {
 		if err := do(); err != nil {

@@ -76,7 +76,7 @@ type seedGroup struct {
 func addRun(groups []*seedGroup, dir string) ([]*seedGroup, error) {
 	run, err := rl.ReadMetrics(filepath.Join(dir, metricsName))
 	if err != nil {
-		return nil, err
+		return nil, fmt.Errorf("%s is not the folder of a run: %w", dir, err)
 	}
 	settings, err := readSettings(dir)
 	if err != nil {

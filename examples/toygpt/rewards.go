@@ -31,7 +31,7 @@ func newRewardFlags(in *invocation) *rewardFlags {
 	f := &rewardFlags{commandWeight: 1}
 	list := in.flags.String("reward", "exact", "how a completion is scored: "+names(reward.Rules)+"; or a weighted sum, such as exact,contains=0.2")
 	in.flags.StringVar(&f.command, "reward-command", "", "a `program`, with its arguments, that scores completions; a -reward beside it is added")
-	in.flags.DurationVar(&f.timeout, "reward-timeout", time.Minute, "how long that program may take for one answer")
+	in.flags.DurationVar(&f.timeout, "reward-timeout", time.Minute, "how long that program may take for one answer, with a unit, such as 90s")
 	in.check("reward-timeout", "more than 0", func() bool { return f.timeout > 0 })
 	in.check("reward", "one of "+names(reward.Rules)+", or several with commas between, each with an optional =WEIGHT", func() bool {
 		return f.command != "" && !in.given("reward") || f.parse(*list)

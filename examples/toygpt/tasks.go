@@ -68,11 +68,12 @@ func (r *taskReader) convert(record records.Record, needsAnswer bool) (t task, e
 		return t, fmt.Errorf("the prompt has %d tokens, which leaves no room in the model's context of %d", len(t.Prompt), context)
 	}
 	t.Answer, err = record.Text(r.answer)
-	if reply != nil && !record.Has(r.answer) {
+	named := r.in.given("answer-column")
+	if reply != nil && !named && !record.Has(r.answer) {
 		t.Answer, err = *reply, nil
 	}
 	switch {
-	case err != nil && needsAnswer:
+	case err != nil && (needsAnswer || named):
 		return t, fmt.Errorf("%w; -answer-column names the field", err)
 	case err != nil:
 		return t, nil // the reward command makes of the fields what it will
@@ -81,12 +82,21 @@ func (r *taskReader) convert(record records.Record, needsAnswer bool) (t task, e
 	return t, err
 }
 
+// promptColumn chooses by the record, unless the flags name one column alone: a misspelt name must not pass.
+func (r *taskReader) promptColumn(record records.Record) string {
+	isChat := r.in.given("messages-column")
+	if isChat == r.in.given("prompt-column") {
+		isChat = record.Has(r.messages) && (isChat || !record.Has(r.prompt))
+	}
+	if isChat {
+		return r.messages
+	}
+	return r.prompt
+}
+
 // encodePrompt sets aside as reply a last message that is the assistant's.
 func (r *taskReader) encodePrompt(record records.Record) (ids []int, reply *string, err error) {
-	column := r.prompt
-	if record.Has(r.messages) && (!record.Has(r.prompt) || r.in.given("messages-column")) {
-		column = r.messages
-	}
+	column := r.promptColumn(record)
 	value, err := record.Field(column)
 	if err != nil {
 		return nil, nil, fmt.Errorf("%w; -prompt-column or -messages-column names the field", err)

@@ -74,6 +74,16 @@ func TestBadLinesAreNamedBeforeTraining(t *testing.T) {
 	require.NoDirExists(t, "run")
 }
 
+func TestAMisspeltColumnIsRefusedEvenIfAnotherWouldDo(t *testing.T) {
+	workspace(t)
+	toygpt(t, "sft -steps 1 -out model "+small+"sums.jsonl")
+	write(t, "both.jsonl", `{"prompt": "1+1=", "messages": [], "answer": "2"}`)
+	for _, flag := range []string{"-prompt-column", "-messages-column", "-answer-column"} {
+		_, _, err := try(t, "rl -model model -out run -max-tokens 2 -reward-command cat both.jsonl", flag, "typo")
+		assert.ErrorContains(t, err, `both.jsonl, line 1: "typo" is missing; the fields are ["answer" "messages" "prompt"]`, flag)
+	}
+}
+
 func TestHeldOutMiddleWordsAreUnseen(t *testing.T) {
 	train, heldOut := middleWordTasks()
 	seen := map[string]bool{}

@@ -49,7 +49,7 @@ func (t *training) declare() {
 	in.amount(&t.adamW.Beta2, "adam-beta2", "AdamW's decay of the gradient's square")
 	in.amount(&t.adamW.Eps, "adam-eps", "AdamW's term beside the gradient's root mean square")
 	in.flags.Int64Var(&t.seed, "seed", t.seed, "decides new weights, batches and samples")
-	in.count(&t.tokenBudget, "token-budget", 1, many, "tokens in one pass through the model; it bounds memory, and changes no result")
+	in.count(&t.tokenBudget, "token-budget", 1, many, "tokens in one pass through the model; it bounds memory, and changes results only by rounding")
 	in.flags.StringVar(&t.out, "out", "", "`folder` for the checkpoint and the logs")
 	in.flags.BoolVar(&t.resume, "resume", false, "go on from the checkpoint in -out, if there is one; repeat the other flags")
 	in.flags.BoolVar(&t.saveBFloat16, "save-bfloat16", false, "round the saved weights to bfloat16")
