@@ -75,6 +75,8 @@ const PageSize = 16
 // Span is rows First to First+Len, which are consecutive positions of one sequence,
 // from Position on. Position t of that sequence is in slot t%PageSize of page
 // PageTable[Pages + t/PageSize]. Sequences may share pages that no row writes to.
+// For a remote back end, a span of one row may also repeat the one before it, with the same
+// inputs, to fill up a recording. Both then store the same bits in the same slot.
 type Span struct{ First, Len, Position, Pages int32 }
 
 // CachedAttentionJob is attention for generation. It stores each row's key and

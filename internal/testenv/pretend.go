@@ -77,6 +77,24 @@ func (p *pretend) Copy(dst, src kernel.Buffer) (err error) {
 	return p.host.Copy(dst, src)
 }
 
+// CachedAttention takes one span at a time, since the host's threads would race on those that repeat.
+func (p *pretend) CachedAttention(job kernel.CachedAttentionJob) error {
+	return p.call("CachedAttention", func() error {
+		for _, span := range job.Spans {
+			one := job
+			for _, m := range []*kernel.Matrix{&one.Q, &one.K, &one.V, &one.Out} {
+				m.Buffer, m.Rows = m.Slice(int(span.First)*m.Stride, m.Len), int(span.Len)
+			}
+			span.First = 0
+			one.Spans = []kernel.Span{span}
+			if err := p.host.CachedAttention(one); err != nil {
+				return err
+			}
+		}
+		return nil
+	}, &job)
+}
+
 // memoryOf returns the host memory behind one of p's buffers.
 func (p *pretend) memoryOf(b kernel.Buffer) (kernel.Buffer, error) {
 	switch {

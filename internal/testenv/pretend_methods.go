@@ -25,10 +25,6 @@ func (p *pretend) BlockRows(a kernel.HeadShape, b kernel.Pass, c int) (r0 int, e
 	return r0, err
 }
 
-func (p *pretend) CachedAttention(a kernel.CachedAttentionJob) (err error) {
-	return p.call("CachedAttention", func() error { return p.host.CachedAttention(a) }, &a)
-}
-
 func (p *pretend) Close() (err error) {
 	return p.host.Close()
 }
@@ -57,17 +53,17 @@ func (p *pretend) MatMul(a kernel.MatMulJob) (err error) {
 	return p.call("MatMul", func() error { return p.host.MatMul(a) }, &a)
 }
 
-func (p *pretend) OperandType(a kernel.DType) (r0 kernel.DType, err error) {
-	err = p.call("OperandType", func() error { r0, err = p.host.OperandType(a); return err }, &a)
-	return r0, err
-}
-
 func (p *pretend) Norm(a kernel.NormJob) (err error) {
 	return p.call("Norm", func() error { return p.host.Norm(a) }, &a)
 }
 
 func (p *pretend) NormGrad(a kernel.NormGradJob) (err error) {
 	return p.call("NormGrad", func() error { return p.host.NormGrad(a) }, &a)
+}
+
+func (p *pretend) OperandType(a kernel.DType) (r0 kernel.DType, err error) {
+	err = p.call("OperandType", func() error { r0, err = p.host.OperandType(a); return err }, &a)
+	return r0, err
 }
 
 func (p *pretend) Project(a *kernel.ProjectJob) (err error) {

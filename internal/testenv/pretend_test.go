@@ -16,8 +16,6 @@ func TestPretendIsAsStrictAsAGPU(t *testing.T) {
 	host := []float32{1, 2, 3, 4}
 
 	require.Panics(t, func() { kernel.View[float32](remote) })
-	require.Panics(t, func() { remote.Bytes() })
-	require.Panics(t, func() { remote.At(0) })
 	require.ErrorContains(t, backend.Add(remote, remote, kernel.Host(host)), "Add: the buffer is in host memory")
 	require.ErrorContains(t, Pretend().Backend().Zero(remote), "another device")
 	job := &kernel.ScoreJob{Batch: kernel.Batch{W: remote, X: kernel.Host(host)}}

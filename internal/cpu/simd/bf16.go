@@ -69,6 +69,9 @@ func Halves[F kernel.Float](pairs []F) []kernel.BF16 {
 
 // Pairs is the inverse of Halves. F must be float32.
 func Pairs[F kernel.Float](halves []kernel.BF16) []F {
+	if len(halves) < 2 { // a pointer to a pair would reach past the end
+		return nil
+	}
 	return unsafe.Slice((*F)(unsafe.Pointer(unsafe.SliceData(halves))), len(halves)/2)
 }
 

@@ -22,7 +22,7 @@ import "github.com/logitless/logitless/internal/kernel"
 `
 
 // byHand lists the methods that pretend.go defines.
-var byHand = []string{"Alloc", "Copy", "Free", "Remote", "Stats", "String"}
+var byHand = []string{"Alloc", "CachedAttention", "Copy", "Free", "Remote", "Stats", "String"}
 
 func main() {
 	text := header
