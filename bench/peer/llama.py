@@ -53,7 +53,10 @@ class Llama(nn.Module):
                 nn.init.normal_(parameter, std=0.02)
         rates = ROPE_THETA ** -(torch.arange(0, h // heads, 2) / (h // heads))
         angles = torch.outer(torch.arange(size["T"]), rates).repeat(1, 2)[:, None]
-        self.cos, self.sin = angles.cos().to(operand_type), angles.sin().to(operand_type)
+        self.cos, self.sin = (
+            angles.cos().to(operand_type),
+            angles.sin().to(operand_type),
+        )
 
     def forward(self, inputs: Tensor, targets: Tensor) -> Tensor:
         x = self.embedding(inputs)
