@@ -75,7 +75,6 @@ type run struct {
 	monitor monitor
 
 	groups [][]Sample  // of the latest step
-	first  Evaluation  // from before training
 	latest *Evaluation // of a step of this call
 }
 
@@ -85,12 +84,11 @@ func (r *run) train(ctx context.Context) (before, after Evaluation, err error) {
 		if before, err = r.evaluate(ctx); err != nil {
 			return before, after, err
 		}
-		r.first = before
 		r.monitor.raisePeaks(before.Metrics())
 	}
 	// A step that has begun is finished, so that there is always a whole one to save.
 	steady := context.WithoutCancel(ctx)
-	if err := r.loop.run(ctx, func(step int) (Metrics, error) { return r.step(steady, step) }); err != nil {
+	if err := r.loop.run(ctx, func(step int) (Metrics, error) { return r.step(steady, step, before) }); err != nil {
 		return before, after, err
 	}
 	switch {
@@ -107,14 +105,14 @@ func (r *run) evaluate(ctx context.Context) (Evaluation, error) {
 	return e, fail("evaluating", err)
 }
 
-func (r *run) step(ctx context.Context, step int) (metrics Metrics, err error) {
+func (r *run) step(ctx context.Context, step int, before Evaluation) (metrics Metrics, err error) {
 	pick := func(_ int, random *rand.Rand) Task { return r.Tasks[random.IntN(len(r.Tasks))] }
 	metrics, r.groups, err = r.trainer.step(ctx, step, r.Prompts, pick, r.Rewards)
 	if err != nil || len(r.HeldOut) == 0 {
 		return metrics, err
 	}
 	if step == 0 {
-		metrics[evalRewardKey+beforeSuffix], metrics[evalGreedyKey+beforeSuffix] = r.first.Mean.Value, r.first.Greedy.Value
+		metrics[evalRewardKey+beforeSuffix], metrics[evalGreedyKey+beforeSuffix] = before.Mean.Value, before.Greedy.Value
 	}
 	if !r.loop.due(step+1, r.EvalEvery) {
 		return metrics, nil

@@ -84,11 +84,13 @@ func (r *taskReader) convert(record records.Record, needsAnswer bool) (t task, e
 
 // promptColumn chooses by the record, unless the flags name one column alone: a misspelt name must not pass.
 func (r *taskReader) promptColumn(record records.Record) string {
-	isChat := r.in.given("messages-column")
-	if isChat == r.in.given("prompt-column") {
-		isChat = record.Has(r.messages) && (isChat || !record.Has(r.prompt))
-	}
-	if isChat {
+	namesPrompt, namesMessages := r.in.given("prompt-column"), r.in.given("messages-column")
+	switch {
+	case namesPrompt && !namesMessages:
+		return r.prompt
+	case namesMessages && !namesPrompt:
+		return r.messages
+	case record.Has(r.messages) && (namesMessages || !record.Has(r.prompt)):
 		return r.messages
 	}
 	return r.prompt

@@ -73,7 +73,7 @@ func variantsFor(operandType kernel.DType) []simd.Variant {
 	return simd.Variants()
 }
 
-// Variants names those that this processor can run with a operand type, best first, from
+// Variants names those that this processor can run with an operand type, best first, from
 // "avx512", "avx2", "neon" and "portable", and for bfloat16 also "amx" and "avx512bf16".
 func Variants(operandType kernel.DType) (names []string) {
 	for _, v := range variantsFor(operandType) {

@@ -34,13 +34,9 @@ func (s Series) band(metric string) (b band) {
 	steps := map[float64]bool{}
 	byStep := make([]map[float64]float64, len(s.Runs))
 	for i, run := range s.Runs {
-		byStep[i] = map[float64]float64{}
-		for _, m := range run {
-			for step, key := range map[float64]string{0: metric + "_before", m["step"]: metric} {
-				if y, ok := m[key]; ok {
-					byStep[i][step], steps[step] = math.Round(y/resolution)*resolution, true
-				}
-			}
+		byStep[i] = valuesByStep(run, metric)
+		for step := range byStep[i] {
+			steps[step] = true
 		}
 	}
 	for stretch := range slices.Chunk(slices.Sorted(maps.Keys(steps)), max((len(steps)+maxPoints-1)/maxPoints, 1)) {
@@ -57,6 +53,22 @@ func (s Series) band(metric string) (b band) {
 	}
 	return b
 }
+
+// valuesByStep puts the value from before training, if the run has one, at step 0.
+func valuesByStep(run Run, metric string) map[float64]float64 {
+	values := map[float64]float64{}
+	for _, m := range run {
+		if y, ok := m[metric+"_before"]; ok {
+			values[0] = rounded(y)
+		}
+		if y, ok := m[metric]; ok {
+			values[m["step"]] = rounded(y)
+		}
+	}
+	return values
+}
+
+func rounded(y float64) float64 { return math.Round(y/resolution) * resolution }
 
 // meanAt returns NaN if values has none of the steps.
 func meanAt(values map[float64]float64, steps []float64) float64 {
