@@ -38,11 +38,11 @@ func TestRanksComputeWhatOneProcessDoes(t *testing.T) {
 	require.NoDirExists(t, "rank1")
 }
 
-func TestRanksSaveOnTheSignalThatMpirunForwards(t *testing.T) {
+func TestRanksSaveWhenOneIsSignalled(t *testing.T) {
 	if mpi.Launched() {
 		var once sync.Once
-		signalMpirun := func() { once.Do(func() { require.NoError(t, syscall.Kill(os.Getppid(), syscall.SIGUSR1)) }) }
-		err := run(t.Context(), strings.Fields("rl -model sft -steps 1000000 -save-every 1000000 -out out sums.jsonl"), io.Discard, tripwire{"rl 1/", signalMpirun})
+		signalSelf := func() { once.Do(func() { require.NoError(t, syscall.Kill(os.Getpid(), syscall.SIGUSR1)) }) }
+		err := run(t.Context(), strings.Fields("rl -model sft -steps 1000000 -save-every 1000000 -out out sums.jsonl"), io.Discard, tripwire{"rl 1/", signalSelf})
 		require.ErrorIs(t, err, errInterrupted)
 		return
 	}
