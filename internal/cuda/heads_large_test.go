@@ -40,6 +40,8 @@ func (p *problem) checkBits(t *testing.T) {
 	for i, s := range sample.Selections {
 		p.batch.Targets[i], want[int32(i)] = s.Drawn.ID, s.LogProb(s.Drawn.Z)
 	}
+	allFiltered := p.sample(0.9)
+	require.NoError(t, p.b.Select(allFiltered))
 	for _, every := range []int{1, 7, 33, 700, 2100} {
 		few := p.with(func(row int) bool { return row%every == every/2 })
 		slices.Reverse(few.batch.Live)
@@ -49,11 +51,15 @@ func (p *problem) checkBits(t *testing.T) {
 				require.Equal(t, want[few.batch.Live[i]], logProb, "%s of every %d rows in %d bytes", pass, every, few.batch.Workspace)
 			}
 			score, filtered := few.score(every > 1), few.sample(0.9)
+			for i, row := range few.batch.Live {
+				filtered.Draws[i] = allFiltered.Draws[row]
+			}
 			require.NoError(t, p.b.Score(score))
 			require.NoError(t, p.b.Select(filtered))
 			for i, m := range score.Moments {
 				check("Score", i, m.LogProb(m.Target))
 				check("top-p", i, filtered.Selections[i].Full.LogProb(filtered.Selections[i].Full.Target))
+				require.Equal(t, allFiltered.Selections[few.batch.Live[i]], filtered.Selections[i], "top-p of every %d rows", every)
 			}
 			train, _ := few.train(func(i int, logProb float64) float64 {
 				check("Train", i, logProb)

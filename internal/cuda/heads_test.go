@@ -269,8 +269,10 @@ func TestEveryHeadKernel(t *testing.T) {
 		p := whole.with(func(row int) bool { return row%100 == 1 })
 		top := p.list(3)
 		top.Draws = p.sample(1).Draws
-		top.TopK, top.TopP = 50, slices.Repeat([]float64{0.9}, len(p.batch.Live))
-		require.NoError(t, b.Select(top))
+		top.TopP = slices.Repeat([]float64{0.9}, len(p.batch.Live))
+		for _, top.TopK = range []int{0, 50} {
+			require.NoError(t, b.Select(top))
+		}
 		for _, perRow := range []bool{false, true} {
 			job := p.project(1)
 			job.PerRow, job.IDs = perRow, slices.Repeat([]int32{top.Top[0].ID}, 600)

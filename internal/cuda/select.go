@@ -47,7 +47,7 @@ func newSelector(h *head, job *kernel.SelectJob) (s selector, ok bool) {
 	s = selector{forward{head: h}, job}
 
 	// Anything but a plain draw needs a second look at the logits.
-	if job.K > 0 || job.Rank || s.topK() > 0 || job.TopP != nil && slices.Min(job.TopP) < 1 {
+	if job.K > 0 || job.Rank || s.topK() > 0 || s.hasTopP() {
 		s.keepsLogits, s.keep = true, keepLogits
 	}
 	if !h.reserve() {
@@ -68,6 +68,19 @@ func (s selector) topK() int {
 	return s.job.TopK
 }
 
+func (s selector) hasTopP() bool { return s.job.TopP != nil && slices.Min(s.job.TopP) < 1 }
+
+// grid gives a row a second multiprocessor for top-p over the whole vocabulary, if there are enough.
+func (s selector) grid(count int) driver.Grid {
+	switch {
+	case !s.keepsLogits:
+		return driver.Grid{X: count, Threads: searchThreads / 4}
+	case s.backend.hopper && 2*count <= s.backend.dev.Multiprocessors && s.topK() == 0 && s.hasTopP():
+		return driver.Grid{X: 2 * count, Threads: searchThreads, Cluster: 2}
+	}
+	return driver.Grid{X: count, Threads: searchThreads}
+}
+
 // queued is the live rows from first on, whose results arrive with the next Sync.
 type queued struct {
 	first      int
@@ -86,12 +99,8 @@ func (s selector) queue(first, count int, to selectResults) {
 		Kept: s.kept(), Rows: s.scratch[rowsPiece], Partials: s.partials(), Draws: s.draws, Results: to,
 		K: job.K, TopK: s.topK(), Rank: driver.Bool(job.Rank), Pivots: driver.Bool(job.Pivots != nil),
 	}
-	grid := driver.Grid{X: count, Threads: searchThreads}
-	if !s.keepsLogits {
-		grid.Threads /= 4
-	}
 	module := kernels.Module{File: "select.cu", Defines: fmt.Sprint("SEARCH=", s.keepsLogits)}
-	driver.LaunchStruct(s.c, module.Kernel("select_tokens"), grid, p)
+	driver.LaunchStruct(s.c, module.Kernel("select_tokens"), s.grid(count), p)
 }
 
 func (s selector) fetchChoices(first, count int) {

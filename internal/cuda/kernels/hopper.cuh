@@ -1,24 +1,10 @@
 // Hopper's barriers, tile copies (TMA) and warpgroup products (wgmma). Shared memory goes by 32-bit address.
 #pragma once
-#include "common.cuh"
+#include "cluster.cuh"
 
 struct alignas(64) TensorMap {
     u64 opaque[16];
 };
-
-DEVICE u32 clusterSize() {
-    u32 n;
-    asm("mov.u32 %0, %%cluster_nctarank;" : "=r"(n));
-    return n;
-}
-
-DEVICE u32 rankInCluster() {
-    u32 n;
-    asm("mov.u32 %0, %%cluster_ctarank;" : "=r"(n));
-    return n;
-}
-
-DEVICE void syncCluster() { asm volatile("barrier.cluster.arrive;\nbarrier.cluster.wait;" ::: "memory"); }
 
 DEVICE void initBarrier(u32 barrier, u32 arrivals) {
     asm volatile("mbarrier.init.shared::cta.b64 [%0], %1;" ::"r"(barrier), "r"(arrivals) : "memory");

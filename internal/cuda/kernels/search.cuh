@@ -3,12 +3,18 @@
 // Every token has a key, and a larger key sorts first. Every token also has a weight: 1 for top-k, and its
 // mass for top-p. The last token kept is the one that has at most a limit of weight before it, and more than
 // that through it. Weights are whole numbers, so the order in which atomics add them does not matter.
+//
+// Top-p alone reads every tile, twice. So a row may have a cluster of two blocks, whose second is a helper:
+// it takes half of the tiles in those two passes, and does nothing else.
 #pragma once
+#include "cluster.cuh"
 #include "draw.cuh"
 
 constexpr int SEARCH_THREADS = 1024, DIGIT_BITS = 11, DIGITS = 5, BINS = 1 << DIGIT_BITS;
 static_assert(32 + ID_BITS == DIGITS * DIGIT_BITS, "the digits make up a key");
 static_assert(BINS == 2 * SEARCH_THREADS, "a thread scans two bins");
+
+DEVICE bool isHelper() { return rankInCluster() > 0; }
 
 // Histogram lives in shared memory, which has fast atomics for 32 bits only. All threads call its methods but add.
 struct Histogram {
@@ -38,12 +44,19 @@ struct Histogram {
         }
     }
 
-    // locate finds the bin in which the running sum passes limitOf(total), and returns that limit.
+    DEVICE u64 weightOf(int i) const { return (u64)high[i] << 32 | low[i]; }
+
+    // locate finds the bin in which the running sum passes limitOf(total), and returns that limit. Paired
+    // blocks count each other's weights too.
     template <class F>
-    DEVICE u64 locate(F limitOf) {
-        __syncthreads();  // every weight is in
+    DEVICE u64 locate(bool paired, F limitOf) {
+        paired ? syncCluster() : __syncthreads();  // every weight is in
         int lane = threadIdx.x % 32, first = 2 * threadIdx.x;
-        u64 a = (u64)high[first] << 32 | low[first], b = (u64)high[first + 1] << 32 | low[first + 1];
+        u64 a = weightOf(first), b = weightOf(first + 1);
+        if (paired) {
+            const Histogram* other = inBlock(this, rankInCluster() ^ 1);
+            a += other->weightOf(first), b += other->weightOf(first + 1);
+        }
         u64 through = runningSum(a + b);
         if (lane == 31) ofWarp[threadIdx.x / 32] = through;
         __syncthreads();
@@ -82,19 +95,30 @@ struct Tally {
     }
 };
 
-// cutByDigits finds the Cut one digit of its key at a time. addAll gives a Tally every token, on some thread.
+// cutByDigits finds that many digits of the Cut's key, one at a time. addAll gives a Tally every token, on some thread.
 template <class F>
-DEVICE Cut cutByDigits(Histogram& h, u64 limit, F addAll) {
+DEVICE Cut cutByDigits(Histogram& h, u64 limit, int digits, F addAll) {
     Cut cut = {0, 0};
 #pragma unroll 1
-    for (int shift = (DIGITS - 1) * DIGIT_BITS; shift >= 0; shift -= DIGIT_BITS) {
+    for (int shift = (DIGITS - 1) * DIGIT_BITS; shift >= (DIGITS - digits) * DIGIT_BITS; shift -= DIGIT_BITS) {
         h.clear();
         addAll(Tally{h, cut.key, shift});
-        h.locate([&](u64) { return limit - cut.weight; });
+        h.locate(false, [&](u64) { return limit - cut.weight; });
         cut.key |= (u64)(BINS - 1 - h.bin) << shift;
         cut.weight += h.before;
     }
     return {cut.key, cut.weight + h.weight};
+}
+
+// cutInWarp finds the Cut among a token for each lane, which is quicker. A lane without one has no weight.
+DEVICE Cut cutInWarp(u64 limit, u64 key, u64 weight, int lanes) {
+    u64 before = 0;
+    for (int lane = 0; lane < lanes; lane++) {
+        u64 otherKey = __shfl_sync(ALL_LANES, key, lane), otherWeight = __shfl_sync(ALL_LANES, weight, lane);
+        if (otherKey > key) before += otherWeight;
+    }
+    int last = __ffs(__ballot_sync(ALL_LANES, before <= limit && limit < before + weight)) - 1;
+    return {__shfl_sync(ALL_LANES, key, last), __shfl_sync(ALL_LANES, before + weight, last)};
 }
 
 // Floor admits the tokens whose key is at least a given one.
@@ -112,7 +136,8 @@ struct Tokens {
     const Partials& partials;
     int r;
     float gain2, ref;
-    float unit;  // the mass of the largest token
+    float unit;           // the mass of the largest token
+    bool paired = false;  // the tiles are dealt to the warps of both blocks
 
     DEVICE float refOf(int tile) const { return partials.ref[tile * partials.stride + r]; }
     DEVICE u64 massOf(float u) const { return __float2ull_rn(fastExp2((u - ref) * gain2) * unit); }
@@ -127,13 +152,12 @@ struct Tokens {
     // share. A warp's loads run ahead of its work.
     template <class Wanted, class F>
     DEVICE void eachTile(Wanted wanted, F f) const {
-        constexpr int WARPS = SEARCH_THREADS / 32;
-        int lane = threadIdx.x % 32, tiles = partials.tiles;
+        int lane = threadIdx.x % 32, tiles = partials.tiles, warps = SEARCH_THREADS / 32 << paired;
 #pragma unroll 1
-        for (int base = threadIdx.x / 32; base < tiles; base += 32 * WARPS) {
-            u32 left = __ballot_sync(ALL_LANES, base + lane * WARPS < tiles && wanted(base + lane * WARPS));
+        for (int base = (isHelper() * SEARCH_THREADS + threadIdx.x) / 32; base < tiles; base += 32 * warps) {
+            u32 left = __ballot_sync(ALL_LANES, base + lane * warps < tiles && wanted(base + lane * warps));
             if (left == 0) continue;
-            auto firstOf = [&](u32 set) { return (base + max(__ffs(set) - 1, 0) * WARPS) * TILE_COLUMNS + lane * PER_LANE; };
+            auto firstOf = [&](u32 set) { return (base + max(__ffs(set) - 1, 0) * warps) * TILE_COLUMNS + lane * PER_LANE; };
             auto rest = [](u32 set) { return set & set - 1; };
             Kept::Run run = kept.at(r, firstOf(left));
 #pragma unroll 1
@@ -178,25 +202,27 @@ struct Searcher {
     u64 keys[ROOM];
     u32 count;
 
-    // floorFor returns a key that at least k tokens reach: the k-th of the tiles' largest. That spares
-    // reading all but about k tiles.
+    // floorFor returns a key that at least k tokens reach: the k-th of the tiles' largest, rounded down to
+    // two digits. That spares reading all but about k tiles.
     DEVICE u64 floorFor(const Tokens& tokens, int k) {
         int tiles = tokens.partials.tiles;
         if (k > tiles) return 0;
-        Cut ofTiles = cutByDigits(h, k - 1, [&](Tally tally) {
+        Cut ofTiles = cutByDigits(h, k - 1, 2, [&](Tally tally) {
             for (int tile = threadIdx.x; tile < tiles; tile += SEARCH_THREADS) tally.add(keyOf(tokens.refOf(tile), tile), 1);
         });
-        return leastKeyOf(valueOf(ofTiles.key));
+        return max(ofTiles.key, leastKeyOf(-INF));
     }
 
     // cut keeps k of the tokens that floor admits or, if k is 0, the share topP of their mass. One pass finds
     // the bin that holds the Cut, and one collects that bin. Only if it has more tokens than there is room
-    // for does every digit take a pass too.
+    // for does every digit take a pass too. A helper gets no result.
     DEVICE Cut cut(const Tokens& tokens, Floor floor, int k, double topP) {
         auto weigh = [&](float u) { return k ? 1 : tokens.massOf(u); };
+        Tokens share = tokens;
+        share.paired = k == 0 && clusterSize() > 1;
         h.clear();
         if (threadIdx.x == 0) count = 0;
-        tokens.eachRun(floor, [&](int first, const Kept::Run& run) {
+        share.eachRun(floor, [&](int first, const Kept::Run& run) {
             int bins[PER_LANE];
             u64 weights[PER_LANE];
 #pragma unroll
@@ -207,20 +233,33 @@ struct Searcher {
             }
             h.add(bins, weights);
         });
-        u64 limit = h.locate([&](u64 total) { return k ? k - 1 : min((u64)(topP * total), total - 1); }), before = h.before;
+        u64 limit = h.locate(share.paired, [&](u64 total) { return k ? k - 1 : min((u64)(topP * total), total - 1); });
+        u64 before = h.before;
         int bin = h.bin;
-        tokens.eachInBin(floor, bin, [&](u64 key) {
-            u32 place = atomicAdd(&count, 1);
-            if (place < ROOM) keys[place] = key;
+        Searcher* first = inBlock(this, 0);
+        share.eachInBin(floor, bin, [&](u64 key) {
+            u32 place = atomicAdd(&first->count, 1);
+            if (place < ROOM) first->keys[place] = key;
         });
-        __syncthreads();
-        u32 collected = count;
-        Cut inBin = cutByDigits(h, limit - before, [&](Tally tally) {
+        share.paired ? syncCluster() : __syncthreads();
+        if (isHelper()) return {};
+        Cut inBin = cutInBin(tokens, floor, bin, limit - before, weigh);
+        return {inBin.key, before + inBin.weight};
+    }
+
+    template <class F>
+    DEVICE Cut cutInBin(const Tokens& tokens, Floor floor, int bin, u64 limit, F weigh) {
+        u32 collected = count, lane = threadIdx.x % 32;
+        __syncthreads();  // count is free for its next use
+        if (collected <= 32) {
+            u64 key = keys[min(lane, collected - 1)];
+            return cutInWarp(limit, key, lane < collected ? weigh(valueOf(key)) : 0, collected);
+        }
+        return cutByDigits(h, limit, DIGITS, [&](Tally tally) {
             auto add = [&](u64 key) { tally.add(key, weigh(valueOf(key))); };
             if (collected > ROOM) return tokens.eachInBin(floor, bin, add);
 #pragma unroll 1
             for (int i = threadIdx.x; i < collected; i += SEARCH_THREADS) add(keys[i]);
         });
-        return {inBin.key, before + inBin.weight};
     }
 };

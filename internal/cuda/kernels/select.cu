@@ -73,13 +73,14 @@ DEVICE void search(const Select& p, const Tokens& tokens, Selection& s) {
     // A loop, since code that runs once is slow to fetch.
     enum { LIST, TOP_K, TOP_P };
 #pragma unroll 1
-    for (int step = LIST; step <= TOP_P; step++) {
+    for (int step = isHelper() ? TOP_P : LIST; step <= TOP_P; step++) {
         int k = step == LIST ? p.k : step == TOP_K ? p.topK : 0;
         if (step == TOP_P ? !topP : k == 0 || k == vocab) continue;
         Cut cut = searcher.cut(tokens, Floor(k ? searcher.floorFor(tokens, k) : kept.key, vocab), k, choice.topP);
         if (step == LIST) leastListed = cut.key;
         else kept = cut;
     }
+    if (isHelper()) return;
     if (p.topK && !topP) {
         Floor floor(kept.key, vocab);
         u64 mass = 0;
@@ -111,10 +112,11 @@ DEVICE void search(const Select& p, const Tokens& tokens, Selection& s) {
     }
 }
 
-// select_tokens takes row blockIdx.x. It needs SEARCH_THREADS to search, and otherwise any whole warps.
+// select_tokens takes a row for each cluster, which may be a pair only without top-k. It needs SEARCH_THREADS to
+// search, and otherwise any whole warps.
 KERNEL __launch_bounds__(SEARCH_THREADS) select_tokens(const __grid_constant__ Select p) {
     __shared__ Moments full;
-    int r = blockIdx.x;
+    int r = blockIdx.x / clusterSize();
     Row row = p.rows[r];
     if (threadIdx.x < 32) {
         Merger merger = {p.partials, row.gain};
@@ -123,7 +125,7 @@ KERNEL __launch_bounds__(SEARCH_THREADS) select_tokens(const __grid_constant__ S
     }
     __syncthreads();
     Selection s = {{full, row.target < 0 ? -INF : p.partials.target[r]}, full.sum};
-    bool reports = threadIdx.x == 0;
+    bool reports = threadIdx.x == 0 && !isHelper();
 
     // A row of NaN, or with every token forbidden, gets token 0. The host reports the error.
     if (full.sum > 0) {
@@ -132,7 +134,7 @@ KERNEL __launch_bounds__(SEARCH_THREADS) select_tokens(const __grid_constant__ S
         Tokens tokens = {p.kept, p.partials, r, row.gain * LOG2E, full.ref, ldexpf(1.0f, 43 - ilogbf(full.sum))};
         if constexpr (SEARCH) search(p, tokens, s);
         s.targetKept = keyOf(s.full.target, row.target) >= s.leastKept;
-        if (p.draws.picks) {
+        if (p.draws.picks && !isHelper()) {
             Pick best = draw(p, tokens, row.gain, s.leastKept);
             reports = keyOf(best) == blockReduce(keyOf(best), Larger());
             s.drawn = best.token, s.drawnU = best.u;
