@@ -63,7 +63,7 @@ func (f forward) work() string {
 func (f forward) fusedParams(r, count int) fusedParams {
 	c, w := f.c, f.byToken(f.w, f.operandType, 0)
 	p := fusedParams{
-		X:        c.TensorMap(f.byRow(f.hidden.Add(2*r*f.H)), count, f.H, tileRows),
+		X:        c.TensorMap(f.byRow(f.hidden.Add(2*r*f.H)), count, f.H, min(count, tileRows)),
 		Partials: f.partials().from(r), Rows: f.scratch[rowsPiece].Add(bytesOf[rowInfo](r)),
 		Bias: f.bias, Squash: f.squash, Count: count, Vocab: f.Vocab, Hidden: f.H, Draws: f.draws,
 	}

@@ -219,6 +219,6 @@ DEVICE void consume(const Fused& p, Ring ring, int warp) {
 }
 
 KERNEL __launch_bounds__(THREADS, 1) fused(const __grid_constant__ Fused p) {
-    takeRoles([&](Ring ring) { loadTiles<false, TRANSPOSED>(ring, p.sweep, p.x, p.w, p.hidden); },
+    takeRoles([&](Ring ring) { loadTiles<false, TRANSPOSED>(ring, p.sweep, p.x, p.w, p.hidden, min((int)p.count, TILE_ROWS)); },
               [&](Ring ring, int warp) { consume(p, ring, warp); });
 }

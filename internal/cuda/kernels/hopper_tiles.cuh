@@ -81,16 +81,17 @@ struct Operand {
 // Each tile draws one ticket, and the last one winds the count back to 0 for the next launch.
 __device__ u32 tickets;
 
-// loadTiles is the work of the loading thread.
+// loadTiles is the work of the loading thread. The copy engine is slow to fill absent rows with zeros, so a short
+// A has a box of only aRows. The tile's other rows then hold whatever was there, and their sums mean nothing.
 template <bool transposedA, bool transposedB>
-DEVICE void loadTiles(Ring ring, const Sweep& sweep, const TensorMap& a, const TensorMap& b, int depth) {
+DEVICE void loadTiles(Ring ring, const Sweep& sweep, const TensorMap& a, const TensorMap& b, int depth, int aRows = TILE_ROWS) {
     typedef Operand<transposedA> A;
     typedef Operand<transposedB> B;
     for (Tiles tile; tile.take(sweep, ring);) {
         u32 ticket = rankInCluster() == 0 ? atomicInc(&tickets, (u32)sweep.down * (u32)sweep.across - 1) : 0;
         for (int k = 0; k < depth; k += DEPTH, ring.advance()) {
             waitFor(ring.empty(), ring.parity ^ 1);
-            arriveExpecting(ring.full(), STAGE_BYTES);
+            arriveExpecting(ring.full(), aRows * DEPTH * 2 + B_BYTES);
             for (int box = 0; box < TILE_ROWS / A::SPAN; box++) A::load(ring.a(), a, tile.row, box, k, ring.full());
             for (int box = rankInCluster(); box < TILE_COLUMNS / B::SPAN; box += clusterSize()) {
                 B::load(ring.b(), b, tile.across * TILE_COLUMNS, box, k, ring.full(), clusterSize() > 1, sweep.policy);
