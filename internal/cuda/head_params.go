@@ -117,7 +117,7 @@ type differentiateParams struct {
 	Stride       int
 }
 
-// From draw.cuh, search.cuh and select.cu.
+// From draw.cuh, cut.cuh and select.cu.
 const (
 	idBits        = 23
 	pickBytes     = 16
