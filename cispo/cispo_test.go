@@ -9,7 +9,7 @@ import (
 
 	"github.com/logitless/logitless/cispo"
 	"github.com/logitless/logitless/grpo"
-	"github.com/logitless/logitless/internal/testenv"
+	"github.com/logitless/logitless/internal/test/testenv"
 )
 
 // Package grpo's tests run the reference cases and faults of CISPO on every device.

@@ -11,7 +11,7 @@ import (
 
 	"github.com/logitless/logitless/cispo"
 	"github.com/logitless/logitless/grpo"
-	"github.com/logitless/logitless/internal/testenv"
+	"github.com/logitless/logitless/internal/test/testenv"
 	"github.com/logitless/logitless/ops"
 )
 

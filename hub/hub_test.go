@@ -16,7 +16,7 @@ import (
 	"github.com/stretchr/testify/require"
 
 	"github.com/logitless/logitless/hub"
-	"github.com/logitless/logitless/internal/hubtest"
+	"github.com/logitless/logitless/internal/test/hubtest"
 )
 
 const toolTemplate = "additional_chat_templates/tool_use.jinja"

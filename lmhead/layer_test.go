@@ -9,8 +9,8 @@ import (
 	"github.com/stretchr/testify/require"
 	"gorgonia.org/gorgonia"
 
-	"github.com/logitless/logitless/internal/reference"
-	"github.com/logitless/logitless/internal/testenv"
+	"github.com/logitless/logitless/internal/test/reference"
+	"github.com/logitless/logitless/internal/test/testenv"
 	"github.com/logitless/logitless/lmhead"
 	"github.com/logitless/logitless/ops"
 )

@@ -10,7 +10,7 @@ import (
 	"github.com/stretchr/testify/require"
 	"gorgonia.org/gorgonia"
 
-	"github.com/logitless/logitless/internal/testenv"
+	"github.com/logitless/logitless/internal/test/testenv"
 	"github.com/logitless/logitless/layer"
 	"github.com/logitless/logitless/nn"
 	"github.com/logitless/logitless/ops"

@@ -12,7 +12,7 @@ import (
 	"github.com/stretchr/testify/assert"
 	"github.com/stretchr/testify/require"
 
-	"github.com/logitless/logitless/internal/hubtest"
+	"github.com/logitless/logitless/internal/test/hubtest"
 	"github.com/logitless/logitless/nn"
 	"github.com/logitless/logitless/ops"
 )

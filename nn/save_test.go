@@ -16,7 +16,7 @@ import (
 	"github.com/stretchr/testify/require"
 
 	"github.com/logitless/logitless/internal/kernel"
-	"github.com/logitless/logitless/internal/testenv"
+	"github.com/logitless/logitless/internal/test/testenv"
 	"github.com/logitless/logitless/nn"
 	"github.com/logitless/logitless/ops"
 )

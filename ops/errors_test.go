@@ -9,7 +9,7 @@ import (
 	"gorgonia.org/gorgonia"
 	"gorgonia.org/tensor"
 
-	"github.com/logitless/logitless/internal/testenv"
+	"github.com/logitless/logitless/internal/test/testenv"
 	"github.com/logitless/logitless/ops"
 )
 

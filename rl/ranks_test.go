@@ -13,7 +13,7 @@ import (
 	"github.com/logitless/logitless/cispo"
 	"github.com/logitless/logitless/dist"
 	"github.com/logitless/logitless/grpo"
-	"github.com/logitless/logitless/internal/disttest"
+	"github.com/logitless/logitless/internal/test/disttest"
 	"github.com/logitless/logitless/ops"
 	"github.com/logitless/logitless/rl"
 )

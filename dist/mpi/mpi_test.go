@@ -15,8 +15,8 @@ import (
 
 	"github.com/logitless/logitless/dist"
 	"github.com/logitless/logitless/dist/mpi"
-	"github.com/logitless/logitless/internal/disttest"
-	"github.com/logitless/logitless/internal/testenv"
+	"github.com/logitless/logitless/internal/test/disttest"
+	"github.com/logitless/logitless/internal/test/testenv"
 )
 
 // Each test starts mpirun on itself, and is then one of the ranks.

@@ -12,10 +12,10 @@ import (
 	"gorgonia.org/tensor"
 
 	"github.com/logitless/logitless/dist"
-	"github.com/logitless/logitless/internal/disttest"
 	"github.com/logitless/logitless/internal/graph"
 	"github.com/logitless/logitless/internal/kernel"
-	"github.com/logitless/logitless/internal/testenv"
+	"github.com/logitless/logitless/internal/test/disttest"
+	"github.com/logitless/logitless/internal/test/testenv"
 )
 
 // fake is a communicator that sums through the host. Each call needs a few polls.

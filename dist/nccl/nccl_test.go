@@ -13,8 +13,8 @@ import (
 
 	"github.com/logitless/logitless/dist/mpi"
 	"github.com/logitless/logitless/dist/nccl"
-	"github.com/logitless/logitless/internal/disttest"
-	"github.com/logitless/logitless/internal/testenv"
+	"github.com/logitless/logitless/internal/test/disttest"
+	"github.com/logitless/logitless/internal/test/testenv"
 	"github.com/logitless/logitless/ops"
 	"github.com/logitless/logitless/ops/cuda"
 )

@@ -11,7 +11,7 @@ import (
 	"gorgonia.org/tensor"
 
 	"github.com/logitless/logitless/dist"
-	"github.com/logitless/logitless/internal/testenv"
+	"github.com/logitless/logitless/internal/test/testenv"
 )
 
 // withDeadPeer is rank 0 of two. The other agrees to everything, but never calls NCCL.

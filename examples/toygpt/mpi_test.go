@@ -14,7 +14,7 @@ import (
 	"github.com/stretchr/testify/require"
 
 	"github.com/logitless/logitless/dist/mpi"
-	"github.com/logitless/logitless/internal/disttest"
+	"github.com/logitless/logitless/internal/test/disttest"
 	"github.com/logitless/logitless/nn"
 )
 

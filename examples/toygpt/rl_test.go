@@ -11,8 +11,8 @@ import (
 	"github.com/stretchr/testify/require"
 
 	"github.com/logitless/logitless/dist"
-	"github.com/logitless/logitless/internal/disttest"
-	"github.com/logitless/logitless/internal/testenv"
+	"github.com/logitless/logitless/internal/test/disttest"
+	"github.com/logitless/logitless/internal/test/testenv"
 )
 
 func TestBuiltInTaskIsLearntFromItsRewards(t *testing.T) {

@@ -9,7 +9,7 @@ import (
 
 	"github.com/logitless/logitless/internal/cpu"
 	"github.com/logitless/logitless/internal/kernel"
-	"github.com/logitless/logitless/internal/oracle"
+	"github.com/logitless/logitless/internal/test/oracle"
 )
 
 // The conformance suite's tolerance would let a wrong coefficient of an approximation pass.

@@ -7,10 +7,10 @@ import (
 
 	"github.com/stretchr/testify/require"
 
-	"github.com/logitless/logitless/internal/conformance"
 	"github.com/logitless/logitless/internal/cpu"
 	"github.com/logitless/logitless/internal/kernel"
-	"github.com/logitless/logitless/internal/testenv"
+	"github.com/logitless/logitless/internal/test/conformance"
+	"github.com/logitless/logitless/internal/test/testenv"
 )
 
 var precisions = []kernel.DType{kernel.Float32, kernel.BFloat16}

@@ -13,10 +13,10 @@ import (
 	"github.com/stretchr/testify/assert"
 	"github.com/stretchr/testify/require"
 
-	"github.com/logitless/logitless/internal/conformance"
 	"github.com/logitless/logitless/internal/cpu"
 	"github.com/logitless/logitless/internal/kernel"
-	"github.com/logitless/logitless/internal/oracle"
+	"github.com/logitless/logitless/internal/test/conformance"
+	"github.com/logitless/logitless/internal/test/oracle"
 )
 
 func setThreads(t *testing.T, n int) {

@@ -13,8 +13,8 @@ import (
 	"github.com/stretchr/testify/assert"
 	"github.com/stretchr/testify/require"
 
-	"github.com/logitless/logitless/internal/conformance"
 	"github.com/logitless/logitless/internal/kernel"
+	"github.com/logitless/logitless/internal/test/conformance"
 )
 
 var (

@@ -12,8 +12,8 @@ import (
 	"github.com/stretchr/testify/assert"
 	"github.com/stretchr/testify/require"
 
-	"github.com/logitless/logitless/internal/conformance"
 	"github.com/logitless/logitless/internal/kernel"
+	"github.com/logitless/logitless/internal/test/conformance"
 )
 
 // forEachPath runs a test on each way of computing. path is what Stats must then call it.

@@ -12,10 +12,10 @@ import (
 
 	"github.com/stretchr/testify/require"
 
-	"github.com/logitless/logitless/internal/conformance"
 	"github.com/logitless/logitless/internal/cuda/driver"
 	"github.com/logitless/logitless/internal/kernel"
-	"github.com/logitless/logitless/internal/oracle"
+	"github.com/logitless/logitless/internal/test/conformance"
+	"github.com/logitless/logitless/internal/test/oracle"
 )
 
 // layerRig makes seeded operands on a back end, so that two rigs get the same ones.

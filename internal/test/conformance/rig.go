@@ -7,7 +7,7 @@ import (
 	"github.com/stretchr/testify/require"
 
 	"github.com/logitless/logitless/internal/kernel"
-	"github.com/logitless/logitless/internal/oracle"
+	"github.com/logitless/logitless/internal/test/oracle"
 )
 
 const (

@@ -6,7 +6,7 @@ import (
 	"github.com/stretchr/testify/require"
 	"gorgonia.org/gorgonia"
 
-	"github.com/logitless/logitless/internal/reference"
+	"github.com/logitless/logitless/internal/test/reference"
 	"github.com/logitless/logitless/ops"
 )
 

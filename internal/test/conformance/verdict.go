@@ -7,7 +7,7 @@ import (
 	"sort"
 
 	"github.com/logitless/logitless/internal/kernel"
-	"github.com/logitless/logitless/internal/oracle"
+	"github.com/logitless/logitless/internal/test/oracle"
 )
 
 // verdict judges one row of a finished SelectJob. Rounding can reorder tokens

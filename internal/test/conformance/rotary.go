@@ -5,7 +5,7 @@ import (
 	"math"
 
 	"github.com/logitless/logitless/internal/kernel"
-	"github.com/logitless/logitless/internal/oracle"
+	"github.com/logitless/logitless/internal/test/oracle"
 )
 
 // anglesFor returns a table of kernel.Angles with frequencies that fall as in Llama.

@@ -14,7 +14,7 @@ import (
 	"gorgonia.org/tensor"
 
 	"github.com/logitless/logitless/dist"
-	"github.com/logitless/logitless/internal/testenv"
+	"github.com/logitless/logitless/internal/test/testenv"
 )
 
 // rank is one process of a test.

@@ -2,7 +2,7 @@ package conformance
 
 import (
 	"github.com/logitless/logitless/internal/kernel"
-	"github.com/logitless/logitless/internal/oracle"
+	"github.com/logitless/logitless/internal/test/oracle"
 )
 
 // layout says how far apart the rows of a trial's matrices lie.

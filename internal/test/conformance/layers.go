@@ -5,7 +5,7 @@ import (
 	"testing"
 
 	"github.com/logitless/logitless/internal/kernel"
-	"github.com/logitless/logitless/internal/oracle"
+	"github.com/logitless/logitless/internal/test/oracle"
 )
 
 // Layers tests the accuracy of the methods of kernel.Layers.

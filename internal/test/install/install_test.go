@@ -18,7 +18,7 @@ const (
 	version = "v0.1.0"
 )
 
-var checkout, _ = filepath.Abs("../..") // a failure shows when it is read
+var checkout, _ = filepath.Abs("../../..") // a failure shows when it is read
 
 // run returns the output of a command in dir, without cgo.
 func run(t *testing.T, dir string, env []string, command ...string) string {

@@ -10,7 +10,7 @@ import (
 
 	"github.com/logitless/logitless/dist"
 	"github.com/logitless/logitless/grpo"
-	"github.com/logitless/logitless/internal/testenv"
+	"github.com/logitless/logitless/internal/test/testenv"
 	"github.com/logitless/logitless/ops"
 )
 

@@ -26,7 +26,7 @@ type pretend struct {
 	allocations atomic.Int64
 }
 
-// If this does not compile, the contract has changed: run go generate ./internal/testenv.
+// If this does not compile, the contract has changed: run go generate ./internal/test/testenv.
 var _ kernel.Backend = (*pretend)(nil)
 
 // allocation keeps the memory behind the Allocation that callers see.

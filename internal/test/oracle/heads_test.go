@@ -9,7 +9,7 @@ import (
 	"github.com/stretchr/testify/require"
 
 	"github.com/logitless/logitless/internal/kernel"
-	"github.com/logitless/logitless/internal/reference"
+	"github.com/logitless/logitless/internal/test/reference"
 )
 
 func assertClose(t *testing.T, name string, want, got []float64, tolerance float64) {

@@ -15,7 +15,7 @@ import (
 	"github.com/stretchr/testify/require"
 )
 
-const root = "../.."
+const root = "../../.."
 
 func read(t *testing.T, path string) string {
 	text, err := os.ReadFile(filepath.Join(root, path))
