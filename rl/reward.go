@@ -18,6 +18,11 @@ type Reward struct {
 	// not change the samples, and should return when ctx is done. After an error, or
 	// Config.Timeout, the step fails and changes no weight.
 	Score func(ctx context.Context, samples []Sample) ([]float64, error)
+
+	// Parts may stand in place of Score. It returns named parts for each sample, which are
+	// added up and logged apart, as "reward/NAME/PART". The part "" is not logged apart.
+	// A sample without parts, or with only NaN, is unscored.
+	Parts func(ctx context.Context, samples []Sample) ([]map[string]float64, error)
 }
 
 // NewReward returns a Reward of weight 1 that scores one sample at a time and cannot fail.

@@ -1,11 +1,13 @@
 package rl
 
 import (
+	"encoding/json"
 	"fmt"
 	"math"
 	"slices"
 
 	"github.com/logitless/logitless/nn"
+	"github.com/logitless/logitless/tokenizer"
 )
 
 // Task is a prompt, with what a reward needs to know about it.
@@ -18,6 +20,21 @@ type Task struct {
 	ID int
 
 	MaxTokens int // if not 0, in place of Config.Sampling.MaxTokens
+
+	// Candidates, if there are any, are the only tokens that the model may choose among.
+	Candidates []int
+
+	// Fields is the row that the task was read from, as a JSON object, for rewards and environments.
+	Fields json.RawMessage
+
+	// Chat is what Prompt encodes, if it is a chat.
+	Chat *Chat
+}
+
+// Chat is a prompt as messages.
+type Chat struct {
+	Messages []tokenizer.Message
+	Options  tokenizer.ChatOptions // the tools, and the template's variables
 }
 
 // Sample is one completion of a task or, with an [Environment], one episode.
