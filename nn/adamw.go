@@ -189,6 +189,7 @@ func (o *AdamW) step() (float64, error) {
 	if o.cfg.MaxNorm > 0 && norm > o.cfg.MaxNorm {
 		scale = o.cfg.MaxNorm / norm
 	}
+	defer o.model.store.Change()()
 	o.steps++
 	for i, run := range o.model.store.Runs() {
 		if err := o.update(i, run, scale); err != nil {

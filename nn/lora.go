@@ -51,6 +51,7 @@ func (m *Model) addLoRA(cfg LoRA) error {
 	if err := m.checkMutable(); err != nil {
 		return err
 	}
+	defer m.store.Change()()
 	if m.adapter != nil {
 		return errors.New("the model has an adapter already: merge it first")
 	}
@@ -162,6 +163,7 @@ func (m *Model) mergeAdapter() error {
 	if _, ok := m.Adapter(); !ok || m.frozen {
 		return cmp.Or(m.checkMutable(), errNoAdapter)
 	}
+	defer m.store.Change()()
 	for _, l := range m.adapter.layers {
 		if err := m.mergeLayer(l); err != nil {
 			return err

@@ -72,6 +72,7 @@ func (m *Model) setTraining(trains bool, names []string) error {
 	if err := m.checkMutable(); err != nil {
 		return err
 	}
+	defer m.store.Change()()
 	covers := func(name string, t *params.Tensor) bool { return t.Name == name || strings.HasPrefix(t.Name, name+".") }
 	for _, name := range names {
 		if !slices.ContainsFunc(m.tensors(), func(t *params.Tensor) bool { return covers(name, t) }) {
@@ -114,6 +115,7 @@ func (m *Model) setWeight(name string, value *tensor.Dense) error {
 	if err := m.checkMutable(); err != nil {
 		return err
 	}
+	defer m.store.Change()()
 	t, err := m.find(name)
 	if err != nil {
 		return err
@@ -139,6 +141,7 @@ func (m *Model) addParameter(name string, value *tensor.Dense) error {
 	if err := m.checkMutable(); err != nil {
 		return err
 	}
+	defer m.store.Change()()
 	host, err := finiteValues(name, value)
 	if err != nil {
 		return err

@@ -103,6 +103,7 @@ func (o *AdamW) restore(f *folder) error {
 			return err
 		}
 	}
+	defer m.store.Change()()
 	if err := fill(f.weights, m.weights("", tensors)); err != nil {
 		return err
 	}

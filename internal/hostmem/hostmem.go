@@ -23,11 +23,11 @@ func Check(bytes int64) error {
 }
 
 func check(bytes, limit int64) error {
-	if bytes <= limit-inUse() {
+	if bytes <= limit-InUse() {
 		return nil
 	}
 	runtime.GC() // what is in use may be garbage
-	if used := inUse(); bytes > limit-used {
+	if used := InUse(); bytes > limit-used {
 		const gib = 1 << 30
 		return fmt.Errorf("the host lacks memory: %.2f GiB are needed beside the %.2f GiB in use, and it allows %.2f GiB",
 			float64(bytes)/gib, float64(used)/gib, float64(limit)/gib)
@@ -35,7 +35,8 @@ func check(bytes, limit int64) error {
 	return nil
 }
 
-func inUse() int64 {
+// InUse returns the bytes of the heap, with any garbage that has not been collected yet.
+func InUse() int64 {
 	sample := []metrics.Sample{{Name: "/memory/classes/heap/objects:bytes"}}
 	metrics.Read(sample)
 	return int64(sample[0].Value.Uint64())

@@ -13,6 +13,7 @@ type Store struct {
 	Backend     kernel.Backend
 	OperandType kernel.DType
 
+	access
 	banks []bank
 	layout
 	version int
