@@ -1,6 +1,8 @@
 package cpu
 
 import (
+	"cmp"
+	"math"
 	"sort"
 
 	"github.com/logitless/logitless/internal/kernel"
@@ -11,12 +13,47 @@ type attention struct {
 	rotation
 	kvHeads, group int // group is the number of queries for each key
 	q, k, v        operand[float32]
+	scoring
+}
+
+// scoring is which keys a query scores, and the factor of those scores.
+type scoring struct {
+	window int32 // the largest number stands for none
+	scale  float32
+}
+
+// firstSeen returns the earliest position that a query at position t sees.
+func (s scoring) firstSeen(t int) int { return max(0, t+1-int(s.window)) }
+
+// stretch returns how many weighted values are summed at a time. Under a window, whose
+// start differs from query to query, they are summed in one go.
+func (s scoring) stretch() int {
+	if s.window < math.MaxInt32 {
+		return math.MaxInt32 / 2
+	}
+	return stretchSteps
+}
+
+// scaleLanes returns the factor in every lane.
+func (s scoring) scaleLanes(w *worker[float32]) []float32 {
+	lanes := w.uniform[:w.Lanes]
+	fill(lanes, s.scale)
+	return lanes
+}
+
+// trimmed returns a segment without the start of its prefix, as far as none of its rows sees that.
+func (s scoring) trimmed(segment kernel.Segment) kernel.Segment {
+	unseen := int32(s.firstSeen(int(segment.PrefixLen)))
+	segment.Prefix += unseen
+	segment.PrefixLen -= unseen
+	return segment
 }
 
 func (b *Backend) attention(in *kernel.AttentionInput) *attention {
 	return &attention{
 		rotation{engine: &b.single, angles: floats(in.Angles), headDim: in.HeadDim},
 		in.KVHeads, in.Heads / in.KVHeads, operandOf(in.Q), operandOf(in.K), operandOf(in.V),
+		scoring{int32(cmp.Or(min(in.Window, math.MaxInt32), math.MaxInt32)), float32(in.ScoreScale())},
 	}
 }
 
@@ -52,7 +89,7 @@ type effort struct{ total, largest int64 }
 
 // add counts so many rows that follow past positions.
 func (l *effort) add(a *attention, past, rows int32) {
-	c := cost(int(rows), int(2*past+rows)+4*elementCost, 2*a.kvHeads*a.group*a.headDim)
+	c := cost(int(rows), 2*int(min(past+rows/2, a.window))+4*elementCost, 2*a.kvHeads*a.group*a.headDim)
 	l.total, l.largest = l.total+c, max(l.largest, c)
 }
 
@@ -79,8 +116,9 @@ func (a *attention) eachHeads(n, parts, threads int, do func(w *worker[float32],
 }
 
 func (a *attention) sequence(w *worker[float32], s kernel.Segment, h heads) sequence {
+	s = a.trimmed(s)
 	return sequence{
-		worker: w, headDim: a.headDim, heads: h.hi - h.lo, past: int(s.PrefixLen), rows: int(s.Len),
+		worker: w, scoring: a.scoring, headDim: a.headDim, heads: h.hi - h.lo, past: int(s.PrefixLen), rows: int(s.Len),
 		q: w.read(&w.staged[0], a.queryHeads(a.q, s.First, h), int(s.Len), (h.hi-h.lo)*a.headDim),
 		k: a.joined(&w.keys, a.k, s, h.kv), v: a.joined(&w.values, a.v, s, h.kv),
 	}

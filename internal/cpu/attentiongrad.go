@@ -54,6 +54,7 @@ func (b *Backend) AttentionGrad(job kernel.AttentionGradJob) error {
 
 // termRows returns the rows of one part's terms, or 0 if a segment can write straight to the result.
 func (g *attentionGrad) termRows(s kernel.Segment) int {
+	s = g.trimmed(s)
 	if s.PrefixLen == 0 && g.parts == 1 {
 		return 0
 	}
@@ -87,7 +88,7 @@ func (g *attentionGrad) run(w *worker[float32], i int, h heads) {
 	dq, dOut := room(&w.staged[1], out, s.rows, cols), w.read(&w.staged[2], g.queryHeads(g.dOut, segment.First, h), s.rows, cols)
 	s.attendGrad(dq, dk.from(int(first), h.kv*g.headDim), dv.from(int(first), h.kv*g.headDim), dOut)
 	for t := range s.rows {
-		g.turnBack(dq.row(t, cols), s.past+t)
+		g.turnBack(dq.row(t, cols), int(segment.PrefixLen)+t)
 	}
 	w.write(out, dq, s.rows, cols)
 }
@@ -97,8 +98,10 @@ func (g *attentionGrad) collect(rows int) {
 	tasks := threadsFor(cost(rows, 4*g.width, elementCost))
 	spread(tasks, tasks, func(task int) {
 		for i, s := range g.segments {
+			unseen := g.firstSeen(int(s.PrefixLen))
+			s = g.trimmed(s)
 			for t := range g.termRows(s) {
-				if t/positionsEach%tasks == task {
+				if (unseen+t)/positionsEach%tasks == task {
 					g.collectRow(g.dk, g.keyTerms.from(g.starts[i], 0), s, t)
 					g.collectRow(g.dv, g.valueTerms.from(g.starts[i], 0), s, t)
 				}
@@ -107,7 +110,7 @@ func (g *attentionGrad) collect(rows int) {
 	})
 }
 
-// collectRow adds a segment's terms for position t to its prefix, or sets its own row to their sum.
+// collectRow adds a segment's terms for row t of its sequence to its prefix, or sets its own row to their sum.
 func (g *attentionGrad) collectRow(dst, terms matrix[float32], s kernel.Segment, t int) {
 	var sum []float32
 	if t < int(s.PrefixLen) {

@@ -51,18 +51,19 @@ func (b *Backend) CachedAttention(job kernel.CachedAttentionJob) error {
 
 // history is one key-value head of one sequence in the cache.
 type history struct {
-	pages        []int32
+	table        []int32
+	start        int              // where position 0 would be in the table
 	keys, values operand[float32] // with a row for each page of the cache
 	size         int              // of the head's keys in a page
 }
 
 func (c *cachedAttention) history(s kernel.Span, h heads) history {
 	size := pageSize * c.headDim
-	return history{c.table[s.Pages:], c.cache.from(0, 2*h.kv*size), c.cache.from(0, (2*h.kv+1)*size), size}
+	return history{c.table, int(s.Pages), c.cache.from(0, 2*h.kv*size), c.cache.from(0, (2*h.kv+1)*size), size}
 }
 
 // page returns the one that holds position t.
-func (h *history) page(t int) int { return int(h.pages[t/pageSize]) }
+func (h *history) page(t int) int { return int(h.table[h.start+t/pageSize]) }
 
 // store rotates a whole group of a span's heads, and writes its keys and values to the cache.
 func (c *cachedAttention) store(w *worker[float32], s kernel.Span, h heads) {
@@ -89,16 +90,21 @@ func storeSlot[E kernel.Element](keys, values []E, slot int, key, value []E) {
 
 // attendSpan copies the keys and values of a sequence out of the cache, and goes on as Attention does.
 func (c *cachedAttention) attendSpan(w *worker[float32], s kernel.Span, h heads) {
-	past, count, dim := c.history(s, h), int(s.Position+s.Len), c.headDim
+	past, dim := c.history(s, h), c.headDim
+	first := c.firstSeen(int(s.Position))
+	origin := first - first%pageSize
+	count := int(s.Position+s.Len) - origin
 	k, v := w.keys.take(count*dim), w.values.take(count*dim)
 	for t := 0; t < count; t += pageSize {
-		w.transpose(k[t*dim:], dim, w.readRow(&w.staged[0], &past.keys, past.page(t), past.size), pageSize, dim, min(pageSize, count-t))
-		copy(v[t*dim:], w.readRow(&w.staged[0], &past.values, past.page(t), past.size))
+		page := past.page(origin + t)
+		keys := w.readRow(&w.staged[0], &past.keys, page, past.size)
+		w.transpose(k[t*dim:], dim, keys, pageSize, dim, min(pageSize, count-t))
+		copy(v[t*dim:], w.readRow(&w.staged[0], &past.values, page, past.size))
 	}
 	all := sequence{
-		worker: w, headDim: dim, heads: h.hi - h.lo, past: int(s.Position), rows: int(s.Len),
+		worker: w, scoring: c.scoring, headDim: dim, heads: h.hi - h.lo, past: int(s.Position) - first, rows: int(s.Len),
 		q: w.read(&w.staged[0], c.queryHeads(c.q, s.First, h), int(s.Len), (h.hi-h.lo)*dim),
-		k: rowMajor(k, dim), v: rowMajor(v, dim),
+		k: rowMajor(k, dim).from(first-origin, 0), v: rowMajor(v, dim).from(first-origin, 0),
 	}
 	all.attend(c.queryHeads(c.out, s.First, h))
 }

@@ -5,16 +5,24 @@ import "github.com/logitless/logitless/internal/kernel"
 // attendRow computes some heads of row i of a span. It reads the cache in place,
 // with a lane for each key, and yet repeats the arithmetic of a sequence step for step.
 func (c *cachedAttention) attendRow(w *worker[float32], s kernel.Span, i int32, h heads) {
-	past, count, queries := c.history(s, h), int(s.Position+i)+1, h.hi-h.lo
+	past, queries := c.history(s, h), h.hi-h.lo
+
+	// From here on, positions count from the start of the first page that the row sees.
+	first := c.firstSeen(int(s.Position + i))
+	hidden := first % pageSize
+	count := int(s.Position+i) + 1 - (first - hidden)
+	past.start += first / pageSize
+
 	width := roundUp(count, 4*w.Lanes)
 	p := rowMajor(w.block.take(queries*width), width)
 	in, out, n := c.queryHeads(c.q, s.First+i, h), c.queryHeads(c.out, s.First+i, h), queries*c.headDim
 	c.scoreKeys(w, p, w.readRow(&w.staged[4], &in, 0, n), &past, count)
 	for q := range queries {
-		softmaxAlong(w, p.row(q, width), count, c.headDim)
+		fill(p.row(q, hidden), negInf32)
+		c.softmaxAlong(w, p.row(q, width), count)
 	}
 	sums := rowRoom(&w.staged[4], &out, 0, n)
-	c.sumValues(w, sums, p, &past, count)
+	c.sumValues(w, sums, p, &past, hidden, count)
 	w.writeRow(&out, 0, sums)
 }
 
@@ -37,16 +45,16 @@ func (c *cachedAttention) scoreKeys(w *worker[float32], p matrix[float32], queri
 	}
 }
 
-// sumValues weighs the first count values by each row of p, in the stretches that multiply takes.
-func (c *cachedAttention) sumValues(w *worker[float32], out []float32, p matrix[float32], past *history, count int) {
+// sumValues weighs values lo to hi by each row of p, in the stretches that multiply takes.
+func (c *cachedAttention) sumValues(w *worker[float32], out []float32, p matrix[float32], past *history, lo, hi int) {
 	clear(out)
-	for first := 0; first < count; first += stretchSteps {
+	for first := 0; first < hi; first += c.stretch() {
 		sums := w.spare.zeros(len(out))
-		for t := first; t < min(count, first+stretchSteps); t += pageSize {
-			slots := min(pageSize, count-t)
-			values := w.readRow(&w.staged[0], &past.values, past.page(t), slots*c.headDim)
+		for t := first; t < min(hi, first+c.stretch()); t += pageSize {
+			skipped, slots := max(0, lo-t), min(pageSize, hi-t)
+			values := w.readRow(&w.staged[0], &past.values, past.page(t), slots*c.headDim)[skipped*c.headDim:]
 			for q := 0; q*c.headDim < len(out); q++ {
-				w.AddWeighted(row(sums, q, c.headDim), p.from(q, t).data[:slots], values, c.headDim)
+				w.AddWeighted(row(sums, q, c.headDim), p.from(q, t).data[skipped:slots], values, c.headDim)
 			}
 		}
 		w.Add(out, out, sums)
@@ -54,11 +62,11 @@ func (c *cachedAttention) sumValues(w *worker[float32], out []float32, p matrix[
 }
 
 // softmaxAlong turns the first count scores in p, which is whole vectors, into weights.
-func softmaxAlong(w *worker[float32], p []float32, count, headDim int) {
+func (s scoring) softmaxAlong(w *worker[float32], p []float32, count int) {
 	vectors, peak := ceilDiv(count, w.Lanes), w.peak[:w.Lanes]
 	p = p[:vectors*w.Lanes]
 	fill(p[count:], negInf32)
-	w.Affine(p, w.Lanes, vectors, w.noBias[:], 0, scoreScale(w, headDim), peak)
+	w.Affine(p, w.Lanes, vectors, w.noBias[:], 0, s.scaleLanes(w), peak)
 	largest := negInf32
 	for _, z := range peak {
 		if z > largest {

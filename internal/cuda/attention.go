@@ -41,6 +41,9 @@ type attentionGrad struct {
 
 func (b *Backend) attention(c *driver.Call, in kernel.AttentionInput, out kernel.Matrix) attention {
 	t := b.operandType
+	if in.Window != 0 || in.Scale != 0 {
+		c.Failf("attention has no window or scale on a GPU yet")
+	}
 	return attention{
 		Q: operand(c, in.Q, t), K: operand(c, in.K, t), V: operand(c, in.V, t), Out: operand(c, out, t),
 		Angles: float32s(c, in.Angles), Rows: out.Rows, Heads: in.Heads, KVHeads: in.KVHeads, Dim: in.HeadDim,

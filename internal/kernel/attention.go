@@ -1,6 +1,9 @@
 package kernel
 
-import "math"
+import (
+	"cmp"
+	"math"
+)
 
 // MaxHeadDim is the largest head of an attention or a rotation.
 const MaxHeadDim = 256
@@ -31,20 +34,35 @@ type RotaryJob struct {
 }
 
 // AttentionInput is what both kinds of attention take. It is causal and
-// grouped-query: query h uses key and value h/(Heads/KVHeads), and scores are
-// divided by √HeadDim.
+// grouped-query: query h uses key and value h/(Heads/KVHeads).
 //
-// A row's result depends on its query, and on the keys and values at its position
-// and before, alone. It has the same bits whether they come from its own segment,
-// from a prefix or from the cache.
+// A row's result depends on its query, and on the keys and values that it sees,
+// alone. It has the same bits whether they come from its own segment, from a
+// prefix or from the cache.
 type AttentionInput struct {
 	Heads, KVHeads, HeadDim int
+
+	Window int     // the positions that a row sees, its own among them; 0 means all
+	Scale  float64 // of the scores, and positive; 0 means 1/√HeadDim
 
 	Q, K, V Matrix // in operand precision; they may be columns of one matrix, or not
 
 	// Angles, if present, has Q and K rotated first, as by Rotary. The job may then
 	// leave them changed, in a way that AttentionGrad expects.
 	Angles Buffer
+}
+
+// FirstSeen returns the earliest position that a row at position t sees.
+func (in *AttentionInput) FirstSeen(t int) int {
+	if in.Window == 0 {
+		return 0
+	}
+	return max(0, t+1-in.Window)
+}
+
+// ScoreScale returns Scale, or its default.
+func (in *AttentionInput) ScoreScale() float64 {
+	return cmp.Or(in.Scale, 1/math.Sqrt(float64(in.HeadDim)))
 }
 
 // Segment is rows First to First+Len, which are consecutive positions of one
@@ -77,6 +95,8 @@ const PageSize = 16
 // PageTable[Pages + t/PageSize]. Sequences may share pages that no row writes to.
 // For a remote back end, a span of one row may also repeat the one before it, with the same
 // inputs, to fill up a recording. Both then store the same bits in the same slot.
+//
+// The pages that lie wholly before the window of a span's first row are not looked up, so Pages may be negative.
 type Span struct{ First, Len, Position, Pages int32 }
 
 // CachedAttentionJob is attention for generation. It stores each row's key and

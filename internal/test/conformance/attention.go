@@ -2,6 +2,7 @@ package conformance
 
 import (
 	"fmt"
+	"math"
 	"slices"
 	"testing"
 
@@ -42,6 +43,33 @@ func (tr *trial) latePeak() *sequences {
 	return s
 }
 
+// eachWindow runs a test on sequences whose windows are on both sides of a page and of a tile. They have
+// prompts that are shorter and longer than the window, and a scale of their own.
+func (s suite) eachWindow(test func(*trial, *sequences)) {
+	if s.backend.Remote() {
+		return
+	}
+	run := func(window int, shape attentionShape, families ...family) {
+		s.eachAlignment(fmt.Sprint(shape, "_window", window), func(tr *trial) {
+			all := tr.newSequences(shape, true, families...)
+			all.window = window
+			all.scale = 0.7 / math.Sqrt(float64(shape.headDim))
+			test(tr, all)
+		})
+	}
+	run(1, attentionShape{2, 1, 8}, prompt(18, 3, 2))
+	run(7, attentionShape{2, 2, 16}, prompt(3, 9), prompt(37, 14, 2))
+	run(17, attentionShape{2, 1, 64}, prompt(50, 20, 1), prompt(16, 3))
+	if testing.Short() {
+		return
+	}
+	run(16, attentionShape{1, 1, 128}, prompt(140, 9))
+	run(64, attentionShape{1, 1, kernel.MaxHeadDim}, prompt(130, 5))
+	run(129, attentionShape{3, 1, 32}, prompt(300, 12, 3))
+	run(40, attentionShape{1, 1, 8}, prompt(1040, 12))
+	run(1<<30, attentionShape{2, 1, 16}, prompt(21, 4))
+}
+
 func testAttention(s suite) {
 	run := func(name string, shape attentionShape, families ...family) {
 		s.run(fmt.Sprint(shape, "_", name), func(tr *trial) {
@@ -59,6 +87,7 @@ func testAttention(s suite) {
 		run(fmt.Sprint("T", t), shape, prompt(t), prompt(t))
 		run(fmt.Sprint("prefix", t), shape, prompt(t, 66-t, 3))
 	}
+	s.eachWindow(func(tr *trial, all *sequences) { all.checkAttention(tr, all.interleaved()) })
 	s.run("late_peak", func(tr *trial) {
 		all := tr.latePeak()
 		all.checkAttention(tr, all.packed())
@@ -111,6 +140,7 @@ func testAttentionInvariance(s suite) {
 	for _, shape := range attentionShapes() {
 		run("short", shape, prompt(1, 3), prompt(21, 14, 2), prompt(5))
 	}
+	s.eachWindow(func(tr *trial, all *sequences) { all.checkInvariance(tr) })
 	run("T70", attentionShape{2, 1, 64}, prompt(61, 9, 5), prompt(16, 17))
 	if !testing.Short() {
 		run("T140", attentionShape{2, 1, 128}, prompt(100, 40))

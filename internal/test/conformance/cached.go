@@ -24,6 +24,23 @@ type call struct {
 	copies [][2]int32 // to, from
 }
 
+// within leaves out of the table the pages that lie before a window. In their place a span finds
+// the pages of another, or the start of the table.
+func (c call) within(window int) call {
+	if window == 0 {
+		return c
+	}
+	trimmed := call{rows: c.rows}
+	for _, s := range c.spans {
+		first := max(0, s.Position+1-int32(window)) / kernel.PageSize
+		pages := c.table[s.Pages+first : s.Pages+(s.Position+s.Len-1)/kernel.PageSize+1]
+		s.Pages = int32(len(trimmed.table)) - first
+		trimmed.spans = append(trimmed.spans, s)
+		trimmed.table = append(trimmed.table, pages...)
+	}
+	return trimmed
+}
+
 // stream is a sequence in the cache, and the rows that it has yet to take.
 type stream struct {
 	pages    []int32
@@ -131,6 +148,7 @@ func (s *sequences) generate(r *rig, g *generation) tensors {
 			r.must(r.Copy(cache.Row(int(pages[0])), cache.Row(int(pages[1]))))
 		}
 		out := r.outMatrix("Out", r.tr.operandType, len(c.rows), s.qCols)
+		c = c.within(s.window)
 		r.must(r.CachedAttention(kernel.CachedAttentionJob{
 			AttentionInput: s.input(r, c.rows, angles), Spans: c.spans, PageTable: c.table, Out: out, Cache: cache,
 		}))
@@ -169,6 +187,9 @@ func testCachedAttention(s suite) {
 	for i, t := range edgesTo(257) {
 		decode(fmt.Sprint("T", t), attentionShape{2, 1, headDims[1+i%(len(headDims)-1)]}, prompt(t, 2, 1))
 	}
+	s.eachWindow(func(tr *trial, all *sequences) {
+		all.checkGeneration(tr, pick(tr.rng, all.decoded(), all.decoded(), all.chunked(tr)))
+	})
 	s.run("late_peak", func(tr *trial) {
 		all := tr.latePeak()
 		all.checkGeneration(tr, all.decoded())

@@ -27,6 +27,8 @@ func prompt(length int, completions ...int) family { return family{length, compl
 type sequences struct {
 	attentionShape
 	qCols, kCols    int
+	window          int
+	scale           float64
 	q, k, v, angles []float64
 	prompts         [][]int
 	completions     [][][]int // by prompt
@@ -84,6 +86,8 @@ func (s *sequences) place(r *rig, prefix string, q, k, v []float64) (mq, mk, mv 
 
 func (s *sequences) input(r *rig, rows []int, angles kernel.Buffer) kernel.AttentionInput {
 	in := kernel.AttentionInput{Heads: s.heads, KVHeads: s.kvHeads, HeadDim: s.headDim, Angles: angles}
+	in.Window = s.window
+	in.Scale = s.scale
 	in.Q, in.K, in.V = s.place(r, "", rowsOf(s.q, s.qCols, rows), rowsOf(s.k, s.kCols, rows), rowsOf(s.v, s.kCols, rows))
 	return in
 }

@@ -57,11 +57,27 @@ func (a *attention) shared(m []float64, n, h int) []float64 {
 	return row(m, n*a.KVHeads+h/(a.Heads/a.KVHeads), a.HeadDim)
 }
 
+// scale returns the factor of the scores.
+func (a *attention) scale() float64 {
+	if a.Scale != 0 {
+		return a.Scale
+	}
+	return 1 / math.Sqrt(float64(a.HeadDim))
+}
+
+// within returns those of a sequence's rows that the last of them sees.
+func within(window int, rows []int) []int {
+	if window == 0 || len(rows) <= window {
+		return rows
+	}
+	return rows[len(rows)-window:]
+}
+
 // weights returns the softmax of query h of row n over the visible rows.
 func (a *attention) weights(n, h int, visible []int) []float64 {
 	p := make([]float64, len(visible))
 	for j, m := range visible {
-		p[j] = dot(a.query(a.q, n, h), a.shared(a.k, m, h)) / math.Sqrt(float64(a.HeadDim))
+		p[j] = dot(a.query(a.q, n, h), a.shared(a.k, m, h)) * a.scale()
 	}
 	largest, sum := slices.Max(p), 0.0
 	for j := range p {
@@ -88,15 +104,16 @@ func (a *attention) attend(visible [][]int) []float64 {
 }
 
 // unpack returns each row's position, and the rows that it sees.
-func unpack(segments []kernel.Segment) (positions []int32, visible [][]int) {
-	for _, s := range segments {
+func unpack(job kernel.AttentionJob) (positions []int32, visible [][]int) {
+	for _, s := range job.Segments {
 		var seen []int
 		for t := range s.PrefixLen {
 			seen = append(seen, int(s.Prefix+t))
 		}
 		for t := range s.Len {
 			seen = append(seen, int(s.First+t))
-			positions, visible = append(positions, s.PrefixLen+t), append(visible, seen)
+			positions = append(positions, s.PrefixLen+t)
+			visible = append(visible, within(job.Window, seen))
 		}
 	}
 	return positions, visible
@@ -104,14 +121,14 @@ func unpack(segments []kernel.Segment) (positions []int32, visible [][]int) {
 
 // Attention implements kernel.Layers. It keeps nothing for AttentionGrad.
 func (o *Backend) Attention(job kernel.AttentionJob) error {
-	positions, visible := unpack(job.Segments)
+	positions, visible := unpack(job)
 	a := newAttention(job.AttentionInput, positions)
 	return o.storeMatrix(job.Out, a.attend(visible))
 }
 
 // AttentionGrad implements kernel.Layers.
 func (o *Backend) AttentionGrad(job kernel.AttentionGradJob) error {
-	positions, visible := unpack(job.Segments)
+	positions, visible := unpack(job.AttentionJob)
 	a, dOut := newAttention(job.AttentionInput, positions), Elements(job.DOut)
 	dq, dk, dv := make([]float64, len(a.q)), make([]float64, len(a.k)), make([]float64, len(a.v))
 	for n, seen := range visible {
@@ -122,7 +139,7 @@ func (o *Backend) AttentionGrad(job kernel.AttentionGradJob) error {
 			}
 			mean := dot(p, dp)
 			for j, m := range seen {
-				dScore := p[j] * (dp[j] - mean) / math.Sqrt(float64(a.HeadDim))
+				dScore := p[j] * (dp[j] - mean) * a.scale()
 				addScaled(a.query(dq, n, h), dScore, a.shared(a.k, m, h))
 				addScaled(a.shared(dk, m, h), dScore, a.query(a.q, n, h))
 				addScaled(a.shared(dv, m, h), p[j], a.query(dOut, n, h))
@@ -163,10 +180,15 @@ func (o *Backend) CachedAttention(job kernel.CachedAttentionJob) error {
 	for _, s := range job.Spans {
 		var seen []int
 		for t := range s.Position + s.Len {
+			if job.Window > 0 && int(s.Position-t) >= job.Window {
+				continue
+			}
 			stored := Values(slot(s, t))
-			seen, a.k, a.v = append(seen, len(a.k)/width), append(a.k, stored[:width]...), append(a.v, stored[width:]...)
+			seen = append(seen, len(a.k)/width)
+			a.k = append(a.k, stored[:width]...)
+			a.v = append(a.v, stored[width:]...)
 			if t >= s.Position {
-				visible = append(visible, seen)
+				visible = append(visible, within(job.Window, seen))
 			}
 		}
 	}
