@@ -62,14 +62,20 @@ func exists(path string) bool {
 	return err == nil
 }
 
-// fetch brings a file into the snapshot.
-func (r *repo) fetch(ctx context.Context, name string) error {
+// fetch brings a file into the snapshot. See describe for patient.
+func (r *repo) fetch(ctx context.Context, name string, patient bool) error {
 	if r.commit != "" && exists(r.absenceMark(name)) {
 		return errNoFile
 	}
-	file, err := r.describe(ctx, cmp.Or(r.commit, r.revision), name)
+	file, err := r.describe(ctx, cmp.Or(r.commit, r.revision), name, patient)
+	if r.commit == "" && commitHash.MatchString(file.commit) {
+		r.commit = file.commit
+		if err := writeWhole(r.ref(), r.commit); err != nil {
+			return err
+		}
+	}
 	if errors.Is(err, errNoFile) && r.commit != "" && file.commit == r.commit {
-		_ = writeWhole(r.absenceMark(name), "") // it only saves a request
+		_ = writeWhole(r.absenceMark(name), "") // the next call asks again if it is missing
 	}
 	if err == nil {
 		err = r.store(ctx, file)
@@ -81,41 +87,37 @@ func (r *repo) fetch(ctx context.Context, name string) error {
 }
 
 func (r *repo) store(ctx context.Context, file remoteFile) error {
-	if r.commit == "" {
-		r.commit = file.commit
-		if err := writeWhole(r.ref(), r.commit); err != nil {
-			return err
-		}
-	}
-	blob, link := filepath.Join(r.dir, "blobs", file.etag), filepath.Join(r.snapshot(), file.name)
+	blob := filepath.Join(r.dir, "blobs", file.etag)
+	link := filepath.Join(r.snapshot(), file.name)
 	for _, dir := range []string{r.locks, filepath.Dir(blob), filepath.Dir(link)} {
 		if err := os.MkdirAll(dir, 0o777); err != nil {
 			return err
 		}
 	}
+	// The lock only spares a second download, since on some file systems it does nothing, or fails.
 	lock := flock.New(filepath.Join(r.locks, file.etag+".lock"), flock.SetPermissions(0o666))
-	if _, err := lock.TryLockContext(ctx, 50*time.Millisecond); err != nil {
-		return err
-	}
+	_, _ = lock.TryLockContext(ctx, 50*time.Millisecond)
 	defer func() { _ = lock.Close() }()
-
+	if r.has(file.name) { // another process was first
+		return nil
+	}
 	if !exists(blob) {
 		if err := r.downloadBlob(ctx, file, blob); err != nil {
 			return err
 		}
 	}
-	if r.has(file.name) { // another process was first
-		return nil
+	draft := draftOf(link)
+	if target, err := filepath.Rel(filepath.Dir(link), blob); err != nil || os.Symlink(target, draft) != nil {
+		draft = blob // Windows may allow no links
 	}
-	_ = os.Remove(link) // its blob may have been deleted
-	if target, err := filepath.Rel(filepath.Dir(link), blob); err != nil || os.Symlink(target, link) != nil {
-		return os.Rename(blob, link) // Windows may allow no links
-	}
-	return nil
+	return os.Rename(draft, link)
 }
 
+// draftOf returns a name that no other process uses.
+func draftOf(path string) string { return path + "." + rand.Text()[:8] + ".incomplete" }
+
 func (r *repo) downloadBlob(ctx context.Context, file remoteFile, blob string) error {
-	draft, err := os.Create(blob + ".incomplete")
+	draft, err := os.Create(draftOf(blob))
 	if err != nil {
 		return err
 	}
@@ -134,7 +136,7 @@ func writeWhole(path, content string) error {
 	if err := os.MkdirAll(filepath.Dir(path), 0o777); err != nil {
 		return err
 	}
-	draft := path + "." + rand.Text()
+	draft := draftOf(path)
 	defer func() { _ = os.Remove(draft) }()
 	if err := os.WriteFile(draft, []byte(content), 0o666); err != nil {
 		return err

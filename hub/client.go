@@ -3,17 +3,14 @@ package hub
 import (
 	"cmp"
 	"context"
-	"crypto/sha256"
-	"encoding/hex"
 	"errors"
 	"fmt"
-	"io"
+	"net"
 	"net/http"
 	"net/url"
 	"regexp"
 	"strconv"
 	"strings"
-	"time"
 )
 
 var (
@@ -38,7 +35,7 @@ func newClient(id string, progress Progress) client {
 	return client{id: id, progress: progress}
 }
 
-// remoteFile is what the hub says of a file. The etag of a large one is its SHA-256.
+// remoteFile is what the hub says of a file.
 type remoteFile struct {
 	name, commit, etag string
 	size               int64 // −1 if unknown
@@ -46,22 +43,43 @@ type remoteFile struct {
 
 var plainETag = regexp.MustCompile(`^\w[\w-]{0,127}$`)
 
-func (c *client) describe(ctx context.Context, revision, name string) (remoteFile, error) {
+// describe tries again after a failure that may pass, if it is patient.
+func (c *client) describe(ctx context.Context, revision, name string, patient bool) (file remoteFile, err error) {
 	if offline() {
-		return remoteFile{}, fmt.Errorf("%w, and HF_HUB_OFFLINE is set", errOutOfReach)
+		return file, fmt.Errorf("%w, and HF_HUB_OFFLINE or TRANSFORMERS_OFFLINE is set", errOutOfReach)
 	}
-	limited, cancel := context.WithTimeoutCause(ctx, timeout(), errSilent)
+	try := func() (headway bool, err error) {
+		file, err = c.head(ctx, revision, name)
+		return false, err
+	}
+	if patient {
+		err = retry(ctx, try)
+	} else {
+		_, err = try()
+	}
+	if _, passing := errors.AsType[passingError](err); passing {
+		err = fmt.Errorf("%w, and %w", errOutOfReach, err)
+	}
+	return file, cmp.Or(ctx.Err(), err)
+}
+
+func (c *client) head(ctx context.Context, revision, name string) (remoteFile, error) {
+	ctx, cancel := context.WithTimeoutCause(ctx, timeout(), errSilent)
 	defer cancel()
-	response, err := c.request(limited, http.MethodHead, revision, name)
+	response, err := c.request(ctx, http.MethodHead, revision, name, 0)
+	if network, ok := errors.AsType[*net.OpError](err); ok && network.Op == "dial" && !c.reached {
+		// With no network at all, a mistyped folder is reported at once.
+		return remoteFile{}, fmt.Errorf("%w, and the hub does not answer: %w", errOutOfReach, err)
+	}
 	if err != nil {
-		return remoteFile{}, cmp.Or(ctx.Err(), fmt.Errorf("%w, and the hub does not answer: %w", errOutOfReach, err))
+		return remoteFile{}, passingError{error: fmt.Errorf("the hub does not answer: %w", err)}
 	}
 	_ = response.Body.Close()
 	c.reached = true
 
 	header := response.Header
-	etag := cmp.Or(header.Get("X-Linked-Etag"), header.Get("Etag"))
-	file := remoteFile{name: name, commit: header.Get("X-Repo-Commit"), etag: strings.Trim(strings.TrimPrefix(etag, "W/"), `"`), size: -1}
+	etag := strings.TrimPrefix(cmp.Or(header.Get("X-Linked-Etag"), header.Get("Etag")), "W/")
+	file := remoteFile{name: name, commit: header.Get("X-Repo-Commit"), etag: strings.Trim(etag, `"`), size: -1}
 	if size, err := strconv.ParseInt(header.Get("X-Linked-Size"), 10, 64); err == nil {
 		file.size = size
 	} else if response.StatusCode == http.StatusOK {
@@ -69,16 +87,17 @@ func (c *client) describe(ctx context.Context, revision, name string) (remoteFil
 	}
 	switch {
 	case response.StatusCode >= 400:
-		return file, c.refusal(response)
+		return file, cmp.Or(busy(response), c.refusal(response))
 	case !commitHash.MatchString(file.commit) || !plainETag.MatchString(file.etag):
-		return file, fmt.Errorf("%s does not answer as a hub does: its commit is %.50q and its etag %.80q", endpoint(), file.commit, etag)
+		return file, fmt.Errorf("%s does not answer as a hub does: its commit is %.50q and its etag %.80q",
+			endpoint(), file.commit, etag)
 	}
 	return file, nil
 }
 
 // request follows redirects, and sends the token to the hub alone. A HEAD stops at
 // the answer that describes the file, since the storage behind it does not.
-func (c *client) request(ctx context.Context, method, revision, name string) (*http.Response, error) {
+func (c *client) request(ctx context.Context, method, revision, name string, from int64) (*http.Response, error) {
 	path := url.URL{Path: name}
 	address := fmt.Sprintf("%s/%s/resolve/%s/%s", endpoint(), c.id, url.PathEscape(revision), path.EscapedPath())
 	request, err := http.NewRequestWithContext(ctx, method, address, nil)
@@ -87,6 +106,9 @@ func (c *client) request(ctx context.Context, method, revision, name string) (*h
 	}
 	request.Header.Set("User-Agent", "logitless")
 	request.Header.Set("Accept-Encoding", "identity") // or sizes would be those of compressed files
+	if from > 0 {
+		request.Header.Set("Range", fmt.Sprintf("bytes=%d-", from))
+	}
 	if token := token(); token != "" {
 		request.Header.Set("Authorization", "Bearer "+token)
 	}
@@ -108,59 +130,15 @@ func (c *client) request(ctx context.Context, method, revision, name string) (*h
 func (c *client) refusal(response *http.Response) error {
 	switch code, status := response.Header.Get("X-Error-Code"), response.StatusCode; {
 	case code == "GatedRepo":
-		return fmt.Errorf("the model is gated: accept its terms at %s/%s, and set HF_TOKEN to a token of that account", endpoint(), c.id)
+		return fmt.Errorf("the model is gated: accept its terms at %s/%s, and set HF_TOKEN to a token of that account",
+			endpoint(), c.id)
 	case code == "RevisionNotFound":
 		return errors.New("the model has no such branch, tag or commit")
 	case code == "RepoNotFound" || status == http.StatusUnauthorized || status == http.StatusForbidden:
-		return fmt.Errorf("the hub answers %s: the name is misspelt, or the model is private or gated and needs a valid HF_TOKEN", response.Status)
+		return fmt.Errorf("the hub answers %s: the name is misspelt, or the model needs a valid HF_TOKEN",
+			response.Status)
 	case status == http.StatusNotFound:
 		return errNoFile
 	}
 	return fmt.Errorf("the hub answers %s", response.Status)
-}
-
-// download writes a file's content to w, and checks it against its description.
-func (c *client) download(ctx context.Context, file remoteFile, w io.Writer) error {
-	ctx, cancel := context.WithCancelCause(ctx)
-	defer cancel(nil)
-	watchdog := time.AfterFunc(timeout(), func() { cancel(errSilent) })
-	defer watchdog.Stop()
-
-	response, err := c.request(ctx, http.MethodGet, file.commit, file.name)
-	if err != nil {
-		return err
-	}
-	defer func() { _ = response.Body.Close() }()
-	if response.StatusCode != http.StatusOK {
-		return fmt.Errorf("the download is refused with %s", response.Status)
-	}
-	c.progress(file.name, 0, file.size)
-	digest := sha256.New()
-	done, err := io.Copy(io.MultiWriter(w, digest, &meter{report: func(done int64) {
-		watchdog.Reset(timeout())
-		c.progress(file.name, done, file.size)
-	}}), response.Body)
-	switch sum := hex.EncodeToString(digest.Sum(nil)); {
-	case err != nil:
-		return fmt.Errorf("the download was cut off after %d bytes: %w", done, cmp.Or(context.Cause(ctx), err))
-	case file.size >= 0 && done != file.size:
-		return fmt.Errorf("the download was cut off or damaged: it has %d bytes for %d", done, file.size)
-	case len(file.etag) == len(sum) && sum != file.etag:
-		return fmt.Errorf("the download is damaged: its SHA-256 is %s, not %s", sum, file.etag)
-	case file.size < 0:
-		c.progress(file.name, done, done)
-	}
-	return nil
-}
-
-// meter reports the count of bytes written to it so far.
-type meter struct {
-	done   int64
-	report func(done int64)
-}
-
-func (m *meter) Write(p []byte) (int, error) {
-	m.done += int64(len(p))
-	m.report(m.done)
-	return len(p), nil
 }

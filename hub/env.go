@@ -5,26 +5,46 @@ import (
 	"fmt"
 	"os"
 	"path/filepath"
+	"regexp"
 	"slices"
 	"strconv"
 	"strings"
 	"time"
 )
 
-// pathFrom returns the path in a variable, with a leading ~ expanded.
-func pathFrom(variable string) string {
-	path := os.Getenv(variable)
-	if home, err := os.UserHomeDir(); err == nil && strings.HasPrefix(path, "~/") {
-		return filepath.Join(home, path[2:])
+// setting returns the first of the variables that is set. Later ones are older names.
+func setting(variables ...string) (value string) {
+	for _, variable := range variables {
+		value = cmp.Or(value, strings.TrimSpace(os.Getenv(variable)))
 	}
-	return path
+	return value
 }
 
-// inHome returns the path in a variable, or else that of an entry of HF_HOME.
-func inHome(variable, entry string) (string, error) {
+func isOn(variables ...string) bool {
+	return slices.Contains([]string{"1", "ON", "YES", "TRUE"}, strings.ToUpper(setting(variables...)))
+}
+
+var reference = regexp.MustCompile(`\$\w+|\$\{\w+\}`)
+
+// pathFrom expands a leading ~ and any $VAR. As in Python, a variable that is not set stays as it is.
+func pathFrom(variables ...string) string {
+	path := setting(variables...)
+	if home, err := os.UserHomeDir(); err == nil && strings.HasPrefix(path+"/", "~/") {
+		path = filepath.Join(home, path[1:])
+	}
+	return reference.ReplaceAllStringFunc(path, func(text string) string {
+		if value, isSet := os.LookupEnv(strings.Trim(text, "${}")); isSet {
+			return value
+		}
+		return text
+	})
+}
+
+// inHome returns the path in one of the variables, or else that of an entry of HF_HOME.
+func inHome(entry string, variables ...string) (string, error) {
 	switch {
-	case pathFrom(variable) != "":
-		return pathFrom(variable), nil
+	case pathFrom(variables...) != "":
+		return pathFrom(variables...), nil
 	case pathFrom("HF_HOME") != "":
 		return filepath.Join(pathFrom("HF_HOME"), entry), nil
 	case pathFrom("XDG_CACHE_HOME") != "":
@@ -37,29 +57,30 @@ func inHome(variable, entry string) (string, error) {
 	return filepath.Join(home, ".cache", "huggingface", entry), nil
 }
 
-func cacheFolder() (string, error) { return inHome("HF_HUB_CACHE", "hub") }
+func cacheFolder() (string, error) { return inHome("hub", "HF_HUB_CACHE", "HUGGINGFACE_HUB_CACHE") }
 
 func endpoint() string {
-	return strings.TrimRight(cmp.Or(os.Getenv("HF_ENDPOINT"), "https://huggingface.co"), "/")
+	return strings.TrimRight(cmp.Or(setting("HF_ENDPOINT"), "https://huggingface.co"), "/")
 }
 
 // token returns HF_TOKEN, or what `hf auth login` has stored, or nothing.
 func token() string {
-	if token := strings.TrimSpace(os.Getenv("HF_TOKEN")); token != "" {
+	if isOn("HF_HUB_DISABLE_IMPLICIT_TOKEN") {
+		return ""
+	}
+	if token := setting("HF_TOKEN", "HUGGING_FACE_HUB_TOKEN"); token != "" {
 		return token
 	}
-	path, _ := inHome("HF_TOKEN_PATH", "token")
+	path, _ := inHome("token", "HF_TOKEN_PATH")
 	stored, _ := os.ReadFile(path)
 	return strings.TrimSpace(string(stored))
 }
 
-func offline() bool {
-	return slices.Contains([]string{"1", "ON", "YES", "TRUE"}, strings.ToUpper(os.Getenv("HF_HUB_OFFLINE")))
-}
+func offline() bool { return isOn("HF_HUB_OFFLINE", "TRANSFORMERS_OFFLINE") }
 
 // timeout is how long the server may stay silent.
 func timeout() time.Duration {
-	if seconds, err := strconv.ParseFloat(os.Getenv("HF_HUB_DOWNLOAD_TIMEOUT"), 64); err == nil && seconds > 0 {
+	if seconds, err := strconv.ParseFloat(setting("HF_HUB_DOWNLOAD_TIMEOUT"), 64); err == nil && seconds > 0 {
 		return time.Duration(min(seconds, 1e6) * float64(time.Second))
 	}
 	return 30 * time.Second

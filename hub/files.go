@@ -4,46 +4,62 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"slices"
 	"strings"
 
 	"github.com/logitless/logitless/internal/checkpoint"
 )
 
+// The file that a reader cannot do without comes last: tokenizer.json after its settings, and
+// the weights after all else. A download that is interrupted thus never passes for a whole one.
+
 func (r *repo) fetchModel(ctx context.Context) error {
-	config, err := r.fetchConfig(ctx)
-	if err != nil {
+	if err := r.fetchConfig(ctx); err != nil {
 		return err
 	}
-	if config == checkpoint.AdapterConfigFile {
-		_, err = r.need(ctx, checkpoint.AdapterWeightsFile)
-	} else {
-		err = r.fetchWeights(ctx)
-	}
-	if err != nil {
+	if err := r.wantTokenizer(ctx, checkpoint.GenerationFile); err != nil {
 		return err
 	}
-	return r.want(ctx, append([]string{checkpoint.GenerationFile}, checkpoint.TokenizerFiles...)...)
+	if r.has(checkpoint.AdapterConfigFile) {
+		_, err := r.need(ctx, checkpoint.AdapterWeightsFile)
+		return err
+	}
+	return r.fetchWeights(ctx)
 }
 
 func (r *repo) fetchTokenizer(ctx context.Context) error {
-	_, err := r.need(ctx, checkpoint.TokenizerFile, checkpoint.AdapterConfigFile)
+	if err := r.wantTokenizer(ctx, checkpoint.ConfigFile); err != nil || r.has(checkpoint.TokenizerFile) {
+		return err
+	}
+	if err := r.fetchConfig(ctx); err != nil || r.has(checkpoint.AdapterConfigFile) {
+		return err
+	}
+	_, err := r.need(ctx, checkpoint.TokenizerFile)
+	return err
+}
+
+// fetchConfig asks for an adapter's first, since an adapter may have its base's config.json too.
+func (r *repo) fetchConfig(ctx context.Context) error {
+	if err := r.want(ctx, checkpoint.AdapterConfigFile); err != nil || r.has(checkpoint.AdapterConfigFile) {
+		return err
+	}
+	_, err := r.need(ctx, checkpoint.ConfigFile)
 	if errors.Is(err, errNoFile) {
-		if _, err := r.fetchConfig(ctx); err != nil {
+		return fmt.Errorf("%w, so it is no model: check the spelling", err)
+	}
+	return err
+}
+
+func (r *repo) wantTokenizer(ctx context.Context, other string) error {
+	names := append(slices.Clone(checkpoint.TokenizerFiles), other)
+	slices.Reverse(names)
+	if r.has(checkpoint.TokenizerFile) {
+		// Whoever fetches a whole tokenizer asks for its config, so the cache cannot stand in here.
+		if _, err := r.need(ctx, checkpoint.TokenizerConfigFile); err != nil && !errors.Is(err, errNoFile) {
 			return err
 		}
 	}
-	if err != nil {
-		return err
-	}
-	return r.want(ctx, append([]string{checkpoint.ConfigFile}, checkpoint.TokenizerFiles...)...)
-}
-
-func (r *repo) fetchConfig(ctx context.Context) (string, error) {
-	name, err := r.need(ctx, checkpoint.ConfigFile, checkpoint.AdapterConfigFile)
-	if errors.Is(err, errNoFile) {
-		return "", fmt.Errorf("%w, so it is no model: check the spelling", err)
-	}
-	return name, err
+	return r.want(ctx, names...)
 }
 
 func (r *repo) fetchWeights(ctx context.Context) error {
@@ -68,25 +84,26 @@ func (r *repo) fetchWeights(ctx context.Context) error {
 
 // need returns one of the files: the first that is cached, or else the first that the hub has.
 func (r *repo) need(ctx context.Context, alternatives ...string) (string, error) {
-	for _, name := range alternatives {
-		if r.has(name) {
-			return name, nil
-		}
+	if i := slices.IndexFunc(alternatives, r.has); i >= 0 {
+		return alternatives[i], nil
 	}
 	for _, name := range alternatives {
-		if err := r.fetch(ctx, name); !errors.Is(err, errNoFile) {
+		if err := r.fetch(ctx, name, true); !errors.Is(err, errNoFile) {
 			return name, err
 		}
 	}
 	return "", fmt.Errorf("%w: %s", errNoFile, strings.Join(alternatives, " or "))
 }
 
-// want fetches files that a model may lack. With the hub out of reach, a model
-// that was cached by another program is used as it is, as Python does.
+// want fetches files that a model may lack. Other programs do not record all that it lacks, so
+// with the hub out of reach, a cache that has weights or a tokenizer serves as it is, as in Python.
 func (r *repo) want(ctx context.Context, names ...string) error {
-	for _, name := range names {
-		switch _, err := r.need(ctx, name); {
-		case errors.Is(err, errOutOfReach) && !r.reached:
+	serves := slices.ContainsFunc([]string{
+		checkpoint.TokenizerFile, checkpoint.WeightsFile, checkpoint.IndexFile, checkpoint.AdapterWeightsFile,
+	}, r.has)
+	for _, name := range slices.DeleteFunc(names, r.has) {
+		switch err := r.fetch(ctx, name, !r.has(checkpoint.TokenizerFile)); {
+		case errors.Is(err, errOutOfReach) && serves:
 			return nil
 		case err != nil && !errors.Is(err, errNoFile):
 			return err

@@ -3,13 +3,14 @@
 // A name is a folder, or a model on the Hugging Face hub such as
 // "HuggingFaceTB/SmolLM2-135M-Instruct", which may end in "@" and a branch, tag or
 // commit. A folder wins, and so does any path whose first part is a folder.
-// Packages nn and tokenizer take the same names; call this package before them to
-// show a download's progress or to cancel it.
+// Packages nn and tokenizer take the same names.
 //
 // Files are kept in the cache that Python's libraries use, and only those that it
-// lacks are downloaded. A branch stays at the commit that the cache has for it.
-// HF_HOME, HF_HUB_CACHE, HF_ENDPOINT, HF_TOKEN, HF_TOKEN_PATH, HF_HUB_OFFLINE and
-// HF_HUB_DOWNLOAD_TIMEOUT mean what they do in Python.
+// lacks are downloaded. A branch stays at the commit that the cache has for it. A
+// request that fails is tried again, and a download goes on where it was cut off.
+// HF_HOME, HF_HUB_CACHE, HF_ENDPOINT, HF_TOKEN, HF_TOKEN_PATH, HF_HUB_OFFLINE,
+// HF_HUB_DISABLE_IMPLICIT_TOKEN and HF_HUB_DOWNLOAD_TIMEOUT, and their older names,
+// mean what they do in Python.
 package hub
 
 import (
@@ -47,6 +48,11 @@ func Tokenizer(ctx context.Context, name string, progress Progress) (dir string,
 		return resolveBase(ctx, dir, progress, (*repo).fetchTokenizer)
 	}
 	return dir, err
+}
+
+// Config is [Model] for config.json alone, or for an adapter's adapter_config.json.
+func Config(ctx context.Context, name string, progress Progress) (dir string, err error) {
+	return resolve(ctx, name, progress, (*repo).fetchConfig)
 }
 
 type fetcher func(*repo, context.Context) error
@@ -88,6 +94,9 @@ func resolve(ctx context.Context, name string, progress Progress, fetch fetcher)
 	r, err := openRepo(id, revision, progress)
 	if err == nil {
 		err = fetch(r, ctx)
+	}
+	if err != nil && ctx.Err() != nil {
+		return "", fmt.Errorf("%s: %w", name, err)
 	}
 	if err != nil {
 		return "", unavailableError{name, err}

@@ -1,7 +1,6 @@
 package hub_test
 
 import (
-	"context"
 	"io"
 	"io/fs"
 	"net/http"
@@ -42,8 +41,12 @@ func start(t *testing.T) *hubtest.Hub {
 		"org/astray":  folder("config.json", "{}", "model.safetensors.index.json", index("../2.safetensors")),
 		"org/pickled": folder("config.json", "{}", "pytorch_model.bin", "x"),
 		"org/adapter": folder("adapter_config.json", `{"base_model_name_or_path": "org/whole"}`, "adapter_model.safetensors", "lora"),
-		"org/tools":   folder("tokenizer.json", "tokens", toolTemplate, "tools"),
-		"org/orphan":  folder("adapter_config.json", `{"base_model_name_or_path": "org/gone"}`, "adapter_model.safetensors", "lora"),
+		"org/both": folder("adapter_config.json", `{"base_model_name_or_path": "org/whole"}`,
+			"adapter_model.safetensors", "lora", "config.json", "{}"),
+		"org/chat": folder("config.json", "{}", "model.safetensors", weights, "tokenizer.json", "tokens",
+			"tokenizer_config.json", "{}", "chat_template.jinja", "turns"),
+		"org/tools":  folder("tokenizer.json", "tokens", toolTemplate, "tools"),
+		"org/orphan": folder("adapter_config.json", `{"base_model_name_or_path": "org/gone"}`, "adapter_model.safetensors", "lora"),
 	})
 }
 
@@ -106,23 +109,57 @@ func TestAdapterBringsItsBase(t *testing.T) {
 	require.Equal(t, []string{"adapter_model.safetensors", "model.safetensors"}, server.Downloads())
 }
 
+func TestAdapterThatHasAConfigIsAnAdapter(t *testing.T) {
+	start(t)
+	dir, err := hub.Model(t.Context(), "org/both", nil)
+	require.NoError(t, err)
+	require.FileExists(t, filepath.Join(dir, "adapter_model.safetensors"))
+}
+
 func TestCachedModelNeedsNoHub(t *testing.T) {
 	server := start(t)
 	t.Setenv("HF_HUB_CACHE", t.TempDir())
-	requireWeights(t, "org/whole")
+	requireWeights(t, "org/chat")
 	// Other programs do not record every file that a model lacks.
-	require.NoError(t, os.RemoveAll(filepath.Join(os.Getenv("HF_HUB_CACHE"), "models--org--whole", ".no_exist")))
-
-	t.Setenv("HF_HUB_OFFLINE", "1")
-	requireWeights(t, "org/whole")
-	_, err := hub.Model(t.Context(), "shards", nil)
-	require.ErrorContains(t, err, "config.json: it is not in the cache, and HF_HUB_OFFLINE is set")
-
-	t.Setenv("HF_HUB_OFFLINE", "0")
+	require.NoError(t, os.RemoveAll(filepath.Join(os.Getenv("HF_HUB_CACHE"), "models--org--chat", ".no_exist")))
+	requireOnlyTheCache := func(cause string) {
+		requireWeights(t, "org/chat")
+		_, err := hub.Tokenizer(t.Context(), "org/chat", nil)
+		require.NoError(t, err)
+		_, err = hub.Model(t.Context(), "shards", nil)
+		require.ErrorContains(t, err, "config.json: it is not in the cache, and "+cause)
+	}
+	server.Intercept = func(_ http.ResponseWriter, r *http.Request, _ bool) bool {
+		t.Error("offline, it asked for", r.URL)
+		return false
+	}
+	for _, variable := range []string{"HF_HUB_OFFLINE", "TRANSFORMERS_OFFLINE"} {
+		t.Setenv(variable, "1")
+		requireOnlyTheCache("HF_HUB_OFFLINE or TRANSFORMERS_OFFLINE is set")
+		t.Setenv(variable, "")
+	}
+	server.Intercept = func(w http.ResponseWriter, _ *http.Request, _ bool) bool {
+		w.WriteHeader(http.StatusTooManyRequests)
+		return true
+	}
+	requireOnlyTheCache("the hub answers 429")
 	server.Intercept = func(http.ResponseWriter, *http.Request, bool) bool { panic(http.ErrAbortHandler) }
-	requireWeights(t, "org/whole")
-	_, err = hub.Model(t.Context(), "shards", nil)
-	require.ErrorContains(t, err, "the hub does not answer")
+	requireOnlyTheCache("the hub does not answer")
+}
+
+func TestCacheIsWherePythonHasIt(t *testing.T) {
+	start(t)
+	root := t.TempDir()
+	t.Setenv("SCRATCH", root)
+	for _, c := range []struct{ variable, value, want string }{
+		{"HF_HOME", "$SCRATCH/$NOT_SET", "$NOT_SET/hub"},
+		{"HUGGINGFACE_HUB_CACHE", "${SCRATCH}/older", "older"},
+		{"HF_HUB_CACHE", "$SCRATCH/newer", "newer"},
+	} {
+		t.Setenv(c.variable, c.value)
+		requireWeights(t, "org/whole")
+		require.DirExists(t, filepath.Join(root, c.want, "models--org--whole"))
+	}
 }
 
 func TestNamesThatCannotBeHadAreExplained(t *testing.T) {
@@ -167,45 +204,22 @@ func TestTokenOpensAGatedModelAndGoesToTheHubAlone(t *testing.T) {
 	require.ErrorContains(t, err, "the model is gated")
 }
 
-func TestFailedDownloadLeavesTheCacheWhole(t *testing.T) {
-	half := func(w http.ResponseWriter) {
-		_, _ = io.WriteString(w, weights[:len(weights)/2])
-		w.(http.Flusher).Flush()
+func TestTokenIsSentOnlyIfItMayBe(t *testing.T) {
+	var sent string
+	start(t).Intercept = func(_ http.ResponseWriter, r *http.Request, _ bool) bool {
+		sent = r.Header.Get("Authorization")
+		return false
 	}
-	for want, answer := range map[string]func(w http.ResponseWriter, r *http.Request, cancel func()){
-		"cut off after":          func(w http.ResponseWriter, _ *http.Request, _ func()) { half(w); panic(http.ErrAbortHandler) },
-		"80000 bytes for 160000": func(w http.ResponseWriter, _ *http.Request, _ func()) { half(w) },
-		"its SHA-256 is": func(w http.ResponseWriter, _ *http.Request, _ func()) {
-			_, _ = io.WriteString(w, strings.ToUpper(weights))
-		},
-		"refused with 503":           func(w http.ResponseWriter, _ *http.Request, _ func()) { w.WriteHeader(503) },
-		"the server has been silent": func(w http.ResponseWriter, r *http.Request, _ func()) { half(w); <-r.Context().Done() },
-		"context canceled":           func(w http.ResponseWriter, r *http.Request, cancel func()) { half(w); cancel(); <-r.Context().Done() },
-	} {
-		t.Run(want, func(t *testing.T) {
-			ctx, cancel := context.WithCancel(t.Context())
-			defer cancel()
-			var once sync.Once
-			start(t).Intercept = func(w http.ResponseWriter, r *http.Request, atStorage bool) (answered bool) {
-				if atStorage {
-					once.Do(func() { answered = true; answer(w, r, cancel) })
-				}
-				return answered
-			}
-			if strings.Contains(want, "silent") {
-				t.Setenv("HF_HUB_DOWNLOAD_TIMEOUT", "1")
-			}
-			_, err := hub.Model(ctx, "org/whole", nil)
-			require.ErrorContains(t, err, "model.safetensors: ")
-			require.ErrorContains(t, err, want)
-			for _, pattern := range []string{"blobs/*", "snapshots/*/*"} {
-				files, _ := filepath.Glob(filepath.Join(os.Getenv("HF_HOME"), "hub", "models--org--whole", pattern))
-				require.Len(t, files, 1, "only config.json has arrived")
-			}
-			t.Setenv("HF_HUB_DOWNLOAD_TIMEOUT", "")
-			requireWeights(t, "org/whole")
-		})
-	}
+	t.Setenv("HUGGING_FACE_HUB_TOKEN", "older")
+	_, err := hub.Config(t.Context(), "shards", nil)
+	require.NoError(t, err)
+	require.Equal(t, "Bearer older", sent)
+
+	t.Setenv("HF_TOKEN", "secret")
+	t.Setenv("HF_HUB_DISABLE_IMPLICIT_TOKEN", "1")
+	_, err = hub.Config(t.Context(), "org/whole", nil)
+	require.NoError(t, err)
+	require.Empty(t, sent)
 }
 
 func TestServerThatIsNoHubIsRefused(t *testing.T) {

@@ -10,13 +10,14 @@ import (
 
 // The files of a folder.
 const (
-	ConfigFile         = "config.json"
-	GenerationFile     = "generation_config.json"
-	WeightsFile        = "model.safetensors"
-	IndexFile          = "model.safetensors.index.json"
-	AdapterConfigFile  = "adapter_config.json"
-	AdapterWeightsFile = "adapter_model.safetensors"
-	TokenizerFile      = "tokenizer.json"
+	ConfigFile          = "config.json"
+	GenerationFile      = "generation_config.json"
+	WeightsFile         = "model.safetensors"
+	IndexFile           = "model.safetensors.index.json"
+	AdapterConfigFile   = "adapter_config.json"
+	AdapterWeightsFile  = "adapter_model.safetensors"
+	TokenizerFile       = "tokenizer.json"
+	TokenizerConfigFile = "tokenizer_config.json"
 
 	// BaseFolder, within an adapter's folder, holds a base model that exists nowhere else.
 	BaseFolder = "logitless-base"
@@ -24,7 +25,7 @@ const (
 
 // TokenizerFiles describe a tokenizer and its chat template. A folder may lack any.
 var TokenizerFiles = []string{
-	TokenizerFile, "tokenizer_config.json", "special_tokens_map.json", "added_tokens.json",
+	TokenizerFile, TokenizerConfigFile, "special_tokens_map.json", "added_tokens.json",
 	"chat_template.jinja", "additional_chat_templates/tool_use.jinja",
 }
 
@@ -36,7 +37,7 @@ func Has(dir, name string) bool {
 
 // IsAdapter reports whether dir holds an adapter rather than a whole model.
 func IsAdapter(dir string) bool {
-	return Has(dir, AdapterConfigFile) && !HasWeights(dir)
+	return Has(dir, AdapterConfigFile) && (Has(dir, AdapterWeightsFile) || !HasWeights(dir))
 }
 
 // HasWeights reports whether dir holds the weights of a whole model.

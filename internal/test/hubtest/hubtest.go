@@ -2,6 +2,8 @@
 package hubtest
 
 import (
+	"bytes"
+	"crypto/sha1"
 	"crypto/sha256"
 	"fmt"
 	"io/fs"
@@ -13,6 +15,7 @@ import (
 	"strings"
 	"sync"
 	"testing"
+	"time"
 )
 
 // Commit is the one commit of every model, and the head of its branch main.
@@ -32,12 +35,20 @@ type Hub struct {
 // Start serves models by their names, and points the process at them with an empty cache.
 func Start(t *testing.T, models map[string]fs.FS) *Hub {
 	h := &Hub{models: models}
-	h.server = httptest.NewServer(http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) { h.serve(w, r, false) }))
-	h.storage = httptest.NewServer(http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) { h.serve(w, r, true) }))
+	start := func(atStorage bool) *httptest.Server {
+		return httptest.NewServer(http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {
+			h.serve(w, r, atStorage)
+		}))
+	}
+	h.server = start(false)
+	h.storage = start(true)
 	t.Cleanup(h.Close)
 	t.Setenv("HF_ENDPOINT", h.server.URL)
 	t.Setenv("HF_HOME", t.TempDir())
-	for _, variable := range []string{"HF_HUB_CACHE", "HF_HUB_OFFLINE", "HF_TOKEN", "HF_TOKEN_PATH"} {
+	for _, variable := range []string{
+		"HF_HUB_CACHE", "HUGGINGFACE_HUB_CACHE", "HF_HUB_OFFLINE", "TRANSFORMERS_OFFLINE",
+		"HF_TOKEN", "HUGGING_FACE_HUB_TOKEN", "HF_TOKEN_PATH", "HF_HUB_DISABLE_IMPLICIT_TOKEN",
+	} {
 		t.Setenv(variable, "")
 	}
 	return h
@@ -83,14 +94,14 @@ func (h *Hub) serve(w http.ResponseWriter, r *http.Request, atStorage bool) {
 		w.Header().Set("X-Linked-Size", strconv.Itoa(len(data)))
 		http.Redirect(w, r, h.storage.URL+r.URL.Path, http.StatusFound)
 	default:
-		w.Header().Set("Etag", strconv.Quote(etag[:40]))
-		w.Header().Set("Content-Length", strconv.Itoa(len(data)))
+		gitName := sha1.Sum(fmt.Appendf(nil, "blob %d\x00%s", len(data), data))
+		w.Header().Set("Etag", fmt.Sprintf(`"%x"`, gitName))
 		if r.Method == http.MethodGet {
 			h.mu.Lock()
 			h.downloads = append(h.downloads, name)
 			h.mu.Unlock()
-			_, _ = w.Write(data)
 		}
+		http.ServeContent(w, r, name, time.Time{}, bytes.NewReader(data))
 	}
 }
 

@@ -1,0 +1,5 @@
+package hub
+
+import "time"
+
+func init() { second = time.Millisecond }
