@@ -27,6 +27,13 @@ type Output struct {
 	// logits. Head may be the embedding. A model without one cannot generate.
 	Head, HeadBias Param
 
+	// The logits are multiplied by Scale, and then become Softcap·tanh(logit/Softcap),
+	// in training and in generation alike. 0 leaves either step out.
+	Scale, Softcap float64
+
+	// EndTokens are the tokens that end a text, at which generation stops by default.
+	EndTokens []int
+
 	// Context is the most tokens in a sequence. A model that starts from
 	// [Builder.Input] may leave it 0, for no limit.
 	Context int

@@ -4,7 +4,6 @@ import (
 	"context"
 	"errors"
 	"fmt"
-	"path/filepath"
 	"slices"
 
 	"github.com/logitless/logitless/hub"
@@ -15,13 +14,6 @@ import (
 	"github.com/logitless/logitless/layer"
 	"github.com/logitless/logitless/ops"
 )
-
-// origin is what a model remembers of the folder that it came from.
-type origin struct {
-	name       string            // by which an adapter finds it again; empty if there is no such folder
-	kept       checkpoint.Object // of its config.json
-	companions checkpoint.Companions
-}
 
 var errNoArchitecture = errors.New("the architecture is nil")
 
@@ -35,8 +27,41 @@ var errNoArchitecture = errors.New("the architecture is nil")
 // A setting that would change the results and is not implemented is refused by
 // name, as is a tensor that is missing, misshapen or not finite.
 func Load(name string, d ops.Device) (*Model, error) {
-	m, err := load(nil, name, d)
+	return LoadContext(context.Background(), name, d, nil)
+}
+
+// LoadContext is [Load], which stops with ctx's error once ctx is done, and tells
+// progress, unless it is nil, of any download.
+func LoadContext(ctx context.Context, name string, d ops.Device, progress hub.Progress) (*Model, error) {
+	err := checkConfig(ctx, name, progress)
+	if err != nil {
+		return nil, graph.Fail("nn.Load", err)
+	}
+	m, err := load(ctx, nil, name, d, progress)
 	return m, graph.Fail("nn.Load", err)
+}
+
+// checkConfig refuses a model that is not supported before its weights are downloaded.
+func checkConfig(ctx context.Context, name string, progress hub.Progress) error {
+	dir, err := hub.Config(ctx, name, progress)
+	if err != nil {
+		return err
+	}
+	if checkpoint.IsAdapter(dir) {
+		if _, err := modelconfig.ReadAdapter(dir); err != nil {
+			return err
+		}
+		base, err := checkpoint.BaseOf(dir)
+		if err != nil {
+			return err
+		}
+		adapter := dir
+		if dir, err = hub.Config(ctx, base, progress); err != nil || checkpoint.IsAdapter(dir) {
+			return inBase(adapter, err) // openBase refuses an adapter
+		}
+	}
+	_, err = modelconfig.Read(dir)
+	return err
 }
 
 // LoadAs is [Load] for a model of the architecture a, whatever its config.json says.
@@ -45,13 +70,13 @@ func LoadAs(a layer.Architecture, name string, d ops.Device) (*Model, error) {
 	if a == nil {
 		return nil, graph.Fail("nn.LoadAs", errNoArchitecture)
 	}
-	m, err := load(a, name, d)
+	m, err := load(context.Background(), a, name, d, nil)
 	return m, graph.Fail("nn.LoadAs", err)
 }
 
 // load takes the architecture from the folder if a is nil.
-func load(a layer.Architecture, name string, d ops.Device) (*Model, error) {
-	dir, err := hub.Model(context.Background(), name, nil)
+func load(ctx context.Context, a layer.Architecture, name string, d ops.Device, progress hub.Progress) (*Model, error) {
+	dir, err := hub.Model(ctx, name, progress)
 	if err != nil {
 		return nil, err
 	}
@@ -60,6 +85,7 @@ func load(a layer.Architecture, name string, d ops.Device) (*Model, error) {
 		return nil, err
 	}
 	defer f.close()
+	f.weights.Interrupted = ctx.Err
 	return f.load(a, name, d)
 }
 
@@ -117,39 +143,6 @@ func (f *folder) match(m *Model, tensors []*params.Tensor, source string) error 
 		modelconfig.Tie(f.weights, m.program.Head.Name)
 	}
 	return f.weights.Match(specsOf(group{tensors: tensors}), source)
-}
-
-// readEndTokens gives m those of both configs.
-func (f *folder) readEndTokens(m *Model) error {
-	m.addEndTokens(f.config.EndTokens) // which has the family's default
-	for _, name := range []string{checkpoint.ConfigFile, checkpoint.GenerationFile} {
-		ids, err := modelconfig.EndTokensIn(f.dir, name)
-		if err != nil {
-			return err
-		}
-		m.addEndTokens(ids)
-	}
-	return nil
-}
-
-// addEndTokens leaves out one that is outside the vocabulary, and so is never generated.
-func (m *Model) addEndTokens(ids []int) {
-	for _, id := range ids {
-		if id >= 0 && id < m.cfg.Vocab && !slices.Contains(m.cfg.EndTokens, id) {
-			m.cfg.EndTokens = append(m.cfg.EndTokens, id)
-		}
-	}
-}
-
-func (f *folder) origin(name string) (o origin, err error) {
-	o = origin{name: name, kept: f.config.Kept}
-	if fromHub := name != f.dir && name != ""; !fromHub {
-		if o.name, err = filepath.Abs(f.dir); err != nil {
-			return o, err
-		}
-	}
-	o.companions, err = checkpoint.ReadCompanions(f.dir)
-	return o, err
 }
 
 // allocate makes room for the model's tensors, in the order in which they were once added.

@@ -140,6 +140,29 @@ func (m *Model) Adapter() (LoRA, bool) {
 	return cfg, true
 }
 
+// TrainsAdapterOnly reports whether the model has an adapter, and nothing else of it trains.
+// [Model.WithoutAdapter] then never changes.
+func (m *Model) TrainsAdapterOnly() bool {
+	_, adapted := m.Adapter()
+	return adapted && !slices.ContainsFunc(m.trainable(), func(t *params.Tensor) bool { return !m.adapter.has(t) })
+}
+
+// AdapterIsIdentity reports whether the model has an adapter that changes nothing yet, as
+// before its first step. [Model.WithoutAdapter] then computes what the model does.
+func (m *Model) AdapterIsIdentity() (bool, error) {
+	if _, adapted := m.Adapter(); !adapted {
+		return false, graph.Fail("Model.AdapterIsIdentity", m.check())
+	}
+	for _, l := range m.adapter.layers {
+		up := m.adapter.Pairs[l.Weight].B
+		values, err := m.download(up, m.store.Value(up))
+		if err != nil || slices.ContainsFunc(values.Float32s(), func(x float32) bool { return x != 0 }) {
+			return false, graph.Fail("Model.AdapterIsIdentity", err)
+		}
+	}
+	return true, nil
+}
+
 var errNoAdapter = errors.New("the model has no adapter: see AddLoRA")
 
 // WithoutAdapter returns the model as it is with its adapter switched off, such as
@@ -156,7 +179,8 @@ func (m *Model) WithoutAdapter() (*Model, error) {
 
 // MergeAdapter adds the adapter to the weights and removes it, which leaves an
 // ordinary model whose tensors all train. On a bfloat16 device the sums are rounded
-// to that type, which may lose an adapter's smallest changes.
+// to that type, which may lose an adapter's smallest changes. What a trainer has recorded
+// of its run is removed from the Metadata.
 func (m *Model) MergeAdapter() error { return graph.Fail("Model.MergeAdapter", m.mergeAdapter()) }
 
 func (m *Model) mergeAdapter() error {
@@ -172,7 +196,9 @@ func (m *Model) mergeAdapter() error {
 	if err := m.store.Remove(m.adapter.tensors[0], params.All); err != nil {
 		return err
 	}
-	m.adapter.merged, m.adapter = true, nil
+	m.adapter.merged = true
+	m.adapter = nil
+	m.Metadata = withoutRun(m.Metadata)
 	return nil
 }
 

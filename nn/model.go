@@ -89,12 +89,18 @@ func trace(a layer.Architecture, d ops.Device) (m *Model, err error) {
 	defer graph.Recover(&err)
 	tracer := program.NewTracer(store.OperandType, store.Backend.Remote())
 	out := a.Build((*layer.Builder)(tracer.Scope()))
-	p, err := tracer.Finish(program.Handle[program.Value](out.Hidden).Get(),
-		program.Handle[params.Tensor](out.Head).Get(), program.Handle[params.Tensor](out.HeadBias).Get(), out.Context)
+	p, err := tracer.Finish(program.End{
+		Hidden: program.Handle[program.Value](out.Hidden).Get(),
+		Head:   program.Handle[params.Tensor](out.Head).Get(),
+		Bias:   program.Handle[params.Tensor](out.HeadBias).Get(),
+		Scale:  out.Scale, Softcap: out.Softcap, Context: out.Context,
+	})
 	if err != nil {
 		return nil, err
 	}
-	return Model{architecture: a, cfg: configOf(a, p), program: p, store: store}.distinct(), nil
+	m = Model{architecture: a, cfg: configOf(a, p), program: p, store: store}.distinct()
+	m.addEndTokens(out.EndTokens)
+	return m, m.cfg.checkTokens("the model's Output: EndTokens", out.EndTokens)
 }
 
 // distinct returns a copy of m with nodes, metadata and optimisers of its own.

@@ -83,7 +83,10 @@ func (m *Model) Head(g *gorgonia.ExprGraph) ops.Head {
 	if weightErr != nil || biasErr != nil {
 		return ops.Head{}
 	}
-	return ops.Head{Weight: weight, Bias: bias, Frozen: !m.trains(m.program.Head) && !m.trains(m.program.HeadBias)}
+	return ops.Head{
+		Weight: weight, Bias: bias, Scale: m.program.HeadScale, Softcap: m.program.HeadSoftcap,
+		Frozen: !m.trains(m.program.Head) && !m.trains(m.program.HeadBias),
+	}
 }
 
 // Node returns a tensor from [Model.AddParameter] as a node of g. It lives on the

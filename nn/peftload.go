@@ -18,6 +18,10 @@ import (
 )
 
 func (f *folder) openAdapter() error {
+	if checkpoint.HasWeights(f.dir) {
+		return fmt.Errorf("%s has both %s and a whole model's weights, which may have that adapter merged in: "+
+			"move one of them to another folder", f.dir, checkpoint.AdapterWeightsFile)
+	}
 	config, err := modelconfig.ReadAdapter(f.dir)
 	if err != nil {
 		return err
@@ -44,9 +48,18 @@ func (f *folder) openBase(withConfig bool) (base *folder, name string, err error
 		base, err = openFolder(dir, withConfig)
 	}
 	if err != nil {
-		return nil, "", fmt.Errorf("the base model that %s names in %s: %w", checkpoint.AdapterConfigFile, f.dir, err)
+		return nil, "", inBase(f.dir, err)
 	}
+	base.weights.Interrupted = f.weights.Interrupted
 	return base, name, nil
+}
+
+// inBase says that an error, unless it is nil, is about the base of the adapter in dir.
+func inBase(dir string, err error) error {
+	if err == nil {
+		return nil
+	}
+	return fmt.Errorf("the base model that %s names in %s: %w", checkpoint.AdapterConfigFile, dir, err)
 }
 
 func (f *folder) loadAdapter(a layer.Architecture, d ops.Device) (*Model, error) {

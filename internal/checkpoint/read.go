@@ -68,6 +68,9 @@ const pieceLen = 1 << 18
 // Read passes a tensor's values to use, in pieces that start at element first. They
 // are finite, are float32 or bfloat16, and last until use returns.
 func (t *Tensors) Read(name string, use func(first int, piece kernel.Buffer) error) error {
+	if t.Interrupted != nil && t.Interrupted() != nil {
+		return t.Interrupted()
+	}
 	s, ok := t.ByName[name]
 	if !ok {
 		return fmt.Errorf("%s: it lacks tensor %s", t.Path, name)

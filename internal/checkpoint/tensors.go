@@ -28,6 +28,9 @@ type Tensors struct {
 	Metadata map[string]string
 	ByName   map[string]Stored
 
+	// Interrupted, if set, is asked before each tensor is read, and its error ends the reading.
+	Interrupted func() error
+
 	files               []*os.File
 	float32s, bfloat16s kernel.Buffer // for Read
 }

@@ -70,7 +70,7 @@ func New(p *program.Program, opts program.Options, cfg Config) *Decoder {
 		cache:  cache{backend: store.Backend, dtype: store.OperandType, pageWidth: kernel.PageSize * p.CacheWidth},
 		memory: kernel.Allocator{Memory: store.Backend},
 	}
-	d.head.HeadShape, d.head.W = kernel.HeadShape{FullType: kernel.Float32, H: p.Output.Width, V: vocab, Vocab: vocab, Scale: 1}, d.runner.Weights.Of(p.Head)
+	d.head.HeadShape, d.head.W = kernel.HeadShape{FullType: kernel.Float32, H: p.Output.Width, V: vocab, Vocab: vocab, Scale: p.HeadScale, Softcap: p.HeadSoftcap}, d.runner.Weights.Of(p.Head)
 	if p.HeadBias != nil {
 		d.head.Bias = d.runner.Weights.Of(p.HeadBias)
 	}

@@ -81,14 +81,15 @@ func Parse(object checkpoint.Object) (c Config, err error) {
 
 // isProvenance reports whether a key tells who wrote the file, which is untrue of a file written here.
 func isProvenance(key string) bool {
-	return strings.HasPrefix(key, "_") || strings.HasPrefix(key, "unsloth_") || key == "transformers_version" || key == "name_or_path"
+	return strings.HasPrefix(key, "_") || strings.HasPrefix(key, "unsloth_") ||
+		slices.Contains([]string{"transformers_version", "name_or_path", "model_name"}, key)
 }
 
 // harmlessKeys have no bearing on what a model computes here.
 var harmlessKeys = strings.Fields(`
 	bos_token_id pad_token_id sep_token_id unk_token_id initializer_range is_llama_config pretraining_tp transformers.js_config
 	use_cache return_dict output_attentions output_hidden_states output_past id2label label2id num_labels chunk_size_feed_forward
-	gradient_checkpointing max_sequence_length task_specific_params prefix
+	tokenizer_class gradient_checkpointing max_sequence_length task_specific_params prefix
 	n_ctx n_special predict_special_tokens reorder_and_upcast_attn attn_pdrop embd_pdrop resid_pdrop
 	max_length min_length do_sample temperature top_k top_p typical_p repetition_penalty length_penalty diversity_penalty
 	num_beams num_beam_groups num_return_sequences no_repeat_ngram_size encoder_no_repeat_ngram_size`)

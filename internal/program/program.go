@@ -31,6 +31,8 @@ type Program struct {
 	Output *Value
 
 	Head, HeadBias *params.Tensor // either may be nil
+	HeadScale      float64        // of the logits
+	HeadSoftcap    float64        // 0 means none
 	Vocab          int            // 0 for a model that takes no ids
 	Context        int            // the most positions in a sequence; 0 means any number
 

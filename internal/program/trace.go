@@ -3,6 +3,7 @@ package program
 import (
 	"cmp"
 	"fmt"
+	"math"
 	"slices"
 
 	"github.com/logitless/logitless/internal/kernel"
@@ -136,33 +137,54 @@ func (t *Tracer) Input(width int) *Value {
 	return t.Program.Input
 }
 
-// Finish ends the trace. head and bias may be nil.
-func (t *Tracer) Finish(hidden *Value, head, bias *params.Tensor, context int) (*Program, error) {
-	p := &t.Program
+// End is a layer.Output. Head and Bias may be nil.
+type End struct {
+	Hidden         *Value
+	Head, Bias     *params.Tensor
+	Scale, Softcap float64
+	Context        int
+}
+
+// Finish ends the trace.
+func (t *Tracer) Finish(end End) (*Program, error) {
+	p, context := &t.Program, end.Context
 	t.at.name = "the model's Output"
-	if !t.Require(t.values[hidden], "Hidden is not a value that a layer of this model returned") {
+	if !t.Require(t.values[end.Hidden], "Hidden is not a value that a layer of this model returned") {
 		return nil, t.Err
 	}
 	t.Require((p.Input == nil) != (p.Vocab == 0), "a model starts from either Embed or Input")
-	t.Require(context <= MaxWidth && (context > 0 || context == 0 && p.Input != nil), "Context is %d, want 1 to %d", context, MaxWidth)
+	t.Require(context <= MaxWidth && (context > 0 || context == 0 && p.Input != nil),
+		"Context is %d, want 1 to %d", context, MaxWidth)
 	for _, table := range t.positions {
-		t.Require(context > 0 && context <= table.Shape[0], "Context is %d, want 1 to the %d positions of %s", context, table.Shape[0], table.Name)
+		t.Require(context > 0 && context <= table.Shape[0],
+			"Context is %d, want 1 to the %d positions of %s", context, table.Shape[0], table.Name)
 	}
-	if head != nil {
-		want := []int{cmp.Or(p.Vocab, head.Shape[0]), hidden.Width}
-		t.Require(t.Owns(head) && slices.Equal(head.Shape, want), "Head, %s, has shape %v, want a parameter of this model of shape %v", head.Name, head.Shape, want)
-		head.Alone = true
-	}
-	if bias != nil && t.Require(head != nil, "there is a HeadBias, %s, but no Head", bias.Name) {
-		t.Require(t.Owns(bias) && slices.Equal(bias.Shape, head.Shape[:1]), "HeadBias, %s, has shape %v, want a parameter of this model of shape %v", bias.Name, bias.Shape, head.Shape[:1])
-		bias.Alone = true
-	}
+	t.finishHead(end)
 	if t.Err != nil {
 		return nil, t.Err
 	}
-	p.Output, p.Head, p.HeadBias, p.Context = hidden, head, bias, context
-	p.operandType, p.code = t.operandType, needed(t.code, hidden)
+	p.Output, p.Context, p.operandType = end.Hidden, context, t.operandType
+	p.code = needed(t.code, end.Hidden)
 	return p, nil
+}
+
+func (t *Tracer) finishHead(end End) {
+	p := &t.Program
+	declare := func(field string, tensor *params.Tensor, shape ...int) {
+		t.Require(t.Owns(tensor) && slices.Equal(tensor.Shape, shape),
+			"%s, %s, has shape %v, want a parameter of this model of shape %v", field, tensor.Name, tensor.Shape, shape)
+		tensor.Alone = true
+	}
+	if end.Head != nil {
+		declare("Head", end.Head, cmp.Or(p.Vocab, end.Head.Shape[0]), end.Hidden.Width)
+	}
+	if end.Bias != nil && t.Require(end.Head != nil, "there is a HeadBias, %s, but no Head", end.Bias.Name) {
+		declare("HeadBias", end.Bias, end.Head.Shape[0])
+	}
+	t.Require(min(end.Scale, end.Softcap) >= 0 && max(end.Scale, end.Softcap) <= math.MaxFloat32,
+		"Scale is %v and Softcap is %v, want each to be 0, or positive and finite", end.Scale, end.Softcap)
+	p.Head, p.HeadBias = end.Head, end.Bias
+	p.HeadScale, p.HeadSoftcap = cmp.Or(end.Scale, 1), end.Softcap
 }
 
 // Owns reports whether t has declared a tensor.
