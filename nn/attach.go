@@ -11,7 +11,6 @@ import (
 	"gorgonia.org/gorgonia"
 
 	"github.com/logitless/logitless/internal/graph"
-	"github.com/logitless/logitless/internal/kernel"
 	"github.com/logitless/logitless/internal/params"
 	"github.com/logitless/logitless/ops"
 )
@@ -22,19 +21,23 @@ import (
 // [gorgonia.Grad] still needs.
 //
 // A run that fails may have added a part of its gradients, so the next Step fails
-// too, unless [AdamW.Discard] comes first.
-func (o *AdamW) Attach(g *gorgonia.ExprGraph) error { return graph.Fail("AdamW.Attach", o.attach(g)) }
+// too, unless [Optimizer.Discard] comes first.
+func (o *Optimizer) Attach(g *gorgonia.ExprGraph) error {
+	return graph.Fail("Optimizer.Attach", o.attach(g))
+}
 
-func (o *AdamW) attach(g *gorgonia.ExprGraph) error {
+func (o *Optimizer) attach(g *gorgonia.ExprGraph) error {
 	if err := o.checkGraph(g); err != nil {
 		return err
 	}
 	m := o.model
-	if slices.ContainsFunc(g.AllNodes(), func(n *ops.Node) bool { return n.IsVar() && strings.HasPrefix(n.Name(), m.nodePrefix()) }) {
+	ours := func(n *ops.Node) bool { return n.IsVar() && strings.HasPrefix(n.Name(), m.nodePrefix()) }
+	if slices.ContainsFunc(g.AllNodes(), ours) {
 		return errors.New("the model is in the graph already: attach a graph once, and before Hidden and Head")
 	}
 	// The model must keep neither the graph nor, once that is gone, the optimiser alive.
-	a, key := &attachment{o, map[*params.Tensor]int64{}}, weak.Make(g)
+	a := &attachment{o, map[*params.Tensor]int64{}}
+	key := weak.Make(g)
 	m.optimizers.Store(key, a)
 	runtime.AddCleanup(g, func(optimizers *sync.Map) { optimizers.Delete(key) }, m.optimizers)
 	a.link(g)
@@ -43,7 +46,7 @@ func (o *AdamW) attach(g *gorgonia.ExprGraph) error {
 
 // attachment is what a model knows of a graph that is attached to an optimiser.
 type attachment struct {
-	optimizer *AdamW
+	optimizer *Optimizer
 	lent      map[*params.Tensor]int64 // the ids of the nodes that lend has made
 }
 
@@ -61,23 +64,39 @@ func (a *attachment) link(g *gorgonia.ExprGraph) *ops.Node {
 	if n := m.variable(g, name); n != nil {
 		return n
 	}
-	return gorgonia.NewScalar(g, gorgonia.Float32, gorgonia.WithName(m.nodePrefix()+name), gorgonia.WithValue(float32(0)))
+	return gorgonia.NewScalar(g, gorgonia.Float32,
+		gorgonia.WithName(m.nodePrefix()+name), gorgonia.WithValue(float32(0)))
 }
 
+// linkGradient is just enough for a stock solver to move the link from 0, which gives the solver away.
+const linkGradient = 1e-10
+
+var errStockSolver = errors.New(`a Gorgonia solver has stepped the placeholder "(attached)", which trains nothing: ` +
+	"the graph is attached to an optimiser, so call that optimiser's Step")
+
 // build is graph.Op.Build for an op whose backward pass adds to the optimiser's sum.
-func (a *attachment) build(op *graph.Op, g *gorgonia.ExprGraph, forward func() error, backward func(*params.Gradients) error) error {
-	o, link := a.optimizer, op.Resident("the parameters", a.link(g))
+func (a *attachment) build(
+	op *graph.Op, g *gorgonia.ExprGraph, forward func() error, backward func(*params.Gradients) error,
+) error {
+	o := a.optimizer
+	link := op.Resident("the parameters", a.link(g))
 	return op.Build(func() error {
 		if err := o.model.checkVersion("graph", o.version); err != nil {
 			return err
 		}
+		if link.Buffer.At(0) != 0 {
+			link.Buffer.Set(0, 0)
+			if o.sum.Pending() {
+				return errStockSolver
+			}
+		}
 		if op.Training() {
-			o.sum.expect()
+			o.sum.Expect()
 		}
 		return forward()
 	}, func() error {
-		link.Grad.Set(0, 0)
-		return o.sum.receive(backward)
+		link.Grad.Set(0, linkGradient)
+		return o.sum.Receive(backward)
 	})
 }
 
@@ -89,53 +108,10 @@ func (a *attachment) lend(g *gorgonia.ExprGraph, t *params.Tensor) (*ops.Node, e
 	store := a.optimizer.model.store
 	op := graph.New(t.Name, store.Backend)
 	out := op.LentOutput(store.Operands().Of(t), t.Shape)
-	err := a.build(op, g, func() error { return nil }, func(sum *params.Gradients) error { return sum.AddRun(store.RunOf(t), out.Grad) })
-	if err != nil {
+	backward := func(sum *params.Gradients) error { return sum.AddRun(store.RunOf(t), out.Grad) }
+	if err := a.build(op, g, func() error { return nil }, backward); err != nil {
 		return nil, err
 	}
 	a.lent[t] = out.Node.ID()
 	return out.Node, nil
-}
-
-// gradientSum is the gradients of the next step, which graphs may add to at once.
-type gradientSum struct {
-	mu        sync.Mutex
-	gradients *params.Gradients
-	received  bool
-	awaited   int // backward passes whose forward pass has run
-}
-
-var errIncomplete = errors.New("a run of an attached graph has failed, so the gradients are incomplete and no weight was changed")
-
-// expect announces a call of receive.
-func (s *gradientSum) expect() {
-	s.mu.Lock()
-	defer s.mu.Unlock()
-	s.awaited++
-}
-
-func (s *gradientSum) receive(add func(*params.Gradients) error) error {
-	s.mu.Lock()
-	defer s.mu.Unlock()
-	err := add(s.gradients)
-	if err == nil {
-		s.received, s.awaited = true, s.awaited-1
-	}
-	return err
-}
-
-func (s *gradientSum) of(t *params.Tensor) (kernel.Buffer, error) {
-	s.mu.Lock()
-	defer s.mu.Unlock()
-	if !s.received {
-		return kernel.Buffer{}, errNotRun
-	}
-	return s.gradients.Sum(t)
-}
-
-func (s *gradientSum) discard() {
-	s.mu.Lock()
-	defer s.mu.Unlock()
-	s.gradients.Reset()
-	s.received, s.awaited = false, 0
 }

@@ -5,10 +5,8 @@ import (
 	"errors"
 	"fmt"
 	"io/fs"
-	"math"
 	"path/filepath"
 	"slices"
-	"strconv"
 	"strings"
 
 	"github.com/logitless/logitless/internal/checkpoint"
@@ -23,8 +21,7 @@ type folder struct {
 	adapter *modelconfig.Adapter // or nil
 	weights *checkpoint.Tensors
 
-	state *checkpoint.Tensors // the optimiser's file, once it is open
-	steps int
+	state *stateFile // once it is open
 }
 
 // openFolder reads no tensor yet. The caller closes the result.
@@ -58,14 +55,9 @@ func (f *folder) openModel(withConfig bool) (err error) {
 
 func (f *folder) close() {
 	f.weights.Close()
-	f.state.Close()
-}
-
-func checkFormat(file *checkpoint.Tensors) error {
-	if version, ours := file.Metadata[versionKey]; ours && version != version1 && version != version2 {
-		return fmt.Errorf("%s: it has format version %.20s, but this release reads versions %s and %s", file.Path, version, version1, version2)
+	if f.state != nil {
+		f.state.Close()
 	}
-	return nil
 }
 
 // requireCheckpoint tells a folder that has none yet, as after a kill during the first save, from one that is damaged.
@@ -115,42 +107,10 @@ func (f *folder) added(key string) (tensors []*params.Tensor, err error) {
 	return tensors, nil
 }
 
-// openState opens the optimiser's file, and checks that it is the one that was saved with the weights.
-func (f *folder) openState() (err error) {
-	name := f.weights.Metadata[optimizerKey]
-	switch {
-	case name == "":
-		return fmt.Errorf("%s was saved without an optimiser, so it can be loaded but not resumed", f.dir)
-	case !optimizerFile.MatchString(name):
-		return fmt.Errorf("%s: it gives %.80q as the name of its optimiser's file", f.weights.Path, name)
-	}
-	if f.state, err = checkpoint.Open(filepath.Join(f.dir, name)); err != nil {
-		return fmt.Errorf("the optimiser's state: %w", err)
-	}
-	digest, err := f.state.Digest()
-	if err != nil {
-		return err
-	}
-	if optimizerName(digest) != name {
-		return fmt.Errorf("%s: it is damaged, or from another save: its content does not have the digest in its name", f.state.Path)
-	}
-	steps := f.state.Metadata[stepsKey]
-	if f.steps, err = strconv.Atoi(steps); err != nil || f.steps < 0 || f.steps > math.MaxInt/2 {
-		return fmt.Errorf("%s: its count of steps is %.20q", f.state.Path, steps)
-	}
-	return checkFormat(f.state)
-}
-
-// stateHas reports whether the optimiser's file holds t under a prefix.
-func (f *folder) stateHas(prefix string, t *params.Tensor) bool {
-	_, ok := f.state.ByName[prefix+t.Name]
-	return ok
-}
-
 // trains says which tensors train: those that did, when resuming, and otherwise those that f holds.
 func (f *folder) trains(t *params.Tensor) bool {
 	if f.state != nil {
-		return f.stateHas(meanPrefix, t)
+		return f.state.trained[t.Name]
 	}
 	return f.has(t)
 }

@@ -2,7 +2,7 @@ package nn
 
 import (
 	"fmt"
-	"regexp"
+	"strconv"
 
 	"github.com/logitless/logitless/internal/checkpoint"
 	"github.com/logitless/logitless/internal/kernel"
@@ -13,35 +13,37 @@ import (
 // switches between two checkpoints: the config is the same for both, each
 // optimiser's file has a name of its own, and the file of weights says which is its own.
 const (
-	// Version 1 is a whole model, with moments for every tensor or for none.
-	// Version 2 is written only for the rest: frozen tensors, added ones and adapters.
-	version1, version2 = "1", "2"
+	// Version 1 is a whole model, with AdamW's moments for every tensor or for none.
+	// Version 2 adds frozen tensors, added ones and adapters. Version 3 adds the state of
+	// any rule, and so lists the tensors that train: a rule may keep nothing for them.
+	formatVersion = 3
 
 	// Keys of the files' metadata.
 	versionKey     = "logitless.format_version"
 	optimizerKey   = "logitless.optimizer"
 	metadataPrefix = "logitless.metadata."
 	stepsKey       = "logitless.steps"
+	trainedKey     = "logitless.trained"
 	baseKey        = "logitless.base" // a fingerprint of the weights under an adapter
 
 	// Added tensors are listed in their order, on which the last bits of the gradient's norm depend.
 	addedKey      = "logitless.added"
 	addedLaterKey = "logitless.added_after_adapter"
 
-	// Prefixes of the optimiser's tensors.
-	meanPrefix   = "mean."
-	squarePrefix = "square."
-	masterPrefix = "master."
+	// The optimiser's tensors are named by a rule's state, or by this, then a dot and the weight's name.
+	masterState = "master"
 )
 
-var optimizerFile = regexp.MustCompile(`^logitless-optimizer-[0-9a-f]{16}\.safetensors$`)
-
-// optimizerName holds a digest of the file, so it also shows that the file is whole.
-func optimizerName(digest []byte) string {
-	return fmt.Sprintf("logitless-optimizer-%x.safetensors", digest[:8])
+func checkFormat(file *checkpoint.Tensors) error {
+	text, ours := file.Metadata[versionKey]
+	if version, err := strconv.Atoi(text); ours && (err != nil || version < 1 || version > formatVersion) {
+		return fmt.Errorf("%s: it has format version %.20s, but this release reads versions 1 to %d",
+			file.Path, text, formatVersion)
+	}
+	return nil
 }
 
-// group is tensors that a file holds under a prefix: the weights, or one of the moments.
+// group is tensors that a file holds under a prefix: the weights, or a part of a rule's state.
 type group struct {
 	prefix  string
 	tensors []*params.Tensor
@@ -51,19 +53,6 @@ type group struct {
 
 func (m *Model) weights(prefix string, tensors []*params.Tensor) group {
 	return group{prefix, tensors, m.store.Value, m.store.WriteAt}
-}
-
-// state lists what the optimiser's file holds. masters are the weights whose own file rounds them.
-func (o *AdamW) state(masters []*params.Tensor) []group {
-	m := o.model
-	moment := func(prefix string, v params.View) group {
-		value := func(t *params.Tensor) kernel.Buffer { return v.Of(t) }
-		set := func(t *params.Tensor, first int, host kernel.Buffer) error {
-			return m.store.Backend.Copy(v.Of(t).Slice(first, first+host.Len), host)
-		}
-		return group{prefix, m.trainable(), value, set}
-	}
-	return []group{moment(meanPrefix, o.mean), moment(squarePrefix, o.square), m.weights(masterPrefix, masters)}
 }
 
 func specsOf(groups ...group) (specs []checkpoint.Spec) {
@@ -88,8 +77,8 @@ func sourcesOf(groups ...group) (sources []checkpoint.Source) {
 func fill(file *checkpoint.Tensors, groups ...group) error {
 	for _, g := range groups {
 		for _, t := range g.tensors {
-			err := file.Read(g.prefix+t.Name, func(first int, piece kernel.Buffer) error { return g.set(t, first, piece) })
-			if err != nil {
+			set := func(first int, piece kernel.Buffer) error { return g.set(t, first, piece) }
+			if err := file.Read(g.prefix+t.Name, set); err != nil {
 				return err
 			}
 		}

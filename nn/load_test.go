@@ -159,7 +159,7 @@ func TestDamagedFilesAreRefused(t *testing.T) {
 		{weights, header(`null`), "without an optimiser"},
 		{weights, lastElement(0, 0, 0xc0, 0x7f), "element 9 of tensor model.norm.weight is NaN"},
 		{weights, replacing(`"F32"`, `"I32"`), "is I32, which is not supported"},
-		{weights, replacing(`format_version":"1"`, `format_version":"3"`), "format version 3, but this release reads versions 1 and 2"},
+		{weights, replacing(`format_version":"1"`, `format_version":"4"`), "format version 4, but this release reads versions 1 to 3"},
 		{weights, replacing(`"logitless-optimizer-`, `"../../../-optimizer-`), "as the name of its optimiser's file"},
 		{optimizer, lastElement(), "it is truncated"},
 		{optimizer, lastElement(1, 2, 3, 4), "it is damaged, or from another save"},

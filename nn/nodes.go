@@ -11,6 +11,7 @@ import (
 
 	"github.com/logitless/logitless/internal/graph"
 	"github.com/logitless/logitless/internal/kernel"
+	"github.com/logitless/logitless/internal/optim"
 	"github.com/logitless/logitless/internal/params"
 	"github.com/logitless/logitless/ops"
 )
@@ -142,7 +143,7 @@ func (m *Model) gradient(g *gorgonia.ExprGraph, name string) (*tensor.Dense, err
 		return nil, err
 	}
 	if a := m.attachmentOf(g); a != nil {
-		sum, err := a.optimizer.sum.of(t)
+		sum, err := a.optimizer.sum.Of(t)
 		if err != nil {
 			return nil, err
 		}
@@ -157,8 +158,6 @@ func (m *Model) gradient(g *gorgonia.ExprGraph, name string) (*tensor.Dense, err
 	}
 	return m.download(t, gradients.Of(t))
 }
-
-var errNotRun = errors.New("the gradients have no value yet: run the graph first")
 
 func noGradientFor(t *params.Tensor) error {
 	return fmt.Errorf("the graph has no gradient for the model's %s: give Model.Parameters to gorgonia.Grad", t.Name)
@@ -177,7 +176,7 @@ func (m *Model) gradientsIn(g *gorgonia.ExprGraph) (params.View, error) {
 		}
 		value, ok := n.Deriv().Value().(tensor.Tensor)
 		if !ok {
-			return gradients, errNotRun
+			return gradients, optim.ErrNotRun
 		}
 		var err error
 		if gradients.Runs[i], err = graph.BufferOf(m.store.Backend, value); err != nil {

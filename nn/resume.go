@@ -2,8 +2,8 @@ package nn
 
 import (
 	"fmt"
-	"slices"
 
+	"github.com/logitless/logitless/internal/checkpoint"
 	"github.com/logitless/logitless/internal/graph"
 	"github.com/logitless/logitless/internal/kernel"
 	"github.com/logitless/logitless/internal/params"
@@ -16,13 +16,13 @@ import (
 // as if it had not stopped.
 //
 // The error wraps [io/fs.ErrNotExist] only if dir holds no checkpoint yet.
-func Resume(dir string, d ops.Device, cfg AdamWConfig) (*Model, *AdamW, error) {
+func Resume(dir string, d ops.Device, cfg OptimizerConfig) (*Model, *Optimizer, error) {
 	m, o, err := resume(nil, dir, d, cfg)
 	return m, o, graph.Fail("nn.Resume", err)
 }
 
 // ResumeAs is [Resume] for a model of the architecture a. See [LoadAs].
-func ResumeAs(a layer.Architecture, dir string, d ops.Device, cfg AdamWConfig) (*Model, *AdamW, error) {
+func ResumeAs(a layer.Architecture, dir string, d ops.Device, cfg OptimizerConfig) (*Model, *Optimizer, error) {
 	if a == nil {
 		return nil, nil, graph.Fail("nn.ResumeAs", errNoArchitecture)
 	}
@@ -30,7 +30,7 @@ func ResumeAs(a layer.Architecture, dir string, d ops.Device, cfg AdamWConfig) (
 	return m, o, graph.Fail("nn.ResumeAs", err)
 }
 
-func resume(a layer.Architecture, dir string, d ops.Device, cfg AdamWConfig) (m *Model, o *AdamW, err error) {
+func resume(a layer.Architecture, dir string, d ops.Device, cfg OptimizerConfig) (m *Model, o *Optimizer, err error) {
 	err = withCheckpoint(dir, a == nil, func(f *folder) error {
 		if err := f.openState(); err != nil {
 			return err
@@ -38,15 +38,15 @@ func resume(a layer.Architecture, dir string, d ops.Device, cfg AdamWConfig) (m 
 		if m, err = f.load(a, dir, d); err != nil {
 			return err
 		}
-		if o, err = newAdamW(m, cfg); err != nil {
+		if o, err = newOptimizer(m, cfg); err != nil {
 			return err
 		}
 		state, err := o.matchState(f)
 		if err != nil {
 			return err
 		}
-		o.steps = f.steps
-		return fill(f.state, state...)
+		o.updater.Resume(f.state.steps)
+		return fill(f.state.Tensors, state...)
 	})
 	if err != nil {
 		return nil, nil, err
@@ -66,25 +66,18 @@ func withCheckpoint(dir string, withConfig bool, use func(*folder) error) error 
 	return asDamage(use(f))
 }
 
-// matchState checks that the optimiser's file is for o, and returns what it holds.
-func (o *AdamW) matchState(f *folder) ([]group, error) {
-	masters := slices.DeleteFunc(o.model.tensors(), func(t *params.Tensor) bool { return !f.stateHas(masterPrefix, t) })
-	state := o.state(masters)
-	return state, f.state.Match(specsOf(state...), "the set of tensors that train")
-}
-
 // Restore is [Resume] in place. It sets o and its model, with the model's Metadata, to
 // what dir holds, and their graphs and generators stay valid. The model must have the
-// checkpoint's architecture and adapter, with the same tensors added and frozen.
-// A checkpoint that is refused changes nothing.
-func (o *AdamW) Restore(dir string) error {
+// checkpoint's architecture and adapter, with the same tensors added and frozen,
+// and o must have the same rules. A checkpoint that is refused changes nothing.
+func (o *Optimizer) Restore(dir string) error {
 	if err := o.check(); err != nil {
-		return graph.Fail("AdamW.Restore", err)
+		return graph.Fail("Optimizer.Restore", err)
 	}
-	return graph.Fail("AdamW.Restore", withCheckpoint(dir, true, o.restore))
+	return graph.Fail("Optimizer.Restore", withCheckpoint(dir, true, o.restore))
 }
 
-func (o *AdamW) restore(f *folder) error {
+func (o *Optimizer) restore(f *folder) error {
 	m := o.model
 	if err := f.openState(); err != nil {
 		return err
@@ -108,8 +101,9 @@ func (o *AdamW) restore(f *folder) error {
 		return err
 	}
 	o.Discard()
-	o.steps, m.Metadata = f.steps, f.metadata()
-	return fill(f.state, state...)
+	o.updater.Resume(f.state.steps)
+	m.Metadata = f.metadata()
+	return fill(f.state.Tensors, state...)
 }
 
 // matchInPlace checks that f is a checkpoint of m, and returns the tensors that it holds.
@@ -135,4 +129,17 @@ func ReadMetadata(dir string) (metadata map[string]string, err error) {
 		return nil
 	})
 	return metadata, graph.Fail("nn.ReadMetadata", err)
+}
+
+// Tidy removes what a killed save has left beside the checkpoint in dir: drafts, and
+// the file of an earlier optimiser. Every save ends by doing so. Like a save, it is
+// for one process at a time.
+func Tidy(dir string) error {
+	return graph.Fail("nn.Tidy", withCheckpoint(dir, false, func(f *folder) error {
+		update, err := checkpoint.Begin(dir)
+		if err != nil {
+			return err
+		}
+		return update.Commit(spareState(f.weights.Metadata))
+	}))
 }

@@ -161,16 +161,6 @@ func requireNearWeights(t *testing.T, want, got *nn.Model) {
 	}
 }
 
-func TestVersion2IsWrittenOnlyWhereVersion1CannotServe(t *testing.T) {
-	for setup, want := range map[string]string{"gpt2": "1", "own": "1", "frozen-and-added": "2", "adapter": "2"} {
-		dir := t.TempDir()
-		m, o := trainedAs(t, setup, ops.Device{}, 0)
-		require.NoError(t, m.Save(dir, nn.SaveConfig{Optimizer: o}))
-		files := filesOf(t, dir)
-		require.Contains(t, files["model.safetensors"]+files["adapter_model.safetensors"], `format_version":"`+want)
-	}
-}
-
 func TestLoadKeepsAddedTensorsAndFreezesNone(t *testing.T) {
 	m := load(t, "testdata/version2/frozen-and-added", ops.Device{})
 	require.Contains(t, m.Names(), "a.weight")

@@ -20,8 +20,8 @@ import (
 
 // SaveConfig says what [Model.Save] writes.
 type SaveConfig struct {
-	// Optimizer, if set, has its moments and step count saved too, for [Resume].
-	Optimizer *AdamW
+	// Optimizer, if set, has its state and step count saved too, for [Resume].
+	Optimizer *Optimizer
 
 	// BFloat16 rounds the weights in their file. Resume is still exact, since the
 	// optimiser's file then holds them in float32.
@@ -52,10 +52,10 @@ func (m *Model) save(dir string, cfg SaveConfig) error {
 	if err := m.check(); err != nil {
 		return err
 	}
-	if o := cfg.Optimizer; o != nil && o.model != m {
-		return errors.New("the optimiser belongs to another model")
-	} else if o != nil && o.check() != nil {
-		return o.check()
+	if o := cfg.Optimizer; o != nil {
+		if err := o.checkSaved(m); err != nil {
+			return err
+		}
 	}
 	if _, ok := m.Adapter(); ok {
 		return m.saveAdapter(dir, cfg)
@@ -116,7 +116,7 @@ type saving struct {
 }
 
 func (m *Model) newSaving(cfg SaveConfig, tensors []*params.Tensor) *saving {
-	metadata := map[string]string{"format": "pt", versionKey: version1}
+	metadata := map[string]string{"format": "pt", versionKey: strconv.Itoa(formatVersion)}
 	for key, value := range m.Metadata {
 		metadata[metadataPrefix+key] = value
 	}
@@ -131,9 +131,6 @@ func (m *Model) newSaving(cfg SaveConfig, tensors []*params.Tensor) *saving {
 	for key, names := range added {
 		list, _ := json.Marshal(names) // strings always encode
 		metadata[key] = string(list)
-	}
-	if len(added) > 0 || key == addedLaterKey || cfg.Optimizer != nil && len(m.trainable()) < len(tensors) {
-		metadata[versionKey] = version2
 	}
 	return &saving{model: m, cfg: cfg, tensors: tensors, sources: sourcesOf(m.weights("", tensors)), metadata: metadata}
 }
@@ -161,7 +158,7 @@ func (s *saving) write(dir string) error {
 			return err
 		}
 	}
-	return update.Commit(func(name string) bool { return optimizerFile.MatchString(name) && name != s.metadata[optimizerKey] })
+	return update.Commit(spareState(s.metadata))
 }
 
 func (s *saving) writeConfig(w io.Writer) (string, error) {
@@ -175,13 +172,11 @@ func (s *saving) writeWeights(w io.Writer) (string, error) {
 
 // writeState leaves the file's name in the metadata of the weights.
 func (s *saving) writeState(w io.Writer) (string, error) {
-	o, digest := s.cfg.Optimizer, sha256.New()
 	var masters []*params.Tensor
 	if s.cfg.BFloat16 {
 		masters = s.tensors
 	}
-	metadata := map[string]string{versionKey: s.metadata[versionKey], stepsKey: strconv.Itoa(o.steps)}
-	err := checkpoint.WriteTensors(io.MultiWriter(w, digest), s.model.store.Backend, kernel.Float32, sourcesOf(o.state(masters)...), metadata)
-	s.metadata[optimizerKey] = optimizerName(digest.Sum(nil))
-	return s.metadata[optimizerKey], err
+	name, err := s.cfg.Optimizer.writeState(w, masters)
+	s.metadata[optimizerKey] = name
+	return name, err
 }

@@ -38,9 +38,7 @@ type Layers interface {
 	AttentionGrad(job AttentionGradJob) error
 	CachedAttention(job CachedAttentionJob) error
 
-	// SumSquares returns Σ x² of a full-precision buffer.
-	SumSquares(x Buffer) (float64, error)
-	AdamW(job AdamWJob) error
+	Updates
 }
 
 // Func is a function of one element x, or of two, x and z.
@@ -96,17 +94,4 @@ type NormGradJob struct {
 	Weight  Buffer
 	Center  bool
 	Eps     float64
-}
-
-// AdamWJob is one update, with g = GradScale·Grad:
-//
-//	M = Beta1·M + (1−Beta1)·g        V = Beta2·V + (1−Beta2)·g²
-//	Param = Param·(1 − Rate·Decay) − Rate·(M/(1−Beta1^Step)) / (√(V/(1−Beta2^Step)) + Eps)
-type AdamWJob struct {
-	Param, M, V, Grad Buffer // in full precision
-	Operand           Buffer // absent, or receives the new Param, rounded
-
-	Rate, Beta1, Beta2, Eps, Decay float64
-	GradScale                      float64
-	Step                           int // from 1
 }

@@ -1,4 +1,4 @@
-// The gradient norm and AdamW.
+// The gradient norm, AdamW, and the arithmetic that other rules are made of.
 // variant T: float bf16
 #include "layers.cuh"
 
@@ -34,4 +34,36 @@ KERNEL adamw(float* param, float* m, float* v, const float* grad, T* operand, i6
     store(m + at, ms.at, count);
     store(v + at, vs.at, count);
     if (operand) store(operand + at, ps.at, count);
+}
+
+enum Combination { WEIGHTED_SUM, TIMES, OVER, ROOT, SIGN };  // kernel.Combination
+
+struct Combine {
+    Matrix y, x, z;
+    i64 rows, width, func;
+    double a, b;
+};
+
+DEVICE float combined(int func, float a, float x, float b, float z) {
+    switch (func) {
+        case WEIGHTED_SUM: return a * x + b * z;
+        case TIMES: return x * z;
+        case OVER: return x / (z + b);
+        case ROOT: return sqrtf(x);
+        default: return x > 0 ? 1.0f : x < 0 ? -1.0f : x;
+    }
+}
+
+// One thread takes eight elements of a row.
+KERNEL combine(const Combine p) {
+    constexpr int RUN = 8;
+    const Cell<RUN> cell(p.width);
+    if (cell.row >= p.rows) return;
+    const auto xs = p.x.read<RUN>(cell.row, cell.column, cell.count);
+    const auto zs = p.z.read<RUN>(cell.row, cell.column, cell.count);
+    const float a = p.a, b = p.b;
+    float y[RUN];
+#pragma unroll
+    for (int i = 0; i < RUN; i++) y[i] = combined(p.func, a, xs[i], b, zs[i]);
+    p.y.write(cell.row, cell.column, y, cell.count);
 }

@@ -24,8 +24,7 @@ func Layers(t *testing.T, b kernel.Backend) {
 		s.group("Rotary", testRotary)
 		s.group("Attention", testAttention)
 		s.group("CachedAttention", testCachedAttention)
-		s.group("SumSquares", func(s suite) { s.forEachLength(checkSumSquares) })
-		s.group("AdamW", func(s suite) { s.forEachLength(checkAdamW) })
+		s.group("Updates", testUpdates)
 	})
 }
 
@@ -99,53 +98,4 @@ func checkSumRows(tr *trial, n, width int) {
 		r.must(r.SumRows(sum, r.inMatrix("x", t, x, width)))
 		return tensors{"sum": r.read(sum)}
 	}).expectType("sum", width, tr.fullType)
-}
-
-func checkSumSquares(tr *trial, n int) {
-	x := tr.normal(n, 1)
-	x[0], x[n-1] = 9, -9 // too large to be missed unnoticed
-	check := func(name string) {
-		tr.both(func(r *rig) tensors {
-			sum, err := r.SumSquares(r.in("x", tr.fullType, x))
-			r.must(err)
-			return tensors{name: {sum}}
-		}).expectType(name, 1, tr.fullType)
-	}
-	check("sum")
-	x[n/2] = nan
-	check("sum with a NaN")
-}
-
-func checkAdamW(tr *trial, n int) {
-	job := kernel.AdamWJob{
-		Rate: 0.25, Beta1: 0.9, Beta2: pick(tr.rng, 0.95, 0.999), Eps: pick(tr.rng, 1e-8, 0.1), Decay: pick(tr.rng, 0, 0.3),
-		GradScale: pick(tr.rng, 1, 0.4), Step: pick(tr.rng, 1, 2, 1000),
-	}
-	withOperand := tr.rng.IntN(3) > 0
-	tr.describe("%+v, Operand: %t", job, withOperand)
-	param, grad, m, v := tr.normal(n, 1), tr.normal(n, 1), filled(n, 0), filled(n, 0)
-	if job.Step > 1 {
-		m = tr.normal(n, 0.3)
-		for i := range v {
-			v[i] = tr.uniform(0.1, 2)
-		}
-	}
-	if n > 2 { // an embedding that no token has used yet
-		grad[1], m[1], v[1] = 0, 0, 0
-	}
-	c := tr.both(func(r *rig) tensors {
-		job.Param, job.M, job.V = r.inOut("Param", tr.fullType, param), r.inOut("M", tr.fullType, m), r.inOut("V", tr.fullType, v)
-		job.Grad = r.in("Grad", tr.fullType, grad)
-		if withOperand {
-			job.Operand = r.out("Operand", tr.operandType, n)
-		}
-		r.must(r.AdamW(job))
-		return tensors{"Param": r.read(job.Param), "M": r.read(job.M), "V": r.read(job.V), "Operand": r.read(job.Operand)}
-	})
-	for _, name := range []string{"Param", "M", "V"} {
-		c.expectType(name, 1, tr.fullType)
-	}
-	if withOperand {
-		tr.expect("Operand", c.got["Operand"], oracle.Values(oracle.Rounded(tr.operandType, c.got["Param"])), 1, 0)
-	}
 }

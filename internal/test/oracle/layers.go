@@ -1,9 +1,6 @@
 package oracle
 
 import (
-	"errors"
-	"math"
-
 	"github.com/logitless/logitless/internal/kernel"
 )
 
@@ -59,24 +56,4 @@ func (o *Backend) SumRows(sum kernel.Buffer, x kernel.Matrix) error {
 		plus(total, x.Row(i))
 	}
 	return o.store(sum, total)
-}
-
-// SumSquares implements kernel.Layers.
-func (o *Backend) SumSquares(x kernel.Buffer) (float64, error) {
-	values := Values(x)
-	return dot(values, values), o.Sync()
-}
-
-// AdamW implements kernel.Layers.
-func (o *Backend) AdamW(job kernel.AdamWJob) error {
-	param, m, v := Values(job.Param), Values(job.M), Values(job.V)
-	for i, g := range Values(job.Grad) {
-		g *= job.GradScale
-		m[i] = job.Beta1*m[i] + (1-job.Beta1)*g
-		v[i] = job.Beta2*v[i] + (1-job.Beta2)*g*g
-		mean := m[i] / (1 - math.Pow(job.Beta1, float64(job.Step)))
-		square := v[i] / (1 - math.Pow(job.Beta2, float64(job.Step)))
-		param[i] = param[i]*(1-job.Rate*job.Decay) - job.Rate*mean/(math.Sqrt(square)+job.Eps)
-	}
-	return errors.Join(o.store(job.Param, param), o.store(job.M, m), o.store(job.V, v), o.store(job.Operand, param))
 }

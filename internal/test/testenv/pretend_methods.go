@@ -29,6 +29,10 @@ func (p *pretend) Close() (err error) {
 	return p.host.Close()
 }
 
+func (p *pretend) Combine(a kernel.CombineJob) (err error) {
+	return p.call("Combine", func() error { return p.host.Combine(a) }, &a)
+}
+
 func (p *pretend) Distill(a *kernel.DistillJob) (err error) {
 	return p.call("Distill", func() error { return p.host.Distill(a) }, &a)
 }
@@ -64,6 +68,10 @@ func (p *pretend) NormGrad(a kernel.NormGradJob) (err error) {
 func (p *pretend) OperandType(a kernel.DType) (r0 kernel.DType, err error) {
 	err = p.call("OperandType", func() error { r0, err = p.host.OperandType(a); return err }, &a)
 	return r0, err
+}
+
+func (p *pretend) Products(a kernel.ProductsJob) (err error) {
+	return p.call("Products", func() error { return p.host.Products(a) }, &a)
 }
 
 func (p *pretend) Project(a *kernel.ProjectJob) (err error) {

@@ -6,7 +6,7 @@ import (
 	"github.com/logitless/logitless/internal/kernel"
 )
 
-// SumSquares implements kernel.Layers.
+// SumSquares implements kernel.Updates.
 func (b *Backend) SumSquares(x kernel.Buffer) (total float64, err error) {
 	// Only the sum over a piece is in float32.
 	const piece = 512
@@ -38,7 +38,7 @@ func sumSquares64(values []float32) (sum float64) {
 	return sum
 }
 
-// AdamW implements kernel.Layers.
+// AdamW implements kernel.Updates.
 func (b *Backend) AdamW(job kernel.AdamWJob) error {
 	return guarded("AdamW", func() {
 		param, m, v, grad := floats(job.Param), floats(job.M), floats(job.V), floats(job.Grad)
@@ -56,3 +56,54 @@ func (b *Backend) AdamW(job kernel.AdamWJob) error {
 		})
 	})
 }
+
+// Combine implements kernel.Updates.
+func (b *Backend) Combine(job kernel.CombineJob) error {
+	return guarded("Combine", func() {
+		y, x, z := operandOf(job.Y), operandOf(job.X), operandOf(job.Z)
+		n := job.Y.Cols
+		b.single.ranges(job.Y.Rows, 3*n*elementCost, func(w *worker[float32], lo, hi int) {
+			// A row is finished apart, since Y may be either input.
+			out := w.staged[0].take(n)
+			for i := lo; i < hi; i++ {
+				copy(out, w.readRow(&w.staged[1], &x, i, n))
+				w.combine(&job, out, w.readRow(&w.staged[2], &z, i, n))
+				row := rowRoom(&w.staged[3], &y, i, n)
+				copy(row, out)
+				w.writeRow(&y, i, row)
+			}
+		})
+	})
+}
+
+// combine leaves its result in x.
+func (e *engine[F]) combine(job *kernel.CombineJob, x, z []F) {
+	switch job.Func {
+	case kernel.WeightedSum:
+		e.Scale(x, F(job.A))
+		if job.Z.Present() {
+			e.AddScaled(x, z[:len(x)], F(job.B))
+		}
+	case kernel.Times:
+		e.Multiply(x, x, z[:len(x)], 1)
+	case kernel.Over:
+		for i := range x {
+			x[i] /= z[i] + F(job.B)
+		}
+	case kernel.Root:
+		for i := range x {
+			x[i] = F(math.Sqrt(float64(x[i])))
+		}
+	case kernel.Sign:
+		for i := range x {
+			if x[i] > 0 {
+				x[i] = 1
+			} else if x[i] < 0 {
+				x[i] = -1
+			}
+		}
+	}
+}
+
+// Products implements kernel.Updates.
+func (b *Backend) Products(job kernel.ProductsJob) error { return job.OneByOne(b) }
