@@ -42,8 +42,9 @@ func Default() Config { return Config{MaxWeight: 5} }
 // [grpo.Config.Normalizer] and code that switches between objectives.
 func (c Config) GRPO() grpo.Config {
 	return grpo.Config{
-		Objective: objective{c.MinWeight, c.MaxWeight, c.MaskBelow}, Ratio: c.Ratio, Aggregation: c.Aggregation,
-		MaxLength: c.MaxLength, Beta: c.Beta, KL: c.KL, EntropyBonus: c.EntropyBonus,
+		Objective: grpo.Proportional{Objective: objective{c.MinWeight, c.MaxWeight, c.MaskBelow}},
+		Ratio:     c.Ratio, Aggregation: c.Aggregation, MaxLength: c.MaxLength,
+		Beta: c.Beta, KL: c.KL, EntropyBonus: c.EntropyBonus,
 	}
 }
 

@@ -6,14 +6,9 @@ import (
 	"slices"
 )
 
-// AdvantageOption is a setting of [Advantages]. So far each is a [Scaling].
-type AdvantageOption interface{ scaling() Scaling }
-
 // Scaling chooses how [Advantages] scales a reward's distance from the mean of
 // its group. Deviations are sample deviations, with the divisor n − 1.
 type Scaling int
-
-func (s Scaling) scaling() Scaling { return s }
 
 // The scalings.
 const (
@@ -31,14 +26,14 @@ const deviationFloor = 1e-4
 // the loss skip its backward pass.
 //
 // A NaN reward means unscored: it is left out of the statistics and gets 0.
-func Advantages(rewards []float64, groupSize int, opts ...AdvantageOption) ([]float64, error) {
+func Advantages(rewards []float64, groupSize int, opts ...Scaling) ([]float64, error) {
 	scaling := GroupDeviation
-	if len(opts) > 0 && opts[0] != nil {
-		scaling = opts[0].scaling()
+	if len(opts) > 0 {
+		scaling = opts[0]
 	}
 	const most = 1e150 // so that no difference or quotient overflows
 	switch huge := slices.IndexFunc(rewards, func(r float64) bool { return math.Abs(r) > most }); {
-	case len(opts) > 1 || slices.Contains(opts, nil) || scaling < GroupDeviation || scaling > LeaveOneOut:
+	case len(opts) > 1 || scaling < GroupDeviation || scaling > LeaveOneOut:
 		return nil, fmt.Errorf("Advantages: the options are %v, want at most one scaling", opts)
 	case groupSize < 1 || len(rewards)%groupSize != 0:
 		return nil, fmt.Errorf("Advantages: %d rewards do not fill groups of %d", len(rewards), groupSize)

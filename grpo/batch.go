@@ -21,6 +21,10 @@ type Batch struct {
 	Weights       *ops.Node // [B,T] or [B]; optional sampler correction, see SamplerWeights
 	Normalizer    *ops.Node // scalar; optional divisor of the whole step, see Config.Normalizer
 
+	// PromptTokens, [B] or [B,T], is needed for PromptMean. It counts the unmasked tokens of
+	// all completions of a sequence's prompt, those in other micro-batches too.
+	PromptTokens *ops.Node
+
 	// SequenceIDs, if set, makes the batch packed: it numbers each position's
 	// sequence from 0, and every node but the Normalizer has its shape, usually [N].
 	// The numbers never fall from one unmasked position to the next, and a masked
@@ -45,6 +49,7 @@ func (b Batch) check(shape tensor.Shape) error {
 		graph.CheckOptional("Batch.OldLogProbs", b.OldLogProbs, graph.Floats, shape),
 		graph.CheckOptional("Batch.RefLogProbs", b.RefLogProbs, graph.Floats, shape),
 		graph.CheckOptional("Batch.Weights", b.Weights, graph.Floats, shapes...),
+		graph.CheckOptional("Batch.PromptTokens", b.PromptTokens, graph.Floats, shapes...),
 		graph.CheckOptional("Batch.Normalizer", b.Normalizer, graph.Numbers, tensor.ScalarShape()),
 	)
 }

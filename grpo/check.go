@@ -23,7 +23,7 @@ func CheckObjective(o Objective) error {
 		return fmt.Errorf("CheckObjective: %w", err)
 	}
 	loss := func(t, _ Token) float64 { return o.Term(t).Loss }
-	if stopping, ok := o.(interface{ LossAt(t, frozen Token) float64 }); ok {
+	if stopping, ok := unwrap(o).(interface{ LossAt(t, frozen Token) float64 }); ok {
 		loss = stopping.LossAt
 	}
 	for _, advantage := range []float64{1.3, -0.7, 0} {

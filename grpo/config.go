@@ -25,6 +25,7 @@ const (
 	TokenMean    Aggregation = iota // sum / Z, where Z counts the tokens
 	SequenceMean                    // sum of each sequence's mean / Z, where Z = B
 	FixedLength                     // sum / (Z·MaxLength), where Z = B
+	PromptMean                      // sum of each prompt's mean / Z, where Z counts the prompts
 )
 
 // KL is an estimator of the divergence from the reference policy. With
@@ -36,14 +37,14 @@ const (
 	CorrectedK3 KL = iota // r·(eᵘ − 1 − u), whose gradient is unbiased off-policy too
 	K3                    // eᵘ − 1 − u, as in the GRPO paper
 	K2                    // u²/2
-	K1                    // −u
+	K1                    // −u, which is taken off the advantage, since its own gradient is 0 on average
 )
 
-// estimate returns the KL term and its derivative by ℓ.
+// estimate returns the KL term and its derivative by ℓ. K1 acts through the advantage instead.
 func (kl KL) estimate(u, ratio float64) (k, dk float64) {
 	switch kl {
 	case K1:
-		return -u, 1
+		return -u, 0
 	case K2:
 		return u * u / 2, -u
 	case K3:
@@ -90,11 +91,22 @@ func SAPO() Config {
 // Normalizer returns the Batch.Normalizer of a whole step that has so many
 // sequences and unmasked tokens. With it, the losses and gradients of the step's
 // micro-batches, and of its processes, add up to those of one large batch.
+// For [PromptMean], give the number of prompts as sequences.
 func (c Config) Normalizer(sequences, tokens int) float64 {
 	if c.Aggregation == TokenMean {
 		return float64(max(tokens, 1))
 	}
 	return float64(max(sequences, 1))
+}
+
+// NeedsAdvantage reports whether a token whose advantage is 0 adds nothing to the loss,
+// so that a trainer may leave it out. An own objective says so by being [Proportional].
+func (c Config) NeedsAdvantage() bool {
+	switch c.Objective.(type) {
+	case Clipped, SoftGate, Proportional:
+		return c.Beta == 0 && c.EntropyBonus == 0
+	}
+	return false
 }
 
 // describe lets processes compare their losses. An objective cannot be printed
@@ -111,8 +123,8 @@ func (c Config) validate() error {
 		return errors.New("Config.Objective is nil: start from a preset such as Default()")
 	case c.Ratio < PerToken || c.Ratio > PerSequence:
 		return fmt.Errorf("Config.Ratio is %d, want PerToken or PerSequence", c.Ratio)
-	case c.Aggregation < TokenMean || c.Aggregation > FixedLength:
-		return fmt.Errorf("Config.Aggregation is %d, want TokenMean, SequenceMean or FixedLength", c.Aggregation)
+	case c.Aggregation < TokenMean || c.Aggregation > PromptMean:
+		return fmt.Errorf("Config.Aggregation is %d, want TokenMean, SequenceMean, FixedLength or PromptMean", c.Aggregation)
 	case c.KL < CorrectedK3 || c.KL > K1:
 		return fmt.Errorf("Config.KL is %d, want CorrectedK3, K3, K2 or K1", c.KL)
 	case c.Aggregation == FixedLength && c.MaxLength < 1:
@@ -129,7 +141,7 @@ func (c Config) validate() error {
 
 func validate(o Objective) (err error) {
 	defer graph.Recover(&err)
-	if o, ok := o.(interface{ Validate() error }); ok {
+	if o, ok := unwrap(o).(interface{ Validate() error }); ok {
 		return o.Validate()
 	}
 	return nil

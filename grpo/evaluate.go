@@ -22,6 +22,7 @@ type token struct {
 	dLogProb, dEntropy float64 // results
 	logRatio           float64 // the token's own
 	ratio, dLogRatio   float64 // the objective's
+	advantage          float64
 	term               Term
 }
 
@@ -32,6 +33,7 @@ func (p *policy) evaluate(tokens []token) error {
 	if err := p.setRatios(tokens); err != nil {
 		return err
 	}
+	p.setAdvantages(tokens)
 	if err := p.addObjective(tokens); err != nil {
 		return err
 	}
@@ -47,7 +49,8 @@ func (p *policy) evaluate(tokens []token) error {
 	}
 	for i := range tokens {
 		t := &tokens[i]
-		if t.dLogProb += t.dLogRatio; !(math.Abs(t.dLogProb) <= mostLoss) {
+		t.dLogProb += t.dLogRatio
+		if !(math.Abs(t.dLogProb) <= mostLoss) {
 			return p.fail(t.row, "the loss has the derivative %v, which would overflow", t.dLogProb)
 		}
 	}
@@ -95,27 +98,46 @@ func (p *policy) setRatios(tokens []token) error {
 	return nil
 }
 
+func (p *policy) setAdvantages(tokens []token) {
+	penalized := p.cfg.Beta > 0 && p.cfg.KL == K1
+	for i := range tokens {
+		t := &tokens[i]
+		t.advantage = p.at(p.advantages, t.row)
+		if penalized {
+			t.advantage += p.cfg.Beta * p.towardsReference(t)
+		}
+	}
+}
+
+// towardsReference returns u, the logarithm of how much likelier the reference finds a token.
+func (p *policy) towardsReference(t *token) float64 {
+	return min(p.ref.Data[t.row]-t.logProb, mostLogRatio)
+}
+
 func (p *policy) addObjective(tokens []token) error {
 	m := &p.metrics
 	for i := range tokens {
 		t := &tokens[i]
-		t.term = p.cfg.Objective.Term(Token{LogProb: t.logProb, Ratio: t.ratio, Advantage: p.at(p.advantages, t.row)})
+		t.term = p.cfg.Objective.Term(Token{LogProb: t.logProb, Ratio: t.ratio, Advantage: t.advantage})
 	}
 	for i := range tokens {
 		t := &tokens[i]
 		if !finite(t.term.Loss + t.term.DLogRatio + t.term.DLogProb) {
 			return fmt.Errorf("at position %v: the objective gave %+v for %+v", graph.Position(p.shape, int(t.row)),
-				t.term, Token{LogProb: t.logProb, Ratio: t.ratio, Advantage: p.at(p.advantages, t.row)})
+				t.term, Token{LogProb: t.logProb, Ratio: t.ratio, Advantage: t.advantage})
 		}
 		factor := p.share(t.row)
 		if p.weights.Data != nil {
 			weight := p.at(p.weights, t.row)
-			if factor *= weight; weight < 0 {
+			if weight < 0 {
 				return p.fail(t.row, "the weight is %v", weight)
 			}
+			factor *= weight
 		}
 		t.dLogProb, t.dLogRatio, t.dEntropy = factor*t.term.DLogProb, factor*t.term.DLogRatio, 0
-		m.Loss, m.SumEntropy, m.SumDrift = m.Loss+factor*t.term.Loss, m.SumEntropy+t.entropy, m.SumDrift-t.logRatio
+		m.Loss += factor * t.term.Loss
+		m.SumEntropy += t.entropy
+		m.SumDrift -= t.logRatio
 		if t.term.ClippedLow {
 			m.ClippedLow++
 		}
@@ -136,10 +158,15 @@ func (p *policy) addRegularizers(tokens []token) {
 		t := &tokens[i]
 		var k, dk float64
 		if beta > 0 {
-			k, dk = p.cfg.KL.estimate(min(p.ref.Data[t.row]-t.logProb, mostLogRatio), exp(t.logRatio))
+			k, dk = p.cfg.KL.estimate(p.towardsReference(t), exp(t.logRatio))
 		}
 		share := p.share(t.row)
-		t.dLogProb, t.dEntropy = t.dLogProb+share*beta*dk, -share*bonus
-		m.Loss, m.SumKL = m.Loss+share*(beta*k-bonus*t.entropy), m.SumKL+k
+		t.dLogProb += share * beta * dk
+		t.dEntropy = -share * bonus
+		m.SumKL += k
+		if p.cfg.KL == K1 {
+			k = 0 // the objective's term holds it already
+		}
+		m.Loss += share * (beta*k - bonus*t.entropy)
 	}
 }

@@ -22,7 +22,10 @@ type Layout struct {
 	Pad       int          // an id that the model takes, for the inputs past a sequence's end
 
 	// Which of the Batch's optional nodes to make.
-	OldLogProbs, RefLogProbs, Weights, Normalizer bool
+	OldLogProbs, RefLogProbs, Weights, PromptTokens, Normalizer bool
+
+	// Candidates, if not 0, is the most that a Sequence lists. See Feed.Candidates.
+	Candidates int
 
 	// Rows, given in place of Sequences and Positions, makes the nodes packed: [N]
 	// with N = Rows. Sequences then lie end to end, and neighbours with equal
@@ -47,6 +50,8 @@ func (l Layout) check() error {
 		return fmt.Errorf("the layout is packed into %d Rows, so it cannot have %d Sequences and %d Positions", l.Rows, l.Sequences, l.Positions)
 	case l.shape().TotalSize() > graph.MaxBatch:
 		return fmt.Errorf("the layout has shape %v, beyond the limit of %d positions in all", l.shape(), graph.MaxBatch)
+	case l.Candidates < 0 || l.Candidates > graph.MaxBatch/l.shape().TotalSize():
+		return fmt.Errorf("Layout.Candidates is %d, want 0 to %d", l.Candidates, graph.MaxBatch/l.shape().TotalSize())
 	case !graph.IsFloat(l.Dtype):
 		return fmt.Errorf("Layout.Dtype is %v, want one of %v", l.Dtype, graph.Floats)
 	}
@@ -63,10 +68,14 @@ type Feed struct {
 	// of the earlier run that is its prompt, or −1. Unused rows have the length 0.
 	Segments *ops.Node
 
+	// Candidates, if the Layout has any, is each position's list, for [ops.WithCandidates].
+	Candidates *ops.Node
+
 	layout                Layout
 	values                map[*ops.Node]tensor.Tensor // which share the memory below
 	inputs, targets       []int
 	sequenceIDs, segments []int
+	candidates            []int
 	mask                  []bool
 	columns               []column
 	spans                 [][2]int // of each completion, in the flattened batch
@@ -114,6 +123,11 @@ func NewFeed(g *gorgonia.ExprGraph, layout Layout) (*Feed, error) {
 	f.OldLogProbs = floats(layout.OldLogProbs, "OldLogProbs", func(s Sequence) []float64 { return s.OldLogProbs })
 	f.RefLogProbs = floats(layout.RefLogProbs, "RefLogProbs", func(s Sequence) []float64 { return s.RefLogProbs })
 	f.Weights = floats(layout.Weights, "Weights", func(s Sequence) []float64 { return s.Weights })
+	f.PromptTokens = floats(layout.PromptTokens, "PromptTokens", Sequence.promptTokens)
+	if layout.Candidates > 0 {
+		f.candidates = make([]int, size*layout.Candidates)
+		f.Candidates = ints("Candidates", f.candidates, append(shape.Clone(), layout.Candidates)...)
+	}
 	if layout.packed() {
 		// A segment has at least one row, so the table cannot overflow.
 		f.sequenceIDs, f.segments = make([]int, size), make([]int, 2*size)

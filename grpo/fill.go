@@ -29,7 +29,11 @@ func (f *Feed) Set(sequences []Sequence) error {
 	for _, c := range f.columns {
 		clear(c.data.Bytes())
 	}
-	if f.spans = f.spans[:0]; f.layout.packed() {
+	for at := range f.candidates {
+		f.candidates[at] = -1
+	}
+	f.spans = f.spans[:0]
+	if f.layout.packed() {
 		f.pack(sequences)
 		return nil
 	}
@@ -52,7 +56,8 @@ func (f *Feed) pack(sequences []Sequence) {
 	}
 	for i, s := range sequences {
 		if !repeatsPrompt(sequences, i) {
-			if prefix = -1; s.promptRows() > 0 {
+			prefix = -1
+			if s.promptRows() > 0 {
 				f.putPrompt(row, s)
 				addSegment(s.promptRows())
 				prefix = segments - 1
@@ -76,6 +81,7 @@ func (f *Feed) putCompletion(first int, s Sequence) {
 	for t, id := range s.Completion {
 		f.inputs[first+t], f.targets[first+t], f.mask[first+t] = previous, id, s.Mask == nil || s.Mask[t]
 		previous = id
+		copy(f.candidates[(first+t)*f.layout.Candidates:], s.Candidates)
 	}
 	for _, c := range f.columns {
 		for t, x := range c.of(s) {
@@ -106,6 +112,8 @@ func (f *Feed) checkSequence(s Sequence) error {
 		return errors.New("the prompt is empty, so nothing predicts the first token")
 	case !f.layout.packed() && s.promptRows()+len(s.Completion) > f.layout.Positions:
 		return fmt.Errorf("a prompt of %d tokens and a completion of %d need more than the batch's %d positions", len(s.Prompt), len(s.Completion), f.layout.Positions)
+	case len(s.Candidates) > f.layout.Candidates:
+		return fmt.Errorf("it has %d Candidates, but the Layout has room for %d", len(s.Candidates), f.layout.Candidates)
 	case s.Mask != nil && len(s.Mask) != len(s.Completion):
 		return fmt.Errorf("the Mask has %d entries for a completion of %d tokens", len(s.Mask), len(s.Completion))
 	}

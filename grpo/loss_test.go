@@ -70,7 +70,7 @@ func faults() []fault {
 			logProbs: []float64{-1, -2}, old: []float64{-1.2, -1.8}, ref: []float64{-1.5, -1}, advantages: []float64{0},
 			loss: 0.359098132, gradient: []float64{0.3053506895, -0.4093653765}},
 		{name: "K1", cfg: with(grpo.Default(), func(c *grpo.Config) { c.Beta, c.KL = 2, grpo.K1 }), sequences: 1,
-			logProbs: []float64{-1}, ref: []float64{-4}, advantages: []float64{0}, loss: 6, gradient: []float64{2}},
+			logProbs: []float64{-1}, ref: []float64{-4}, advantages: []float64{0}, loss: 6, gradient: []float64{6}},
 		{name: "K2", cfg: with(grpo.Default(), func(c *grpo.Config) { c.Beta, c.KL = 2, grpo.K2 }), sequences: 1,
 			logProbs: []float64{-1}, ref: []float64{-4}, advantages: []float64{0}, loss: 9, gradient: []float64{6}},
 		{name: "the reference is not read at Beta 0", cfg: grpo.Default(), sequences: 1,

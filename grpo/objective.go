@@ -15,6 +15,19 @@ type Objective interface {
 	Term(Token) Term
 }
 
+// Proportional declares that an objective has no loss and no gradient where the advantage
+// is 0, so that a trainer need not run such sequences. It is a type and not a method, so that
+// an objective which embeds another and adds a penalty does not inherit the claim.
+type Proportional struct{ Objective }
+
+// unwrap returns the objective that has the optional methods.
+func unwrap(o Objective) Objective {
+	if p, ok := o.(Proportional); ok {
+		return p.Objective
+	}
+	return o
+}
+
 // Token is what an Objective knows of one token.
 type Token struct {
 	LogProb   float64

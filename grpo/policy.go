@@ -3,6 +3,7 @@ package grpo
 import (
 	"errors"
 	"fmt"
+	"math"
 	"slices"
 
 	"gorgonia.org/tensor"
@@ -18,8 +19,9 @@ type policy struct {
 	shape      tensor.Shape
 	hasRef     bool
 	hasEntropy bool
+	hasPrompts bool
 
-	advantages, old, ref, weights, normalizer *graph.List[float64]
+	advantages, old, ref, weights, promptTokens, normalizer *graph.List[float64]
 
 	sequences membership
 	shares    []float64 // the factor of each sequence's tokens in the loss
@@ -29,13 +31,14 @@ type policy struct {
 
 func newPolicy(op *graph.Op, shape tensor.Shape, b Batch, cfg Config, hasEntropy bool) (*policy, error) {
 	p := &policy{
-		shape: shape, hasRef: b.RefLogProbs != nil, hasEntropy: hasEntropy,
-		advantages: graph.HostInput[float64](op, "Batch.Advantages", b.Advantages),
-		old:        graph.HostInput[float64](op, "Batch.OldLogProbs", b.OldLogProbs),
-		ref:        graph.HostInput[float64](op, "Batch.RefLogProbs", b.RefLogProbs),
-		weights:    graph.HostInput[float64](op, "Batch.Weights", b.Weights),
-		normalizer: graph.HostInput[float64](op, "Batch.Normalizer", b.Normalizer),
-		sequences:  membership{shape: shape, ids: graph.HostInput[int](op, "Batch.SequenceIDs", b.SequenceIDs)},
+		shape: shape, hasRef: b.RefLogProbs != nil, hasEntropy: hasEntropy, hasPrompts: b.PromptTokens != nil,
+		advantages:   graph.HostInput[float64](op, "Batch.Advantages", b.Advantages),
+		old:          graph.HostInput[float64](op, "Batch.OldLogProbs", b.OldLogProbs),
+		ref:          graph.HostInput[float64](op, "Batch.RefLogProbs", b.RefLogProbs),
+		weights:      graph.HostInput[float64](op, "Batch.Weights", b.Weights),
+		promptTokens: graph.HostInput[float64](op, "Batch.PromptTokens", b.PromptTokens),
+		normalizer:   graph.HostInput[float64](op, "Batch.Normalizer", b.Normalizer),
+		sequences:    membership{shape: shape, ids: graph.HostInput[int](op, "Batch.SequenceIDs", b.SequenceIDs)},
 	}
 	return p, p.configure(cfg)
 }
@@ -47,6 +50,8 @@ func (p *policy) configure(cfg Config) error {
 	switch {
 	case cfg.Beta > 0 && !p.hasRef:
 		return fmt.Errorf("Config.Beta is %v, but the graph was built without Batch.RefLogProbs", cfg.Beta)
+	case cfg.Aggregation == PromptMean && !p.hasPrompts:
+		return errors.New("Config.Aggregation is PromptMean, but the graph was built without Batch.PromptTokens")
 	case cfg.EntropyBonus != 0 && !p.hasEntropy:
 		return errors.New("Config.EntropyBonus needs the head: use Loss, not LossFromLogProbs")
 	}
@@ -76,19 +81,40 @@ func (p *policy) begin(live []int32) error {
 	if err := p.checkFinite(live); err != nil {
 		return err
 	}
-	z := p.cfg.Normalizer(len(p.sequences.lengths), len(live))
+	p.metrics = Metrics{Tokens: len(live)}
+	return p.setShares(live)
+}
+
+// setShares finds the factor of each sequence's tokens.
+func (p *policy) setShares(live []int32) error {
+	lengths := p.sequences.lengths
+	p.shares = p.shares[:0]
+	for _, length := range lengths {
+		divisor := [...]int{TokenMean: 1, SequenceMean: length, FixedLength: p.cfg.MaxLength, PromptMean: 1}
+		p.shares = append(p.shares, float64(divisor[p.cfg.Aggregation]))
+	}
+	z := p.cfg.Normalizer(len(lengths), len(live))
+	if p.cfg.Aggregation == PromptMean {
+		var prompts float64
+		for _, row := range live {
+			tokens := p.at(p.promptTokens, row)
+			if !(tokens >= float64(p.sequences.length(row))) {
+				return p.fail(row, "Batch.PromptTokens is %v, fewer than the sequence itself has", tokens)
+			}
+			p.shares[p.sequences.of[row]] = tokens
+			prompts += 1 / tokens
+		}
+		z = max(math.Round(prompts), 1)
+	}
 	if p.normalizer.Data != nil {
 		z = p.normalizer.Data[0]
 	}
 	if z <= 0 || !finite(z) {
 		return fmt.Errorf("Batch.Normalizer is %v, want a positive, finite value", z)
 	}
-	p.shares = p.shares[:0]
-	for _, length := range p.sequences.lengths {
-		divisor := [...]int{TokenMean: 1, SequenceMean: length, FixedLength: p.cfg.MaxLength}[p.cfg.Aggregation]
-		p.shares = append(p.shares, 1/(z*float64(divisor)))
+	for i, divisor := range p.shares {
+		p.shares[i] = 1 / (z * divisor)
 	}
-	p.metrics = Metrics{Tokens: len(live)}
 	return nil
 }
 
@@ -120,7 +146,8 @@ func (p *policy) checkFinite(live []int32) error {
 // spare for the next call. They seldom have a gradient, and the kernels skip
 // such rows most cheaply when they are together.
 func (p *policy) idleLast(live, spare []int32) []int32 {
-	if p.idle = 0; p.cfg.Beta > 0 || p.cfg.EntropyBonus != 0 || !slices.Contains(p.advantages.Data, 0) {
+	p.idle = 0
+	if p.cfg.Beta > 0 || p.cfg.EntropyBonus != 0 || !slices.Contains(p.advantages.Data, 0) {
 		return spare
 	}
 	busy, idle := live[:0], spare[:0]
@@ -129,7 +156,8 @@ func (p *policy) idleLast(live, spare []int32) []int32 {
 		if p.cfg.Ratio == PerSequence {
 			run = rest[:p.sequences.length(rest[0])]
 		}
-		if rest = rest[len(run):]; p.at(p.advantages, run[0]) == 0 {
+		rest = rest[len(run):]
+		if p.at(p.advantages, run[0]) == 0 {
 			idle = append(idle, run...)
 		} else {
 			busy = append(busy, run...)

@@ -18,6 +18,9 @@ type Sequence struct {
 	// Mask is optional. A token whose entry is false, such as one of a tool's
 	// answer, is only context: it has no loss, no KL term and no part in a divisor.
 	Mask []bool
+
+	PromptTokens int   // as Batch.PromptTokens, if the Layout has them
+	Candidates   []int // the tokens that the completion was chosen among, if the Layout has room for them
 }
 
 // CountTokens returns the number of unmasked completion tokens, for [Config.Normalizer].
@@ -36,7 +39,8 @@ func CountTokens(sequences []Sequence) (tokens int) {
 // CountRows returns the Layout.Rows that sequences fill in a packed [Feed].
 func CountRows(sequences []Sequence) (rows int) {
 	for i, s := range sequences {
-		if rows += s.completionRows(); !repeatsPrompt(sequences, i) {
+		rows += s.completionRows()
+		if !repeatsPrompt(sequences, i) {
 			rows += s.promptRows()
 		}
 	}
@@ -49,7 +53,8 @@ func Pack(sequences []Sequence, rows int) (batches [][]Sequence) {
 	for len(sequences) > 0 {
 		n, used := 1, CountRows(sequences[:1])
 		for ; n < len(sequences); n++ {
-			if used += sequences[n].completionRows(); !repeatsPrompt(sequences, n) {
+			used += sequences[n].completionRows()
+			if !repeatsPrompt(sequences, n) {
 				used += sequences[n].promptRows()
 			}
 			if used > rows {
@@ -70,6 +75,10 @@ func (s Sequence) completionRows() int { return max(len(s.Completion), 1) }
 
 func repeatsPrompt(sequences []Sequence, i int) bool {
 	return i > 0 && slices.Equal(sequences[i].Prompt, sequences[i-1].Prompt)
+}
+
+func (s Sequence) promptTokens() []float64 {
+	return slices.Repeat([]float64{float64(s.PromptTokens)}, len(s.Completion))
 }
 
 func (s Sequence) advantages() []float64 {
