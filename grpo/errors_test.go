@@ -33,7 +33,7 @@ func TestConstructionErrors(t *testing.T) {
 		"FixedLength needs":                func(_ piece, _ *grpo.Batch, c *grpo.Config) { *c = grpo.DrGRPO(0) },
 		"only FixedLength uses it":         func(_ piece, _ *grpo.Batch, c *grpo.Config) { c.MaxLength = 5 },
 		"Ratio is 2":                       func(_ piece, _ *grpo.Batch, c *grpo.Config) { c.Ratio = 2 },
-		"Aggregation is 3":                 func(_ piece, _ *grpo.Batch, c *grpo.Config) { c.Aggregation = 3 },
+		"Aggregation is 4":                 func(_ piece, _ *grpo.Batch, c *grpo.Config) { c.Aggregation = 4 },
 		"KL is -1":                         func(_ piece, _ *grpo.Batch, c *grpo.Config) { c.KL = -1 },
 		"Low -0.2 and High 0.1":            func(_ piece, _ *grpo.Batch, c *grpo.Config) { c.Objective = grpo.Clipped{Low: -0.2, High: 0.1} },
 		"Dual is 0.5":                      func(_ piece, _ *grpo.Batch, c *grpo.Config) { c.Objective = grpo.Clipped{Dual: 0.5} },

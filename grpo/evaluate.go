@@ -104,14 +104,14 @@ func (p *policy) setAdvantages(tokens []token) {
 		t := &tokens[i]
 		t.advantage = p.at(p.advantages, t.row)
 		if penalized {
-			t.advantage += p.cfg.Beta * p.towardsReference(t)
+			t.advantage += p.cfg.Beta * p.towardsReference(t.row, t.logProb-t.logRatio) // as it was sampled
 		}
 	}
 }
 
 // towardsReference returns u, the logarithm of how much likelier the reference finds a token.
-func (p *policy) towardsReference(t *token) float64 {
-	return min(p.ref.Data[t.row]-t.logProb, mostLogRatio)
+func (p *policy) towardsReference(row int32, logProb float64) float64 {
+	return min(p.ref.Data[row]-logProb, mostLogRatio)
 }
 
 func (p *policy) addObjective(tokens []token) error {
@@ -158,7 +158,7 @@ func (p *policy) addRegularizers(tokens []token) {
 		t := &tokens[i]
 		var k, dk float64
 		if beta > 0 {
-			k, dk = p.cfg.KL.estimate(p.towardsReference(t), exp(t.logRatio))
+			k, dk = p.cfg.KL.estimate(p.towardsReference(t.row, t.logProb), exp(t.logRatio))
 		}
 		share := p.share(t.row)
 		t.dLogProb += share * beta * dk

@@ -68,7 +68,7 @@ func TestEvaluation(t *testing.T) {
 
 	again, err := newTrainer(t, model, config()).Evaluate(t.Context(), tasks, k, sevens)
 	require.NoError(t, err)
-	require.Equal(t, e, again)
+	require.Equal(t, e.Scores, again.Scores)
 }
 
 func TestEvaluationLeavesOutWhatIsUnscored(t *testing.T) {

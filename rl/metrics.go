@@ -1,53 +1,35 @@
 package rl
 
-import (
-	"math"
-	"time"
+import "github.com/logitless/logitless/grpo"
 
-	"github.com/logitless/logitless/grpo"
-)
-
-// Metrics describes a step. docs/rl.md explains every key; the main ones are "reward",
-// "length", "truncated", "no_signal", "loss", "entropy", "kl", "clipped" and
-// "gradient_norm". Keys that start with "time/" differ from run to run, and no others do.
-type Metrics map[string]float64
-
-const timePrefix = "time/"
-
-// stopwatch adds up the seconds of each phase, under the key of its metric.
-type stopwatch map[string]float64
-
-func (s stopwatch) add(phase string, start time.Time) {
-	s[timePrefix+phase] += time.Since(start).Seconds()
-}
-
-func (m Metrics) addSpeed(start time.Time) {
-	seconds := max(time.Since(start), time.Nanosecond).Seconds()
-	m[timePrefix+"step"] = seconds
-	if tokens, ok := m["tokens"]; ok {
-		m[timePrefix+"tokens_per_second"] = tokens / seconds
-	}
-}
-
-// describeSamples gives the metrics that are known before any update.
+// describeSamples gives the metrics that are known before any update. A reward that has scored nothing has none.
 func describeSamples(groups [][]Sample, rewards []Reward) Metrics {
-	var withoutSignal statistic
-	for _, group := range groups {
-		withoutSignal.add(oneIf(!hasSignal(group)))
-	}
-	total := meanOver(groups, func(s Sample) float64 { return s.Reward })
 	m := Metrics{
-		"reward": total.mean, "reward_std": total.deviation(), "no_signal": withoutSignal.mean, "tokens": countTokens(groups),
-		"unscored":  meanOver(groups, func(s Sample) float64 { return oneIf(math.IsNaN(s.Reward)) }).mean,
+		"no_signal": shareWithoutSignal(groups),
+		"tokens":    countTokens(groups),
+		"unscored":  unscoredShare(groups, total),
 		"truncated": meanOver(groups, func(s Sample) float64 { return oneIf(s.Truncated) }).mean,
 		"length":    meanOver(groups, func(s Sample) float64 { return float64(s.length()) }).mean,
 	}
-	for i, r := range rewards {
-		if own := meanOver(groups, func(s Sample) float64 { return s.Rewards[i] }); own.count > 0 {
-			m["reward/"+r.Name], m["reward_std/"+r.Name] = own.mean, own.deviation()
+	add := func(suffix string, score func(Sample) float64) {
+		if scores := meanOver(groups, score); scores.count > 0 {
+			m["reward"+suffix] = scores.mean
+			m["reward_std"+suffix] = scores.deviation()
 		}
 	}
+	add("", total)
+	for _, c := range columnsOf(rewards, groups) {
+		add("/"+c.name, c.of)
+	}
 	return m
+}
+
+func shareWithoutSignal(groups [][]Sample) float64 {
+	var without statistic
+	for _, group := range groups {
+		without.add(oneIf(!teaches(group)))
+	}
+	return without.mean
 }
 
 // describeUpdates gives means over the updates of a step, but for the norm of the last.
@@ -65,7 +47,8 @@ func (t *Trainer) describeUpdates(p plan, seen grpo.Metrics, norm float64) Metri
 	for _, s := range p.skipped {
 		for at, logProb := range s.OldLogProbs {
 			if s.Mask == nil || s.Mask[at] {
-				entropy, count = entropy-epochs*logProb, count+epochs
+				entropy -= epochs * logProb
+				count += epochs
 			}
 		}
 	}
@@ -81,38 +64,4 @@ func (t *Trainer) describeUpdates(p plan, seen grpo.Metrics, norm float64) Metri
 
 func countTokens(groups [][]Sample) float64 {
 	return meanOver(groups, func(s Sample) float64 { return float64(s.length()) }).sum
-}
-
-// statistic summarises the numbers that it is given, but for NaN.
-type statistic struct {
-	count, sum, mean float64
-	squares          float64 // of the distances from the mean, by Welford's rule
-}
-
-func (s *statistic) add(x float64) {
-	if math.IsNaN(x) {
-		return
-	}
-	before := s.mean
-	s.count, s.sum = s.count+1, s.sum+x
-	s.mean = s.sum / s.count
-	s.squares += (x - before) * (x - s.mean)
-}
-
-func (s statistic) deviation() float64 { return math.Sqrt(max(s.squares, 0) / max(s.count-1, 1)) }
-
-func meanOver(groups [][]Sample, value func(Sample) float64) (s statistic) {
-	for _, group := range groups {
-		for _, sample := range group {
-			s.add(value(sample))
-		}
-	}
-	return s
-}
-
-func oneIf(condition bool) float64 {
-	if condition {
-		return 1
-	}
-	return 0
 }

@@ -14,11 +14,10 @@ const (
 
 // monitor warns of a run that is going nowhere.
 type monitor struct {
-	warn     func(string)
-	cfg      *Config
-	patience int
+	warn          func(string) // or nil
+	maskTruncated bool
+	patience      int
 
-	started    bool
 	idleSteps  int
 	recent     []float64           // the training rewards of the last steps
 	peaks      map[string]Estimate // of the watched rewards
@@ -26,55 +25,64 @@ type monitor struct {
 	warnedFall bool
 }
 
-// observe takes each step's metrics. history holds the earlier ones of a resumed run.
-func (m *monitor) observe(history []Metrics, step Metrics) {
+func newMonitor(warn func(string), maskTruncated bool, steps int) *monitor {
+	return &monitor{warn: warn, maskTruncated: maskTruncated, patience: min(patience, steps), peaks: map[string]Estimate{}}
+}
+
+// observe takes each step's metrics. Of the earlier steps of a resumed run it takes only the
+// training reward, since they may have had other held-out tasks.
+func (m *monitor) observe(step Metrics, earlier bool) {
 	if m.warn == nil {
 		return
 	}
-	if !m.started {
-		m.started = true
-		for _, earlier := range history {
-			m.raisePeaks(m.withRecentReward(earlier))
-		}
+	recent := m.recentReward(step)
+	if earlier {
+		m.raisePeaks(recent)
+		return
 	}
-	step = m.withRecentReward(step)
-	m.checkSignal(step)
-	m.checkCollapse(step)
-	m.raisePeaks(step)
+	maps.Copy(recent, step)
+	m.checkSignal(recent)
+	m.checkCollapse(recent)
+	m.raisePeaks(recent)
 }
 
-// withRecentReward adds the mean training reward of the last steps, which shows a
-// collapse between evaluations, or without any.
-func (m *monitor) withRecentReward(step Metrics) Metrics {
-	if m.recent = append(m.recent, step["reward"]); len(m.recent) < window {
-		return step
+// recentReward returns the mean training reward of the last steps, once there are enough.
+// It shows a collapse between evaluations, or without any.
+func (m *monitor) recentReward(step Metrics) Metrics {
+	if reward, scored := step["reward"]; scored {
+		m.recent = append(m.recent, reward)
+	}
+	if len(m.recent) < window {
+		return Metrics{}
 	}
 	var reward statistic
 	for _, r := range m.recent {
 		reward.add(r)
 	}
-	m.recent, step = m.recent[1:], maps.Clone(step)
-	step[recentKey], step[recentKey+stdErrSuffix] = reward.mean, reward.estimate().StdErr
-	return step
+	m.recent = m.recent[1:]
+	return Metrics{recentKey: reward.mean, recentKey + stdErrSuffix: reward.estimate(0).StdErr}
 }
 
 func (m *monitor) checkSignal(step Metrics) {
 	allCutOff := step["truncated"] == 1
-	if m.idleSteps++; step["no_signal"] < 1 && (!allCutOff || !m.cfg.MaskTruncated) {
+	m.idleSteps++
+	if step["no_signal"] < 1 && (!allCutOff || !m.maskTruncated) {
 		m.idleSteps = 0
 	}
 	if m.idleSteps < m.patience || m.warnedIdle {
 		return
 	}
-	cause := fmt.Sprintf("within each group all completions get the same reward (%.3g on average), so the tasks are too hard or too easy", step["reward"])
+	cause := fmt.Sprintf("within each group all completions get the same reward (%.3g on average), "+
+		"so the tasks are too hard or too easy", step["reward"])
 	switch {
-	case allCutOff && (m.cfg.MaskTruncated || step["reward"] <= 0): // open-ended text is always cut off, and may earn its reward
+	// Open-ended text is always cut off, and may still earn its reward.
+	case allCutOff && (m.maskTruncated || step["reward"] <= 0):
 		cause = fmt.Sprintf("every completion is cut off, after %.0f tokens on average, so allow more tokens", step["length"])
 	case step["unscored"] == 1:
 		cause = "the rewards leave every completion unscored"
 	}
 	m.warnedIdle = true
-	m.warn(fmt.Sprintf("nothing could be learnt in steps %d to %d: %s", step.step()-m.idleSteps+1, step.step(), cause))
+	m.warn(fmt.Sprintf("nothing could be learnt in steps %d to %d: %s", step.Step()-m.idleSteps+1, step.Step(), cause))
 }
 
 // A fall counts from so many standard errors. The training reward is compared in
@@ -84,14 +92,14 @@ var watchedRewards = []struct {
 	stdErrs   float64
 }{{evalRewardKey, "held-out reward", 3}, {evalGreedyKey, "held-out greedy reward", 3}, {recentKey, "training reward", 6}}
 
-func (m Metrics) estimate(key string) (Estimate, bool) {
+func estimateIn(m Metrics, key string) (Estimate, bool) {
 	value, evaluated := m[key]
-	return Estimate{value, m[key+stdErrSuffix]}, evaluated
+	return Estimate{Value: value, StdErr: m[key+stdErrSuffix]}, evaluated
 }
 
 func (m *monitor) raisePeaks(step Metrics) {
 	for _, reward := range watchedRewards {
-		now, evaluated := step.estimate(reward.key)
+		now, evaluated := estimateIn(step, reward.key)
 		if peak, known := m.peaks[reward.key]; evaluated && (!known || now.Value > peak.Value) {
 			m.peaks[reward.key] = now
 		}
@@ -101,12 +109,14 @@ func (m *monitor) raisePeaks(step Metrics) {
 // checkCollapse looks for a fall by half of the peak, and by more than chance explains.
 func (m *monitor) checkCollapse(step Metrics) {
 	for _, reward := range watchedRewards {
-		now, evaluated := step.estimate(reward.key)
+		now, evaluated := estimateIn(step, reward.key)
 		peak := m.peaks[reward.key]
-		if fall := peak.Value - now.Value; evaluated && !m.warnedFall && fall > max(math.Abs(peak.Value)/2, reward.stdErrs*math.Hypot(peak.StdErr, now.StdErr)) {
+		tolerated := max(math.Abs(peak.Value)/2, reward.stdErrs*math.Hypot(peak.StdErr, now.StdErr))
+		if evaluated && !m.warnedFall && peak.Value-now.Value > tolerated {
 			m.warnedFall = true
-			m.warn(fmt.Sprintf("the %s has collapsed from %.3f to %.3f at step %d: try a lower rate, fewer updates on the same samples, or more prompts",
-				reward.name, peak.Value, now.Value, step.step()))
+			m.warn(fmt.Sprintf("the %s has collapsed from %.3f to %.3f at step %d: "+
+				"try a lower rate, fewer updates on the same samples, or more prompts",
+				reward.name, peak.Value, now.Value, step.Step()))
 		}
 	}
 }

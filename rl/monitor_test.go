@@ -9,14 +9,14 @@ import (
 
 // warningsFor watches 400 steps, each of 8 tasks that are solved with some chance.
 func warningsFor(seed uint64, chance func(step int) float64) (warnings []string) {
-	m := monitor{cfg: &Config{}, patience: patience, peaks: map[string]Estimate{}, warn: func(w string) { warnings = append(warnings, w) }}
+	m := newMonitor(func(w string) { warnings = append(warnings, w) }, false, 400)
 	random := rand.New(rand.NewPCG(seed, 0))
 	for step := range 400 {
 		var reward statistic
 		for range 8 {
 			reward.add(oneIf(random.Float64() < chance(step)))
 		}
-		m.observe(nil, Metrics{stepKey: float64(step + 1), "reward": reward.mean})
+		m.observe(Metrics{"step": float64(step + 1), "reward": reward.mean}, false)
 	}
 	return warnings
 }

@@ -25,7 +25,9 @@ func gatherGroups(ranks dist.Group, own [][]Sample, failure error) ([][]Sample, 
 	if err := dist.Agree(ranks, failure); err != nil {
 		return nil, err
 	}
-	sizes, err := gatherNumber(ranks, encoded.Len())
+	sizes := make([]float64, ranks.Size())
+	sizes[ranks.Rank()] = float64(encoded.Len())
+	sizes, err := dist.Sum(ranks, sizes...)
 	if err != nil {
 		return nil, err
 	}
@@ -44,11 +46,4 @@ func gatherGroups(ranks dist.Group, own [][]Sample, failure error) ([][]Sample, 
 		groups = append(groups, theirs...)
 	}
 	return groups, nil
-}
-
-// gatherNumber returns every rank's n.
-func gatherNumber(ranks dist.Group, n int) ([]float64, error) {
-	numbers := make([]float64, ranks.Size())
-	numbers[ranks.Rank()] = float64(n)
-	return dist.Sum(ranks, numbers...)
 }

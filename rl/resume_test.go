@@ -18,6 +18,7 @@ import (
 	"github.com/logitless/logitless/nn"
 	"github.com/logitless/logitless/ops"
 	"github.com/logitless/logitless/rl"
+	"github.com/logitless/logitless/train"
 )
 
 func read(t *testing.T, path ...string) string {
@@ -137,7 +138,7 @@ func TestResumingRefusesAnotherRun(t *testing.T) {
 			s.Settings = map[string]string{"the tokenizer": "b"}
 		},
 		"at step 2, beyond the run's 1 steps": func(_ *rl.Config, _ *rl.Experiment, s *rl.Schedule) { s.Steps = 1 },
-		rl.ErrOccupied.Error():                func(_ *rl.Config, _ *rl.Experiment, s *rl.Schedule) { s.Resume = false },
+		train.ErrOccupied.Error():             func(_ *rl.Config, _ *rl.Experiment, s *rl.Schedule) { s.Resume = false },
 	} {
 		cfg, e, s := resumable(), experiment(), s
 		change(&cfg, &e, &s)
@@ -205,13 +206,18 @@ func TestARunKilledInItsFirstSaveStartsAfresh(t *testing.T) {
 }
 
 func TestBestWeightsWithoutACheckpointAreNotLostToAnotherRun(t *testing.T) {
-	cfg, s := config(), rl.Schedule{Steps: 2, Dir: t.TempDir()}
-	require.NoError(t, second(runOf(t.Context(), t, cfg, experiment(), s)))
+	cfg, s := config(), rl.Schedule{Dir: t.TempDir()}
+	run := func() error {
+		e := experiment()
+		scripted(&e, &s, 0, 0.5, 1)
+		return second(runOf(t.Context(), t, cfg, e, s))
+	}
+	require.NoError(t, run())
 	require.NoError(t, os.Remove(filepath.Join(s.Dir, "model.safetensors")))
-	require.ErrorIs(t, second(runOf(t.Context(), t, cfg, experiment(), s)), rl.ErrOccupied)
+	require.ErrorIs(t, run(), train.ErrOccupied)
 	s.Resume = true
-	require.NoError(t, second(runOf(t.Context(), t, cfg, experiment(), s)))
+	require.NoError(t, run())
 	require.NoError(t, os.Remove(filepath.Join(s.Dir, "model.safetensors")))
 	cfg.Seed++
-	require.ErrorContains(t, second(runOf(t.Context(), t, cfg, experiment(), s)), "Seed was")
+	require.ErrorContains(t, run(), "Seed was")
 }

@@ -4,8 +4,10 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"maps"
 	"math"
 	"slices"
+	"strings"
 	"time"
 )
 
@@ -44,8 +46,10 @@ func checkRewards(rewards []Reward) error {
 		switch {
 		case r.Name == "":
 			return fmt.Errorf("reward %d has no Name", i)
-		case r.Score == nil:
+		case r.Score == nil && r.Parts == nil:
 			return fmt.Errorf("reward %q has no Score", r.Name)
+		case r.Score != nil && r.Parts != nil:
+			return fmt.Errorf("reward %q has both Score and Parts", r.Name)
 		case !finite(r.Weight):
 			return fmt.Errorf("reward %q has the Weight %v", r.Name, r.Weight)
 		case slices.ContainsFunc(rewards[:i], func(earlier Reward) bool { return earlier.Name == r.Name }):
@@ -58,70 +62,113 @@ func checkRewards(rewards []Reward) error {
 	return nil
 }
 
-// applyRewards fills the samples' Rewards and Reward. The sum passes over a reward that
-// left a sample unscored, and is NaN only if all did.
+// applyRewards fills the samples' Rewards, Parts and Reward. A sum passes over what
+// is unscored, and is NaN only if all is.
 func (a *actor) applyRewards(ctx context.Context, samples []Sample, rewards []Reward) error {
-	defer a.times.add("reward", time.Now())
-	scores := make([][]float64, len(rewards))
+	defer a.times.AddTime("reward", time.Now())
+	// No reward sees another's scores, and none that has timed out sees a sample change.
+	answers := make([][]map[string]float64, len(rewards))
 	for i, r := range rewards {
 		var err error
-		if scores[i], err = call(ctx, a.cfg.Timeout, r.Score, samples); err != nil {
+		if answers[i], err = a.ask(ctx, r, samples); err != nil {
 			return fmt.Errorf("reward %q: %w", r.Name, err)
-		}
-		if at := slices.IndexFunc(scores[i], func(x float64) bool { return math.Abs(x) > maxReward }); at >= 0 {
-			return fmt.Errorf("reward %q: it gave %v for the task with ID %d, beyond the limit of ±%v", r.Name, scores[i][at], samples[at].Task.ID, maxReward)
 		}
 	}
 	for at := range samples {
-		s, sum, scored := &samples[at], 0.0, false
+		s := &samples[at]
+		s.Reward = math.NaN()
 		for i, r := range rewards {
-			score := scores[i][at]
-			if s.Rewards = append(s.Rewards, score); r.Weight != 0 && !math.IsNaN(score) {
-				sum, scored = sum+r.Weight*score, true
+			score := s.addParts(r.Name, answers[i][at])
+			s.Rewards = append(s.Rewards, score)
+			if r.Weight != 0 {
+				s.Reward = addScored(s.Reward, r.Weight*score)
 			}
-		}
-		if s.Reward = sum; !scored {
-			s.Reward = math.NaN()
 		}
 	}
 	return nil
 }
 
+// ask returns the parts of each sample's score. A plain score is the part "".
+func (a *actor) ask(ctx context.Context, r Reward, samples []Sample) (parts []map[string]float64, err error) {
+	if r.Parts != nil {
+		parts, err = call(ctx, a.cfg.Timeout, r.Parts, samples)
+	} else {
+		var scores []float64
+		scores, err = call(ctx, a.cfg.Timeout, r.Score, samples)
+		for _, score := range scores {
+			parts = append(parts, map[string]float64{"": score})
+		}
+	}
+	for at, own := range parts {
+		for _, score := range own {
+			if math.Abs(score) > maxReward {
+				const format = "it gave %v for the task with ID %d, beyond the limit of ±%v"
+				return nil, fmt.Errorf(format, score, samples[at].Task.ID, maxReward)
+			}
+		}
+	}
+	return parts, err
+}
+
+// addParts keeps the named parts of a reward's score, and returns the sum of all.
+func (s *Sample) addParts(reward string, parts map[string]float64) float64 {
+	sum := math.NaN()
+	for _, name := range slices.Sorted(maps.Keys(parts)) {
+		sum = addScored(sum, parts[name])
+		if name == "" {
+			continue
+		}
+		if s.Parts == nil {
+			s.Parts = map[string]float64{}
+		}
+		s.Parts[reward+"/"+name] = parts[name]
+	}
+	return sum
+}
+
+func addScored(a, b float64) float64 {
+	switch {
+	case math.IsNaN(a):
+		return b
+	case math.IsNaN(b):
+		return a
+	}
+	return a + b
+}
+
+// column is a score that is reported by itself: a reward, or a part of one.
+type column struct {
+	name       string
+	of         func(Sample) float64
+	isSum      bool // of several parts
+	isWeighted bool // a reward that counts in Sample.Reward
+}
+
+// columnsOf returns one for each reward, and for each part that any sample has.
+func columnsOf(rewards []Reward, groups [][]Sample) (columns []column) {
+	parts := map[string]float64{}
+	for _, s := range slices.Concat(groups...) {
+		maps.Copy(parts, s.Parts)
+	}
+	for i, r := range rewards {
+		own := slices.DeleteFunc(slices.Sorted(maps.Keys(parts)), func(name string) bool {
+			return !strings.HasPrefix(name, r.Name+"/")
+		})
+		score := func(s Sample) float64 { return s.Rewards[i] }
+		columns = append(columns, column{name: r.Name, of: score, isSum: len(own) > 1, isWeighted: r.Weight != 0})
+		for _, name := range own {
+			columns = append(columns, column{name: name, of: func(s Sample) float64 { return s.part(name) }})
+		}
+	}
+	return columns
+}
+
+func (s Sample) part(name string) float64 {
+	if score, scored := s.Parts[name]; scored {
+		return score
+	}
+	return math.NaN()
+}
+
 // maxReward keeps sums of squares finite.
 const maxReward = 1e100
-
-// call asks the user's function for one answer to each sample. The function runs on a
-// goroutine of its own, so that even one that ignores its context cannot hang a run.
-func call[T any](ctx context.Context, timeout time.Duration, f func(context.Context, []Sample) ([]T, error), samples []Sample) ([]T, error) {
-	if timeout > 0 {
-		var cancel context.CancelFunc
-		ctx, cancel = context.WithTimeoutCause(ctx, timeout, fmt.Errorf("no answer within %v: %w", timeout, context.DeadlineExceeded))
-		defer cancel()
-	}
-	var answers []T
-	done := make(chan error, 1)
-	go func() {
-		err := errors.New("it ended its goroutine")
-		defer func() {
-			if p := recover(); p != nil {
-				err = fmt.Errorf("panic: %v", p)
-			}
-			done <- err
-		}()
-		answers, err = f(ctx, samples)
-	}()
-	select {
-	case <-ctx.Done():
-		return nil, context.Cause(ctx)
-	case err := <-done:
-		switch {
-		case err != nil && ctx.Err() != nil:
-			return nil, context.Cause(ctx)
-		case err != nil:
-			return nil, err
-		case len(answers) != len(samples):
-			return nil, fmt.Errorf("it gave %d answers for %d samples", len(answers), len(samples))
-		}
-		return answers, nil
-	}
-}

@@ -7,7 +7,6 @@ import (
 	"slices"
 	"time"
 
-	"github.com/logitless/logitless/dist"
 	"github.com/logitless/logitless/nn"
 )
 
@@ -22,24 +21,21 @@ type actor struct {
 	cfg             Config
 	policy          *nn.Model
 	sampler, greedy *nn.Generator
-	times           stopwatch // of the call under way
+	times           Metrics // of the call under way
+	defaultLength   bool    // whether the Config left Sampling.MaxTokens to the trainer
 }
 
-func newActor(policy *nn.Model, cfg Config) (actor, error) {
+func newActor(policy *nn.Model, cfg Config) (a actor, err error) {
 	if policy == nil {
-		return actor{}, errors.New("the model is nil")
+		return a, errors.New("the model is nil")
 	}
-	if err := cfg.check(); err != nil {
-		return actor{}, err
+	a = actor{cfg: cfg, policy: policy, times: Metrics{}, defaultLength: cfg.Sampling.MaxTokens == 0}
+	a.cfg.completeFor(policy)
+	if err := a.cfg.check(); err != nil {
+		return a, err
 	}
-	if cfg.Ranks == nil {
-		cfg.Ranks = dist.Alone()
-	}
-	if cfg.Sampling.Stop = slices.Clone(cfg.Sampling.Stop); cfg.Sampling.Stop == nil {
-		cfg.Sampling.Stop = policy.Config().EndTokens
-	}
-	sampler, err := nn.NewGenerator(policy, cfg.Sampling)
-	return actor{cfg: cfg, policy: policy, sampler: sampler, times: stopwatch{}}, err
+	a.sampler, err = nn.NewGenerator(policy, a.cfg.Sampling)
+	return a, err
 }
 
 // request asks for one sample of a task for each seed.
@@ -74,7 +70,7 @@ func (a *actor) play(ctx context.Context, g *nn.Generator, requests []request) (
 	var live []episode
 	var prompts []nn.Request
 	for _, r := range requests {
-		prompts = append(prompts, nn.Request{Prompt: r.task.Prompt, Seeds: r.seeds, MaxTokens: r.task.MaxTokens})
+		prompts = append(prompts, nn.Request{Prompt: r.task.Prompt, Seeds: r.seeds, MaxTokens: a.maxTokens(r.task)})
 		for _, seed := range r.seeds {
 			samples[len(live)].Task = r.task
 			live = append(live, episode{&samples[len(live)], seed})
@@ -92,7 +88,7 @@ func (a *actor) play(ctx context.Context, g *nn.Generator, requests []request) (
 		prompts = prompts[:0]
 		for _, e := range live {
 			seed := e.seed + int64(turn)<<32 // apart from the small seeds of an evaluation
-			prompts = append(prompts, nn.Request{Prompt: slices.Concat(e.Task.Prompt, e.Tokens), Seeds: []int64{seed}, MaxTokens: e.Task.MaxTokens})
+			prompts = append(prompts, nn.Request{Prompt: slices.Concat(e.Task.Prompt, e.Tokens), Seeds: []int64{seed}, MaxTokens: a.maxTokens(e.Task)})
 		}
 	}
 	return samples, nil
@@ -100,7 +96,7 @@ func (a *actor) play(ctx context.Context, g *nn.Generator, requests []request) (
 
 // generate adds a turn of the model to each episode.
 func (a *actor) generate(ctx context.Context, g *nn.Generator, prompts []nn.Request, live []episode) error {
-	defer a.times.add("sample", time.Now())
+	defer a.times.AddTime("sample", time.Now())
 	completions, err := g.GenerateContext(ctx, prompts)
 	if err != nil {
 		return err
@@ -126,7 +122,7 @@ func (a *actor) answer(ctx context.Context, live []episode, turn int) ([]episode
 	if len(live) == 0 {
 		return nil, nil
 	}
-	defer a.times.add("environment", time.Now())
+	defer a.times.AddTime("environment", time.Now())
 	samples := make([]Sample, len(live))
 	for i, e := range live {
 		samples[i] = *e.Sample

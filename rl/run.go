@@ -6,21 +6,22 @@ import (
 	"errors"
 	"fmt"
 	"maps"
+	"math"
 	"math/rand/v2"
-	"path/filepath"
-	"slices"
-	"time"
+
+	"github.com/logitless/logitless/train"
 )
 
 // Experiment is what [Trainer.Run] trains on, and how it is measured.
 type Experiment struct {
-	Tasks   []Task
+	Tasks   []Task  // each is taken once in an epoch, in a seeded order
+	Source  *Source // in place of Tasks
 	Rewards []Reward
-	Prompts int // tasks in a step, drawn at random with replacement
+	Prompts int // tasks in a step; 0 means 8
 
 	// HeldOut, if there are any, are evaluated before training, every EvalEvery steps and
-	// after the last, with EvalSamples samples each (0 means 1). The weights with the
-	// best mean reward on them are kept in the folder "best" of Schedule.Dir.
+	// after the last, with EvalSamples samples each (0 means 1). The weights with the best mean
+	// reward on them, which may be the first, are kept in the folder "best" of Schedule.Dir.
 	HeldOut                []Task
 	EvalEvery, EvalSamples int
 
@@ -29,124 +30,128 @@ type Experiment struct {
 	OnWarning func(message string)
 }
 
-// Run trains the policy in place, and returns its evaluations from before and after,
-// which are zero without held-out tasks. To resume, call it as the first time, on the
-// model that the run started from: the result is that of an unbroken run, to the bit.
-//
-// When ctx is done, Run finishes the step under way, saves it, and returns ctx's error.
+// DefaultPrompts is the number of tasks in a step, unless the Experiment says otherwise.
+const DefaultPrompts = 8
+
+// Run trains the policy in place, and returns its evaluations from before and after, which
+// are zero without held-out tasks. It is a [train.Loop], and stops and resumes as one.
 func (t *Trainer) Run(ctx context.Context, e Experiment, s Schedule) (before, after Evaluation, err error) {
 	const name = "Trainer.Run"
-	if s.Rate == nil {
-		s.Rate = func(int) float64 { return t.cfg.Optimizer.Rate }
-	}
+	e.Prompts = cmp.Or(e.Prompts, DefaultPrompts)
 	e.EvalSamples = cmp.Or(e.EvalSamples, 1)
 	if err := t.checkExperiment(e); err != nil {
 		return before, after, fail(name, err)
 	}
-	r := &run{Experiment: e, trainer: t, loop: loop{Schedule: s, model: t.policy, optimizer: t.optimizer, ranks: t.cfg.Ranks}}
-	r.loop.record = r.record
-	r.loop.remarks = []setting{
-		{"Loss.Objective", fmt.Sprintf("%T%+[1]v", t.cfg.Loss.Objective)}, set("TokenBudget", t.cfg.TokenBudget), set("Timeout", t.cfg.Timeout),
-		set("Tasks", len(e.Tasks)), set("HeldOut", len(e.HeldOut)), set("EvalEvery", e.EvalEvery), set("EvalSamples", e.EvalSamples),
+	if e.Source == nil {
+		e.Source = inEpochs(e.Tasks, t.cfg.Seed)
 	}
-	if err := r.loop.open(func() ([]setting, error) { return t.settings(e) }); err != nil {
+	if t.cfg.Optimizer.Rate, err = s.ChooseRate(t.configuredRate, t.policy, train.Reinforcement); err != nil {
 		return before, after, fail(name, err)
 	}
-	before, after, err = r.train(ctx)
-	return before, after, fail(name, errors.Join(err, r.loop.close()))
+	s.State = t.states(e, s.State)
+	r := &run{Experiment: e, trainer: t, monitor: newMonitor(e.OnWarning, t.cfg.MaskTruncated, s.Steps)}
+	loop, err := r.loop()
+	if err != nil {
+		return before, after, fail(name, err)
+	}
+	_, _, err = loop.Run(ctx, s)
+	if err != nil || r.first == nil {
+		return before, after, fail(name, err)
+	}
+	return *r.first, r.latest, nil
 }
 
 func (t *Trainer) checkExperiment(e Experiment) error {
-	if len(e.Tasks) == 0 {
-		return errors.New("the Experiment has no Tasks")
+	var sourceErr error
+	switch {
+	case e.Source == nil && len(e.Tasks) == 0:
+		sourceErr = errors.New("the Experiment has no Tasks")
+	case e.Source != nil && len(e.Tasks) > 0:
+		sourceErr = errors.New("the Experiment has both Tasks and a Source")
+	case e.Source != nil:
+		sourceErr = e.Source.check()
 	}
 	model := t.policy.Config()
 	return cmp.Or(
-		t.checkPrompts(e.Prompts), checkRewards(e.Rewards), checkTasks(model, e.Tasks...), fail("held-out", checkTasks(model, e.HeldOut...)),
-		checkBounds(bounded{"Experiment.EvalEvery", e.EvalEvery, 0, 1<<31 - 1}, bounded{"Experiment.EvalSamples", e.EvalSamples, 1, maxCount}),
+		sourceErr,
+		t.checkPrompts(e.Prompts),
+		checkRewards(e.Rewards),
+		checkTasks(model, e.Tasks...),
+		fail("held-out", checkTasks(model, e.HeldOut...)),
+		checkBounds(
+			bounded{"Experiment.EvalEvery", e.EvalEvery, 0, math.MaxInt32},
+			bounded{"Experiment.EvalSamples", e.EvalSamples, 1, maxCount},
+		),
 	)
+}
+
+// states returns the caller's, and those of the trainer.
+func (t *Trainer) states(e Experiment, callers map[string]train.State) map[string]train.State {
+	states := map[string]train.State{}
+	maps.Copy(states, callers)
+	if e.Source.State != nil {
+		states["rl.Source"] = e.Source.State
+	}
+	if t.cfg.ReferenceEvery > 0 {
+		states["rl.Reference"] = t.reference
+	}
+	return states
 }
 
 // run is an experiment under way.
 type run struct {
 	Experiment
 	trainer *Trainer
-	loop    loop
-	monitor monitor
+	monitor *monitor
 
-	groups [][]Sample  // of the latest step
-	latest *Evaluation // of a step of this call
+	groups [][]Sample // of the latest step
+	first  *Evaluation
+	latest Evaluation
 }
 
-func (r *run) train(ctx context.Context) (before, after Evaluation, err error) {
-	r.monitor = monitor{warn: r.OnWarning, cfg: &r.trainer.cfg, patience: min(patience, r.loop.Steps), peaks: map[string]Estimate{}}
+func (r *run) loop() (train.Loop, error) {
+	t := r.trainer
+	settings, err := t.settings(r.Experiment)
+	loop := train.Loop{
+		Model: t.policy, Optimizer: t.optimizer, Ranks: t.cfg.Ranks,
+		Step: r.step, Samples: r.samples, Observe: r.monitor.observe,
+		Settings: settings,
+		Remarks: map[string]string{
+			"Loss.Objective": fmt.Sprintf("%T%+[1]v", t.cfg.Loss.Objective),
+			"Timeout":        fmt.Sprint(t.cfg.Timeout),
+			"Tasks":          fmt.Sprint(len(r.Tasks)),
+			"HeldOut":        fmt.Sprint(len(r.HeldOut)),
+			"EvalEvery":      fmt.Sprint(r.EvalEvery),
+			"EvalSamples":    fmt.Sprint(r.EvalSamples),
+		},
+	}
 	if len(r.HeldOut) > 0 {
-		if before, err = r.evaluate(ctx); err != nil {
-			return before, after, err
-		}
-		r.monitor.raisePeaks(before.Metrics())
+		loop.Evaluate = r.evaluate
+		loop.EvalEvery = r.EvalEvery
+		loop.Best = train.Best{Metric: evalRewardKey, Measure: measure(r.Experiment)}
 	}
-	// A step that has begun is finished, so that there is always a whole one to save.
-	steady := context.WithoutCancel(ctx)
-	if err := r.loop.run(ctx, func(step int) (Metrics, error) { return r.step(steady, step, before) }); err != nil {
-		return before, after, err
-	}
-	switch {
-	case r.latest != nil:
-		after = *r.latest
-	case len(r.HeldOut) > 0: // the checkpoint was at the last step already
-		after, err = r.evaluate(ctx)
-	}
-	return before, after, err
+	return loop, err
 }
 
-func (r *run) evaluate(ctx context.Context) (Evaluation, error) {
+func (r *run) evaluate(ctx context.Context) (Metrics, error) {
 	e, err := r.trainer.evaluate(ctx, r.HeldOut, r.EvalSamples, r.Rewards)
-	return e, fail("evaluating", err)
-}
-
-func (r *run) step(ctx context.Context, step int, before Evaluation) (metrics Metrics, err error) {
-	pick := func(_ int, random *rand.Rand) Task { return r.Tasks[random.IntN(len(r.Tasks))] }
-	metrics, r.groups, err = r.trainer.step(ctx, step, r.Prompts, pick, r.Rewards)
-	if err != nil || len(r.HeldOut) == 0 {
-		return metrics, err
-	}
-	if step == 0 {
-		metrics[evalRewardKey+beforeSuffix], metrics[evalGreedyKey+beforeSuffix] = before.Mean.Value, before.Greedy.Value
-	}
-	if !r.loop.due(step+1, r.EvalEvery) {
-		return metrics, nil
-	}
-	defer stopwatch(metrics).add("evaluate", time.Now())
-	e, err := r.evaluate(ctx)
 	if err != nil {
 		return nil, err
 	}
-	r.latest = &e
-	maps.Copy(metrics, e.Metrics())
-	return metrics, nil
+	if r.first == nil {
+		r.first = &e
+		r.monitor.raisePeaks(e.Metrics())
+	}
+	r.latest = e
+	return e.Metrics(), nil
 }
 
-// record gives any warning, logs samples, and keeps the weights if they are the best so far.
-func (r *run) record(metrics Metrics) error {
-	l := &r.loop
-	r.monitor.observe(l.history, metrics)
-	if l.folder == nil {
-		return nil
+func (r *run) step(ctx context.Context, step int) (metrics Metrics, err error) {
+	tasks := supply{
+		prompts: r.Prompts,
+		pick:    func(_ int, random *rand.Rand) Task { return r.Source.Next(random) },
+		observe: r.Source.Observe,
 	}
-	if err := r.logSamples(); err != nil || !isBest(l.history, metrics) {
-		return err
-	}
-	if err := l.probe.check(); err != nil {
-		return err
-	}
-	return l.save(filepath.Join(l.Dir, bestName), nil)
-}
-
-func isBest(history []Metrics, m Metrics) bool {
-	reward, evaluated := m[evalRewardKey]
-	return evaluated && !slices.ContainsFunc(history, func(earlier Metrics) bool {
-		was, evaluated := earlier[evalRewardKey]
-		return evaluated && was >= reward
-	})
+	metrics, r.groups, err = r.trainer.step(ctx, step, tasks, r.Rewards)
+	return metrics, err
 }

@@ -16,6 +16,7 @@ import (
 	"github.com/logitless/logitless/nn"
 	"github.com/logitless/logitless/ops"
 	"github.com/logitless/logitless/rl"
+	"github.com/logitless/logitless/train"
 )
 
 // scripted is a reward that is set, by step, to one value for every sample.
@@ -64,7 +65,7 @@ func TestLogs(t *testing.T) {
 	require.NotContains(t, history[1], "eval_reward_before")
 	for i, rate := range []float64{0.005, 0.01, 0.01, 0.00775, 0.00325} {
 		require.InDelta(t, rate, history[i]["rate"], 1e-15)
-		_, evaluated := history[i]["eval_pass@3_stderr"]
+		_, evaluated := history[i]["eval_pass@3/sevens_stderr"]
 		require.Equal(t, i == 1 || i >= 3, evaluated)
 	}
 	times, err := rl.ReadMetrics(filepath.Join(s.Dir, "times.jsonl"))
@@ -135,7 +136,7 @@ func TestAHeadOfZerosIsNoRuin(t *testing.T) {
 	require.NoError(t, err)
 }
 
-func TestAFailedRewardLeavesTheCheckpoint(t *testing.T) {
+func TestAFailedRewardLosesNoStep(t *testing.T) {
 	e, s, down := experiment(), rl.Schedule{Steps: 5, SaveEvery: 2, Dir: t.TempDir()}, errors.New("down")
 	var failure error
 	e.Rewards[0].Score = func(ctx context.Context, samples []rl.Sample) ([]float64, error) {
@@ -150,10 +151,16 @@ func TestAFailedRewardLeavesTheCheckpoint(t *testing.T) {
 	}
 	_, err := runOf(t.Context(), t, config(), e, s)
 	require.ErrorIs(t, err, down)
-	require.EqualError(t, err, `Trainer.Run: step 4: reward "sevens": down`)
+	require.EqualError(t, err, `Trainer.Run: step 4: reward "sevens": down; step 3 is saved in `+s.Dir)
 	saved, err := nn.Load(s.Dir, ops.Device{})
 	require.NoError(t, err)
-	require.Equal(t, "2", saved.Metadata["step"])
+	require.Equal(t, "3", saved.Metadata["step"])
+
+	failure, s.OnStep, s.Resume = nil, nil, true
+	require.NoError(t, second(runOf(t.Context(), t, config(), e, s)))
+	unbroken := rl.Schedule{Steps: 5, Dir: t.TempDir()}
+	require.NoError(t, second(runOf(t.Context(), t, config(), e, unbroken)))
+	requireSameFolders(t, unbroken.Dir, s.Dir, "model.safetensors")
 }
 
 func TestOneRunAtATimeUsesAFolder(t *testing.T) {
@@ -171,7 +178,7 @@ func TestOneRunAtATimeUsesAFolder(t *testing.T) {
 func TestABadExperimentIsRefusedBeforeTraining(t *testing.T) {
 	for want, spoil := range map[string]func(*rl.Experiment, *rl.Schedule){
 		"has no Tasks":                      func(e *rl.Experiment, _ *rl.Schedule) { e.Tasks = nil },
-		"a step has 0 prompts":              func(e *rl.Experiment, _ *rl.Schedule) { e.Prompts = 0 },
+		"a step has -1 prompts":             func(e *rl.Experiment, _ *rl.Schedule) { e.Prompts = -1 },
 		"task 29 (ID 129): the prompt has":  func(e *rl.Experiment, _ *rl.Schedule) { e.Tasks[29].Prompt = make([]int, 99) },
 		"held-out: task 0 (ID 130): MaxTok": func(e *rl.Experiment, _ *rl.Schedule) { e.HeldOut[0].MaxTokens = -1 },
 		"Schedule.Steps is 0":               func(_ *rl.Experiment, s *rl.Schedule) { s.Steps = 0 },
@@ -189,10 +196,11 @@ func TestLoopAroundStepsOfOnesOwn(t *testing.T) {
 	loop := func(s rl.Schedule, metric float64) (steps []int, weights []float64, err error) {
 		model := newModel(t, ops.Device{})
 		trainer := newTrainer(t, model, config())
-		err = rl.Loop(t.Context(), model, trainer.Optimizer(), s, func(step int) (rl.Metrics, error) {
+		step := func(ctx context.Context, step int) (rl.Metrics, error) {
 			steps = append(steps, step)
-			return rl.Metrics{"mine": metric}, second(trainer.Step(t.Context(), someTasks(6), sevens))
-		})
+			return rl.Metrics{"mine": metric}, second(trainer.Step(ctx, someTasks(6), sevens))
+		}
+		_, _, err = train.Loop{Model: model, Optimizer: trainer.Optimizer(), Step: step}.Run(t.Context(), s)
 		return steps, weightsOf(t, model), err
 	}
 	_, want, err := loop(rl.Schedule{Steps: 4}, 1)

@@ -1,6 +1,7 @@
 package rl
 
 import (
+	"cmp"
 	"encoding/json"
 	"fmt"
 	"math"
@@ -22,6 +23,7 @@ type Task struct {
 	MaxTokens int // if not 0, in place of Config.Sampling.MaxTokens
 
 	// Candidates, if there are any, are the only tokens that the model may choose among.
+	// The completion is then one token, unless MaxTokens says otherwise.
 	Candidates []int
 
 	// Fields is the row that the task was read from, as a JSON object, for rewards and environments.
@@ -52,6 +54,12 @@ type Sample struct {
 
 	Reward  float64   // the weighted sum of Rewards; NaN means unscored
 	Rewards []float64 // one for each [Reward]
+
+	Parts map[string]float64 // those of rewards that have any, by NAME/PART
+
+	// Advantages, if set, replace the advantage within the group: one for the whole
+	// sample, or one for each of Tokens.
+	Advantages []float64
 }
 
 // LastTurn returns the tokens that follow the environment's last reply.
@@ -80,6 +88,14 @@ func (s Sample) length() (n int) {
 func hasSignal(group []Sample) bool {
 	lowest, highest := extremes(group)
 	return lowest >= 0 && group[lowest].Reward < group[highest].Reward
+}
+
+// teaches reports whether a group has an advantage, by its rewards or of its own.
+func teaches(group []Sample) bool {
+	if len(group[0].Advantages) == 0 {
+		return hasSignal(group)
+	}
+	return slices.ContainsFunc(group, func(s Sample) bool { return slices.ContainsFunc(s.Advantages, isNonZero) })
 }
 
 // extremes returns where a group has its lowest and its highest reward, or −1 if it has none.
@@ -113,7 +129,10 @@ func (t Task) check(model nn.Config) error {
 	case t.MaxTokens < 0:
 		return fmt.Errorf("MaxTokens is %d, want 0 for the trainer's, or more", t.MaxTokens)
 	}
-	return checkTokens(model, "the prompt", t.Prompt)
+	if distinct := slices.Compact(slices.Sorted(slices.Values(t.Candidates))); len(distinct) < len(t.Candidates) {
+		return fmt.Errorf("a token is repeated among its Candidates, %v", t.Candidates)
+	}
+	return cmp.Or(checkTokens(model, "the prompt", t.Prompt), checkTokens(model, "its Candidates", t.Candidates))
 }
 
 func (s Sample) check(model nn.Config) error {
@@ -135,7 +154,12 @@ func (s Sample) check(model nn.Config) error {
 			return fmt.Errorf("token %d has the log-probability %v", t, logProb)
 		}
 	}
-	return checkTokens(model, "the completion", s.Tokens)
+	for t, id := range s.Tokens {
+		if s.sampled(t) && len(s.Task.Candidates) > 0 && !slices.Contains(s.Task.Candidates, id) {
+			return fmt.Errorf("token %d has the id %d, which is not among the task's Candidates", t, id)
+		}
+	}
+	return cmp.Or(checkTokens(model, "the completion", s.Tokens), s.checkAdvantages())
 }
 
 func checkTokens(model nn.Config, name string, tokens []int) error {

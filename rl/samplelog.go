@@ -1,13 +1,14 @@
 package rl
 
 import (
+	"bytes"
+	"encoding/json"
 	"math"
 	"slices"
 )
 
-// loggedSample is a line of samples.jsonl. It has text or, without Config.Decode, ids.
+// loggedSample is a line of samples.jsonl. It has text or, without a way to decode, ids.
 type loggedSample struct {
-	numbered
 	Task          int                 `json:"task"`
 	Prompt        string              `json:"prompt,omitempty"`
 	Completion    *string             `json:"completion,omitempty"`
@@ -19,32 +20,42 @@ type loggedSample struct {
 	Rewards       map[string]*float64 `json:"rewards"`
 }
 
-// logSamples writes the best and the worst sample of the step's first group with
+// samples returns the best and the worst sample of the step's first group with
 // signal, which show what is being learnt; failing that, the first two of the step.
-func (r *run) logSamples() error {
-	samples := r.groups[0][:2]
+func (r *run) samples() (lines []json.RawMessage, err error) {
+	shown := r.groups[0][:min(2, len(r.groups[0]))]
 	if i := slices.IndexFunc(r.groups, hasSignal); i >= 0 {
 		lowest, highest := extremes(r.groups[i])
-		samples = []Sample{r.groups[i][highest], r.groups[i][lowest]}
+		shown = []Sample{r.groups[i][highest], r.groups[i][lowest]}
 	}
-	for _, s := range samples {
-		line := loggedSample{
-			numbered: numbered{r.loop.done}, Task: s.Task.ID, Answer: s.Task.Answer, Truncated: s.Truncated,
-			Reward: nullIfNaN(s.Reward), Rewards: map[string]*float64{},
+	for _, s := range shown {
+		var line bytes.Buffer
+		encoder := json.NewEncoder(&line)
+		encoder.SetEscapeHTML(false)
+		if err := encoder.Encode(r.logged(s)); err != nil {
+			return nil, err
 		}
-		if decode := r.trainer.cfg.Decode; decode != nil {
-			line.Prompt, line.Completion = decode(s.Task.Prompt), &s.Text
-		} else {
-			line.PromptIDs, line.CompletionIDs = s.Task.Prompt, s.Tokens
-		}
-		for i, reward := range r.Rewards {
-			line.Rewards[reward.Name] = nullIfNaN(s.Rewards[i])
-		}
-		if err := appendLine(&r.loop.folder.samples, line); err != nil {
-			return err
-		}
+		lines = append(lines, line.Bytes())
 	}
-	return nil
+	return lines, nil
+}
+
+func (r *run) logged(s Sample) loggedSample {
+	line := loggedSample{
+		Task: s.Task.ID, Answer: s.Task.Answer, Truncated: s.Truncated,
+		Reward: nullIfNaN(s.Reward), Rewards: map[string]*float64{},
+	}
+	if decode := r.trainer.cfg.Decode; decode != nil {
+		line.Prompt = decode(s.Task.Prompt)
+		line.Completion = &s.Text
+	} else {
+		line.PromptIDs = s.Task.Prompt
+		line.CompletionIDs = s.Tokens
+	}
+	for _, c := range columnsOf(r.Rewards, [][]Sample{{s}}) {
+		line.Rewards[c.name] = nullIfNaN(c.of(s))
+	}
+	return line
 }
 
 func nullIfNaN(x float64) *float64 {

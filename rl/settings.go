@@ -3,79 +3,72 @@ package rl
 import (
 	"crypto/sha256"
 	"encoding/binary"
-	"encoding/json"
 	"fmt"
 	"maps"
 	"math"
-	"os"
-	"path/filepath"
+	"reflect"
 	"slices"
 
 	"github.com/logitless/logitless/grpo"
-	"github.com/logitless/logitless/nn"
+	"github.com/logitless/logitless/train"
 )
 
-// setting is something that a resumed run must share with the run that it continues.
-// Checkpoints record names and values, so neither may change between releases.
-type setting struct{ name, value string }
+// unrecorded are the fields of a Config that may change when a run resumes, or that are recorded in another way.
+var unrecorded = []string{
+	"TokenBudget", "Timeout", "Decode", "Ranks", "Sampling.MaxSequences", "Sampling.CacheTokens", "Sampling.OnToken",
+	"Sampling.Decode", "Optimizer", "Reference", "Tokenizer", "Loss.Objective",
+}
 
-func set[T any](name string, value T) setting { return setting{name, fmt.Sprint(value)} }
-
-// gatherSettings puts the caller's first: a difference is then reported in their words.
-func (l *loop) gatherSettings(own func() ([]setting, error)) (settings []setting, err error) {
-	// In this order, words such as "the command" come before flags, and explain their differences.
-	for _, name := range slices.Backward(slices.Sorted(maps.Keys(l.Settings))) {
-		settings = append(settings, setting{name, l.Settings[name]})
+// settings lists what decides the results of e, which a resumed run must share.
+func (t *Trainer) settings(e Experiment) (map[string]string, error) {
+	settings := train.OptimizerSettings(t.cfg.Optimizer)
+	addFields(settings, "", reflect.ValueOf(t.cfg))
+	maps.Copy(settings, map[string]string{
+		"Prompts":                       fmt.Sprint(e.Prompts),
+		"Rewards":                       namesAndWeights(e.Rewards),
+		"the digest of the tasks":       digestOfTasks(e.Tasks),
+		"the digest of the tasks' rows": digestOfRows(e.Tasks),
+		"the digest of Loss.Objective":  digestOfObjective(t.cfg.Loss.Objective),
+	})
+	if t.cfg.Tokenizer != nil {
+		settings["the digest of the tokenizer"] = t.cfg.Tokenizer.Fingerprint()
 	}
-	if own != nil {
-		more, err := own()
-		if err != nil {
-			return nil, err
+	if !t.reference.copied {
+		return settings, nil // it is none, or the adapter's base, which has a digest already
+	}
+	var err error
+	settings["the digest of the reference"], err = t.reference.digest()
+	return settings, err
+}
+
+// addFields records every field of a struct, so that a new setting cannot be forgotten.
+// Of a function or the like, it records only whether there is one.
+func addFields(settings map[string]string, prefix string, config reflect.Value) {
+	for field, value := range config.Fields() {
+		name := prefix + field.Name
+		if !field.IsExported() || slices.Contains(unrecorded, name) {
+			continue
 		}
-		settings = append(settings, more...)
+		switch value.Kind() {
+		case reflect.Struct:
+			addFields(settings, name+".", value)
+		case reflect.Pointer, reflect.Func, reflect.Interface:
+			settings[name] = fmt.Sprint(!value.IsNil())
+			if target := reflect.Indirect(value); target.Kind() == reflect.Struct {
+				addFields(settings, name+".", target)
+			}
+		default:
+			settings[name] = fmt.Sprint(value)
+		}
 	}
-	if _, adapted := l.model.Adapter(); adapted {
-		// An adapter's checkpoint does not hold the weights beneath it.
-		trainable := l.model.Trainable()
-		digest, err := digestOfWeights(l.model, slices.DeleteFunc(l.model.Names(), func(name string) bool { return slices.Contains(trainable, name) }))
-		return append(settings, setting{"the digest of the adapter's base", digest}), err
-	}
-	return settings, nil
 }
 
-// settings lists what decides the results of e. TokenBudget and Ranks do not.
-func (t *Trainer) settings(e Experiment) ([]setting, error) {
-	c := &t.cfg
-	loss, adamW, sampling := c.Loss, c.Optimizer, c.Sampling
-	settings := []setting{
-		set("the digest of the tasks", digestOfTasks(e.Tasks)), set("Prompts", e.Prompts), set("Rewards", namesAndWeights(e.Rewards)),
-		set("the digest of Loss.Objective", digestOfObjective(loss.Objective)),
-		set("Loss.Ratio", int(loss.Ratio)), set("Loss.Aggregation", int(loss.Aggregation)), set("Loss.MaxLength", loss.MaxLength),
-		set("Loss.Beta", loss.Beta), set("Loss.KL", int(loss.KL)), set("Loss.EntropyBonus", loss.EntropyBonus), set("Scaling", int(c.Scaling)),
-		set("Optimizer.Rate", adamW.Rate), set("Optimizer.Beta1", adamW.Beta1), set("Optimizer.Beta2", adamW.Beta2),
-		set("Optimizer.Eps", adamW.Eps), set("Optimizer.Decay", adamW.Decay), set("Optimizer.MaxNorm", adamW.MaxNorm),
-		set("Sampling.MaxTokens", sampling.MaxTokens), set("Sampling.Stop", sampling.Stop), set("Sampling.Temperature", sampling.Temperature),
-		set("Sampling.TopK", sampling.TopK), set("Sampling.TopP", sampling.TopP),
-		set("GroupSize", c.GroupSize), set("Seed", c.Seed), set("Epochs", c.Epochs), set("MiniBatches", c.MiniBatches),
-		set("MaskTruncated", c.MaskTruncated), set("LengthPenalty", c.LengthPenalty), set("Refills", c.Refills), set("ShuffleRewards", c.ShuffleRewards),
-		set("Environment", c.Environment != nil), set("MaxTurns", c.MaxTurns), set("Correction", c.Correction != nil),
-	}
-	if c := c.Correction; c != nil {
-		settings = append(settings, set("Correction.PerSequence", c.PerSequence), set("Correction.Cap", c.Cap), set("Correction.Zero", c.Zero))
-	}
-	// An adapter's base has a digest already.
-	if reference := t.reference.model; reference != nil && (c.Reference != nil || !trainsAdapterOnly(t.policy)) {
-		digest, err := digestOfWeights(reference, reference.Names())
-		return append(settings, setting{"the digest of the reference", digest}), err
-	}
-	return settings, nil
-}
-
-func namesAndWeights(rewards []Reward) (list []string) {
+func namesAndWeights(rewards []Reward) string {
+	var list []string
 	for _, r := range rewards {
 		list = append(list, fmt.Sprintf("%s:%v", r.Name, r.Weight))
 	}
-	return list
+	return fmt.Sprint(list)
 }
 
 // digestOfTasks leaves out the ids, which may be lines of a file that has only been laid out anew.
@@ -92,50 +85,32 @@ func digestOfTasks(tasks []Task) string {
 	return fmt.Sprintf("%.8x", hash.Sum(nil))
 }
 
+func digestOfRows(tasks []Task) string {
+	hash := sha256.New()
+	for _, task := range tasks {
+		hash.Write(fmt.Appendf(nil, "%v%s\n", task.Candidates, task.Fields))
+	}
+	return fmt.Sprintf("%.8x", hash.Sum(nil))
+}
+
 // digestOfObjective goes by what an objective does, since it may hold pointers. Six
 // digits are the same on every processor.
 func digestOfObjective(o grpo.Objective) string {
 	var text []byte
-	for _, term := range slices.Concat(termsOf(o, 1), termsOf(o, -1)) {
-		text = fmt.Appendf(text, "%.6g %.6g %.6g\n", term.Loss, term.DLogRatio, term.DLogProb)
+	for _, advantage := range []float64{1, -1} {
+		for _, logProb := range []float64{-0.1, -10} {
+			for i := -400.0; i <= 400; i++ {
+				logRatio := 20 * (i * i * i) / (400 * 400 * 400) // densest near a ratio of 1, where the bounds are
+				term := o.Term(grpo.Token{LogProb: logProb, Ratio: math.Exp(logRatio), Advantage: advantage})
+				text = fmt.Appendf(text, "%.6g %.6g %.6g\n", term.Loss, term.DLogRatio, term.DLogProb)
+			}
+		}
 	}
 	return fmt.Sprintf("%.8x", sha256.Sum256(text))
 }
 
-// digestOfWeights rounds to bfloat16, in which a device may hold weights that do not
-// train, so that a run can resume on another device.
-func digestOfWeights(model *nn.Model, names []string) (string, error) {
-	hash := sha256.New()
-	var data []byte
-	for _, name := range slices.Sorted(slices.Values(names)) {
-		weight, err := model.Weight(name)
-		if err != nil {
-			return "", err
-		}
-		data = append(data[:0], name...)
-		for _, x := range weight.Float32s() {
-			bits := math.Float32bits(x)
-			data = binary.LittleEndian.AppendUint16(data, uint16((bits+0x7fff+bits>>16&1)>>16))
-		}
-		hash.Write(data)
-	}
-	return fmt.Sprintf("%.8x", hash.Sum(nil)), nil
-}
-
-// describe writes the run's configuration, for people and plots. Resuming never reads it.
-func (l *loop) describe() error {
-	description := struct {
-		Steps    int               `json:"steps"`
-		Ranks    int               `json:"ranks"`
-		Settings map[string]string `json:"settings,omitempty"`
-		Config   map[string]string `json:"config"`
-	}{l.Steps, l.ranks.Size(), l.Settings, map[string]string{}}
-	for _, s := range slices.Concat(l.settings[len(l.Settings):], l.remarks) {
-		description.Config[s.name] = s.value
-	}
-	data, err := json.MarshalIndent(description, "", "  ")
-	if err != nil {
-		return err
-	}
-	return os.WriteFile(filepath.Join(l.Dir, runName), append(data, '\n'), 0o666)
+// measure is a digest of what an evaluation of e measures.
+func measure(e Experiment) string {
+	parts := fmt.Append(nil, digestOfTasks(e.HeldOut), digestOfRows(e.HeldOut), e.EvalSamples)
+	return fmt.Sprintf("%.8x", sha256.Sum256(parts))
 }

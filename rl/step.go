@@ -9,20 +9,38 @@ import (
 	"math/rand/v2"
 	"slices"
 	"time"
+
+	"github.com/logitless/logitless/internal/graph"
 )
 
-// Step samples a group for each task, scores the samples, and makes the updates of
-// [Trainer.Update]. Dynamic sampling tries a task again, with new seeds.
-//
+// Step is [Trainer.Rollout] and then [Trainer.Update].
 // If a reward fails, or ctx is done before the updates begin, no weight has changed.
 func (t *Trainer) Step(ctx context.Context, tasks []Task, rewards ...Reward) (Metrics, error) {
 	const name = "Trainer.Step"
-	if err := cmp.Or(t.checkPrompts(len(tasks)), checkTasks(t.policy.Config(), tasks...), checkRewards(rewards)); err != nil {
+	if err := t.checkStep(tasks, rewards); err != nil {
 		return nil, fail(name, err)
 	}
-	step := t.optimizer.Steps() / (t.cfg.Epochs * t.cfg.MiniBatches)
-	metrics, _, err := t.step(ctx, step, len(tasks), func(slot int, _ *rand.Rand) Task { return tasks[slot] }, rewards)
+	metrics, _, err := t.step(ctx, t.steps(), exactly(tasks), rewards)
 	return metrics, fail(name, err)
+}
+
+// Rollout samples a group for each task and scores it, without changing a weight. Dynamic sampling
+// tries a task again, with new seeds. The seeds follow from Config.Seed and the number of steps so
+// far. With Ranks, each gets its share of the groups, which is what [Trainer.Update] takes.
+func (t *Trainer) Rollout(ctx context.Context, tasks []Task, rewards ...Reward) ([][]Sample, error) {
+	const name = "Trainer.Rollout"
+	if err := t.checkStep(tasks, rewards); err != nil {
+		return nil, fail(name, err)
+	}
+	groups, _, err := t.collect(ctx, t.steps(), exactly(tasks), rewards)
+	return part(groups, t.cfg.Ranks.Rank(), t.cfg.Ranks.Size()), fail(name, err)
+}
+
+// steps returns how many have been taken.
+func (t *Trainer) steps() int { return t.optimizer.Steps() / (t.cfg.Epochs * t.cfg.MiniBatches) }
+
+func (t *Trainer) checkStep(tasks []Task, rewards []Reward) error {
+	return cmp.Or(t.checkPrompts(len(tasks)), checkTasks(t.policy.Config(), tasks...), checkRewards(rewards))
 }
 
 func (t *Trainer) checkPrompts(n int) error {
@@ -35,43 +53,58 @@ func (t *Trainer) checkPrompts(n int) error {
 	return nil
 }
 
-// picker chooses the task for one of a step's slots.
-type picker func(slot int, r *rand.Rand) Task
+// supply is where a step's tasks come from.
+type supply struct {
+	prompts int                               // the step's slots
+	pick    func(slot int, r *rand.Rand) Task // chooses the task for one
+	observe func(group []Sample)              // or nil
+}
+
+func exactly(tasks []Task) supply {
+	return supply{prompts: len(tasks), pick: func(slot int, _ *rand.Rand) Task { return tasks[slot] }}
+}
 
 // step returns its metrics and the groups that it trained on.
-func (t *Trainer) step(ctx context.Context, step, prompts int, pick picker, rewards []Reward) (Metrics, [][]Sample, error) {
+func (t *Trainer) step(ctx context.Context, step int, tasks supply, rewards []Reward) (Metrics, [][]Sample, error) {
 	start := time.Now()
 	clear(t.times)
-	groups, metrics, err := t.collect(ctx, step, prompts, pick, rewards)
+	groups, metrics, err := t.collect(ctx, step, tasks, rewards)
 	if err != nil {
 		return nil, nil, err
 	}
-	updated, err := t.update(groups)
-	if err != nil {
+	if err := t.update(groups, metrics); err != nil {
 		return nil, nil, err
 	}
-	maps.Copy(metrics, updated)
 	maps.Copy(metrics, t.times)
-	metrics.addSpeed(start)
+	metrics.AddSpeed(start)
 	return metrics, groups, nil
 }
 
 // collect fills a step's slots with groups. The metrics describe the first round,
 // which dynamic sampling has not biased.
-func (t *Trainer) collect(ctx context.Context, step, prompts int, pick picker, rewards []Reward) ([][]Sample, Metrics, error) {
-	draws, shuffles := random(t.cfg.Seed, step, "prompts"), random(t.cfg.Seed, step, "shuffle")
-	groups, open := make([][]Sample, prompts), make([]int, prompts)
+func (t *Trainer) collect(ctx context.Context, step int, tasks supply, rewards []Reward) ([][]Sample, Metrics, error) {
+	draws := random(t.cfg.Seed, step, "prompts")
+	shuffles := random(t.cfg.Seed, step, "shuffle")
+	groups := make([][]Sample, tasks.prompts)
+	open := make([]int, tasks.prompts)
 	for slot := range open {
 		open[slot] = slot
 	}
 	var metrics Metrics
 	for round := 0; round <= t.cfg.Refills && len(open) > 0; round++ {
-		sampled, err := t.rollout(ctx, t.sampler, t.draw(open, pick, draws), rewards)
+		requests, err := t.draw(open, tasks, draws)
+		if err != nil {
+			return nil, nil, err
+		}
+		sampled, err := t.rollout(ctx, t.sampler, requests, rewards)
 		if err != nil {
 			return nil, nil, err
 		}
 		if t.cfg.ShuffleRewards {
 			shuffleRewards(sampled, shuffles)
+		}
+		if err := tasks.report(sampled); err != nil {
+			return nil, nil, err
 		}
 		if round == 0 {
 			metrics = describeSamples(sampled, rewards)
@@ -87,27 +120,50 @@ func (t *Trainer) collect(ctx context.Context, step, prompts int, pick picker, r
 	return groups, metrics, nil
 }
 
-func (t *Trainer) draw(slots []int, pick picker, r *rand.Rand) []request {
-	requests := make([]request, len(slots))
-	for i, slot := range slots {
-		requests[i] = request{pick(slot, r), make([]int64, t.cfg.GroupSize)}
-		for j := range requests[i].seeds {
-			requests[i].seeds[j] = r.Int64()
+// draw returns a request for each slot.
+func (t *Trainer) draw(slots []int, tasks supply, r *rand.Rand) (requests []request, err error) {
+	defer func() { err = fail("the Source", err) }()
+	defer graph.Recover(&err)
+	model := t.policy.Config()
+	for _, slot := range slots {
+		task := tasks.pick(slot, r)
+		if err := task.check(model); err != nil {
+			return nil, fmt.Errorf("the task with ID %d: %w", task.ID, err)
 		}
+		seeds := make([]int64, t.cfg.GroupSize)
+		for j := range seeds {
+			seeds[j] = r.Int64()
+		}
+		requests = append(requests, request{task, seeds})
 	}
-	return requests
+	return requests, nil
+}
+
+// report shows scored groups to the source of their tasks.
+func (s supply) report(groups [][]Sample) (err error) {
+	if s.observe == nil {
+		return nil
+	}
+	defer func() { err = fail("the Source", err) }()
+	defer graph.Recover(&err)
+	for _, group := range groups {
+		s.observe(group)
+	}
+	return nil
 }
 
 func shuffleRewards(groups [][]Sample, r *rand.Rand) {
 	size := len(groups[0])
 	r.Shuffle(len(groups)*size, func(i, j int) {
 		a, b := &groups[i/size][i%size], &groups[j/size][j%size]
-		a.Reward, a.Rewards, b.Reward, b.Rewards = b.Reward, b.Rewards, a.Reward, a.Rewards
+		a.Reward, b.Reward = b.Reward, a.Reward
+		a.Rewards, b.Rewards = b.Rewards, a.Rewards
+		a.Parts, b.Parts = b.Parts, a.Parts
 	})
 }
 
 // random returns the random numbers for one purpose in one step. They follow from the
-// seed and the step, which are thus all the random state that a checkpoint needs.
+// seed and the step, so a checkpoint need not hold them.
 func random(seed int64, step int, purpose string) *rand.Rand {
 	return rand.New(rand.NewChaCha8(sha256.Sum256(fmt.Appendf(nil, "%d %d %s", seed, step, purpose))))
 }

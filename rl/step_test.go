@@ -193,7 +193,7 @@ func TestBadSettings(t *testing.T) {
 	for want, spoil := range map[string]func(*rl.Config){
 		"start from rl.Default()":       func(c *rl.Config) { *c = rl.Config{} },
 		"Temperature is 0":              func(c *rl.Config) { c.Sampling.Temperature = 0 },
-		"MaxTokens is 0":                func(c *rl.Config) { c.Sampling.MaxTokens = 0 },
+		"MaxTokens is -1":               func(c *rl.Config) { c.Sampling.MaxTokens = -1 },
 		"GroupSize is 1, want 2":        func(c *rl.Config) { c.GroupSize = 1 },
 		"Epochs is 0":                   func(c *rl.Config) { c.Epochs = 0 },
 		"TokenBudget is -1":             func(c *rl.Config) { c.TokenBudget = -1 },

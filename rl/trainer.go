@@ -1,21 +1,22 @@
 package rl
 
 import (
-	"errors"
+	"cmp"
 	"fmt"
-	"slices"
-	"strings"
 
 	"github.com/logitless/logitless/nn"
+	"github.com/logitless/logitless/train"
 )
 
 // Trainer trains one model, the policy, in place. It serves one call at a time.
 type Trainer struct {
 	actor
-	optimizer *nn.AdamW
-	learner   learner
-	scorer    scorer // of the policy, for samples that lack their log-probabilities
-	reference scorer // its model is nil without a KL term
+	optimizer *nn.Optimizer
+	learner   train.Learner
+	scorer    train.Scorer // of the policy, for samples that lack their log-probabilities
+	reference *reference
+
+	configuredRate float64 // 0 for the default
 }
 
 // New returns a trainer for policy. To train an adapter, or only some tensors, call
@@ -25,57 +26,39 @@ func New(policy *nn.Model, cfg Config) (*Trainer, error) {
 	return t, fail("rl.New", err)
 }
 
-func newTrainer(policy *nn.Model, cfg Config) (t *Trainer, err error) {
-	t = new(Trainer)
-	if t.actor, err = newActor(policy, cfg); err != nil {
+func newTrainer(policy *nn.Model, given Config) (t *Trainer, err error) {
+	t = &Trainer{configuredRate: given.Optimizer.Rate}
+	if t.actor, err = newActor(policy, given); err != nil {
 		return nil, err
 	}
+	cfg := &t.cfg
+	cfg.Optimizer.Rate = cmp.Or(cfg.Optimizer.Rate, train.DefaultRate(policy, train.Reinforcement))
 	if cfg.Optimizer.Reduce == nil {
 		// Even alone: with a Reduce, an update that has no gradient still steps the optimiser.
-		cfg.Optimizer.Reduce = t.cfg.Ranks.Sum
+		cfg.Optimizer.Reduce = cfg.Ranks.Sum
 	}
-	reference, err := referenceOf(policy, cfg)
-	if err != nil {
+	if t.reference, err = newReference(policy, *cfg); err != nil {
 		return nil, err
 	}
-	if t.optimizer, err = nn.NewAdamW(policy, cfg.Optimizer); err != nil {
+	if t.optimizer, err = nn.NewOptimizer(policy, cfg.Optimizer); err != nil {
 		return nil, err
 	}
-	t.scorer = scorer{model: policy, temperature: cfg.Sampling.Temperature, budget: cfg.TokenBudget}
-	t.reference = scorer{model: reference, temperature: cfg.Sampling.Temperature, budget: cfg.TokenBudget}
-	t.learner = learner{model: policy, optimizer: t.optimizer, cfg: &t.cfg}
-	// A first, tiny graph finds what is wrong with the loss before any sampling.
-	if err := t.learner.build(1); err != nil {
+	t.scorer = train.Scorer{Model: policy, Temperature: cfg.Sampling.Temperature, TokenBudget: cfg.TokenBudget}
+	t.learner = train.Learner{
+		Model: policy, Optimizer: t.optimizer, Loss: cfg.Loss,
+		Temperature: cfg.Sampling.Temperature, TokenBudget: cfg.TokenBudget,
+		OldLogProbs: true, Weights: cfg.Correction != nil,
+	}
+	if err := t.learner.Check(); err != nil {
 		return nil, err
 	}
 	return t, nil
 }
 
-func referenceOf(policy *nn.Model, cfg Config) (*nn.Model, error) {
-	switch {
-	case !(cfg.Loss.Beta > 0):
-		return nil, nil
-	case cfg.Reference == nil && trainsAdapterOnly(policy):
-		return policy.WithoutAdapter()
-	case cfg.Reference == nil:
-		return policy.Frozen()
-	case cfg.Reference == policy:
-		return nil, errors.New("Config.Reference is the policy itself: leave it nil for a frozen copy")
-	case cfg.Reference.Config().Vocab != policy.Config().Vocab:
-		return nil, fmt.Errorf("the reference has a vocabulary of %d, but the policy has %d", cfg.Reference.Config().Vocab, policy.Config().Vocab)
-	}
-	return cfg.Reference, nil
-}
-
-// trainsAdapterOnly reports whether switching the adapter off gives a model that never changes.
-func trainsAdapterOnly(model *nn.Model) bool {
-	_, adapted := model.Adapter()
-	return adapted && !slices.ContainsFunc(model.Trainable(), func(name string) bool { return !strings.Contains(name, ".lora_") })
-}
-
 // Optimizer returns the trainer's optimiser, for a loop of your own to set its rate,
-// save it and restore it. It is all the state that Step has beside the weights.
-func (t *Trainer) Optimizer() *nn.AdamW { return t.optimizer }
+// save it and restore it. Unless the reference follows the policy, it is all the state
+// that Step has beside the weights.
+func (t *Trainer) Optimizer() *nn.Optimizer { return t.optimizer }
 
 // fail heads an error with the name of the call.
 func fail(name string, err error) error {

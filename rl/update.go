@@ -9,9 +9,9 @@ import (
 	"github.com/logitless/logitless/grpo"
 )
 
-// Update compares the Reward of each sample with the others of its group, and makes
-// Epochs × MiniBatches updates of the weights. Groups may differ in size. With Ranks,
-// each passes its own groups, and all learn from all of them.
+// Update compares the Reward of each sample with the others of its group, and makes Epochs × MiniBatches
+// updates of the weights. Groups may differ in size, and a sample may bring its own
+// Advantages. With Ranks, each passes its own groups, and all learn from all of them.
 //
 // Samples are checked before the first update. If a later one fails, the earlier ones stay.
 func (t *Trainer) Update(groups [][]Sample) (Metrics, error) {
@@ -25,13 +25,12 @@ func (t *Trainer) Update(groups [][]Sample) (Metrics, error) {
 	if err != nil {
 		return nil, fail(name, err)
 	}
-	metrics, err := t.update(groups)
-	if err != nil {
+	metrics := describeSamples(groups, nil)
+	if err := t.update(groups, metrics); err != nil {
 		return nil, fail(name, err)
 	}
-	maps.Copy(metrics, describeSamples(groups, nil))
 	maps.Copy(metrics, t.times)
-	metrics.addSpeed(start)
+	metrics.AddSpeed(start)
 	return metrics, nil
 }
 
@@ -54,14 +53,11 @@ func (t *Trainer) checkGroups(groups [][]Sample) error {
 	return nil
 }
 
-// update takes the groups of all ranks.
-func (t *Trainer) update(groups [][]Sample) (Metrics, error) {
-	p, err := t.plan(groups)
-	if err == nil {
-		err = t.addLogProbs(p.batches)
-	}
+// update takes the groups of all ranks, and adds to metrics.
+func (t *Trainer) update(groups [][]Sample, metrics Metrics) error {
+	p, err := t.prepare(groups, metrics)
 	if err := dist.Agree(t.cfg.Ranks, err); err != nil {
-		return nil, err
+		return err
 	}
 	var seen grpo.Metrics
 	var norm float64
@@ -69,23 +65,43 @@ func (t *Trainer) update(groups [][]Sample) (Metrics, error) {
 		for _, batch := range p.batches {
 			own, err := t.accumulate(batch)
 			if err != nil {
-				return nil, err
+				return err
 			}
 			if norm, err = t.optimize(); err != nil {
-				return nil, err
+				return err
 			}
 			seen = seen.Merge(own)
 		}
 	}
 	if seen, err = dist.MergeMetrics(t.cfg.Ranks, seen); err != nil {
-		return nil, err
+		return err
 	}
-	return t.describeUpdates(p, seen, norm), nil
+	maps.Copy(metrics, t.describeUpdates(p, seen, norm))
+	if every := t.cfg.ReferenceEvery; every > 0 && t.steps()%every == 0 {
+		return dist.Agree(t.cfg.Ranks, fail("moving the reference", t.reference.follow()))
+	}
+	return nil
+}
+
+// prepare does all that must come before the policy moves.
+func (t *Trainer) prepare(groups [][]Sample, metrics Metrics) (plan, error) {
+	groups, err := t.withOwnAdvantages(groups)
+	if err != nil {
+		return plan{}, err
+	}
+	if t.cfg.Advantages != nil {
+		metrics["no_signal"] = shareWithoutSignal(groups)
+	}
+	p, err := t.plan(groups)
+	if err != nil {
+		return p, err
+	}
+	return p, t.addLogProbs(p.batches)
 }
 
 func (t *Trainer) accumulate(batch miniBatch) (grpo.Metrics, error) {
-	defer t.times.add("train", time.Now())
-	own, err := t.learner.accumulate(batch.sequences, batch.normalizer)
+	defer t.times.AddTime("train", time.Now())
+	own, err := t.learner.Accumulate(batch.sequences, batch.normalizer)
 	if err = dist.Agree(t.cfg.Ranks, err); err != nil {
 		t.optimizer.Discard()
 	}
@@ -93,21 +109,21 @@ func (t *Trainer) accumulate(batch miniBatch) (grpo.Metrics, error) {
 }
 
 func (t *Trainer) optimize() (norm float64, err error) {
-	defer t.times.add("optimize", time.Now())
+	defer t.times.AddTime("optimize", time.Now())
 	return t.optimizer.Step()
 }
 
 // addLogProbs gives the sequences what the sampler has not, before the policy moves.
 func (t *Trainer) addLogProbs(batches []miniBatch) error {
-	defer t.times.add("score", time.Now())
+	defer t.times.AddTime("score", time.Now())
 	for _, batch := range batches {
 		if err := t.addOldLogProbs(batch.sequences); err != nil {
 			return err
 		}
-		if t.reference.model == nil {
+		if t.reference.Model == nil {
 			continue
 		}
-		logProbs, err := t.reference.score(batch.sequences)
+		logProbs, err := t.reference.Score(batch.sequences)
 		if err != nil {
 			return fmt.Errorf("the reference: %w", err)
 		}
@@ -123,16 +139,18 @@ func (t *Trainer) addOldLogProbs(sequences []grpo.Sequence) error {
 	var places []*grpo.Sequence
 	for i, s := range sequences {
 		if len(s.OldLogProbs) == 0 || t.cfg.Correction != nil {
-			lacking, places = append(lacking, s), append(places, &sequences[i])
+			lacking = append(lacking, s)
+			places = append(places, &sequences[i])
 		}
 	}
-	logProbs, err := t.scorer.score(lacking)
+	logProbs, err := t.scorer.Score(lacking)
 	if err != nil {
 		return err
 	}
 	for i, s := range places {
 		if t.cfg.Correction != nil {
-			if s.Weights, err = grpo.SamplerWeights(logProbs[i], zeroMasked(s.OldLogProbs, s.Mask), *t.cfg.Correction); err != nil {
+			samplers := zeroMasked(s.OldLogProbs, s.Mask)
+			if s.Weights, err = grpo.SamplerWeights(logProbs[i], samplers, *t.cfg.Correction); err != nil {
 				return err
 			}
 		}

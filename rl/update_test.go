@@ -73,7 +73,7 @@ func TestSequencesWithoutAnAdvantageAreSkippedButCount(t *testing.T) {
 	require.Greater(t, idle, 100)
 	for _, cfg.Loss.Aggregation = range []grpo.Aggregation{grpo.TokenMean, grpo.SequenceMean} {
 		var few, all int
-		cfg.Loss.Objective = counted{&few, 0}
+		cfg.Loss.Objective = grpo.Proportional{Objective: counted{&few, 0}}
 		skipping := update(t, cfg, groups)
 		cfg.Loss.Objective = counted{&all, 1e-30}
 		whole := update(t, cfg, groups)

@@ -4,6 +4,10 @@ import (
 	"crypto/sha256"
 	"encoding/binary"
 	"fmt"
+	"slices"
+
+	"github.com/logitless/logitless/grpo"
+	"github.com/logitless/logitless/nn"
 )
 
 // Example is one sequence of tokens that a model is taught to predict.
@@ -13,6 +17,30 @@ type Example struct {
 	// Mask is true for each token that is trained, and false for one that is only
 	// context. Nil trains every token. The first token is always context.
 	Mask []bool
+}
+
+func (e Example) check(model nn.Config) error {
+	switch {
+	case len(e.IDs) == 0 || len(e.IDs)-1 > model.Context:
+		return fmt.Errorf("it has %d tokens, want 1 to %d for the context of %d", len(e.IDs), model.Context+1, model.Context)
+	case e.Mask != nil && len(e.Mask) != len(e.IDs):
+		return fmt.Errorf("its Mask has %d entries for %d tokens", len(e.Mask), len(e.IDs))
+	}
+	for i, id := range e.IDs {
+		if id < 0 || id >= model.Vocab {
+			return fmt.Errorf("id %d at position %d is outside the vocabulary of %d", id, i, model.Vocab)
+		}
+	}
+	return nil
+}
+
+// sequence makes a prompt of the tokens before the first trained one, which equal neighbours then share.
+func (e Example) sequence() grpo.Sequence {
+	if e.Mask == nil {
+		return grpo.Sequence{Prompt: e.IDs[:1], Completion: e.IDs[1:]}
+	}
+	first := 1 + max(slices.Index(e.Mask[1:], true), 0)
+	return grpo.Sequence{Prompt: e.IDs[:first], Completion: e.IDs[first:], Mask: e.Mask[first:]}
 }
 
 // Data is what supervised training reads: a fixed number of items, in any order.
@@ -36,6 +64,15 @@ func (e Examples) Len() int { return len(e) }
 
 // Item implements [Data].
 func (e Examples) Item(i int) ([]Example, error) { return e[i : i+1], nil }
+
+func (e Examples) check(model nn.Config) error {
+	for i, example := range e {
+		if err := example.check(model); err != nil {
+			return fmt.Errorf("example %d: %w", i, err)
+		}
+	}
+	return nil
+}
 
 // Digest implements [Data].
 func (e Examples) Digest() string {

@@ -10,6 +10,7 @@ import (
 	"github.com/logitless/logitless/nn"
 	"github.com/logitless/logitless/ops"
 	"github.com/logitless/logitless/rl"
+	"github.com/logitless/logitless/train"
 )
 
 // batchStream names the random numbers that draw a batch. Checkpoints resume by it, so it cannot change.
@@ -40,7 +41,7 @@ func (t *training) supervise(label string, m model, d dataset) error {
 	}
 	batch := make([]grpo.Sequence, d.batch)
 	return t.run(label, func(ctx context.Context, s rl.Schedule) error {
-		return rl.Loop(ctx, m.Model, learner.optimizer, s, func(step int) (rl.Metrics, error) {
+		_, _, err := train.Loop{Model: m.Model, Optimizer: learner.optimizer, Step: func(ctx context.Context, step int) (rl.Metrics, error) {
 			r := random(t.seed, step, batchStream)
 			for i := range batch {
 				batch[i] = d.draw(r)
@@ -50,7 +51,8 @@ func (t *training) supervise(label string, m model, d dataset) error {
 				err = d.evaluate(context.WithoutCancel(ctx), metrics) // Ctrl-C lets the step finish
 			}
 			return metrics, err
-		})
+		}}.Run(ctx, s)
+		return err
 	})
 }
 

@@ -12,6 +12,7 @@ import (
 	"github.com/logitless/logitless/examples/toygpt/internal/curves"
 	"github.com/logitless/logitless/nn"
 	"github.com/logitless/logitless/rl"
+	"github.com/logitless/logitless/train"
 )
 
 // training holds the flags that every kind of training has.
@@ -33,7 +34,7 @@ type training struct {
 
 func newTraining(in *invocation, steps int, rate float64) *training {
 	return &training{
-		in: in, steps: steps, warmup: 20, adamW: nn.DefaultAdamW(rate), seed: 1, tokenBudget: rl.Default().TokenBudget,
+		in: in, steps: steps, warmup: 20, adamW: nn.DefaultAdamW(rate), seed: 1, tokenBudget: train.DefaultTokenBudget,
 		saveEvery: 200, evalEvery: 100, settings: map[string]string{},
 	}
 }
@@ -103,7 +104,7 @@ func (t *training) advise(err error, done int) error {
 		return fmt.Errorf("%w after step %d, which is saved in %s: add -resume to go on", errInterrupted, done, t.out)
 	case errors.Is(err, context.Canceled):
 		return errInterrupted
-	case errors.Is(err, rl.ErrOccupied):
+	case errors.Is(err, train.ErrOccupied):
 		return fmt.Errorf("%w: add -resume to go on from it, or name another folder", err)
 	case errors.Is(err, rl.ErrDiverged):
 		return fmt.Errorf("%w; try a lower -rate", err)

@@ -1,6 +1,7 @@
-package rl
+package train
 
 import (
+	"encoding/json"
 	"errors"
 	"fmt"
 	"maps"
@@ -18,7 +19,7 @@ const (
 	metricsName = "metrics.jsonl"
 	timesName   = "times.jsonl" // apart, so that equal runs have equal metrics
 	samplesName = "samples.jsonl"
-	eventsName  = "tensorboard/events.out.tfevents.logitless"
+	eventsName  = "tensorboard"
 	lockName    = ".logitless-run.lock"
 )
 
@@ -48,42 +49,54 @@ func lockFolder(dir string) (*folder, error) {
 
 // openLogs keeps what was logged up to step, and returns its metrics. A run that was
 // killed may have logged more, and the resumed run logs those steps again.
-func (f *folder) openLogs(step int) (history []Metrics, err error) {
-	history, err = openLog(&f.metrics, filepath.Join(f.dir, metricsName), step, Metrics.step)
-	if err != nil {
+func (f *folder) openLogs(step int, withSamples bool) (history []Metrics, err error) {
+	if history, err = openLog[Metrics](&f.metrics, filepath.Join(f.dir, metricsName), step); err != nil {
 		return nil, err
 	}
-	times, err := openLog(&f.times, filepath.Join(f.dir, timesName), step, Metrics.step)
-	if err != nil {
+	if _, err = openLog[numbered](&f.times, filepath.Join(f.dir, timesName), step); err != nil {
 		return nil, err
 	}
-	if _, err = openLog(&f.samples, filepath.Join(f.dir, samplesName), step, func(s numbered) int { return s.Step }); err != nil {
-		return nil, err
+	if withSamples {
+		if _, err = openLog[numbered](&f.samples, filepath.Join(f.dir, samplesName), step); err != nil {
+			return nil, err
+		}
 	}
-	return history, f.events.create(filepath.Join(f.dir, eventsName), append(times, history...))
+	return history, f.events.create(filepath.Join(f.dir, eventsName), step+1)
 }
-
-// numbered is a line of a log, of which only the step matters.
-type numbered struct {
-	Step int `json:"step"`
-}
-
-func (m Metrics) step() int { return int(m[stepKey]) }
 
 // log returns the metrics without their times.
 func (f *folder) log(all Metrics) (Metrics, error) {
-	metrics, times := maps.Clone(all), Metrics{stepKey: all[stepKey]}
+	metrics := maps.Clone(all)
+	times := Metrics{stepKey: all[stepKey]}
 	for key, value := range all {
 		if strings.HasPrefix(key, timePrefix) {
 			times[key] = value
 			delete(metrics, key)
 		}
 	}
-	return metrics, errors.Join(appendLine(&f.metrics, metrics), appendLine(&f.times, times), f.events.add(all))
+	return metrics, errors.Join(f.metrics.add(metrics), f.times.add(times), f.events.add(all))
+}
+
+// logSamples puts the step first in each object.
+func (f *folder) logSamples(step int, objects []json.RawMessage) error {
+	for _, object := range objects {
+		fields, isObject := strings.CutPrefix(strings.TrimSpace(string(object)), `{"`)
+		if !isObject || strings.Contains(fields, "\n") {
+			return fmt.Errorf("a sample is %.40q, want a JSON object on one line", object)
+		}
+		if _, err := fmt.Fprintf(&f.samples, "{\"step\":%d,\"%s\n", step, fields); err != nil {
+			return err
+		}
+	}
+	return nil
 }
 
 func (f *folder) sync() error { return errors.Join(f.metrics.sync(), f.times.sync(), f.samples.sync()) }
 
+// close does nothing if f is nil.
 func (f *folder) close() error {
+	if f == nil {
+		return nil
+	}
 	return errors.Join(f.metrics.close(), f.times.close(), f.samples.close(), f.events.close(), f.lock.Unlock())
 }

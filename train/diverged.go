@@ -1,4 +1,4 @@
-package rl
+package train
 
 import (
 	"errors"
@@ -17,7 +17,7 @@ var ErrDiverged = errors.New("training has diverged")
 
 // probe tries a model on a short text of ids from all over its vocabulary.
 type probe struct {
-	scorer
+	Scorer
 	text []int // nil for a model without a head, which has no log-probabilities
 
 	// harmless is the symptom that the model had before training, until it loses it.
@@ -35,7 +35,8 @@ func newProbe(model *nn.Model) (p probe, err error) {
 		return p, nil
 	}
 	cfg := model.Config()
-	p.scorer, p.text = scorer{model: model, temperature: 1, budget: probeTokens}, make([]int, min(probeTokens, cfg.Context+1))
+	p.Scorer = Scorer{Model: model, TokenBudget: probeTokens}
+	p.text = make([]int, min(probeTokens, cfg.Context+1))
 	for i := range p.text {
 		p.text[i] = i * cfg.Vocab / len(p.text)
 	}
@@ -45,23 +46,27 @@ func newProbe(model *nn.Model) (p probe, err error) {
 
 // symptom says what is wrong with the model's outputs, if anything is.
 func (p *probe) symptom() (string, error) {
-	scores, err := p.score([]grpo.Sequence{{Prompt: p.text[:1], Completion: p.text[1:]}})
+	scores, err := p.Score([]grpo.Sequence{{Prompt: p.text[:1], Completion: p.text[1:]}})
 	if err != nil {
 		return "", fmt.Errorf("trying the model: %w", err)
 	}
-	var uniform, exploded statistic
-	logVocab := math.Log(float64(p.model.Config().Vocab))
+	var uniform, exploded int
+	logVocab := math.Log(float64(p.Model.Config().Vocab))
 	for _, logProb := range scores[0] {
 		if !finite(logProb) {
 			return fmt.Sprintf("the model gives a log-probability of %v", logProb), nil
 		}
-		uniform.add(oneIf(math.Abs(logProb+logVocab) < 1e-5))
-		exploded.add(oneIf(logProb < hopeless))
+		if math.Abs(logProb+logVocab) < 1e-5 {
+			uniform++
+		}
+		if logProb < hopeless {
+			exploded++
+		}
 	}
 	switch {
-	case uniform.mean == 1: // activations whose squares overflow give no NaN: a norm turns them into zeros
+	case uniform == len(scores[0]): // activations whose squares overflow give no NaN: a norm turns them into zeros
 		return "the model has collapsed, with every token equally likely", nil
-	case exploded.mean > 0.5:
+	case exploded > len(scores[0])/2:
 		return fmt.Sprintf("the model has exploded, with most log-probabilities below %v", hopeless), nil
 	}
 	return "", nil
@@ -85,6 +90,9 @@ func (p *probe) check() error {
 
 // explain marks the failure of a step as an ErrDiverged, if it is one.
 func (p *probe) explain(err error) error {
+	if err == nil || errors.Is(err, ErrDiverged) {
+		return err
+	}
 	if errors.Is(err, nn.ErrNotFinite) {
 		return fmt.Errorf("%w: %w", ErrDiverged, err)
 	}

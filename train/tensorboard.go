@@ -1,8 +1,11 @@
-package rl
+package train
 
 import (
 	"encoding/binary"
+	"errors"
+	"fmt"
 	"hash/crc32"
+	"io/fs"
 	"maps"
 	"math"
 	"math/bits"
@@ -15,28 +18,35 @@ import (
 )
 
 // eventLog is a TensorBoard event file: TFRecords, each an Event message of TensorFlow's.
-// It repeats the JSON logs, from which it is made anew when a run resumes.
+// It repeats the JSON logs. Each start of a run has a file of its own, since a TensorBoard
+// that is open never reads a file again from its beginning.
 type eventLog struct{ file *os.File }
 
-// Field numbers of the messages Event, Summary and Summary.Value.
+// Field numbers of the messages Event, Summary, Summary.Value and SessionLog.
 const (
-	eventWallTime, eventStep, eventFileVersion, eventSummary = 1, 2, 3, 5
-	summaryValue                                             = 1
-	valueTag, valueSimple                                    = 1, 2
+	eventWallTime, eventStep, eventFileVersion, eventSummary, eventSession = 1, 2, 3, 5, 7
+	summaryValue                                                           = 1
+	valueTag, valueSimple                                                  = 1, 2
+	sessionStatus, statusStart                                             = 1, 1
 )
 
-func (l *eventLog) create(path string, history []Metrics) (err error) {
-	if err := os.MkdirAll(filepath.Dir(path), 0o777); err != nil {
+// create begins a file for the steps from first on. TensorBoard reads files in the order of their names.
+func (l *eventLog) create(dir string, first int) (err error) {
+	if err := os.MkdirAll(dir, 0o777); err != nil {
 		return err
 	}
-	if l.file, err = os.Create(path); err != nil {
+	err = fs.ErrExist
+	for start := 1; errors.Is(err, fs.ErrExist); start++ {
+		path := filepath.Join(dir, fmt.Sprintf("events.out.tfevents.logitless.%06d", start))
+		l.file, err = os.OpenFile(path, os.O_WRONLY|os.O_CREATE|os.O_EXCL, 0o666)
+	}
+	if err != nil {
 		return err
 	}
 	data := appendRecord(nil, appendField(newEvent(0), eventFileVersion, []byte("brain.Event:2")))
-	// TensorBoard may take a step that goes back for a restart, and drop what came before.
-	for _, m := range slices.SortedStableFunc(slices.Values(history), func(a, b Metrics) int { return a.step() - b.step() }) {
-		data = appendRecord(data, scalarsEvent(m))
-	}
+	// This makes TensorBoard drop what a killed run has logged beyond its checkpoint.
+	started := protowire.AppendVarint(protowire.AppendTag(nil, sessionStatus, protowire.VarintType), statusStart)
+	data = appendRecord(data, appendField(newEvent(first), eventSession, started))
 	_, err = l.file.Write(data)
 	return err
 }
@@ -63,11 +73,13 @@ func scalarsEvent(m Metrics) []byte {
 	var summary []byte
 	for _, key := range slices.Sorted(maps.Keys(m)) {
 		if key != stepKey {
-			value := protowire.AppendTag(appendField(nil, valueTag, []byte(key)), valueSimple, protowire.Fixed32Type)
-			summary = appendField(summary, summaryValue, protowire.AppendFixed32(value, math.Float32bits(float32(m[key]))))
+			value := appendField(nil, valueTag, []byte(key))
+			value = protowire.AppendTag(value, valueSimple, protowire.Fixed32Type)
+			value = protowire.AppendFixed32(value, math.Float32bits(float32(m[key])))
+			summary = appendField(summary, summaryValue, value)
 		}
 	}
-	return appendField(newEvent(m.step()), eventSummary, summary)
+	return appendField(newEvent(m.Step()), eventSummary, summary)
 }
 
 func appendField(message []byte, number protowire.Number, content []byte) []byte {

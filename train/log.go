@@ -1,4 +1,4 @@
-package rl
+package train
 
 import (
 	"bufio"
@@ -14,41 +14,64 @@ import (
 
 // ReadMetrics reads the metrics.jsonl or times.jsonl of a run, which may still be going on.
 func ReadMetrics(path string) ([]Metrics, error) {
-	records, _, err := readLog(path, math.MaxInt, Metrics.step)
-	return records, fail("rl.ReadMetrics", err)
+	records, _, err := readLog[Metrics](path, math.MaxInt)
+	return records, fail("train.ReadMetrics", err)
 }
+
+// record is a line of a log.
+type record interface{ Step() int }
+
+// numbered is a record of which only the step matters.
+type numbered struct {
+	Number int `json:"step"`
+}
+
+func (n numbered) Step() int { return n.Number }
 
 // maxLine is far above the longest sample, which has a whole context in it.
 const maxLine = 256 << 20
 
+var byteOrderMark = []byte("\ufeff")
+
 // readLog returns the records of a JSON Lines file up to a step, and where the last one's
 // text ends. It passes over a last line that a kill has cut short.
-func readLog[T any](path string, step int, stepOf func(T) int) (records []T, end int64, err error) {
+func readLog[T record](path string, step int) (records []T, end int64, err error) {
 	file, err := os.Open(path)
 	if err != nil {
 		return nil, 0, err
 	}
 	defer func() { err = errors.Join(err, file.Close()) }()
-	lines, offset := bufio.NewScanner(file), int64(0)
+	lines := bufio.NewScanner(file)
 	lines.Buffer(nil, maxLine)
 	lines.Split(scanWholeLines)
+	var offset int64
 	for number := 1; lines.Scan(); number++ {
 		line := lines.Bytes()
+		start := offset
 		offset += int64(len(line))
-		text := bytes.TrimSpace(bytes.TrimPrefix(line, []byte("\ufeff")))
-		if len(text) == 0 {
+		text := bytes.TrimSpace(bytes.TrimPrefix(line, byteOrderMark))
+		if len(text) == 0 || isCutShort(line) {
 			continue
 		}
-		var record T
-		switch err := json.Unmarshal(text, &record); {
-		case err != nil && bytes.HasSuffix(line, []byte("\n")):
-			return nil, 0, fmt.Errorf("%s, line %d: %w", path, number, err)
-		case err != nil || stepOf(record) > step:
-			return records, end, nil
+		var r T
+		err := json.Unmarshal(text, &r)
+		if err == nil && r.Step() < 1 {
+			err = errors.New(`it has no "step"`)
 		}
-		records, end = append(records, record), offset-int64(len(line)-len(bytes.TrimRight(line, "\n")))
+		if err != nil {
+			return nil, 0, fmt.Errorf("%s, line %d: %w", path, number, err)
+		}
+		if r.Step() > step {
+			break
+		}
+		records = append(records, r)
+		end = start + int64(len(bytes.TrimRight(line, "\n")))
 	}
 	return records, end, fail(path, lines.Err())
+}
+
+func isCutShort(line []byte) bool {
+	return bytes.HasPrefix(line, []byte("{")) && !bytes.HasSuffix(line, []byte("\n")) && !json.Valid(line)
 }
 
 // scanWholeLines is bufio.ScanLines, but keeps the end of each line.
@@ -67,11 +90,11 @@ type jsonLog struct {
 }
 
 // openLog cuts the file off after the records up to step, and returns those.
-func openLog[T any](l *jsonLog, path string, step int, stepOf func(T) int) (records []T, err error) {
+func openLog[T record](l *jsonLog, path string, step int) (records []T, err error) {
 	l.path = path
 	var end int64
 	if step > 0 {
-		records, end, err = readLog(path, step, stepOf)
+		records, end, err = readLog[T](path, step)
 	}
 	if err == nil {
 		err = os.Truncate(path, end)
@@ -86,10 +109,10 @@ func openLog[T any](l *jsonLog, path string, step int, stepOf func(T) int) (reco
 	return records, err
 }
 
-func appendLine[T any](l *jsonLog, record T) error {
+func (l *jsonLog) add(m Metrics) error {
 	encoder := json.NewEncoder(l)
 	encoder.SetEscapeHTML(false)
-	return encoder.Encode(record)
+	return encoder.Encode(m)
 }
 
 func (l *jsonLog) Write(data []byte) (n int, err error) {
