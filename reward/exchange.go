@@ -1,6 +1,7 @@
 package reward
 
 import (
+	"bytes"
 	"context"
 	"encoding/json"
 	"errors"
@@ -20,18 +21,15 @@ type request struct {
 // object is a JSON object whose values stay as they were written.
 type object map[string]json.RawMessage
 
-func newRequest(fields object, idField string) (*request, error) {
-	line, err := json.Marshal(fields)
-	if err != nil {
-		return nil, err
-	}
-	return &request{append(line, '\n'), idField, idOf(fields[idField]), make(chan string, 1)}, nil
+func newRequest(fields object, idField string) *request {
+	return &request{append(encode(fields), '\n'), idField, idOf(fields[idField]), make(chan string, 1)}
 }
 
 // idOf is the same for a value however a program writes it again: 1.0 as 1 or "1", or é as \u00e9.
 func idOf(raw json.RawMessage) string {
 	var value any
-	if json.Unmarshal(raw, &value) != nil {
+	isInteger := len(bytes.Trim(raw, "-0123456789")) == 0 // which a float64 may round
+	if isInteger || json.Unmarshal(raw, &value) != nil {
 		return string(raw)
 	}
 	if text, ok := value.(string); ok {

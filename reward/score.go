@@ -80,7 +80,7 @@ func (p *Program) rewardRequest(s rl.Sample) (*request, error) {
 	if _, own := fields["id"]; !own {
 		fields["id"] = encode(p.lastID.Add(1))
 	}
-	return newRequest(fields, "id")
+	return newRequest(fields, "id"), nil
 }
 
 // rowOf returns the task's row. That of a task which came from no file holds just its answer.
