@@ -5,7 +5,6 @@ import (
 	"encoding/json"
 	"fmt"
 	"maps"
-	"path/filepath"
 	"slices"
 	"strings"
 
@@ -13,7 +12,7 @@ import (
 )
 
 const (
-	configFile        = "tokenizer_config.json"
+	configFile        = checkpoint.TokenizerConfigFile
 	specialTokensFile = "special_tokens_map.json"
 	addedTokensFile   = "added_tokens.json"
 )
@@ -31,31 +30,17 @@ type config struct {
 	special []configToken // those without a role
 }
 
-func readConfig(dir string) (*config, error) {
+func readConfig(f files) (*config, error) {
 	c := &config{legacy: true, added: map[int]configToken{}, roles: map[string]configToken{}}
-	err := readIfThere(dir, configFile, c.parse)
-	if err == nil && c.class == "" {
-		err = readIfThere(dir, checkpoint.ConfigFile, c.parseModelType)
+	err := f.parse(configFile, c.parse)
+	c.class = cmp.Or(c.class, f.class)
+	if err == nil && c.legacy {
+		err = f.parse(specialTokensFile, c.parseSpecialTokens)
 	}
 	if err == nil && c.legacy {
-		err = readIfThere(dir, specialTokensFile, c.parseSpecialTokens)
-	}
-	if err == nil && c.legacy {
-		err = readIfThere(dir, addedTokensFile, c.parseAddedTokens)
+		err = f.parse(addedTokensFile, c.parseAddedTokens)
 	}
 	return c, err
-}
-
-func readIfThere(dir, file string, parse func(checkpoint.Object) error) error {
-	if !checkpoint.Has(dir, file) {
-		return nil
-	}
-	path := filepath.Join(dir, file)
-	object, err := checkpoint.ReadObject(path)
-	if err != nil {
-		return err
-	}
-	return checkpoint.InFile(path, parse(object))
 }
 
 // field decodes the value of a key, if there is one.
@@ -79,14 +64,9 @@ func (c *config) parse(o checkpoint.Object) error {
 		c.parseSpecialTokens(o),
 	)
 	maps.Copy(c.added, added)
-	c.class, c.legacy, c.template = strings.TrimSuffix(c.class, "Fast"), added == nil, o["chat_template"]
-	return err
-}
-
-func (c *config) parseModelType(o checkpoint.Object) error {
-	var modelType string
-	err := field(o, "model_type", &modelType)
-	c.class = classOfModel[modelType]
+	c.class = strings.TrimSuffix(c.class, "Fast")
+	c.legacy = added == nil
+	c.template = o["chat_template"]
 	return err
 }
 

@@ -4,24 +4,25 @@ import (
 	"context"
 	"fmt"
 	"io/fs"
-	"path/filepath"
 
 	"github.com/logitless/logitless/hub"
 	"github.com/logitless/logitless/internal/checkpoint"
 )
 
-// maxSpecBytes bounds tokenizer.json. The largest in use has 35 MB.
-const maxSpecBytes = 256 << 20
-
-// Load reads the tokenizer of a model. name is a folder, or a name on the Hugging Face hub as package hub describes it;
-// no weights are needed or fetched. An adapter without a tokenizer of its own gets that of its base model.
-// If there is no such model, or it has no tokenizer.json, the error wraps [fs.ErrNotExist].
+// Load reads the tokenizer of a model. name is a folder, or a name on the Hugging Face hub as package hub
+// describes it; no weights are needed or fetched. An adapter without a tokenizer of its own gets that of its base
+// model. If there is no such model, or it has no tokenizer.json, the error wraps [fs.ErrNotExist].
 func Load(name string) (*Tokenizer, error) {
 	t, err := load(name)
-	if err != nil {
-		return nil, fmt.Errorf("tokenizer: %w", err)
+	return t, fail(err)
+}
+
+// fail heads an error, unless it is nil.
+func fail(err error) error {
+	if err == nil {
+		return nil
 	}
-	return t, nil
+	return fmt.Errorf("tokenizer: %w", err)
 }
 
 func load(name string) (*Tokenizer, error) {
@@ -30,25 +31,12 @@ func load(name string) (*Tokenizer, error) {
 		return nil, err
 	}
 	if !checkpoint.Has(dir, checkpoint.TokenizerFile) {
-		return nil, fmt.Errorf("%s has no %s, which transformers' save_pretrained writes: %w", dir, checkpoint.TokenizerFile, fs.ErrNotExist)
+		return nil, fmt.Errorf("%s has no %s, which transformers' save_pretrained writes: %w",
+			dir, checkpoint.TokenizerFile, fs.ErrNotExist)
 	}
-	c, err := readConfig(dir)
+	f, err := readFiles(dir)
 	if err != nil {
 		return nil, err
 	}
-	templates, err := readTemplates(dir, c.template)
-	if err != nil {
-		return nil, err
-	}
-	path := filepath.Join(dir, checkpoint.TokenizerFile)
-	data, err := checkpoint.ReadFile(path, maxSpecBytes)
-	if err != nil {
-		return nil, err
-	}
-	s, err := parseSpec(data)
-	if err != nil {
-		return nil, checkpoint.InFile(path, err)
-	}
-	t, err := build(s, c, templates)
-	return t, checkpoint.InFile(path, err)
+	return f.open()
 }

@@ -1,11 +1,11 @@
 package tokenizer
 
 import (
+	"cmp"
 	"encoding/json"
 	"errors"
 	"fmt"
 	"maps"
-	"path/filepath"
 	"slices"
 	"strings"
 	"sync"
@@ -38,26 +38,19 @@ type chatTemplate struct {
 }
 
 // readTemplates reads the templates that have files of their own or, if none has, those in tokenizer_config.json.
-func readTemplates(dir string, inConfig json.RawMessage) (chatTemplates, error) {
-	t := chatTemplates{dir, map[string]chatTemplate{}}
+func readTemplates(f files, inConfig json.RawMessage) (chatTemplates, error) {
+	t := chatTemplates{cmp.Or(f.dir, "the tokenizer"), map[string]chatTemplate{}}
 	for name, file := range templateFiles {
-		if !checkpoint.Has(dir, file) {
-			continue
-		}
-		path := filepath.Join(dir, file)
-		data, err := checkpoint.ReadFile(path, template.MaxBytes)
+		data, err := checkpoint.Text(f.byName[file])
 		if err != nil {
-			return t, err
+			return t, checkpoint.InFile(f.path(file), err)
 		}
-		if data, err = checkpoint.Text(data); err != nil {
-			return t, checkpoint.InFile(path, err)
-		}
-		t.add(name, path, string(data))
+		t.add(name, f.path(file), string(data))
 	}
 	if len(t.byName) > 0 || inConfig == nil {
 		return t, nil
 	}
-	path := filepath.Join(dir, configFile)
+	path := f.path(configFile)
 	named := []struct{ Name, Template string }{{Name: defaultTemplate}}
 	if json.Unmarshal(inConfig, &named[0].Template) != nil && json.Unmarshal(inConfig, &named) != nil {
 		return t, checkpoint.InFile(path, errors.New("chat_template must be a string, or a list of names with templates"))

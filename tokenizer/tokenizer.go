@@ -10,6 +10,7 @@ import (
 // Tokenizer is a model's tokenizer. It never changes, and is safe for concurrent use.
 type Tokenizer struct {
 	*vocabulary
+	files files // what it was made from
 
 	// The stages of encoding, in their order.
 	rawTokens        trie // the added tokens that are found before the text is normalised

@@ -1,0 +1,53 @@
+package nn
+
+import (
+	"bytes"
+	"errors"
+	"fmt"
+	"slices"
+
+	"github.com/logitless/logitless/internal/checkpoint"
+	"github.com/logitless/logitless/internal/graph"
+	"github.com/logitless/logitless/tokenizer"
+)
+
+// SetTokenizer has [Model.Save] write t with the model, in place of any tokenizer that it
+// was loaded with. [tokenizer.Load] and transformers then find t in the model's folder.
+func (m *Model) SetTokenizer(t *tokenizer.Tokenizer) error {
+	return graph.Fail("Model.SetTokenizer", m.setTokenizer(t))
+}
+
+func (m *Model) setTokenizer(t *tokenizer.Tokenizer) error {
+	if err := m.check(); err != nil {
+		return err
+	}
+	if t == nil {
+		return errors.New("the tokenizer is nil")
+	}
+	files := checkpoint.Companions(t.Files())
+	if sameTokenizer(files, m.origin.companions) {
+		return nil // and its files stay as they were, those for older readers too
+	}
+	if t.Size() > m.cfg.Vocab {
+		return fmt.Errorf("the tokenizer has %d tokens, but the model only %d: see Model.Grown", t.Size(), m.cfg.Vocab)
+	}
+	if generation, ok := m.origin.companions[checkpoint.GenerationFile]; ok {
+		files[checkpoint.GenerationFile] = generation
+	}
+	m.origin.companions = files
+	return nil
+}
+
+// sameTokenizer passes over tokenizer_class, which a model may leave to its config.json.
+func sameTokenizer(a, b checkpoint.Companions) bool {
+	content := func(files checkpoint.Companions, name string) []byte {
+		if name != checkpoint.TokenizerConfigFile {
+			return files[name]
+		}
+		config, _ := checkpoint.ParseObject(files[name]) // one that is missing is empty
+		delete(config, "tokenizer_class")
+		return config.Bytes()
+	}
+	differs := func(name string) bool { return !bytes.Equal(content(a, name), content(b, name)) }
+	return !slices.ContainsFunc(checkpoint.TokenizerFiles, differs)
+}
