@@ -37,7 +37,7 @@ func (Identity) Forward(hidden *ops.Node) (*ops.Node, error) {
 // Dense is the Layer of a model that yields logits.
 type Dense struct {
 	Head   ops.Head
-	Device ops.Device // where Forward computes; the logits end up on the host
+	Device ops.Device // where Forward computes, if not where its operands live; the logits end up on the host
 }
 
 // Forward returns the logits of Head, with its scale and cap, as [...,V]. If
@@ -47,7 +47,11 @@ func (d Dense) Forward(hidden *ops.Node) (*ops.Node, error) {
 	if err != nil {
 		return nil, graph.Fail("Dense", err)
 	}
-	logits, err := ops.CandidateLogits(d.Head, hidden, ids, ops.WithDevice(d.Device))
+	var opts []ops.Option
+	if d.Device != (ops.Device{}) {
+		opts = append(opts, ops.WithDevice(d.Device))
+	}
+	logits, err := ops.CandidateLogits(d.Head, hidden, ids, opts...)
 	return logits, graph.Fail("Dense", err)
 }
 

@@ -22,8 +22,7 @@ type Wrapper interface {
 
 // Patch calls build while the head of model is [Identity], so that the model
 // yields hidden states where it would yield logits. build gets the head that was
-// taken out, to pass to the fused ops, and Patch returns its error. The ops run
-// on the CPU unless given [ops.WithDevice], whatever Dense.Device was.
+// taken out, to pass to the fused ops, and Patch returns its error.
 //
 // model is a [Model] or a [Wrapper]. Its head must be a [Dense] or a pointer to
 // one; any other is a [NotPlainError]. The head is put back however build ends,

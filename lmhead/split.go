@@ -82,7 +82,7 @@ func rootsWithout(logits *ops.Node, outputs []*ops.Node) ([]*ops.Node, error) {
 	if len(outputs) == 0 {
 		return nil, errors.New("no output is given")
 	}
-	needsLogits := dependsOn(found.product)
+	needsLogits := graph.DependsOn(found.product)
 	for i, n := range outputs {
 		switch {
 		case n == nil:

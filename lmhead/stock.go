@@ -108,25 +108,10 @@ func recogniseSum(sum *ops.Node) (stockHead, error) {
 		trunk = recogniseProduct(trunk).hidden
 	}
 	switch {
-	case dependsOn(trunk)(found.bias) && !is(found.bias, graph.Repeat):
+	case graph.DependsOn(trunk)(found.bias) && !is(found.bias, graph.Repeat):
 		return found, notPlain(addend, "a second function of the hidden states, such as an adapter, is added to the product")
 	case graph.Size(found.bias) != found.v || is(found.bias, graph.Repeat):
 		return found, notPlain(addend, "what is added to the product is not one bias of %d tokens for all rows", found.v)
 	}
 	return found, nil
-}
-
-// dependsOn returns a test of whether a node is source or needs it.
-func dependsOn(source *ops.Node) func(*ops.Node) bool {
-	known := map[*ops.Node]bool{source: true}
-	var depends func(*ops.Node) bool
-	depends = func(n *ops.Node) bool {
-		result, ok := known[n]
-		if !ok {
-			result = slices.ContainsFunc(graph.Children(n), depends)
-			known[n] = result
-		}
-		return result
-	}
-	return depends
 }

@@ -22,10 +22,7 @@ var _ lmhead.Model = (*Bound)(nil)
 
 // Bind returns the model in g, with a dense head.
 func (m *Model) Bind(g *gorgonia.ExprGraph) *Bound {
-	if m.check() != nil {
-		return &Bound{}
-	}
-	return &Bound{model: m, head: lmhead.Dense{Head: m.Head(g), Device: m.Device()}}
+	return &Bound{model: m, head: lmhead.Dense{Head: m.Head(g)}}
 }
 
 // Forward puts ids through the decoder and the head. Unless the head has been

@@ -73,21 +73,35 @@ func (m *Model) node(g *gorgonia.ExprGraph, t *params.Tensor) (*ops.Node, error)
 	return m.runNode(g, m.store.Runs()[m.store.RunOf(t)]), nil
 }
 
-// Head returns the model's last layer as nodes of g. A nil g, or a model without a
-// head, gives a Head that every op refuses.
+// Head returns the model's last layer as nodes of g. If it cannot, as for a model
+// without a head, every op refuses the result with the cause.
 func (m *Model) Head(g *gorgonia.ExprGraph) ops.Head {
-	if m.check() != nil || g == nil {
-		return ops.Head{}
+	head, err := m.head(g)
+	if err != nil {
+		return ops.Head{Weight: graph.Failed(graph.Fail("Model.Head", err))}
 	}
-	weight, weightErr := m.node(g, m.program.Head)
-	bias, biasErr := m.node(g, m.program.HeadBias)
-	if weightErr != nil || biasErr != nil {
-		return ops.Head{}
+	return head
+}
+
+func (m *Model) head(g *gorgonia.ExprGraph) (head ops.Head, err error) {
+	if err := m.check(); err != nil {
+		return head, err
 	}
-	return ops.Head{
-		Weight: weight, Bias: bias, Scale: m.program.HeadScale, Softcap: m.program.HeadSoftcap,
-		Frozen: !m.trains(m.program.Head) && !m.trains(m.program.HeadBias),
+	if m.program.Head == nil {
+		return head, errors.New("the model has no head")
 	}
+	if err := m.checkGraph(g); err != nil {
+		return head, err
+	}
+	if head.Weight, err = m.node(g, m.program.Head); err != nil {
+		return head, err
+	}
+	if head.Bias, err = m.node(g, m.program.HeadBias); err != nil {
+		return head, err
+	}
+	head.Scale, head.Softcap = m.program.HeadScale, m.program.HeadSoftcap
+	head.Frozen = !m.trains(m.program.Head) && !m.trains(m.program.HeadBias)
+	return head, nil
 }
 
 // Node returns a tensor from [Model.AddParameter] as a node of g. It lives on the

@@ -26,21 +26,22 @@ var (
 // too, and package [github.com/logitless/logitless/ops/cuda] opens a GPU. It is safe for concurrent use.
 type Device device.Handle
 
-// Precision is how the CPU stores and multiplies the matrices of Float32 nodes.
-// Sums, log-probabilities and gradients are float32 under either.
+// Precision is how a device stores and multiplies the matrices of Float32 nodes.
+// Sums, log-probabilities and gradients are float32 under any.
 type Precision int
 
 // The precisions.
 const (
-	Float32  Precision = iota // that of the zero Device
-	BFloat16                  // on any processor, with its bfloat16 instructions if it has them
+	DefaultPrecision Precision = iota // Float32 on the CPU, and BFloat16 on a GPU
+	Float32                           // that of the zero Device
+	BFloat16                          // on any processor, with its bfloat16 instructions if it has them
 )
 
 // CPU returns the processor as a Device with the given precision; see docs/cpu.md.
-// Float64 graphs compute in float64 under either.
+// Float64 graphs compute in float64 under any.
 func CPU(precision Precision) (Device, error) {
 	switch precision {
-	case Float32:
+	case DefaultPrecision, Float32:
 		return Device{}, nil
 	case BFloat16:
 		return Device(device.BFloat16CPU()), nil

@@ -29,8 +29,29 @@ func TestTensorsOfTwoDevices(t *testing.T) {
 			g = g.Graph(t)
 			in := fixedProblem().build(g)
 			g.Must(ops.LinearLogProb(in.head, in.hidden, in.targets, ops.WithDevice(other)))
-			require.ErrorContains(t, g.Try(), "hidden: it lives on device "+g.Device.String())
+			require.ErrorContains(t, g.Try(), "on "+g.Device.String()+", but the op was built for another Device")
 		}
+	})
+}
+
+func TestAnOpTakesItsDeviceFromItsOperands(t *testing.T) {
+	testenv.EachFloat32(t, func(t *testing.T, env testenv.Env) {
+		g, p := env.Graph(t), onlyLogProb(fixedProblem())
+		in := p.build(g)
+		onHost := g.Floats("on the host", p.x, p.n, p.h)
+		selected := g.Must(ops.SelectRows(in.hidden, g.Ints("all rows", sequence(p.n))))
+		logProbs := g.Must(ops.LinearLogProb(in.head, selected, in.targets))
+		byWeight := g.Must(ops.LinearLogProb(in.head, onHost, in.targets))
+		student := in.head
+		student.Weight = g.Floats("student", p.w, p.v, p.h)
+		student.Bias = g.Floats("student's bias", p.bias)
+		byTeacher := g.Must(ops.Distill(student, onHost, in.head, in.hidden, 0))
+		in.differentiate(g, g.Dot(logProbs, p.gLogProb))
+		g.Run()
+		g.Near(p.solve().logProb, logProbs)
+		g.Near(p.solve().logProb, byWeight)
+		g.Near([]float64{0}, byTeacher)
+		in.wantGradients(g, p.solve())
 	})
 }
 

@@ -25,6 +25,7 @@ import (
 // A step takes four matrix products, and holds the logits of one block of rows at a time.
 func Distill(student Head, hidden *Node, teacher Head, teacherHidden *Node, mix float64, opts ...Option) (*Node, error) {
 	spec := head.Spec{Name: "Distill", Head: head.Params(student), Hidden: hidden, Pass: head.NoPass}
+	spec.Others = []*Node{teacherHidden, teacher.Weight, teacher.Bias}
 	if !(mix >= 0 && mix <= 1) {
 		return nil, graph.Fail(spec.Name, fmt.Errorf("mix is %v, want a value in [0, 1]", mix))
 	}

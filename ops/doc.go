@@ -21,6 +21,6 @@
 //
 // # Devices
 //
-// Ops run on the CPU unless [WithDevice] names a GPU. Results per row come to the
-// host, where stock ops can use them, unless [WithDeviceResult] is given.
+// An op runs where its operands live, or where [WithDevice] says. Results per row come to
+// the host, where stock ops can use them, unless [WithDeviceResult] is given.
 package ops

@@ -27,9 +27,6 @@ func ExampleRun() {
 	if _, err := gorgonia.Grad(loss, w, head); err != nil {
 		log.Fatal(err)
 	}
-	if err := ops.Check(g); err != nil {
-		log.Fatal(err)
-	}
 
 	vm := gorgonia.NewTapeMachine(g)
 	solver := gorgonia.NewAdamSolver(gorgonia.WithLearnRate(0.1))

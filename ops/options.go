@@ -26,8 +26,9 @@ func WithWorkspace(bytes int) Option {
 	return func(o *head.Options) { o.Given, o.Workspace = o.Given|head.Workspace, bytes }
 }
 
-// WithDevice runs an op on d. An operand that is still on the host is copied to
-// d on every run, and its gradient back; see [Device.Upload].
+// WithDevice runs an op on d. Without it, an op runs where its operands live when it
+// is built. An operand that is still on the host is copied to the op's device on every
+// run, and its gradient back; see [Device.Upload].
 func WithDevice(d Device) Option {
 	return func(o *head.Options) { o.Given, o.Device = o.Given|head.Device, device.Handle(d) }
 }

@@ -7,13 +7,11 @@ import (
 )
 
 // Run resets a TapeMachine and runs it. Unlike that of RunAll, its error can be
-// inspected with [errors.Is] and [errors.As]. It also refuses a graph in which a
-// stock op would be given a tensor that lives on a GPU.
+// inspected with [errors.Is] and [errors.As].
 //
-// Run gives the right result where RunAll alone does not: when a stock op would
-// overwrite memory that a Reshape shares with a value still needed, when inputs
-// share one gradient, which a stock solver would ruin, and when graphs on several
-// goroutines share a tensor. The first run of a machine may compile it again.
+// Before a machine's first run, it repairs the nodes that Gorgonia would get wrong,
+// such as a SoftMax, or an Add that would overwrite a value still needed. A node that
+// cannot be repaired is an error, which names it and the remedy. See docs/gorgonia.md.
 func Run(vm gorgonia.VM) error { return graph.Run(vm) }
 
 // Number is a type that [Values] converts to.
@@ -25,18 +23,13 @@ type Number interface {
 // float node cannot be read as integers. After a run that failed, a value may be
 // that of an earlier run, or incomplete.
 //
-// For a node of this module the result is right whatever consumes the node. A
-// stock node may have been overwritten by its consumer; use [gorgonia.Read] there.
+// A stock op such as Add may work in the memory of a stock node that it consumes.
+// Reading that node is then an error, unless the graph has a [gorgonia.Read] of it.
 func Values[T Number](n *Node) ([]T, error) {
 	values, err := graph.Values[T](n)
 	return values, graph.Fail("Values", err)
 }
 
-// Check reports two ways in which Gorgonia silently takes one node for another:
-// different nodes with the same 32-bit hash (the odds are about 1% at 10,000
-// nodes), and slices of one node whose bounds differ by a multiple of 256. It also
-// stops stock ops from overwriting memory that is still needed, as [Run] does, for
-// every machine made afterwards. Call it once, after [gorgonia.Grad].
-//
-// It cannot see inputs or constants that merged as they were made; see docs/gorgonia.md.
+// Check makes the repairs and reports the errors of [Run] without running anything.
+// The repairs of nodes hold for every machine that is made afterwards, even under RunAll.
 func Check(g *gorgonia.ExprGraph) error { return graph.Fail("Check", graph.Check(g)) }

@@ -12,7 +12,7 @@ type Sampled struct {
 	LogProb *Node // under the distribution that was drawn from, so 0 for an argmax
 
 	// FullLogProb is LogProb before top-k and top-p narrow the distribution. It has
-	// the bits that [LinearLogProb] and the losses give the token.
+	// the bits that [LinearLogProb] and the losses give the token; for an argmax, at temperature 1.
 	FullLogProb *Node
 }
 
@@ -31,11 +31,7 @@ func Sample(h Head, hidden, seeds *Node, opts ...Option) (Sampled, error) {
 	if err := p.DrawWith(seeds); err != nil {
 		return Sampled{}, graph.Fail(spec.Name, err)
 	}
-	ids, logProb := p.IntOutput(), p.Output()
-	full := logProb
-	if p.Has(head.Filters) {
-		full = p.Output()
-	}
+	ids, logProb, full := p.IntOutput(), p.Output(), p.Output()
 	err = p.Build(func() error {
 		job, err := p.Select(head.Query{})
 		if err != nil {
@@ -48,8 +44,8 @@ func Sample(h Head, hidden, seeds *Node, opts ...Option) (Sampled, error) {
 			ids.Ints[p.Live[i]] = int(s.Drawn.ID)
 			if !job.Draws[i].Greedy {
 				logProb.Set(int(p.Live[i]), s.LogProb(s.Drawn.Z))
-				full.Set(int(p.Live[i]), s.Full.LogProb(s.Drawn.Z))
 			}
+			full.Set(int(p.Live[i]), s.Full.LogProb(s.Drawn.Z))
 		}
 		return nil
 	}, nil)

@@ -150,5 +150,6 @@ func TestArgmaxHasLogProbZeroAndTakesTheLowerID(t *testing.T) {
 		require.NoError(t, err)
 		g.Run()
 		require.Equal(t, []float64{1, 0, 1}, slices.Concat(g.Values(sampled.IDs), g.Values(sampled.LogProb), g.Values(among.IDs)))
+		g.Near([]float64{-math.Log(2 + math.Exp(-2) + math.Exp(-1))}, sampled.FullLogProb)
 	})
 }

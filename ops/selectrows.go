@@ -15,7 +15,7 @@ import (
 // SelectRows returns the rows of hidden [...,H] that indices lists. indices has any
 // shape, and the result has that shape followed by H. Indices count the flattened
 // rows and may repeat; −1 is padding and gives zeros. It is differentiable, and
-// takes only [WithDevice], where its result then stays.
+// its result stays on the op's device. It takes no option but [WithDevice].
 //
 // With padding, one graph serves every step. [LastRows], [PromptRows] and
 // [AcceptedRows] make the indices for a packed batch.
@@ -28,7 +28,7 @@ func SelectRows(hidden, indices *Node, opts ...Option) (*Node, error) {
 	if hidden.Dims() == 0 {
 		return nil, graph.Fail(name, errors.New("hidden is a scalar, want at least one axis"))
 	}
-	backend, width := options.Device.Backend(), hidden.Shape()[hidden.Dims()-1]
+	backend, width := options.Backend(hidden), hidden.Shape()[hidden.Dims()-1]
 	count, shape := graph.Size(hidden)/width, slices.Concat(indices.Shape(), tensor.Shape{width})
 	_, err = backend.OperandType(graph.FullType(hidden))
 	if err = cmp.Or(err, graph.CheckShape("hidden, flattened,", tensor.Shape{count, width}), graph.CheckShape("the result", shape), graph.CheckShape("indices, flattened,", tensor.Shape{graph.Size(indices)})); err != nil {

@@ -3,9 +3,7 @@ package ops_test
 import (
 	"fmt"
 	"hash/fnv"
-	"math"
 	"math/rand/v2"
-	"slices"
 	"testing"
 
 	"github.com/stretchr/testify/require"
@@ -31,26 +29,28 @@ func collidingNames() (a, b string) {
 	}
 }
 
-func TestCheckFindsAHashCollision(t *testing.T) {
+func TestInputsWithOneHashAreRefused(t *testing.T) {
 	g := onCPU(t)
 	a, b := collidingNames()
 	x := g.Floats(a, []float64{1})
 	require.NoError(t, ops.Check(g.ExprGraph))
-	sum := g.Must(gorgonia.Add(x, g.Floats(b, []float64{10})))
-	err := ops.Check(g.ExprGraph)
-	require.ErrorContains(t, err, a)
-	require.ErrorContains(t, err, b)
-	g.Run()
-	require.NotEqual(t, []float64{11}, g.Values(sum), "Gorgonia no longer confuses the two")
+	g.Must(gorgonia.Add(x, g.Floats(b, []float64{10})))
+	for _, err := range []error{ops.Check(g.ExprGraph), g.Try()} {
+		require.ErrorContains(t, err, a)
+		require.ErrorContains(t, err, b)
+	}
 }
 
 func TestInputsAndConstantsMerge(t *testing.T) {
 	g := onCPU(t)
+	require.Same(t, g.Floats("named", []float64{1}), g.Floats("named", []float64{2}))
 	unnamed := func() *ops.Node { return gorgonia.NewVector(g.ExprGraph, tensor.Int, gorgonia.WithShape(6)) }
-	require.Same(t, unnamed(), unnamed())
+	unnamed()
+	require.NoError(t, ops.Check(g.ExprGraph))
 	in := fixedProblem().build(g)
 	_, err := ops.LinearLogProb(in.head, in.hidden, unnamed(), ops.WithMask(unnamed()))
 	require.ErrorContains(t, err, "the same node")
+	require.ErrorContains(t, g.Try(), "name each with gorgonia.WithName")
 
 	a, b := make([]float64, 64*64), make([]float64, 64*64)
 	b[32*64+32] = 1
@@ -65,13 +65,18 @@ func TestAConstantIsAnInput(t *testing.T) {
 	g.Near(p.solve().logProb, logProb)
 }
 
-func TestASecondGradReturnsTheFirst(t *testing.T) {
+func TestASecondGradIsRefusedIfItLosesAGradient(t *testing.T) {
 	g := onCPU(t)
-	x := g.Floats("x", []float64{1, 2})
-	first, err := gorgonia.Grad(g.Dot(x, []float64{3, 3}), x)
-	require.NoError(t, err)
-	g.Grad(g.Must(gorgonia.Sum(g.Must(gorgonia.Square(x)))), x)
-	require.Same(t, first[0], x.Deriv())
+	x, y := g.Floats("x", []float64{1, 2}), g.Floats("y", []float64{3, 4})
+	g.Grad(g.Dot(x, []float64{3, 3}), x)
+	g.Grad(g.Dot(g.Must(gorgonia.HadamardProd(x, y)), []float64{1, 1}), y)
+	g.Run()
+	g.GradNear([]float64{3, 3}, x)
+	g.GradNear([]float64{1, 2}, y)
+
+	square := g.Must(gorgonia.Square(x))
+	g.Grad(g.Must(gorgonia.Sum(square)), x)
+	require.ErrorContains(t, ops.Run(gorgonia.NewTapeMachine(g.ExprGraph)), "the gradient of "+square.Name()+" is lost")
 }
 
 func TestRunAllNeedsAResetAndDualValuesAddUp(t *testing.T) {
@@ -90,30 +95,4 @@ func TestRunAllNeedsAResetAndDualValuesAddUp(t *testing.T) {
 	sum, err := in.head.Bias.Grad()
 	require.NoError(t, err)
 	testenv.Near(t, "the sum of three runs, of which one did nothing", twice, sum.Data().([]float64), 1e-10)
-}
-
-func TestStockOpsThatAreWrong(t *testing.T) {
-	g := testenv.Env{Dtype: gorgonia.Float32}.Graph(t)
-	logits := g.Floats("logits", []float64{200, 0, 0, 1, 2, 3}, 2, 3)
-	softmax := g.Must(gorgonia.SoftMax(logits))
-	logProb := g.Must(ops.LogProbFromLogits(logits, g.Ints("targets", []int{0, 2})))
-	logSumExp := g.Must(gorgonia.LogSumExp(g.Floats("row", []float64{1, 2, 3}), 0))
-	x := g.Floats("x", []float64{4, 4})
-	g.Grad(g.Must(gorgonia.Sum(g.Must(gorgonia.InverseSqrt(x)))), x)
-	g.Run()
-
-	require.True(t, slices.ContainsFunc(g.Values(softmax), math.IsNaN))
-	g.Near([]float64{0, -0.4076059644}, logProb)
-	require.InDelta(t, 1.505, g.Values(logSumExp)[0], 1e-3, "and not 3.408")
-	require.InDelta(t, -4, g.Values(x.Deriv())[0], 1e-6, "and not -0.0625")
-}
-
-func TestStockSumDriftsInFloat32(t *testing.T) {
-	g := testenv.Env{Dtype: gorgonia.Float32}.Graph(t)
-	x := g.Floats("x", slices.Repeat([]float64{2e-4}, 1<<21), 1<<11, 1<<10)
-	whole := g.Must(gorgonia.Sum(g.Must(gorgonia.Reshape(x, tensor.Shape{1 << 21}))))
-	byAxis := g.Must(gorgonia.Sum(g.Must(gorgonia.Sum(x, 1))))
-	g.Run()
-	require.InDelta(t, 428.6, g.Values(whole)[0], 0.1, "and not 419.43")
-	require.InDelta(t, 419.43, g.Values(byAxis)[0], 0.02)
 }

@@ -9,57 +9,67 @@ import (
 	"gorgonia.org/gorgonia"
 )
 
-// Check reports nodes that Gorgonia confuses, and repairs those that it would overwrite too early.
+// Check does to g what Run does to a machine before its first run: it refuses the
+// nodes that cannot be computed rightly, and repairs the others.
 func Check(g *gorgonia.ExprGraph) (err error) {
 	if g == nil {
 		return errors.New("the graph is nil")
 	}
 	defer Recover(&err)
-	if err := cmp.Or(checkHashes(g), checkSlices(g)); err != nil {
+	order, err := gorgonia.Sort(g)
+	if err != nil {
 		return err
 	}
-	return repairGraph(g)
+	slices.Reverse(order)
+	if err := check(order); err != nil {
+		return err
+	}
+	repair(order)
+	return nil
 }
 
-// checkHashes finds two different nodes with one hash, which the compiler would
-// take for the same node.
-func checkHashes(g *gorgonia.ExprGraph) error {
-	byHash := map[uint32]*gorgonia.Node{}
-	for _, n := range g.AllNodes() {
-		if other := byHash[n.Hashcode()]; other != nil && !alike(n, other) {
-			return fmt.Errorf("nodes %s and %s both hash to %#08x, so Gorgonia would run one in place of the other: rename an input that feeds either",
-				other.Name(), n.Name(), n.Hashcode())
+// check finds the faults that were built into the nodes for good.
+func check(nodes gorgonia.Nodes) error {
+	return cmp.Or(
+		checkHashes(nodes),
+		checkUnnamedInputs(nodes),
+		checkMerges(nodes),
+		checkHalvedAxes(nodes),
+		checkConcatGradients(nodes),
+		checkLogSumExps(nodes),
+		checkOneGrad(nodes),
+	)
+}
+
+// checkLogSumExps finds a LogSumExp that rewriteLog has not put right.
+func checkLogSumExps(nodes gorgonia.Nodes) error {
+	for _, n := range nodes {
+		if isStock(n, "ln") && endsLogSumExp(Children(n)[0]) {
+			return fmt.Errorf("%s ends a LogSumExp, which is right only for a vector: use ops.LinearStats, "+
+				"or add the Max after the Log of the Sum", n.Name())
 		}
-		byHash[n.Hashcode()] = n
 	}
 	return nil
 }
 
-// alike reports whether two nodes compute the same thing.
-func alike(a, b *gorgonia.Node) bool {
-	if a == b {
-		return true
-	}
-	return a.Op() != nil && b.Op() != nil && a.Op().Hashcode() == b.Op().Hashcode() &&
-		slices.EqualFunc(Children(a), Children(b), alike)
-}
-
-// checkSlices finds a Slice that Gorgonia returned in place of one with other
-// bounds. The same slice made twice looks no different, so it is refused too if
-// its axis has room for such another.
-func checkSlices(g *gorgonia.ExprGraph) error {
-	for _, n := range g.AllNodes() {
-		if ours, ok := n.Op().(*node); ok && ours.sliceErr != nil {
-			return ours.sliceErr
-		}
-		axis, start, end, ok := sliceBounds(n)
-		if !ok || !madeTwice(g, n) {
+// checkOneGrad finds a node whose gradient has reached none of its operands, because an
+// earlier Grad had given them theirs. Within one Grad, those are the younger nodes.
+func checkOneGrad(nodes gorgonia.Nodes) error {
+	for _, n := range nodes {
+		_, ours := n.Op().(*node)
+		if n.Deriv() == nil || isLeaf(n) || !ours && stockType(n) == "" {
 			continue
 		}
-		if source := Children(n)[0]; start >= sliceHashPeriod || end+sliceHashPeriod <= source.Shape()[axis] {
-			return fmt.Errorf("several slices along axis %d of %s, of shape %v, are all the node %s, since Gorgonia compares bounds modulo %d: "+
-				"reshape the axis into [parts, %d] and slice out each part by its index, or make the slice once if the same one is meant",
-				axis, source.Name(), source.Shape(), n.Name(), sliceHashPeriod, end-start)
+		source := n.Deriv()
+		if isStock(source, "neg") { // Gorgonia cancels a second negation
+			source = Children(source)[0]
+		}
+		isReached := func(operand *gorgonia.Node) bool {
+			return operand.Deriv() != nil && operand.Deriv().ID() >= source.ID()
+		}
+		if !slices.ContainsFunc(Children(n), isReached) {
+			return fmt.Errorf("the gradient of %s is lost, since a second gorgonia.Grad keeps the gradients of the first: "+
+				"add up the costs and call Grad once, or build a graph for each", n.Name())
 		}
 	}
 	return nil

@@ -152,7 +152,8 @@ func (s *stage) buffer(v gorgonia.Value) (b kernel.Buffer, err error) {
 	t, resident := v.(*Tensor)
 	switch s.resident = resident; {
 	case resident && s.backend != nil && t.backend != s.backend:
-		return b, fmt.Errorf("it lives on device %v, but the op was built for another (%v): give both the same Device", t.backend, s.backend)
+		return b, fmt.Errorf("it is a %v, but the op was built for another Device (%v): "+
+			"put the operands on one Device, and give that or none to WithDevice", t, s.backend)
 	case resident && s.backend != nil:
 		b = t.buffer
 	case s.dtype == gorgonia.Float64:

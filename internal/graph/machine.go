@@ -14,7 +14,6 @@ import (
 // machineNotes is what Run learns of a TapeMachine on its first run. It holds the
 // ids of nodes, since a node might keep the machine from being collected.
 type machineNotes struct {
-	reusesRegisters  bool
 	stockInputs      []int64 // inputs that a stock op reads
 	sharingGradients []int64 // inputs whose gradient needs memory of its own
 }
@@ -37,24 +36,26 @@ func prepare(vm gorgonia.VM) (*machineNotes, error) {
 	return notes, nil
 }
 
-// repairProgram repairs a machine's nodes, and compiles them again if that changes its program.
+// repairProgram checks and repairs a machine's nodes, and brings its program up to date.
 func repairProgram(vm gorgonia.VM) error {
 	tape, _ := madeBy(gorgonia.NewTapeMachine, vm)
-	order, registers := programOrder(tape.Prog()), tape.LocMap()
-	repair(order)
-	isOutdated := func(n *gorgonia.Node) bool {
-		if op, ok := n.Op().(outOfPlace); ok && registers[n] == registers[Children(n)[op.Op.OverwritesInput()]] {
-			return true
-		}
-		return !isLeaf(n) && KindOf(n) != Statement && !executes(tape.Prog(), n)
+	order := programOrder(tape.Prog())
+	if err := check(order); err != nil {
+		return err
 	}
-	if !slices.ContainsFunc(order, isOutdated) {
+	repair(order)
+	hasInstruction := executed(tape.Prog())
+	isSkipped := func(n *gorgonia.Node) bool {
+		return !isLeaf(n) && KindOf(n) != Statement && hasInstruction[n.ID()] != n
+	}
+	if !slices.ContainsFunc(order, isSkipped) {
+		refreshOps(tape.Prog())
 		return nil
 	}
 	g := tape.Prog().Graph()
 	if len(g.AllNodes()) != len(order) { // the graph has grown since
 		g = g.ExactSubgraphRoots(order...)
-		if err := repairGraph(g); err != nil {
+		if err := Check(g); err != nil {
 			return err
 		}
 	}
@@ -68,7 +69,7 @@ func repairProgram(vm gorgonia.VM) error {
 func study(vm gorgonia.VM) *machineNotes {
 	tape, _ := madeBy(gorgonia.NewTapeMachine, vm)
 	order := programOrder(tape.Prog())
-	notes := &machineNotes{reusesRegisters: hasEqualValues(tape.LocMap())}
+	notes := new(machineNotes)
 	for _, n := range order {
 		if _, ours := n.Op().(*node); ours {
 			continue
@@ -87,14 +88,6 @@ func study(vm gorgonia.VM) *machineNotes {
 	return notes
 }
 
-func hasEqualValues[K, V comparable](m map[K]V) bool {
-	distinct := make(map[V]bool, len(m))
-	for _, v := range m {
-		distinct[v] = true
-	}
-	return len(distinct) < len(m)
-}
-
 // ownHeaders binds each input to a new header for the same memory, until restore
 // is called. A stock Mul transposes its operand's header while it works, which
 // would mislead a graph on another goroutine that shares the tensor.
@@ -107,7 +100,11 @@ func ownHeaders(g *gorgonia.ExprGraph, inputs []int64) (restore func()) {
 	for _, id := range inputs {
 		n := g.Node(id).(*gorgonia.Node)
 		// A shallow clone of a transposed tensor still shares part of its header.
-		if t, ok := n.Value().(*tensor.Dense); ok && !t.RequiresIterator() && gorgonia.Let(n, t.ShallowClone()) == nil {
+		t, ok := n.Value().(*tensor.Dense)
+		if !ok || t.RequiresIterator() {
+			continue
+		}
+		if err := gorgonia.Let(n, t.ShallowClone()); err == nil {
 			replaced = append(replaced, binding{n, t})
 		}
 	}

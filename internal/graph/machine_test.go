@@ -10,24 +10,19 @@ import (
 	"gorgonia.org/tensor"
 )
 
-func TestOnlyATroubledProgramIsCompiledAgain(t *testing.T) {
+func TestOnlyAnAddThatDoesHarmStopsWorkingInPlace(t *testing.T) {
 	for _, sourceIsNeeded := range []bool{false, true} {
 		g := gorgonia.NewGraph()
-		source, addend := must(gorgonia.Neg(counting(g, "x", 1, 2))), counting(g, "addend", 2)
-		result := must(gorgonia.Add(must(gorgonia.Reshape(source, tensor.Shape{2})), addend))
+		source := must(gorgonia.Neg(counting(g, "x", 1, 2)))
+		result := must(gorgonia.Add(must(gorgonia.Reshape(source, tensor.Shape{2})), counting(g, "addend", 2)))
 		if sourceIsNeeded {
 			must(gorgonia.Mul(source, result))
 		}
 		vm := gorgonia.NewTapeMachine(g)
 		program := vm.Prog()
 		require.NoError(t, Run(vm))
-		require.Equal(t, sourceIsNeeded, vm.Prog() != program)
-		require.Equal(t, sourceIsNeeded, vm.LocMap()[result] != vm.LocMap()[source], "whether Add stops working in place")
-
-		vm = gorgonia.NewTapeMachine(g)
-		program = vm.Prog()
-		require.NoError(t, Run(vm))
-		require.Same(t, program, vm.Prog(), "the graph stays repaired")
+		require.Same(t, program, vm.Prog(), "nothing is compiled again")
+		require.Equal(t, sourceIsNeeded, result.Value().Uintptr() != source.Value().Uintptr())
 	}
 }
 
@@ -50,6 +45,18 @@ func TestRunSeparatesNodesWithOneHash(t *testing.T) {
 	setHash(cube, g.ByName("y")[0].Hashcode())
 	require.NoError(t, Run(gorgonia.NewTapeMachine(g)))
 	require.Equal(t, []float64{2, 12}, sum.Value().Data())
+}
+
+func TestOpsOnNodesWithOneHashAreRefused(t *testing.T) {
+	g := gorgonia.NewGraph()
+	x := counting(g, "x", 2)
+	square, cube := must(gorgonia.Square(x)), must(gorgonia.Cube(x))
+	delete(*field[map[uint32]*gorgonia.Node](g, "byHash"), cube.Hashcode())
+	setHash(cube, square.Hashcode())
+	(*field[map[uint32]*gorgonia.Node](g, "byHash"))[cube.Hashcode()] = nil
+	(*field[map[uint32]gorgonia.Nodes](g, "evac"))[cube.Hashcode()] = gorgonia.Nodes{square, cube}
+	require.Same(t, must(gorgonia.Tanh(square)), must(gorgonia.Tanh(cube)))
+	require.ErrorContains(t, Run(gorgonia.NewTapeMachine(g)), cube.Name())
 }
 
 func TestNotesGoWithTheirMachine(t *testing.T) {

@@ -27,7 +27,7 @@ type node struct {
 	id       int64
 	children []hm.Type
 	self     *gorgonia.Node
-	sliceErr error // for Check, since gorgonia.Grad may erase the signs of merged slices
+	mergeErr error // found as the node was added, since gorgonia.Grad may erase the signs of merged nodes
 }
 
 var (
@@ -46,7 +46,7 @@ func (n *node) add(g *gorgonia.ExprGraph, children ...*gorgonia.Node) *gorgonia.
 		}
 	}
 	if n.differentiate != nil {
-		n.sliceErr = checkSlices(g)
+		n.mergeErr = checkMerges(g.AllNodes())
 	}
 	children = slices.Clone(children)
 	if n.ordered && previous != nil {
@@ -67,7 +67,7 @@ func (n *node) resultType() hm.Type {
 	return gorgonia.TensorType{Dims: len(n.result.shape), Of: n.result.dtype}
 }
 
-// Do runs on a goroutine of the machine's, where a panic would end the process.
+// Do may run on a goroutine of the machine's, where a panic would end the process.
 func (n *node) Do(values ...gorgonia.Value) (v gorgonia.Value, err error) {
 	defer func() { err = Fail(n.owner.name, err) }()
 	defer Recover(&err)

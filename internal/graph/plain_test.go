@@ -42,6 +42,18 @@ func (e *evaluator) tanh(a *number) *number {
 	return e.number(y, []*number{a}, 1-y*y)
 }
 
+func (e *evaluator) exp(a *number) *number {
+	return e.number(math.Exp(a.value), []*number{a}, math.Exp(a.value))
+}
+
+func (e *evaluator) log2(a *number) *number {
+	return e.number(math.Log2(a.value), []*number{a}, math.Log2E/a.value)
+}
+
+func (e *evaluator) inverseSqrt(a *number) *number {
+	return e.number(math.Pow(a.value, -0.5), []*number{a}, -0.5*math.Pow(a.value, -1.5))
+}
+
 func (e *evaluator) sum(count int, term func(i int) *number) *number {
 	total := term(0)
 	for i := 1; i < count; i++ {

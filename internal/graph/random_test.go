@@ -72,12 +72,51 @@ func TestRandomGraphs(t *testing.T) {
 				for _, x := range kept {
 					near(t, x.Name(), values(x.plain), g.Values(x.Node))
 				}
+				for _, x := range g.terms {
+					got, err := ops.Values[float64](x.Node)
+					if err != nil {
+						require.ErrorContains(t, err, x.Name()+" has been overwritten")
+						require.NotEqual(t, watched.Node, x.Node)
+						continue
+					}
+					near(t, x.Name(), values(x.plain), got)
+				}
 				for _, x := range trained {
 					near(t, "the gradient of "+x.Name(), grads(x.plain), g.Values(x.Deriv()))
 				}
 			}
 		})
 	}
+}
+
+// Each graph takes some slices of a wide node, of which Gorgonia may merge several.
+func TestRandomSlices(t *testing.T) {
+	refused := 0
+	const count = 60
+	for seed := range count {
+		g := newRandomGraph(t, seed)
+		width := choose(g.random, 64, 100, 128, 256, 512)
+		parts := 2 + g.random.IntN(4)
+		wide := g.input(2, parts*width)
+		g.terms = tabulate(parts, func(part int) term { return g.columns(wide, part*width, width) })
+		distinct := len(gorgonia.Nodes(tabulate(parts, func(i int) *gorgonia.Node { return g.terms[i].Node })).Set())
+		cost := g.weightedSum(g.terms)
+		g.differentiate(cost.plain[0])
+		if seed%2 == 0 {
+			g.Grad(cost.Node, wide.Node)
+		}
+		if distinct < parts {
+			require.ErrorContains(t, g.Try(), "may stand for several slices", "seed %d", seed)
+			refused++
+			continue
+		}
+		g.Run()
+		near(t, "the cost", values(cost.plain), g.Values(cost.Node))
+		if seed%2 == 0 {
+			near(t, "the gradient", grads(wide.plain), g.Values(wide.Deriv()))
+		}
+	}
+	require.InDelta(t, count/2, refused, count/3, "both outcomes are common")
 }
 
 // results returns the terms that nothing consumes.

@@ -26,10 +26,15 @@ type randomGraph struct {
 	evaluator
 	random        *rand.Rand
 	inputs, terms []term
+	softmaxed     map[*gorgonia.Node]bool // operands of a SoftMax or a LogSoftMax
 }
 
 func newRandomGraph(t *testing.T, seed int) *randomGraph {
-	return &randomGraph{Graph: testenv.Env{Dtype: gorgonia.Float64}.Graph(t), random: rand.New(rand.NewPCG(uint64(seed), 0))}
+	return &randomGraph{
+		Graph:     testenv.Env{Dtype: gorgonia.Float64}.Graph(t),
+		random:    rand.New(rand.NewPCG(uint64(seed), 0)),
+		softmaxed: map[*gorgonia.Node]bool{},
+	}
 }
 
 var shapes = []tensor.Shape{{4, 3}, {3, 4}, {6, 2}, {2, 2, 3}, {12}}
@@ -81,7 +86,8 @@ func (g *randomGraph) matrix() (x term, rows, cols int) {
 // grow adds one op.
 func (g *randomGraph) grow() {
 	op := choose(g.random, g.anyTerm, g.binary, g.binary, g.binary, g.unary, g.scale, g.transpose, g.product,
-		g.centre, g.broadcast, g.rotate, g.selectRows, g.candidates, g.logProb)
+		g.centre, g.broadcast, g.rotate, g.selectRows, g.candidates, g.logProb,
+		g.softmax, g.logSumExp, g.ofPositive, g.outerProduct, g.sumOfFour, g.byIndices)
 	g.terms = append(g.terms, op())
 }
 

@@ -1,7 +1,6 @@
 package graph
 
 import (
-	"fmt"
 	"math"
 	"slices"
 
@@ -12,22 +11,15 @@ import (
 // that operand, but it does not know that another node, such as a Reshape, may show
 // the same memory. It also takes two nodes with the same 32-bit hash for one.
 
-// repairGraph changes the nodes of g that the compiler would get wrong.
-func repairGraph(g *gorgonia.ExprGraph) error {
-	order, err := gorgonia.Sort(g)
-	slices.Reverse(order)
-	repair(order)
-	return err
-}
-
-// repair is repairGraph for nodes that run in the given order.
+// repair changes the nodes that Gorgonia would get wrong, if they run in the given order.
 func repair(order gorgonia.Nodes) {
+	mendWrongOps(order)
 	separateHashes(order)
 	memory := analyse(order)
 	for i, n := range order {
 		operand := overwritable(n)
 		if operand != nil && memory.lastUse[operand] == i && memory.neededAfter(operand, i) {
-			setOp(n, outOfPlace{n.Op()})
+			mend(n, n.Op().Do)
 		}
 	}
 }
@@ -90,7 +82,8 @@ func analyse(order gorgonia.Nodes) liveness {
 			l.lastUse[n] = afterRun // as the compiler knows
 		}
 		need, isRead := l.lastUse[n]
-		if isResult := !isRead && KindOf(n) != Statement; isResult || isRemoteOutput(n) {
+		isResult := !isRead && KindOf(n) != Statement
+		if isResult || isRemoteOutput(n) {
 			need = afterRun
 		}
 		for _, owner := range l.owners[n] {
@@ -129,39 +122,4 @@ func (l liveness) sharingGradients(order gorgonia.Nodes) (inputs gorgonia.Nodes)
 		}
 	}
 	return inputs
-}
-
-// outOfPlace is an op without its ways of working in place.
-type outOfPlace struct{ gorgonia.Op }
-
-func (outOfPlace) OverwritesInput() int { return -1 }
-
-// The other methods hand on what Gorgonia asks of an op by type assertion.
-
-func (o outOfPlace) DiffWRT(inputs int) []bool {
-	if op, ok := o.Op.(gorgonia.SDOp); ok {
-		return op.DiffWRT(inputs)
-	}
-	return make([]bool, inputs)
-}
-
-func (o outOfPlace) SymDiff(inputs gorgonia.Nodes, output, grad *gorgonia.Node) (gorgonia.Nodes, error) {
-	if op, ok := o.Op.(gorgonia.SDOp); ok {
-		return op.SymDiff(inputs, output, grad)
-	}
-	return nil, fmt.Errorf("%v has no gradient", o.Op)
-}
-
-func (o outOfPlace) DoDiff(ctx gorgonia.ExecutionContext, inputs gorgonia.Nodes, output *gorgonia.Node) error {
-	if op, ok := o.Op.(gorgonia.ADOp); ok {
-		return op.DoDiff(ctx, inputs, output)
-	}
-	return fmt.Errorf("%v has no gradient on a LispMachine", o.Op)
-}
-
-func (o outOfPlace) SetTraining(training bool) error {
-	if op, ok := o.Op.(gorgonia.TrainModeOp); ok {
-		return op.SetTraining(training)
-	}
-	return nil
 }

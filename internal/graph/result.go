@@ -61,19 +61,31 @@ func (r *result) mayBeOverwritten(n *gorgonia.Node) bool {
 func (r *result) hostValue() gorgonia.Value {
 	switch r.dtype {
 	case gorgonia.Int:
-		return valueOf(r.ints, r.shape, gorgonia.NewI)
+		return valueOf(r.ints, r.shape)
 	case gorgonia.Float64:
-		return valueOf(kernel.View[float64](r.host), r.shape, gorgonia.NewF64)
+		return valueOf(kernel.View[float64](r.host), r.shape)
 	default:
-		return valueOf(kernel.View[float32](r.host), r.shape, gorgonia.NewF32)
+		return valueOf(kernel.View[float32](r.host), r.shape)
 	}
 }
 
-func valueOf[T Number, S gorgonia.Value](data []T, shape tensor.Shape, scalar func(T) S) gorgonia.Value {
-	if len(shape) == 0 {
-		return scalar(data[0])
+// valueOf returns data as the value of a node of the given shape.
+func valueOf[T Number](data []T, shape tensor.Shape) gorgonia.Value {
+	if len(shape) > 0 {
+		return tensor.New(tensor.WithShape(shape...), tensor.WithBacking(data))
 	}
-	return tensor.New(tensor.WithShape(shape...), tensor.WithBacking(data))
+	switch x := any(data[0]).(type) {
+	case float32:
+		return gorgonia.NewF32(x)
+	case float64:
+		return gorgonia.NewF64(x)
+	case int32:
+		return gorgonia.NewI32(x)
+	case int64:
+		return gorgonia.NewI64(x)
+	default:
+		return gorgonia.NewI(int(data[0]))
+	}
 }
 
 // computed reports whether a run has filled r.

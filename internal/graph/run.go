@@ -2,8 +2,6 @@ package graph
 
 import (
 	"errors"
-	"fmt"
-	"slices"
 
 	"gorgonia.org/gorgonia"
 )
@@ -43,13 +41,12 @@ func execute(vm gorgonia.VM) (err error) {
 		return err
 	}
 	defer ownHeaders(g, notes.stockInputs)()
-	// RunAll hands the program to another thread, which costs about 100 µs in a
-	// virtual machine. The method Run does not, but it ignores options, and ends by
-	// binding each node to its register, which must not have been reused.
-	if hasOptions(vm) || notes.reusesRegisters {
+	// RunAll hands the program to another thread, which costs about 100 µs in a virtual
+	// machine, and where a panic ends the process. But only RunAll watches values.
+	if watches(vm) {
 		err = vm.RunAll()
 	} else {
-		err = runInstructions(tape.Prog(), tape.Run)
+		err = runInstructions(vm, tape.Prog(), tape.LocMap(), tape.Run)
 	}
 	if err != nil {
 		return err
@@ -63,44 +60,38 @@ func madeBy[M gorgonia.VM](_ func(*gorgonia.ExprGraph, ...gorgonia.VMOpt) M, vm 
 	return m, ok
 }
 
-// checkPlacement finds a stock op that would be given a device tensor. Some
-// would panic on the machine's goroutine, which ends the process.
-func checkPlacement(g *gorgonia.ExprGraph) error {
-	if !slices.ContainsFunc(g.AllNodes(), startsOnDevice) {
-		return nil
-	}
-	known := map[*gorgonia.Node]bool{}
-	var onDevice func(*gorgonia.Node) bool
-	onDevice = func(n *gorgonia.Node) bool {
-		is, ok := known[n]
-		if !ok {
-			ours, _ := n.Op().(*node)
-			is = startsOnDevice(n) ||
-				ours != nil && ours.result.follows != nil && onDevice(ours.result.follows) ||
-				KindOf(n) == Add && slices.ContainsFunc(Children(n), onDevice)
-			known[n] = is
-		}
-		return is
-	}
-	for _, n := range g.AllNodes() {
-		if _, ours := n.Op().(*node); ours || n.Op() == nil || KindOf(n) == Add || KindOf(n) == Statement {
-			continue
-		}
-		for _, child := range Children(n) {
-			if onDevice(child) {
-				return fmt.Errorf("%s would get %s, but %w", n.Name(), child.Name(), errOnDevice)
-			}
+// runInstructions gives a program to its machine's method Run, one instruction at
+// a time, so that an error or a panic can be put down to its node.
+func runInstructions[Registers any, Fragment ~[]Instruction, Instruction interface{ ID() int64 }](
+	machine gorgonia.VM, program any, registers Registers, run func(Fragment) error,
+) (err error) {
+	defer hideRegisters(machine, registers)()
+	var running int64
+	defer func() { err = failAt(program, running, err) }()
+	defer Recover(&err)
+	instructions := *field[Fragment](program, "instructions")
+	for i, instruction := range instructions {
+		running = instruction.ID()
+		if err := run(instructions[i : i+1]); err != nil {
+			return err
 		}
 	}
 	return nil
 }
 
-func startsOnDevice(n *gorgonia.Node) bool {
-	if ours, ok := n.Op().(*node); ok {
-		return ours.result.remote
+// failAt heads the failure of a stock op with the name of its node.
+func failAt(program any, id int64, err error) error {
+	if err == nil {
+		return nil
 	}
-	_, is := n.Value().(*Tensor)
-	return is && n.IsVar()
+	n := executed(program)[id]
+	if n == nil || n.Op() == nil {
+		return err
+	}
+	if _, ours := n.Op().(*node); ours {
+		return err
+	}
+	return Fail(n.Name(), err)
 }
 
 // Children returns the operands of n, in order.

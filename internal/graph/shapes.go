@@ -2,6 +2,7 @@ package graph
 
 import (
 	"fmt"
+	"math"
 	"slices"
 
 	"gorgonia.org/gorgonia"
@@ -83,9 +84,13 @@ func CheckShape(name string, shape tensor.Shape) error {
 // CheckNode refuses a node that is nil, has no usable shape or none of dtypes.
 // If shapes are given, it must have one of them.
 func CheckNode(name string, n *gorgonia.Node, dtypes []Dtype, shapes ...tensor.Shape) error {
-	switch {
-	case n == nil:
+	if n == nil {
 		return fmt.Errorf("%s is nil", name)
+	}
+	if failed, ok := n.Op().(failure); ok {
+		return failed.cause
+	}
+	switch {
 	case KindOf(n) == Statement:
 		return fmt.Errorf("%s is a statement, not a value", name)
 	case !slices.Contains(dtypes, n.Dtype()):
@@ -108,6 +113,19 @@ func CheckNode(name string, n *gorgonia.Node, dtypes []Dtype, shapes ...tensor.S
 		want += fmt.Sprint(s)
 	}
 	return fmt.Errorf("%s has shape %v, want %s", name, shape, want)
+}
+
+// Failed returns a node that CheckNode refuses with cause. It lets a function that
+// returns no error hand its failure on to the op that uses the result.
+func Failed(cause error) *gorgonia.Node {
+	n := gorgonia.NewConstant(float32(math.NaN()), gorgonia.WithName(cause.Error()))
+	setOp(n, failure{n.Op(), cause})
+	return n
+}
+
+type failure struct {
+	gorgonia.Op
+	cause error
 }
 
 // CheckOptional is CheckNode for a node that may be nil.

@@ -62,7 +62,7 @@ func TestAllocatingOpsReturnNewMemory(t *testing.T) {
 	seen := map[string]bool{}
 	for _, n := range g.AllNodes() {
 		if overwritable(n) != nil {
-			setOp(n, outOfPlace{n.Op()})
+			mend(n, n.Op().Do)
 		}
 	}
 	require.NoError(t, gorgonia.NewTapeMachine(g).RunAll())
@@ -81,14 +81,23 @@ func TestSlices(t *testing.T) {
 	g := gorgonia.NewGraph()
 	x := counting(g, "x", 2, 2*sliceHashPeriod)
 	slice := must(gorgonia.Slice(x, nil, gorgonia.S(1, 4)))
-	axis, start, end, ok := sliceBounds(slice)
+	s, ok := sliceOf(slice)
 	require.True(t, ok)
-	require.Equal(t, []int{1, 1, 4}, []int{axis, start, end})
-	require.False(t, madeTwice(g, slice))
+	require.Equal(t, []int{1, 1, 4}, []int{s.axis, s.start, s.end})
+	require.False(t, madeTwice(slice))
 	require.Same(t, slice, must(gorgonia.Slice(x, nil, gorgonia.S(1+sliceHashPeriod, 4+sliceHashPeriod))))
-	require.True(t, madeTwice(g, slice))
+	require.True(t, madeTwice(slice))
 	gorgonia.NewTapeMachine(g)
-	require.True(t, madeTwice(g, slice))
+	require.True(t, madeTwice(slice))
+}
+
+func TestRulesAreReplaced(t *testing.T) {
+	for _, rules := range rewriteRules {
+		require.Nil(t, findRule(rules, "logSoftmaxStabilization"))
+	}
+	require.Len(t, rewriteRules, 3)
+	require.NotNil(t, findRule(unaryRules[:], "softplusDiffExpr"), "the last")
+	require.NotNil(t, findRule(productRules[:], "batchedMatMulDiffExpr"), "the last")
 }
 
 func TestPrograms(t *testing.T) {
@@ -99,21 +108,22 @@ func TestPrograms(t *testing.T) {
 	vm := gorgonia.NewTapeMachine(g)
 	require.ElementsMatch(t, g.AllNodes(), programOrder(vm.Prog()))
 	require.Equal(t, x, programOrder(vm.Prog())[0])
-	require.NoError(t, runInstructions(vm.Prog(), vm.Run))
+	require.NoError(t, runInstructions(vm, vm.Prog(), vm.LocMap(), vm.Run))
 	require.Equal(t, []float64{1, 4}, square.Value().Data())
 
 	setHash(negated, square.Hashcode())
 	program := gorgonia.NewTapeMachine(g).Prog()
-	require.NotEqual(t, executes(program, square), executes(program, negated), "the compiler takes them for one")
+	require.Len(t, executed(program), 3, "x, one of the two that the compiler takes for one, and no node")
 }
 
 func TestMachineOptions(t *testing.T) {
 	g := gorgonia.NewGraph()
 	x, y := counting(g, "x", 2), counting(g, "y", 2)
 	with := func(opts ...gorgonia.VMOpt) gorgonia.VM { return gorgonia.NewTapeMachine(g, opts...) }
-	require.False(t, hasOptions(with()))
-	for _, opt := range []gorgonia.VMOpt{gorgonia.TraceExec(), gorgonia.WithNaNWatch(), gorgonia.WithInfWatch(), gorgonia.BindDualValues(), gorgonia.WithWatchlist()} {
-		require.True(t, hasOptions(with(opt)))
+	require.False(t, watches(with()))
+	require.False(t, watches(with(gorgonia.TraceExec(), gorgonia.BindDualValues())))
+	for _, opt := range []gorgonia.VMOpt{gorgonia.WithNaNWatch(), gorgonia.WithInfWatch(), gorgonia.WithWatchlist()} {
+		require.True(t, watches(with(opt)))
 	}
 	require.True(t, bindsDual(with(gorgonia.BindDualValues()), x))
 	require.True(t, bindsDual(with(gorgonia.BindDualValues(x)), x))

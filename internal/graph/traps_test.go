@@ -1,7 +1,6 @@
 package graph_test
 
 import (
-	"fmt"
 	"slices"
 	"sync"
 	"testing"
@@ -103,51 +102,6 @@ func TestInputsThatShareAGradientAreAllTrained(t *testing.T) {
 	}
 }
 
-func TestCheckFindsMergedSlices(t *testing.T) {
-	for _, c := range []struct {
-		width, parts, taken int
-		merged              bool
-	}{{768, 3, 3, true}, {256, 2, 2, true}, {512, 5, 5, true}, {128, 3, 3, true}, {768, 3, 1, false}, {128, 2, 2, false}, {100, 3, 3, false}} {
-		t.Run(fmt.Sprint(c), func(t *testing.T) {
-			g := newRandomGraph(t, 1)
-			fused := g.input(2, c.parts*c.width)
-			parts := tabulate(c.taken, func(i int) *gorgonia.Node {
-				return g.Must(gorgonia.Slice(fused.Node, nil, gorgonia.S(i*c.width, (i+1)*c.width)))
-			})
-			check := func() {
-				if err := ops.Check(g.ExprGraph); c.merged {
-					require.ErrorContains(t, err, parts[0].Name())
-					require.ErrorContains(t, err, "modulo 256")
-				} else {
-					require.NoError(t, err)
-				}
-			}
-			hidden := g.Must(gorgonia.ReduceAdd(parts))
-			check()
-			g.Grad(g.Must(ops.CrossEntropy(ops.Head{Weight: g.input(3, c.width).Node}, hidden, g.Ints("targets", []int{0, 1}))), fused.Node)
-			check()
-			g.Run()
-			check()
-		})
-	}
-}
-
-func TestCheckFindsMergedSlicesInTheGradientOfConcat(t *testing.T) {
-	g := newRandomGraph(t, 1)
-	a, b := g.input(2, 256), g.input(2, 256)
-	g.Grad(g.Must(gorgonia.Sum(g.Must(gorgonia.Square(g.Must(gorgonia.Concat(1, a.Node, b.Node)))))), a.Node, b.Node)
-	require.ErrorContains(t, ops.Check(g.ExprGraph), "modulo 256")
-}
-
-func TestCheckAcceptsOneSliceMadeTwice(t *testing.T) {
-	g := newRandomGraph(t, 1)
-	x := g.input(2, 600)
-	for range 2 {
-		g.Must(gorgonia.Slice(x.Node, nil, gorgonia.S(0, 599)))
-	}
-	require.NoError(t, ops.Check(g.ExprGraph))
-}
-
 // This is the way to split columns that docs/gorgonia.md gives.
 func TestColumnsSplitByIndex(t *testing.T) {
 	const rows, width = 2, 768
@@ -161,7 +115,6 @@ func TestColumnsSplitByIndex(t *testing.T) {
 	cost := g.weightedSum(g.terms)
 	g.differentiate(cost.plain[0])
 	g.Grad(cost.Node, fused.Node)
-	require.NoError(t, ops.Check(g.ExprGraph))
 	g.Run()
 	g.Near(values(cost.plain), cost.Node)
 	g.GradNear(grads(fused.plain), fused.Node)

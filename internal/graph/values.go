@@ -22,14 +22,11 @@ func Values[T Number](n *gorgonia.Node) ([]T, error) {
 	if n == nil {
 		return nil, errors.New("the node is nil")
 	}
-	v := n.Value()
-	if v == nil {
-		return nil, fmt.Errorf("%s has no value yet: run its graph first", n.Name())
+	v, err := computedValue(n)
+	if err != nil {
+		return nil, err
 	}
-	if ours, ok := n.Op().(*node); ok && ours.result.shielded && ours.result.device == nil && ours.result.computed() {
-		v = ours.result.hostValue()
-	}
-	if isInteger := T(1)/2 == 0; isInteger && IsFloat(v.Dtype()) {
+	if isInteger[T]() && IsFloat(v.Dtype()) {
 		return nil, fmt.Errorf("%s is %v, which %T cannot hold", n.Name(), v.Dtype(), T(0))
 	}
 	if err := checkRange[T](v); err != nil {
@@ -43,9 +40,11 @@ func Values[T Number](n *gorgonia.Node) ([]T, error) {
 	return data, err
 }
 
+func isInteger[T Number]() bool { return T(1)/2 == 0 }
+
 // checkRange refuses integers that an integer type T would wrap around.
 func checkRange[T Number](v gorgonia.Value) error {
-	if T(1)/2 != 0 || unsafe.Sizeof(T(0)) == 8 {
+	if !isInteger[T]() || unsafe.Sizeof(T(0)) == 8 {
 		return nil
 	}
 	values, err := elements(v, new([]int64))

@@ -9,6 +9,8 @@ import (
 	"gorgonia.org/gorgonia"
 
 	"github.com/logitless/logitless/internal/device"
+	"github.com/logitless/logitless/internal/graph"
+	"github.com/logitless/logitless/internal/kernel"
 )
 
 // Kind is a set of options.
@@ -87,6 +89,14 @@ func Collect[Option ~func(*Options)](opts []Option, honoured Kind) (Options, err
 
 // Has reports whether any option of the set was given.
 func (o *Options) Has(k Kind) bool { return o.Given&k != 0 }
+
+// Backend returns where an op computes: on the device that was given, or else where its operands live.
+func (o *Options) Backend(operands ...*gorgonia.Node) kernel.Backend {
+	if o.Has(Device) {
+		return o.Device.Backend()
+	}
+	return graph.DeviceOf(operands...).Backend()
+}
 
 // CheckSampling checks the settings of a draw that is made without a graph.
 func CheckSampling(temperature float64, topK int, topP float64, vocab int) error {

@@ -36,6 +36,9 @@ type Spec struct {
 	Targets  *gorgonia.Node // may be nil
 	Options  Options
 
+	// Others are further operands, which may say where the op runs as the hidden states and the head do.
+	Others []*gorgonia.Node
+
 	Pass   kernel.Pass // the most demanding that the op runs
 	Greedy bool        // temperature 0 is argmax, not an error
 }
@@ -74,8 +77,9 @@ type Plan struct {
 // New checks an op's operands and declares them. The op then declares its
 // outputs and calls Build.
 func New(spec Spec) (*Plan, error) {
-	p := &Plan{spec: spec, backend: spec.Options.Device.Backend()}
-	p.Op, p.heads = graph.New(spec.Name, p.backend), p.backend
+	operands := append([]*gorgonia.Node{spec.Hidden, spec.Head.Weight, spec.Head.Bias}, spec.Others...)
+	backend := spec.Options.Backend(operands...)
+	p := &Plan{Op: graph.New(spec.Name, backend), spec: spec, backend: backend, heads: backend}
 	for _, step := range []func() error{p.checkHead, p.checkRowInputs, p.checkWorkspace, p.declare} {
 		if err := step(); err != nil {
 			return nil, graph.Fail(spec.Name, err)

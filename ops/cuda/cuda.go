@@ -14,14 +14,13 @@ import (
 	"github.com/logitless/logitless/ops"
 )
 
-// Precision is how a device stores and multiplies the matrices of Float32 nodes.
-// Sums, log-probabilities and gradients are float32 under either.
-type Precision int
+// Precision is [ops.Precision]. Its zero value means BFloat16 on a GPU.
+type Precision = ops.Precision
 
 // The precisions.
 const (
-	BFloat16 Precision = iota // on tensor cores; needs compute capability 8.0
-	Float32                   // true float32, not TF32; needs compute capability 7.5
+	BFloat16 = ops.BFloat16 // on tensor cores; needs compute capability 8.0
+	Float32  = ops.Float32  // true float32, not TF32; needs compute capability 7.5
 )
 
 // Config chooses a GPU and how to use it. The zero Config is the first GPU, in bfloat16.
@@ -36,8 +35,13 @@ type Config struct {
 
 // Open opens a GPU. Close it when done.
 func Open(cfg Config) (ops.Device, error) {
-	operandType, ok := map[Precision]kernel.DType{BFloat16: kernel.BFloat16, Float32: kernel.Float32}[cfg.Precision]
-	if !ok {
+	var operandType kernel.DType
+	switch cfg.Precision {
+	case ops.DefaultPrecision, BFloat16:
+		operandType = kernel.BFloat16
+	case Float32:
+		operandType = kernel.Float32
+	default:
 		return ops.Device{}, fmt.Errorf("cuda: precision is %d, want BFloat16 or Float32", cfg.Precision)
 	}
 	backend, err := open(cfg, operandType)
