@@ -89,6 +89,10 @@ func (b *Builder) Block(list string, i int) *Builder {
 	return (*Builder)(b.scope().Block(fmt.Sprintf("%s.%d", list, i)))
 }
 
+// Sharing returns a builder whose layers may repeat the names of earlier ones, and then
+// use the same parameters. Otherwise a name that is used twice is a mistake.
+func (b *Builder) Sharing() *Builder { return (*Builder)(b.scope().Sharing()) }
+
 // Errorf reports a mistake that the architecture has found, such as a bad size.
 func (b *Builder) Errorf(format string, args ...any) { b.enter("").Require(false, format, args...) }
 

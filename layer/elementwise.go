@@ -1,7 +1,6 @@
 package layer
 
 import (
-	"math"
 	"slices"
 
 	"github.com/logitless/logitless/internal/kernel"
@@ -19,6 +18,12 @@ func (b *Builder) SiLU(x Value) Value { return b.unary("SiLU", kernel.SiLU, 0, x
 // ReLU returns max(x, 0).
 func (b *Builder) ReLU(x Value) Value { return b.unary("ReLU", kernel.ReLU, 0, x) }
 
+// SquaredReLU returns max(x, 0)².
+func (b *Builder) SquaredReLU(x Value) Value { return b.unary("SquaredReLU", kernel.SquaredReLU, 0, x) }
+
+// Sigmoid returns 1/(1 + e⁻ˣ).
+func (b *Builder) Sigmoid(x Value) Value { return b.unary("Sigmoid", kernel.Sigmoid, 0, x) }
+
 // Scale returns factor·x.
 func (b *Builder) Scale(x Value, factor float64) Value {
 	return b.unary("Scale", kernel.Scale, factor, x)
@@ -35,7 +40,7 @@ func (b *Builder) Multiply(x, y Value) Value { return b.binary("Multiply", kerne
 
 func (b *Builder) unary(name string, f kernel.Func, factor float64, x Value) Value {
 	t := b.enter(name, x)
-	if !t.Require(math.Abs(factor) <= math.MaxFloat32, "the factor is %v, want a finite number", factor) {
+	if !t.Require(!notFinite(factor), "the factor is %v, want a finite number", factor) {
 		return Value{}
 	}
 	return valueOf(t.Map(f, factor, x.get(), nil))
@@ -52,15 +57,31 @@ func (b *Builder) binary(name string, f kernel.Func, x, y Value) Value {
 // Split cuts x into columns of the given widths, such as the q, k and v of one
 // linear layer. It copies nothing.
 func (b *Builder) Split(x Value, widths ...int) []Value {
-	t, parts, sum := b.enter("Split", x), make([]Value, len(widths)), 0
+	t := b.enter("Split", x)
+	parts := make([]Value, len(widths))
+	sum := 0
 	for _, width := range widths {
 		sum += min(width, x.Width()+1)
 	}
-	if !t.Require(len(widths) > 0 && slices.Min(widths) > 0 && sum == x.Width(), "the widths %v are not positive parts of its input's %v", widths, x) {
+	if !t.Require(len(widths) > 0 && slices.Min(widths) > 0 && sum == x.Width(),
+		"the widths %v are not positive parts of its input's %v", widths, x) {
 		return parts
 	}
 	for i, part := range t.Split(x.get(), widths) {
 		parts[i] = valueOf(part)
 	}
 	return parts
+}
+
+// Join puts values side by side, which undoes [Builder.Split].
+func (b *Builder) Join(parts ...Value) Value {
+	t := b.enter("Join", parts...)
+	width := 0
+	for _, part := range parts {
+		width += part.Width()
+	}
+	if !isWidth(t, width) {
+		return Value{}
+	}
+	return valueOf(t.Join(valuesOf(parts)))
 }

@@ -62,7 +62,15 @@ func TestMistakesInALayerNameItAndTheValues(t *testing.T) {
 		"blocks.2.sineGate: its inputs have the widths [8 5]":      func(b B, x V) V { return b.Apply(sineGate, x, b.Linear("up", x, 5)) },
 		"blocks.2.sineGate: no such width":                         func(b B, x V) V { return b.Apply(picky, x) },
 		"blocks.2.sineGate: it has 5 inputs":                       func(b B, x V) V { return b.Apply(sineGate, x, x, x, x, x) },
-		"an Op needs a Name, a Forward and a Backward":             func(b B, x V) V { return b.Apply(layer.Op{}, x) },
+		"blocks.2.Gate: 3 gates do not divide":                     func(b B, x V) V { return b.Gate(x, b.Linear("g", x, 3)) },
+		"blocks.2.Join: its width is 0":                            func(b B, _ V) V { return b.Join() },
+		"its window is -1":                                         func(b B, x V) V { return b.Attention(x, x, x, 2, layer.Window(-1)) },
+		"2 frequencies do not fit heads of 2":                      func(b B, x V) V { return b.Rotary(x, []float64{1, 2}, layer.InHeadsOf(2)) },
+		"needs the shape [5 5], but shares one of [5 8]":           func(b B, x V) V { return b.Sharing().Linear("up", b.Linear("up", x, 5), 5) },
+		"its heads have 8 elements, but Rotary has turned heads of 4": func(b B, x V) V {
+			return b.Attention(x, b.RMSNorm("k", b.Rotary(x, layer.Frequencies(4, 10)), eps), x, 1)
+		},
+		"an Op needs a Name, a Forward and a Backward": func(b B, x V) V { return b.Apply(layer.Op{}, x) },
 	} {
 		_, err := nn.Build(layers, ops.Device{}, 0)
 		assert.ErrorContains(t, err, want)
@@ -71,6 +79,7 @@ func TestMistakesInALayerNameItAndTheValues(t *testing.T) {
 
 func TestMistakesInTheOutputAreNamed(t *testing.T) {
 	for want, change := range map[string]func(*layer.Builder, *layer.Output){
+		"Softcap is -1":                      func(_ *layer.Builder, out *layer.Output) { out.Softcap = -1 },
 		"Context is 0":                       func(_ *layer.Builder, out *layer.Output) { out.Context = 0 },
 		"Head, p, has shape [13 5], want":    func(b *layer.Builder, out *layer.Output) { out.Head = b.Param("p", vocab, 5) },
 		"Head, p, has shape [12 8], want":    func(b *layer.Builder, out *layer.Output) { out.Head = b.Param("p", 12, 8) },

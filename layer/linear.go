@@ -27,11 +27,13 @@ func (b *Builder) Linear(name string, x Value, width int, opts ...LinearOption) 
 	if !isWidth(t, width) {
 		return Value{}
 	}
-	l, shape := program.Linear{Transposed: slices.Contains(opts, Transposed)}, []int{width, x.Width()}
+	l := program.Linear{Transposed: slices.Contains(opts, Transposed)}
+	shape := []int{width, x.Width()}
 	if l.Transposed {
 		slices.Reverse(shape)
 	}
-	if l.Weight = t.Declare(".weight", b.scope().Init(defaultInit), shape...); slices.Contains(opts, Bias) {
+	l.Weight = t.Declare(".weight", b.scope().Init(defaultInit), shape...)
+	if slices.Contains(opts, Bias) {
 		l.Bias = t.Declare(".bias", Constant(0), width)
 	}
 	if t.Err != nil {

@@ -90,7 +90,7 @@ func (m *randomModel) Build(b *layer.Builder) layer.Output {
 
 func (m *randomModel) layer(x *twin) *twin {
 	b := m.b
-	switch m.IntN(10) {
+	switch m.IntN(14) {
 	case 0:
 		return m.linear(x, headDim*(1+m.IntN(3)))
 	case 1:
@@ -111,13 +111,24 @@ func (m *randomModel) layer(x *twin) *twin {
 	case 6:
 		m.values = append(m.values, b.split(m.norm(m.ofWidth(x, 12)), 4, 8)...)
 		return m.values[len(m.values)-1-m.IntN(2)]
+	case 7:
+		return b.join(m.ofWidth(x, 4), m.ofWidth(m.pick(), 4))
+	case 8:
+		return b.gate(x, m.b.linear(m.name(), m.pick(), []int{1, x.Width() / headDim}[m.IntN(2)]))
+	case 9:
+		name := m.name()
+		shared := twins{b.Sharing(), b.prefix}
+		return shared.linear(name, m.norm(shared.linear(name, x, x.Width(), layer.Bias)), x.Width(), layer.Bias)
 	default:
 		return b.add(x, m.linear(m.attention(x), x.Width()))
 	}
 }
 
 func (m *randomModel) norm(x *twin) *twin {
-	switch b, name := m.b, m.name(); m.IntN(3) {
+	switch b, name := m.b, m.name(); m.IntN(4) {
+	case 3:
+		opts := []layer.NormOption{layer.Weightless, layer.OnePlus, layer.Float32}[m.IntN(3):][:1]
+		return b.norm(b.HeadRMSNorm(name, x.Value, headDim, eps, opts...), name, x, opts...)
 	case 0:
 		return b.norm(b.RMSNorm(name, x.Value, eps), name, x)
 	case 1:
@@ -128,7 +139,11 @@ func (m *randomModel) norm(x *twin) *twin {
 }
 
 func (m *randomModel) activation(x *twin) *twin {
-	switch b, kind := m.b, m.IntN(5); {
+	switch b, kind := m.b, m.IntN(7); {
+	case kind == 5:
+		return unary(b.Sigmoid(x.Value), x, func(x float64) float64 { return 1 / (1 + math.Exp(-x)) })
+	case kind == 6:
+		return unary(b.SquaredReLU(x.Value), x, func(x float64) float64 { return max(x, 0) * max(x, 0) })
 	case kind == 0:
 		return unary(b.GELU(x.Value), x, func(x float64) float64 { return x * math.Erfc(-x/math.Sqrt2) / 2 })
 	case kind == 1:
@@ -161,17 +176,19 @@ func (m *randomModel) attention(x *twin) *twin {
 	} else {
 		qkv = each([]int{8, kvWidth, kvWidth}, func(width int) *twin { return m.ofWidth(x, width) })
 	}
+	amplitude := []float64{1, 1.25}[m.IntN(2)]
 	normed, rotated := m.oneIn(3), !m.oneIn(4)
 	for i, x := range slices.Clone(qkv[:2]) {
 		if normed {
 			x = m.norm(x)
 		}
 		if rotated && m.oneIn(6) {
-			x = m.b.rotary(x, 2*(1+m.IntN(2)), 7)
+			x = m.b.rotary(x, 2*(1+m.IntN(2)), 7, 1)
 		} else if rotated {
-			x = m.b.rotary(x, headDim, 50)
+			x = m.b.rotary(x, headDim, 50, amplitude)
 		}
 		qkv[i] = x
 	}
-	return m.keep(m.b.attention(qkv[0], qkv[1], qkv[2], headDim))
+	window := []int{0, 0, 1, 3}[m.IntN(4)]
+	return m.keep(m.b.attention(qkv[0], qkv[1], qkv[2], window, []float64{0, 0.3}[m.IntN(2)]))
 }

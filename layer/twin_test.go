@@ -1,6 +1,7 @@
 package layer_test
 
 import (
+	"cmp"
 	"fmt"
 	"math"
 	"slices"
@@ -99,9 +100,14 @@ func (b twins) linear(name string, x *twin, width int, opts ...layer.LinearOptio
 const eps = 0.1 // large, so that a row which is nearly constant stays well conditioned
 
 // norm defines the norm that value is, whose kind shows in its weights.
-func (b twins) norm(value layer.Value, name string, x *twin) *twin {
+func (b twins) norm(value layer.Value, name string, x *twin, opts ...layer.NormOption) *twin {
 	return byRows(value, x, func(s *sequence, row vector) (y vector) {
 		weight, bias := s.weights[b.prefix+name+".weight"], s.weights[b.prefix+name+".bias"]
+		if weight == nil {
+			weight = slices.Repeat(vector{s.constant(1)}, headDim)
+		} else if slices.Contains(opts, layer.OnePlus) {
+			weight = each(weight, func(w *scalar) *scalar { return s.plus(w, s.constant(1)) })
+		}
 		n := float64(len(weight))
 		for head := range slices.Chunk(row, len(weight)) {
 			if bias != nil {
@@ -128,15 +134,34 @@ func (b twins) split(x *twin, widths ...int) (parts []*twin) {
 	return parts
 }
 
-func (b twins) rotary(x *twin, headDim int, theta float64) *twin {
-	return &twin{b.Rotary(x.Value, layer.Frequencies(headDim, theta)), func(s *sequence) (rows matrix) {
+func (b twins) join(x, y *twin) *twin {
+	return &twin{b.Join(x.Value, y.Value), func(s *sequence) matrix {
+		return zip(s.of(x), s.of(y), func(xs, ys vector) vector { return slices.Concat(xs, ys) })
+	}}
+}
+
+func (b twins) gate(x, gates *twin) *twin {
+	return &twin{b.Gate(x.Value, gates.Value), func(s *sequence) matrix {
+		return zip(s.of(x), s.of(gates), func(xs, gs vector) (ys vector) {
+			for i, x := range xs {
+				ys = append(ys, s.times(x, gs[i*len(gs)/len(xs)]))
+			}
+			return ys
+		})
+	}}
+}
+
+func (b twins) rotary(x *twin, turned int, theta, amplitude float64) *twin {
+	value := b.Rotary(x.Value, layer.Frequencies(turned, theta), layer.InHeadsOf(headDim), layer.Amplitude(amplitude))
+	return &twin{value, func(s *sequence) (rows matrix) {
 		for position, row := range s.of(x) {
 			rows = append(rows, slices.Clone(row))
 			for head := range slices.Chunk(rows[position], headDim) {
-				for i := range headDim / 2 {
-					sin, cos := math.Sincos(float64(position) / math.Pow(theta, float64(2*i)/float64(headDim)))
-					pair := vector{head[i], head[i+headDim/2]}
-					head[i], head[i+headDim/2] = s.mix(pair, cos, -sin), s.mix(pair, sin, cos)
+				for i := range turned / 2 {
+					sin, cos := math.Sincos(float64(position) / math.Pow(theta, float64(2*i)/float64(turned)))
+					sin, cos = amplitude*sin, amplitude*cos
+					pair := vector{head[i], head[i+turned/2]}
+					head[i], head[i+turned/2] = s.mix(pair, cos, -sin), s.mix(pair, sin, cos)
 				}
 			}
 		}
@@ -144,18 +169,22 @@ func (b twins) rotary(x *twin, headDim int, theta float64) *twin {
 	}}
 }
 
-func (b twins) attention(q, k, v *twin, headDim int) *twin {
-	return &twin{b.Attention(q.Value, k.Value, v.Value, q.Width()/headDim), func(s *sequence) matrix {
+func (b twins) attention(q, k, v *twin, window int, scale float64) *twin {
+	value := b.Attention(q.Value, k.Value, v.Value, q.Width()/headDim, layer.Window(window), layer.ScoreScale(scale))
+	scale = cmp.Or(scale, 1/math.Sqrt(headDim))
+	return &twin{value, func(s *sequence) matrix {
 		rows := make(matrix, len(s.ids))
 		for position, queries := range s.of(q) {
+			oldest := max(position+1-cmp.Or(window, context), 0)
 			for h, query := range rowsOf(queries, headDim) {
 				first := h / (q.Width() / k.Width()) * headDim
-				scores := each(s.of(k)[:position+1], func(keys vector) *scalar {
-					return s.mix(vector{s.dot(query, keys[first:])}, 1/math.Sqrt(float64(headDim)))
+				scores := each(s.of(k)[oldest:position+1], func(keys vector) *scalar {
+					return s.mix(vector{s.dot(query, keys[first:])}, scale)
 				})
 				shares := each(s.logSoftmax(scores), func(x *scalar) *scalar { return s.apply(math.Exp, x) })
 				for i := range headDim {
-					rows[position] = append(rows[position], s.dot(shares, each(s.of(v), func(values vector) *scalar { return values[first+i] })))
+					column := each(s.of(v)[oldest:], func(values vector) *scalar { return values[first+i] })
+					rows[position] = append(rows[position], s.dot(shares, column))
 				}
 			}
 		}

@@ -2,6 +2,7 @@ package cpu
 
 import (
 	"fmt"
+	"math"
 
 	"github.com/logitless/logitless/internal/kernel"
 )
@@ -39,10 +40,19 @@ func (e *engine[F]) apply(f kernel.Func, factor F, y, x, z []F) {
 		e.ReLU(y, x)
 	case kernel.SwiGLU:
 		e.SwiGLU(y, x, z[:len(y)])
+	case kernel.SquaredReLU:
+		e.ReLU(y, x)
+		e.Multiply(y, y, y, 1)
+	case kernel.Sigmoid:
+		for i := range y {
+			y[i] = sigmoid(x[i])
+		}
 	default:
 		panic(fmt.Errorf("no function %d", f))
 	}
 }
+
+func sigmoid[F kernel.Float](x F) F { return F(1 / (1 + math.Exp(-float64(x)))) }
 
 // MapGrad implements kernel.Layers.
 func (b *Backend) MapGrad(job kernel.MapGradJob) error {
@@ -71,6 +81,13 @@ func (e *engine[F]) applyGrad(f kernel.Func, dx, dz, dy, x, z []F) {
 		e.ReLUGrad(dx, dy, x)
 	case kernel.SwiGLU:
 		e.SwiGLUGrad(dx, dz[:len(dx)], dy, x, z[:len(dx)])
+	case kernel.SquaredReLU:
+		e.ReLU(dx, x)
+		e.Multiply(dx, dx, dy[:len(dx)], 2)
+	case kernel.Sigmoid:
+		for i := range dx {
+			dx[i] = dy[i] * sigmoid(x[i]) * sigmoid(-x[i])
+		}
 	default:
 		panic(fmt.Errorf("no gradient of function %d", f))
 	}

@@ -1,6 +1,10 @@
 package cpu
 
-import "github.com/logitless/logitless/internal/kernel"
+import (
+	"slices"
+
+	"github.com/logitless/logitless/internal/kernel"
+)
 
 // rotation is a table from kernel.Angles. Without one, it turns nothing.
 type rotation struct {
@@ -38,7 +42,7 @@ func (r *rotation) turnRow(w *worker[float32], m *operand[float32], i, n, positi
 func (b *Backend) Rotary(job kernel.RotaryJob) error {
 	return guarded("Rotary", func() {
 		y, x, n := operandOf(job.Y), operandOf(job.X), job.X.Cols
-		r := rotation{&b.single, floats(job.Angles), job.HeadDim}
+		r := rotation{&b.single, floats(job.Angles), job.HeadDim - job.Unturned}
 		turn := r.turn
 		if job.Back {
 			turn = r.turnBack
@@ -47,7 +51,13 @@ func (b *Backend) Rotary(job kernel.RotaryJob) error {
 			for i := lo; i < hi; i++ {
 				heads := rowRoom(&w.staged[0], &y, i, n)
 				w.load(rowMajor(heads, n), x.from(i, 0), 1, n)
-				turn(heads, int(job.Positions[i]))
+				if job.Unturned == 0 {
+					turn(heads, int(job.Positions[i]))
+				} else {
+					for head := range slices.Chunk(heads, job.HeadDim) {
+						turn(head[:r.headDim], int(job.Positions[i]))
+					}
+				}
 				w.writeRow(&y, i, heads)
 			}
 		})

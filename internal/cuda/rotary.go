@@ -12,6 +12,7 @@ type rotaryParams struct {
 	Y, X              matrix
 	Angles, Positions driver.Ptr
 	Rows, Heads, Dim  int
+	Turned            int
 	Direction         float64
 }
 
@@ -20,15 +21,22 @@ func (b *Backend) pairsPerThread() int { return 16 / b.operandType.Size() }
 
 // Rotary implements kernel.Layers.
 func (b *Backend) Rotary(job kernel.RotaryJob) error {
+	if job.Unturned > 0 && job.Y != job.X { // the kernel writes only what it turns
+		if err := b.Map(kernel.MapJob{Func: kernel.Scale, Factor: 1, Y: job.Y, X: job.X}); err != nil {
+			return err
+		}
+	}
 	return b.do(func(c *driver.Call) {
 		p := rotaryParams{
-			operand(c, job.Y, b.operandType), operand(c, job.X, b.operandType), float32s(c, job.Angles), driver.Table(c, job.Positions),
-			job.X.Rows, job.X.Cols / job.HeadDim, job.HeadDim, 1,
+			Y: operand(c, job.Y, b.operandType), X: operand(c, job.X, b.operandType),
+			Angles: float32s(c, job.Angles), Positions: driver.Table(c, job.Positions),
+			Rows: job.X.Rows, Heads: job.X.Cols / job.HeadDim, Dim: job.HeadDim, Turned: job.HeadDim - job.Unturned,
+			Direction: 1,
 		}
 		if job.Back {
 			p.Direction = -1
 		}
-		grid := awaiting(cells(p.Rows*p.Heads, p.Dim/2, b.pairsPerThread()))
+		grid := awaiting(cells(p.Rows*p.Heads, p.Turned/2, b.pairsPerThread()))
 		driver.LaunchStruct(c, typed("rotary.cu", b.operandType).Kernel("rotate"), grid, p)
 	})
 }

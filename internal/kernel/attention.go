@@ -24,10 +24,12 @@ func Angles(frequencies []float64, positions int) []float32 {
 }
 
 // RotaryJob turns elements i and i + HeadDim/2 of every head in row r by angle i
-// of Positions[r], as Hugging Face's Llama does.
+// of Positions[r], as Hugging Face's Llama does. With Unturned, the head that turns is
+// only the first HeadDim − Unturned elements, and the rest are copied.
 type RotaryJob struct {
 	Y, X      Matrix // in operand precision; Y may be X
-	HeadDim   int    // even
+	HeadDim   int
+	Unturned  int    // leaves an even number that turn
 	Angles    Buffer // in full precision, from Angles
 	Positions []int32
 	Back      bool // turn the other way, which is the backward pass

@@ -46,14 +46,16 @@ type Func uint8
 
 // The functions. Those from GELU on have a MapGrad.
 const (
-	Scale    Func = iota // Factor·x
-	Add                  // x + z
-	Multiply             // x·z
-	GELU                 // x·Φ(x), with Φ the normal distribution function
-	GELUTanh             // x/2·(1 + tanh(√(2/π)·(x + 0.044715·x³)))
-	SiLU                 // x/(1 + exp(−x))
-	ReLU                 // max(x, 0), whose derivative at 0 is 0
-	SwiGLU               // SiLU(x)·z
+	Scale       Func = iota // Factor·x
+	Add                     // x + z
+	Multiply                // x·z
+	GELU                    // x·Φ(x), with Φ the normal distribution function
+	GELUTanh                // x/2·(1 + tanh(√(2/π)·(x + 0.044715·x³)))
+	SiLU                    // x/(1 + exp(−x))
+	ReLU                    // max(x, 0), whose derivative at 0 is 0
+	SwiGLU                  // SiLU(x)·z
+	SquaredReLU             // max(x, 0)²
+	Sigmoid                 // 1/(1 + exp(−x))
 )
 
 // MapJob applies a function to each element. Each matrix is in either precision. Y may

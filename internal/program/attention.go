@@ -4,28 +4,35 @@ import (
 	"github.com/logitless/logitless/internal/kernel"
 )
 
-// Attention is causal grouped-query attention.
-func (t *Tracer) Attention(q, k, v *Value, heads int) *Value {
-	a := attention{heads: heads, cacheColumn: t.Program.CacheWidth * kernel.PageSize}
+// Attention is causal grouped-query attention. Its settings are those of a kernel.AttentionInput.
+type Attention struct {
+	Heads, Window int
+	Scale         float64
+}
+
+// Attention applies attention.
+func (t *Tracer) Attention(q, k, v *Value, settings Attention) *Value {
+	a := attention{Attention: settings, cacheColumn: t.Program.CacheWidth * kernel.PageSize}
 	t.Program.CacheWidth += k.Width + v.Width
 	y := t.value(q.Width, t.operandType)
-	t.emit(a, []*Value{t.as(q, t.operandType), t.as(k, t.operandType), t.as(v, t.operandType)}, y, t.value(heads, kernel.Float32))
+	t.emit(a, []*Value{t.as(q, t.operandType), t.as(k, t.operandType), t.as(v, t.operandType)}, y, t.value(a.Heads, kernel.Float32))
 	return t.result(y)
 }
 
 // attention has the inputs q, k and v. Its second output is for the backward pass.
 type attention struct {
 	noTensors
-	heads       int
-	rotation    *rotation // if set, q and k are rotated first, in place
+	Attention
+	rotation    *Rotation // if set, q and k are rotated first, in place
 	cacheColumn int       // where this layer's part of a page starts
 }
 
 func (a attention) input(r *Runner, in []kernel.Matrix) (kernel.AttentionInput, error) {
 	angles, err := r.anglesOf(a.rotation)
-	headDim := in[0].Cols / a.heads
+	headDim := in[0].Cols / a.Heads
 	return kernel.AttentionInput{
-		Heads: a.heads, KVHeads: in[1].Cols / headDim, HeadDim: headDim, Q: in[0], K: in[1], V: in[2], Angles: angles,
+		Heads: a.Heads, KVHeads: in[1].Cols / headDim, HeadDim: headDim, Q: in[0], K: in[1], V: in[2], Angles: angles,
+		Window: a.Window, Scale: a.Scale,
 	}, err
 }
 

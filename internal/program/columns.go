@@ -30,8 +30,35 @@ func (split) backward(d *differentiator, ins *instruction, _ *Value) {
 	d.add(ins.in[0], dx)
 }
 
+// Join puts values side by side. The result is float32 if any of them is.
+func (t *Tracer) Join(parts []*Value) *Value {
+	y := t.value(0, t.operandType)
+	for _, part := range parts {
+		y.Width += part.Width
+		y.dtype = wider(y, part)
+	}
+	// A part may have other readers, or come twice, so it is a copy that the join moves.
+	var copies []*Value
+	for _, part := range parts {
+		copies = append(copies, t.copy(part, y.dtype))
+	}
+	t.emit(join{}, copies, y)
+	return t.result(y)
+}
+
 // join puts its inputs side by side. Most were computed in their place already.
-type join struct{}
+type join struct{ noTensors }
+
+func (join) backward(d *differentiator, ins *instruction, dy *Value) {
+	var grads []*Value
+	for _, part := range ins.in {
+		grads = append(grads, d.value(part.Width, dy.dtype))
+	}
+	d.emit(split{}, []*Value{dy}, grads...)
+	for i, part := range ins.in {
+		d.add(part, grads[i])
+	}
+}
 
 func (join) run(r *Runner, in, out []kernel.Matrix) error {
 	first := 0

@@ -9,7 +9,11 @@ func (t *Tracer) Map(f kernel.Func, factor float64, x, z *Value) *Value {
 	if f == kernel.Scale || f == kernel.Add || f == kernel.Multiply {
 		dtype = wider(x, z)
 	}
-	return t.result(t.elementwise(f, factor, dtype, x, z))
+	y := t.elementwise(f, factor, dtype, x, z)
+	if f == kernel.Scale || f == kernel.Multiply {
+		y.RotatedHeadDim = x.RotatedHeadDim
+	}
+	return t.result(y)
 }
 
 func wider(x, z *Value) kernel.DType {

@@ -153,7 +153,8 @@ func foldRotations(code []*instruction, output *Value) []*instruction {
 		q, k := f.private(ins.in[0], ins), f.private(ins.in[1], ins)
 		r, ok := q.op.(rotary)
 		other, _ := k.op.(rotary)
-		if ok && other == r && r.rotation.headDim()*a.heads == ins.in[0].Width && f.expendable(q.in[0], q) && f.expendable(k.in[0], k) {
+		wholeHeads := ok && r.rotation.turned()*a.Heads == ins.in[0].Width
+		if wholeHeads && other == r && f.expendable(q.in[0], q) && f.expendable(k.in[0], k) {
 			a.rotation = r.rotation
 			code[i] = &instruction{origin: ins.origin, op: a, in: []*Value{q.in[0], k.in[0], ins.in[2]}, out: ins.out}
 		}

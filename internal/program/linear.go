@@ -25,7 +25,9 @@ func (l Linear) Widths() (inputs, outputs int) {
 // Linear applies a linear layer.
 func (t *Tracer) Linear(l Linear, x *Value) *Value {
 	l.Name = t.at.name
-	t.Program.Linears = append(t.Program.Linears, l)
+	if !t.shares || !slices.Contains(t.Program.Linears, l) {
+		t.Program.Linears = append(t.Program.Linears, l)
+	}
 	_, outputs := l.Widths()
 	y := t.value(outputs, t.operandType)
 	t.linear(linear{weights: listOf(l.Weight), biases: listOf(l.Bias), transposed: l.Transposed}, y, x, nil)
@@ -66,8 +68,10 @@ func (l linear) run(r *Runner, in, out []kernel.Matrix) error {
 		C: out[0], A: in[0], B: l.matrix(r.Weights.Of(l.weights...)), TransB: !l.transposed,
 		Addend: in[1], Bias: r.Weights.Of(l.biases...), AnyOrder: l.anyOrder,
 	}
-	if out = out[1:]; l.update != nil {
-		job.LowRank, out = l.update.term(r, out[0]), out[1:]
+	out = out[1:]
+	if l.update != nil {
+		job.LowRank = l.update.term(r, out[0])
+		out = out[1:]
 	}
 	if len(out) > 0 {
 		job.Gated = out[0]

@@ -48,6 +48,8 @@ type Value struct {
 	Width int
 	From  string // the layer that gives it, for errors
 
+	RotatedHeadDim int // the size of the heads that a rotation has turned in it, or 0
+
 	dtype       kernel.DType
 	float32Grad bool // its gradient is float32 even if it is in operand precision itself
 }

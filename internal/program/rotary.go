@@ -7,18 +7,28 @@ import (
 	"github.com/logitless/logitless/internal/kernel"
 )
 
-// rotation is a set of frequencies. Layers with equal ones share it, and so its table of angles.
-type rotation struct{ frequencies []float64 }
+// Rotation turns the first elements of each head, two for each frequency, and multiplies them
+// by Amplitude. Layers with equal ones share it, and so its table of angles.
+type Rotation struct {
+	Frequencies []float64
+	HeadDim     int
+	Amplitude   float64
+}
 
-func (r *rotation) headDim() int { return 2 * len(r.frequencies) }
+func (r *Rotation) turned() int { return 2 * len(r.Frequencies) }
+
+func (r *Rotation) equal(other *Rotation) bool {
+	return slices.Equal(r.Frequencies, other.Frequencies) && r.HeadDim == other.HeadDim && r.Amplitude == other.Amplitude
+}
 
 // Rotary turns each head of x by its row's position.
-func (t *Tracer) Rotary(x *Value, frequencies []float64) *Value {
-	i := slices.IndexFunc(t.rotations, func(r *rotation) bool { return slices.Equal(r.frequencies, frequencies) })
-	if i < 0 {
-		i, t.rotations = len(t.rotations), append(t.rotations, &rotation{slices.Clone(frequencies)})
+func (t *Tracer) Rotary(x *Value, r Rotation) *Value {
+	if !slices.ContainsFunc(t.rotations, r.equal) {
+		t.rotations = append(t.rotations, &r)
 	}
-	return t.result(t.rotate(rotary{rotation: t.rotations[i]}, x))
+	y := t.rotate(rotary{rotation: t.rotations[slices.IndexFunc(t.rotations, r.equal)]}, x)
+	y.RotatedHeadDim = r.HeadDim
+	return t.result(y)
 }
 
 func (e *emitter) rotate(r rotary, x *Value) *Value {
@@ -29,7 +39,7 @@ func (e *emitter) rotate(r rotary, x *Value) *Value {
 
 type rotary struct {
 	noTensors
-	rotation *rotation
+	rotation *Rotation
 	back     bool
 }
 
@@ -39,7 +49,8 @@ func (o rotary) run(r *Runner, in, out []kernel.Matrix) error {
 		return err
 	}
 	return r.backend.Rotary(kernel.RotaryJob{
-		Y: out[0], X: in[0], HeadDim: o.rotation.headDim(), Angles: angles, Positions: r.batch.Positions, Back: o.back,
+		Y: out[0], X: in[0], HeadDim: o.rotation.HeadDim, Unturned: o.rotation.HeadDim - o.rotation.turned(),
+		Angles: angles, Positions: r.batch.Positions, Back: o.back,
 	})
 }
 
@@ -48,14 +59,18 @@ func (o rotary) backward(d *differentiator, ins *instruction, dy *Value) {
 }
 
 // anglesOf returns a table that covers the batch's positions. It is absent for nil.
-func (r *Runner) anglesOf(rot *rotation) (kernel.Buffer, error) {
+func (r *Runner) anglesOf(rot *Rotation) (kernel.Buffer, error) {
 	old := r.angles[rot]
-	if rot == nil || old.Len > r.lastPosition*rot.headDim() {
+	if rot == nil || old.Len > r.lastPosition*rot.turned() {
 		return old, nil
 	}
 	// A power of two, so that generation seldom outgrows it.
 	const leastPositions = 512
-	values := kernel.Host(kernel.Angles(rot.frequencies, max(leastPositions, 1<<bits.Len(uint(r.lastPosition)))))
+	angles := kernel.Angles(rot.Frequencies, max(leastPositions, 1<<bits.Len(uint(r.lastPosition))))
+	for i := range angles {
+		angles[i] *= float32(rot.Amplitude)
+	}
+	values := kernel.Host(angles)
 	table, err := r.memory.Memory.Alloc(kernel.Float32, values.Len)
 	if err == nil {
 		err = r.memory.Memory.Copy(table, values)
@@ -63,7 +78,8 @@ func (r *Runner) anglesOf(rot *rotation) (kernel.Buffer, error) {
 	if err != nil {
 		return kernel.Buffer{}, err
 	}
-	if r.angles[rot] = table; old.Present() {
+	r.angles[rot] = table
+	if old.Present() {
 		r.memory.Memory.Free(old)
 		clear(r.recordings.bySize)
 	}

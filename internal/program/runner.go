@@ -1,6 +1,7 @@
 package program
 
 import (
+	"cmp"
 	"fmt"
 	"slices"
 
@@ -17,8 +18,9 @@ type Runner struct {
 	memory  kernel.Allocator
 	rows    int // that buffers has room for
 	buffers []kernel.Buffer
-	angles  map[*rotation]kernel.Buffer
+	angles  map[*Rotation]kernel.Buffer
 	ups     map[*update]kernel.Matrix
+	gains   map[gain]kernel.Buffer
 
 	recordings recordings // of Decode, which end with any buffer that they use
 
@@ -33,7 +35,7 @@ type Runner struct {
 func NewRunner(plan *Plan, store *params.Store) *Runner {
 	return &Runner{
 		Weights: store.Operands(), plan: plan, backend: store.Backend, memory: kernel.Allocator{Memory: store.Backend},
-		buffers: make([]kernel.Buffer, len(plan.buffers)), angles: map[*rotation]kernel.Buffer{}, ups: map[*update]kernel.Matrix{},
+		buffers: make([]kernel.Buffer, len(plan.buffers)), angles: map[*Rotation]kernel.Buffer{}, ups: map[*update]kernel.Matrix{},
 	}
 }
 
@@ -46,7 +48,7 @@ func (r *Runner) Reserve(rows int) error {
 	for i := ownBuffers; i < len(r.buffers); i++ {
 		r.buffers[i] = r.memory.Take(r.plan.buffers[i].dtype, rows*r.plan.buffers[i].width)
 	}
-	if err := r.takeUps(); err != nil {
+	if err := cmp.Or(r.takeUps(), r.takeGains()); err != nil {
 		return err
 	}
 	if err := r.memory.Done(); err != nil {
@@ -65,7 +67,7 @@ func (r *Runner) Release() {
 
 // Forward sets the first rows of output. input is absent unless the program has one.
 func (r *Runner) Forward(batch *Batch, input, output kernel.Buffer) error {
-	if err := r.fillUps(); err != nil {
+	if err := cmp.Or(r.fillUps(), r.fillGains()); err != nil {
 		return err
 	}
 	return r.forward(batch, input, output)

@@ -17,11 +17,12 @@ type Tracer struct {
 	Err     error // the first mistake in the model
 	Remote  bool  // whether the device is a GPU
 
+	shares    bool   // the current layer takes the tensors of an earlier one of its name
 	outermost string // block of the current unit
 	names     map[string]*params.Tensor
 	elements  int
 	values    map[*Value]bool
-	rotations []*rotation
+	rotations []*Rotation
 	positions []*params.Tensor // tables that must cover the context
 }
 
@@ -30,6 +31,7 @@ type Scope struct {
 	tracer           *Tracer
 	block, outermost string
 	init             params.Init
+	shares           bool
 }
 
 // Limits far above any model that trains in one process. They keep a damaged
@@ -42,7 +44,9 @@ const (
 
 // NewTracer starts a model for a back end whose operand type is given.
 func NewTracer(operandType kernel.DType, remote bool) *Tracer {
-	return &Tracer{emitter: newEmitter(operandType), Remote: remote, names: map[string]*params.Tensor{}, values: map[*Value]bool{}}
+	return &Tracer{
+		emitter: newEmitter(operandType), Remote: remote, names: map[string]*params.Tensor{}, values: map[*Value]bool{},
+	}
 }
 
 // Scope returns the top of the model.
@@ -58,6 +62,12 @@ func (s Scope) Block(name string) *Scope {
 // WithInit returns s with another way to give weights their first values.
 func (s Scope) WithInit(init params.Init) *Scope {
 	s.init = init
+	return &s
+}
+
+// Sharing returns s with layers that may repeat the names of earlier ones.
+func (s Scope) Sharing() *Scope {
+	s.shares = true
 	return &s
 }
 
@@ -89,6 +99,7 @@ func (s Scope) Enter(name string, inputs ...*Value) *Tracer {
 		t.at.unit++
 	}
 	t.at.name, t.at.block = s.Name(name), s.block
+	t.shares = s.shares
 	for i, x := range inputs {
 		t.Require(t.values[x], "input %d is not a value that a layer of this model returned", i+1)
 	}
@@ -100,7 +111,8 @@ func (s Scope) Enter(name string, inputs ...*Value) *Tracer {
 // reports whether the trace goes on.
 func (t *Tracer) Require(ok bool, format string, args ...any) bool {
 	if !ok && t.Err == nil {
-		if t.Err = fmt.Errorf(format, args...); t.at.name != "" {
+		t.Err = fmt.Errorf(format, args...)
+		if t.at.name != "" {
 			t.Err = fmt.Errorf("%s: %w", t.at.name, t.Err)
 		}
 	}
@@ -111,16 +123,21 @@ func (t *Tracer) Require(ok bool, format string, args ...any) bool {
 // nil if the trace has failed.
 func (t *Tracer) Declare(suffix string, init params.Init, shape ...int) *params.Tensor {
 	tensor := &params.Tensor{Name: t.at.name + suffix, Shape: shape, Init: init, Float32: len(shape) == 1}
+	if earlier := t.names[tensor.Name]; earlier != nil && t.shares {
+		t.Require(slices.Equal(earlier.Shape, shape), "it needs the shape %v, but shares one of %v", shape, earlier.Shape)
+		return earlier
+	}
 	t.Require(len(shape) == 1 || len(shape) == 2, "its shape is %v, want a vector or a matrix", shape)
 	for _, d := range shape {
 		t.Require(d >= 1 && d <= MaxWidth, "its shape is %v, want sizes from 1 to %d", shape, MaxWidth)
 	}
 	t.Require(t.at.name != "", "a layer with parameters needs a name")
-	t.Require(t.names[tensor.Name] == nil, "the name %q is used twice", tensor.Name)
+	t.Require(t.names[tensor.Name] == nil, "the name %q is used twice: see Builder.Sharing", tensor.Name)
 	if !t.Require(t.elements+tensor.Size() <= maxElements, "the model has more than %d parameters", maxElements) {
 		return nil
 	}
-	t.names[tensor.Name], t.elements = tensor, t.elements+tensor.Size()
+	t.names[tensor.Name] = tensor
+	t.elements += tensor.Size()
 	t.Program.Tensors = append(t.Program.Tensors, tensor)
 	return tensor
 }

@@ -1,7 +1,7 @@
 // Functions of each element, and their gradients. One thread takes eight elements of a row.
 #include "layers.cuh"
 
-enum Func { SCALE, ADD, MULTIPLY, GELU, GELU_TANH, SILU, RELU, SWIGLU };  // kernel.Func
+enum Func { SCALE, ADD, MULTIPLY, GELU, GELU_TANH, SILU, RELU, SWIGLU, SQUARED_RELU, SIGMOID };  // kernel.Func
 
 constexpr int RUN = 8;
 constexpr float CUBIC = 0.044715f, TWICE_ROOT_2_OVER_PI = 1.5957691216057308f;
@@ -52,6 +52,8 @@ DEVICE void mapCell(const Map<M>& p) {
         case GELU_TANH: EACH(y[i] = x * tanhGate(x));
         case SILU: EACH(y[i] = x * sigmoid(x));
         case RELU: EACH(y[i] = x <= 0 ? 0 : x);
+        case SQUARED_RELU: EACH(y[i] = x <= 0 ? 0 : x * x);
+        case SIGMOID: EACH(y[i] = sigmoid(x));
         default: EACH(y[i] = swiglu(x, z));
     }
     p.y.write(cell.row, cell.column, y, cell.count);
@@ -76,6 +78,8 @@ KERNEL mapGrad(const MapGrad p) {
         case GELU_TANH: EACH(dx[i] = dy[i] * geluTanhDerivative(x));
         case SILU: EACH(dx[i] = dy[i] * siluDerivative(x));
         case RELU: EACH(dx[i] = x > 0 ? dy[i] : 0);
+        case SQUARED_RELU: EACH(dx[i] = x > 0 ? 2 * x * dy[i] : 0);
+        case SIGMOID: EACH(dx[i] = dy[i] * sigmoid(x) * sigmoid(-x));
         default: EACH(dx[i] = dy[i] * z * siluDerivative(x); dz[i] = dy[i] * x * sigmoid(x));
     }
     p.dx.write(cell.row, cell.column, dx, cell.count);

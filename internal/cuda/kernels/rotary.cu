@@ -6,16 +6,17 @@ struct Rotary {
     Matrix y, x;
     const float* angles;
     const int* positions;
-    i64 rows, heads, dim;
+    i64 rows, heads, dim, turned;
     double direction;
 };
 
 KERNEL rotate(const Rotary p) {
-    const Cell<Pairs<T>::COUNT> cell(p.dim / 2);
+    const Cell<Pairs<T>::COUNT> cell(p.turned / 2);
     const i64 row = cell.row / p.heads, head = cell.row % p.heads;
     takeTurn();
     if (row >= p.rows) return;
-    const Pairs<T> pairs(p.x.at<T>(row, head * p.dim), p.angles + p.positions[row] * p.dim, cell.column, p.dim, p.direction);
+    const float* angles = p.angles + p.positions[row] * p.turned;
+    const Pairs<T> pairs(p.x.at<T>(row, head * p.dim), angles, cell.column, p.turned, p.direction);
     pairs.write(p.y.at<T>(row, head * p.dim));
 }
 

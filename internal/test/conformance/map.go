@@ -11,6 +11,7 @@ import (
 var funcNames = [...]string{
 	kernel.Scale: "Scale", kernel.Add: "Add", kernel.Multiply: "Multiply", kernel.GELU: "GELU", kernel.GELUTanh: "GELUTanh",
 	kernel.SiLU: "SiLU", kernel.ReLU: "ReLU", kernel.SwiGLU: "SwiGLU",
+	kernel.SquaredReLU: "SquaredReLU", kernel.Sigmoid: "Sigmoid",
 }
 
 // mapping is the operands of a MapJob and of its backward pass.
@@ -95,7 +96,8 @@ func testMap(s suite) {
 				s.run(fmt.Sprint("at_", x), func(tr *trial) {
 					m := tr.newMapping(kernel.Func(f), 2, 35, 0)
 					m.x[3], m.x[69] = x, x
-					if kernel.Func(f) != kernel.ReLU || !math.IsNaN(x) { // the contract leaves ReLU of NaN open
+					isReLU := m.f == kernel.ReLU || m.f == kernel.SquaredReLU
+					if !isReLU || !math.IsNaN(x) { // the contract leaves ReLU of NaN open
 						m.check(tr)
 					}
 				})

@@ -32,7 +32,13 @@ func rotate(x []float64, headDim int, angles kernel.Buffer, positions []int32, b
 
 // Rotary implements kernel.Layers.
 func (o *Backend) Rotary(job kernel.RotaryJob) error {
-	return o.storeMatrix(job.Y, rotate(Elements(job.X), job.HeadDim, job.Angles, job.Positions, job.Back))
+	x, turned := Elements(job.X), job.HeadDim-job.Unturned
+	for n := range job.Positions {
+		for head := range slices.Chunk(row(x, n, job.X.Cols), job.HeadDim) {
+			rotate(head[:turned], turned, job.Angles, job.Positions[n:n+1], job.Back)
+		}
+	}
+	return o.storeMatrix(job.Y, x)
 }
 
 // attention is the operands of an attention, or their gradients, with Q and K rotated.

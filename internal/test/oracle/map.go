@@ -37,6 +37,10 @@ func evaluate(f kernel.Func, factor, x, z float64) (y, byX, byZ float64) {
 	case kernel.SwiGLU:
 		y, byX, _ = evaluate(kernel.SiLU, 0, x, 0)
 		return y * z, byX * z, y
+	case kernel.SquaredReLU:
+		return max(x, 0) * max(x, 0), 2 * max(x, 0), 0
+	case kernel.Sigmoid:
+		return sigmoid(x), sigmoid(x) * sigmoid(-x), 0
 	default:
 		panic(fmt.Sprintf("oracle: no function %d", f))
 	}
