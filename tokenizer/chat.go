@@ -1,21 +1,18 @@
 package tokenizer
 
 import (
-	"cmp"
 	"encoding/json"
-	"errors"
-	"fmt"
-	"maps"
 	"slices"
 	"strings"
-
-	"github.com/logitless/logitless/tokenizer/internal/template"
+	"time"
 )
 
 // ChatOptions changes how a chat is laid out. The zero value asks for the assistant's next turn.
 type ChatOptions struct {
 	// NoGenerationPrompt leaves out the opening of the assistant's turn at the end.
 	NoGenerationPrompt bool
+	// Continue ends the text with the last message's content, which is then the start of the model's reply.
+	Continue bool
 	// TrustMessages makes the name of a special token in a message, a tool or a variable become that token,
 	// as transformers does by default. Without it, such a name stays text.
 	TrustMessages bool
@@ -23,6 +20,8 @@ type ChatOptions struct {
 	Tools []json.RawMessage
 	// Variables are further settings that the template reads, such as Qwen3's enable_thinking. It sees their JSON.
 	Variables map[string]any
+	// Date is the time that the template takes for now, so that a run can be repeated. Zero means the clock's.
+	Date time.Time
 }
 
 // HasChatTemplate reports whether the tokenizer can lay out a chat.
@@ -32,28 +31,47 @@ func (t *Tokenizer) HasChatTemplate() bool { return len(t.templates.byName) > 0 
 // Use EncodeChat for the ids: in this text, a message's words cannot be told from the template's.
 func (t *Tokenizer) RenderChat(messages []Message, o ChatOptions) (string, error) {
 	o.TrustMessages = true
-	text, err := t.render(messages, noReply, o)
+	text, err := t.render(messages, o)
 	return unescape(text), err
 }
 
 // EncodeChat returns the ids of messages, laid out by the model's chat template.
 func (t *Tokenizer) EncodeChat(messages []Message, o ChatOptions) ([]int, error) {
-	text, err := t.render(messages, noReply, o)
+	text, err := t.render(messages, o)
 	if err != nil {
 		return nil, err
 	}
 	return t.encode(piece{text, textStart}, unbrokenSpecials)
 }
 
+func (t *Tokenizer) render(messages []Message, o ChatOptions) (string, error) {
+	l, err := t.newLayout(messages, o)
+	if err != nil {
+		return "", err
+	}
+	if !o.Continue {
+		return l.render(len(messages), !o.NoGenerationPrompt)
+	}
+	before, _, err := l.around(len(messages)-1, len(messages), false)
+	return before, err
+}
+
 // EncodeAfterReply continues a chat without encoding any of it again. reply holds the ids that the model generated
 // after history, with its end token unless it was cut off. The result is what to append to them: what is missing of
 // the end of that turn, the messages in next, and the opening of the assistant's next turn.
 func (t *Tokenizer) EncodeAfterReply(history []Message, reply []int, next []Message, o ChatOptions) ([]int, error) {
-	text, err := t.render(slices.Concat(history, []Message{{Role: "assistant"}}, next), len(history), o)
+	if last := len(history) - 1; o.Continue && last >= 0 && history[last].Role == assistant {
+		history = history[:last]
+	}
+	messages := slices.Concat(history, []Message{{Role: assistant}}, next)
+	l, err := t.newLayout(messages, o)
 	if err != nil {
 		return nil, err
 	}
-	_, after, _ := strings.Cut(text, placeholder)
+	_, after, err := l.around(len(history), len(messages), !o.NoGenerationPrompt)
+	if err != nil {
+		return nil, err
+	}
 	ids, err := t.encode(piece{after, midPiece}, unbrokenSpecials)
 	if err != nil || len(reply) == 0 {
 		return ids, err
@@ -68,58 +86,4 @@ func (t *Tokenizer) withoutEndToken(ids []int, last int) []int {
 		return ids
 	}
 	return ids[i+1:]
-}
-
-const noReply = -1
-
-// render returns the escaped text of a chat. The message with the index reply gets the placeholder as its content.
-func (t *Tokenizer) render(messages []Message, reply int, o ChatOptions) (string, error) {
-	chosen, noTemplate := t.templates.choose(len(o.Tools) > 0)
-	variables, badChat := t.chatVariables(messages, o)
-	if err := cmp.Or(noTemplate, badChat); err != nil {
-		return "", fmt.Errorf("tokenizer: %w", err)
-	}
-	if reply != noReply {
-		variables["messages"].AsList().Get(reply).AsDict().Set("content", template.Text(placeholder))
-	}
-	text, err := chosen.render(variables)
-	if n := strings.Count(text, placeholder); err == nil && reply != noReply && n != 1 {
-		err = fmt.Errorf("it writes the assistant's reply %d times, want once", n)
-	}
-	if err != nil {
-		return "", fmt.Errorf("tokenizer: the chat template in %s: %w", chosen.path, err)
-	}
-	return text, nil
-}
-
-// chatVariables returns the variables that transformers gives a template.
-func (t *Tokenizer) chatVariables(messages []Message, o ChatOptions) (variables map[string]template.Value, err error) {
-	if len(messages) == 0 {
-		return nil, errors.New("the chat has no messages")
-	}
-	for i, m := range messages {
-		if err := m.check(); err != nil {
-			return nil, fmt.Errorf("message %d: %w", i, err)
-		}
-	}
-	given := map[string]any{"documents": nil}
-	maps.Copy(given, o.Variables)
-	given["messages"], given["add_generation_prompt"], given["tools"] = messages, !o.NoGenerationPrompt, nil
-	if len(o.Tools) > 0 {
-		given["tools"] = o.Tools
-	}
-	escape := t.escape
-	if o.TrustMessages {
-		escape = escapeMarks
-	}
-	variables = map[string]template.Value{}
-	for role, token := range t.roles {
-		variables[role] = template.Text(token)
-	}
-	for name, value := range given {
-		if variables[name], err = template.ValueOf(value, escape); err != nil {
-			return nil, fmt.Errorf("%s: %w", name, err)
-		}
-	}
-	return variables, nil
 }

@@ -176,13 +176,18 @@ func TestBadChatsAreRefused(t *testing.T) {
 
 func TestMessageAsJSON(t *testing.T) {
 	for given, want := range map[string]string{
-		`{"name": "n", "content": "a", "Content": 1, "role": "tool"}`: `{"role":"tool","content":"a","Content":1,"name":"n"}`,
-		`{"role": "assistant", "content": null, "tool_calls": [{}]}`:  `{"role":"assistant","content":"","tool_calls":[{}]}`,
-		`{"role": "user", "text": "a"}`:                               `a message has no "content"`,
-		`{"from": "human", "value": "a"}`:                             `a message has no "role"`,
-		`{"role": "user", "content": null}`:                           `the "content" of a message must be a string, not null`,
-		`{"role": "user", "content": [{"text": "a"}]}`:                `the "content" of a message must be a string, not [{"text": "a"}]`,
-		`"a"`: `a message must be an object with "role" and "content", not "a"`,
+		`{"name": "n", "content": "a", "A": 1, "role": "tool"}`: `{"name":"n","content":"a","A":1,"role":"tool"}`,
+		`{"role": "a", "content": null, "tool_calls": [{}]}`:    `{"role":"a","content":null,"tool_calls":[{}]}`,
+		`{"role": "a", "tool_calls": [{}]}`:                     `{"role":"a","tool_calls":[{}]}`,
+		`{"role": "a", "content": "", "tool_calls": null}`:      `{"role":"a","content":""}`,
+
+		`{"role": "a", "content": [{"text": "b"}, {"type": "text", "text": "c"}]}`: `{"role":"a","content":"bc"}`,
+
+		`{"role": "a", "content": [{"type": "b"}]}`: `part 0 of a message's "content" is not text, but has the type "b"`,
+		`{"role": "user", "text": "a"}`:             `a message has no "content"`,
+		`{"from": "human", "value": "a"}`:           `a message has no "role"`,
+		`{"role": "user", "content": null}`:         `the "content" of a message must be a string, not null`,
+		`"a"`:                                       `a message must be an object with "role" and "content", not "a"`,
 	} {
 		var m tokenizer.Message
 		if err := json.Unmarshal([]byte(given), &m); err != nil {

@@ -25,6 +25,7 @@ type Tokenizer struct {
 	roles         map[string]string // special tokens by their role, such as "eos_token"
 	literal       bool              // Encode always acts as with Literal
 	templates     chatTemplates
+	turnEnds      turnEnds
 	fingerprint   string
 }
 
@@ -52,6 +53,8 @@ const (
 	Bare EncodeOption = iota + 1
 	// Literal encodes the name of a special token as ordinary text.
 	Literal
+	// Continued is for a later part of a text. It is Bare, and no space is put before it.
+	Continued
 )
 
 // Encode returns the ids of text, which must be UTF-8, with the tokens that the model wants around a text.
@@ -63,6 +66,9 @@ func (t *Tokenizer) Encode(text string, opts ...EncodeOption) ([]int, error) {
 	specials := allSpecials
 	if t.literal || slices.Contains(opts, Literal) {
 		specials = noSpecials
+	}
+	if slices.Contains(opts, Continued) {
+		return t.encode(piece{text, midPiece}, specials)
 	}
 	ids, err := t.encode(piece{text, textStart}, specials)
 	if err != nil || slices.Contains(opts, Bare) {

@@ -9,30 +9,40 @@ import (
 
 // The limits of one rendering. A long chat takes a few milliseconds.
 const (
-	maxOutput = 64 << 20 // bytes, also of one value
-	maxDepth  = 64       // of macros that call each other, and of values inside values
-	freeTurns = 1000     // the clock starts after these, so that a process that is suspended during an ordinary chat does not fail
+	maxOutput = 64 << 20  // bytes, also of one value
+	maxHeld   = 256 << 20 // bytes in all variables together
+	maxDepth  = 64        // of macros that call each other, and of values inside values
+
+	// The clock starts after these, so that a process that is suspended during an ordinary chat does not fail.
+	freeTurns = 1000
 )
 
 var timeLimit = 3 * time.Second
 
 // guard watches one rendering.
 type guard struct {
-	turns, depth, printed int
-	deadline              time.Time
+	turns, printed int
+	deadline       time.Time
+	scopes         []map[string]int // the size of each variable, of the template and of each running macro
+	held           int              // their sum
 }
+
+func newGuard() *guard { return &guard{scopes: []map[string]int{{}}} }
 
 type function = func(args []Value, named map[string]Value) (Value, error)
 
 func (g *guard) functions() map[string]function {
-	return map[string]function{"__turn": g.turn, "__enter": g.enter, "__leave": g.leave, "__print": g.print, "__check": check}
+	return map[string]function{
+		"__turn": g.turn, "__enter": g.enter, "__leave": g.leave, "__print": g.print, "__check": g.check,
+	}
 }
 
 var nothing = jinja.Undefined()
 
 // turn is called in each turn of a loop.
 func (g *guard) turn([]Value, map[string]Value) (Value, error) {
-	if g.turns++; g.turns == freeTurns {
+	g.turns++
+	if g.turns == freeTurns {
 		g.deadline = time.Now().Add(timeLimit)
 	}
 	if g.turns > freeTurns && time.Now().After(g.deadline) {
@@ -43,34 +53,53 @@ func (g *guard) turn([]Value, map[string]Value) (Value, error) {
 
 // enter is called at the start of a macro, with its arguments.
 func (g *guard) enter(args []Value, _ map[string]Value) (Value, error) {
-	if g.depth++; g.depth > maxDepth {
+	if len(g.scopes) > maxDepth {
 		return nothing, fmt.Errorf("it does not end: macros call each other more than %d deep", maxDepth)
 	}
-	if _, err := check(args, nil); err != nil {
+	g.scopes = append(g.scopes, map[string]int{})
+	if err := g.hold("", args); err != nil {
 		return nothing, err
 	}
 	return g.turn(nil, nil)
 }
 
 func (g *guard) leave([]Value, map[string]Value) (Value, error) {
-	g.depth--
+	last := len(g.scopes) - 1
+	for _, size := range g.scopes[last] {
+		g.held -= size
+	}
+	g.scopes = g.scopes[:last]
 	return nothing, nil
 }
 
 func (g *guard) print(args []Value, _ map[string]Value) (Value, error) {
 	text := str(args[0])
-	if g.printed += len(text); g.printed > maxOutput {
+	g.printed += len(text)
+	if g.printed > maxOutput {
 		return nothing, fmt.Errorf("it writes more than %d bytes", maxOutput)
 	}
 	return jinja.NewString(text), nil
 }
 
-// check refuses values that keep growing or that hold themselves.
-func check(values []Value, _ map[string]Value) (Value, error) {
-	if room := maxOutput; !fit(values, maxDepth, &room) {
-		return nothing, fmt.Errorf("it builds a value of more than %d bytes or %d levels", maxOutput, maxDepth)
+// check is called after an assignment, with the variable's name and value.
+func (g *guard) check(args []Value, _ map[string]Value) (Value, error) {
+	return nothing, g.hold(args[0].AsString(), args[1:])
+}
+
+// hold records the size of a variable. It refuses values that keep growing or that hold themselves.
+func (g *guard) hold(name string, values []Value) error {
+	room := maxOutput
+	if !fit(values, maxDepth, &room) {
+		return fmt.Errorf("it builds a value of more than %d bytes or %d levels", maxOutput, maxDepth)
 	}
-	return nothing, nil
+	scope := g.scopes[len(g.scopes)-1]
+	size := maxOutput - room
+	g.held += size - scope[name]
+	scope[name] = size
+	if g.held > maxHeld {
+		return fmt.Errorf("its variables hold more than %d MiB together", maxHeld>>20)
+	}
+	return nil
 }
 
 // fit takes the size of values from room, and reports whether room and depth suffice.

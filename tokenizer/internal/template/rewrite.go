@@ -106,7 +106,7 @@ func (r *rewriter) set(tokens []string) error {
 	}
 	r.write("{%% set %s %s %%}", strings.Join(target, ""), strings.Join(tokens[len(target):], " "))
 	if equals >= 0 {
-		r.write("{{ __check(%s) }}", target[0])
+		r.write("{{ __check(%s, %s) }}", quote(target[0]), target[0])
 	}
 	return nil
 }

@@ -42,7 +42,7 @@ func (t *Template) Render(variables map[string]Value) (text string, err error) {
 	defer catch(&err)
 	all := map[string]Value{}
 	maps.Copy(all, variables)
-	functions := new(guard).functions()
+	functions := newGuard().functions()
 	maps.Copy(functions, builtins)
 	for name, f := range functions {
 		all[name] = jinja.NewCallable(name, f)

@@ -17,10 +17,30 @@ type Value = jinja.Value
 // Text returns a string as a value.
 func Text(s string) Value { return jinja.NewString(s) }
 
+// Bool returns a truth value.
+func Bool(b bool) Value { return jinja.NewBool(b) }
+
+// List returns a list of items.
+func List(items []Value) Value { return jinja.NewList(items) }
+
+// Appended returns a copy of a dictionary in which text follows the string at key.
+func Appended(dictionary Value, key, text string) Value {
+	old, copied := dictionary.AsDict(), jinja.NewDict()
+	for _, k := range old.Keys {
+		copied.AsDict().Set(k, old.Data[k])
+	}
+	if start := old.Data[key]; start.IsString() {
+		text = start.AsString() + text
+	}
+	copied.AsDict().Set(key, Text(text))
+	return copied
+}
+
 // maxJSONDepth bounds the nesting of a variable. It leaves room below maxDepth for a template to wrap it.
 const maxJSONDepth = 48
 
-// ValueOf returns what a template sees of v: its JSON, with the keys in their order, and with each string passed through text.
+// ValueOf returns what a template sees of v: its JSON, with the keys in their order, and with each string
+// passed through text.
 func ValueOf(v any, text func(string) string) (Value, error) {
 	data, err := json.Marshal(v)
 	if err != nil {
