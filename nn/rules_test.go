@@ -1,6 +1,7 @@
 package nn_test
 
 import (
+	"cmp"
 	"math"
 	"math/rand/v2"
 	"os"
@@ -14,8 +15,10 @@ import (
 	"gorgonia.org/gorgonia"
 	"gorgonia.org/tensor"
 
+	"github.com/logitless/logitless/dist"
 	"github.com/logitless/logitless/internal/graph"
 	"github.com/logitless/logitless/internal/kernel"
+	"github.com/logitless/logitless/internal/test/disttest"
 	"github.com/logitless/logitless/internal/test/testenv"
 	"github.com/logitless/logitless/models"
 	"github.com/logitless/logitless/nn"
@@ -479,5 +482,57 @@ func TestStockSolverOnAnAttachedGraphIsFoundOut(t *testing.T) {
 		require.NoError(t, err)
 		require.NoError(t, run())
 		require.ErrorContains(t, run(), "call that optimiser's Step")
+	}
+}
+
+func TestTwoRanksReachTheWeightsOfOneProcess(t *testing.T) {
+	texts := randomTexts(1, 2, 30, tiny.Vocab)
+	for _, cfg := range []nn.OptimizerConfig{nn.DefaultAdamW(0.01), nn.DefaultMuon(0.01)} {
+		train := func(cfg nn.OptimizerConfig, texts [][]int) *nn.Model {
+			m := withLargeWeights(t, tiny, ops.Device{})
+			o, g := newAdamW(t, m, cfg), newTrainingGraph(t, m, texts[:1])
+			for range 5 {
+				for _, text := range texts[1:] {
+					g.set([][]int{text})
+					g.Run()
+					require.NoError(t, o.Accumulate(g.ExprGraph))
+				}
+				g.train(o, texts[:1])
+			}
+			return m
+		}
+		var ranks [2]*nn.Model
+		disttest.OnGoroutines(len(ranks), func(group dist.Group) {
+			cfg := cfg
+			cfg.Reduce = group.Sum
+			ranks[group.Rank()] = train(cfg, texts[group.Rank():][:1])
+		})
+		want := weightsOf(t, train(cfg, texts))
+		require.Equal(t, want, weightsOf(t, ranks[0]))
+		require.Equal(t, want, weightsOf(t, ranks[1]))
+	}
+}
+
+// BenchmarkStep times the update of a Llama with 124 million parameters, on the best device.
+func BenchmarkStep(b *testing.B) {
+	env := testenv.Best(b)
+	size := nn.Config{Vocab: 50304, Hidden: 768, FeedForward: 2048, Layers: 12, Heads: 12, Context: 1024, TiedHead: true}
+	m, err := nn.New(size, env.Device, 1)
+	require.NoError(b, err)
+	g := newTrainingGraph(b, m, randomTexts(1, 1, 1025, size.Vocab))
+	g.Run()
+	for name, cfg := range map[string]nn.OptimizerConfig{"AdamW": nn.DefaultAdamW(1e-3), "Muon": nn.DefaultMuon(1e-3)} {
+		b.Run(name, func(b *testing.B) {
+			o := newAdamW(b, m, cfg)
+			step := func() {
+				require.NoError(b, o.Accumulate(g.ExprGraph))
+				_, err := o.Step()
+				require.NoError(b, cmp.Or(err, env.Backend().Sync()))
+			}
+			step()
+			for b.Loop() {
+				step()
+			}
+		})
 	}
 }

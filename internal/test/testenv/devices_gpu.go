@@ -31,7 +31,7 @@ var gpuDevices = sync.OnceValues(func() (envs []Env, err error) {
 })
 
 // devices fails, and never skips, without a GPU.
-func devices(t *testing.T) []Env {
+func devices(t testing.TB) []Env {
 	envs, err := gpuDevices()
 	require.NoError(t, err)
 	return envs

@@ -33,7 +33,7 @@ var cpuDevices = sync.OnceValues(func() (envs []Env, err error) {
 	return append(envs, Pretend()), nil
 })
 
-func devices(t *testing.T) []Env {
+func devices(t testing.TB) []Env {
 	envs, err := cpuDevices()
 	require.NoError(t, err)
 	return envs

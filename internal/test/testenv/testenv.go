@@ -38,7 +38,7 @@ func EachFloat32(t *testing.T, test func(*testing.T, Env)) {
 }
 
 // Best returns the fastest device, for tests too long to repeat on each.
-func Best(t *testing.T) Env { return devices(t)[0] }
+func Best(t testing.TB) Env { return devices(t)[0] }
 
 func envOf(name string, backend kernel.Backend) Env {
 	return Env{Name: name, Device: ops.Device(device.Of(backend)), Dtype: gorgonia.Float32}
