@@ -76,6 +76,8 @@ func asDamage(err error) error {
 	return err
 }
 
+func (f *folder) wasSavedHere() bool { return f.weights.Metadata[versionKey] != "" }
+
 func (f *folder) has(t *params.Tensor) bool {
 	_, ok := f.weights.ByName[t.Name]
 	return ok

@@ -24,6 +24,7 @@ const (
 	metadataPrefix = "logitless.metadata."
 	stepsKey       = "logitless.steps"
 	trainedKey     = "logitless.trained"
+	publishedKey   = "logitless.published"
 	baseKey        = "logitless.base" // a fingerprint of the weights under an adapter
 
 	// Added tensors are listed in their order, on which the last bits of the gradient's norm depend.

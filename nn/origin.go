@@ -2,6 +2,7 @@ package nn
 
 import (
 	"encoding/json"
+	"io/fs"
 	"maps"
 	"path/filepath"
 	"slices"
@@ -18,12 +19,21 @@ type origin struct {
 	kept       checkpoint.Object // of its config.json
 	companions checkpoint.Companions
 	published  bool
+
+	// replaceable is the file of the weights, if it is one that a later save may replace.
+	replaceable fs.FileInfo
 }
 
 func (f *folder) origin(name string) (o origin, err error) {
 	o = origin{name: name, kept: f.config.Kept, published: f.isPublished()}
-	if fromHub := name != f.dir && name != ""; !fromHub {
+	fromHub := name != f.dir && name != ""
+	if !fromHub {
 		if o.name, err = filepath.Abs(f.dir); err != nil {
+			return o, err
+		}
+	}
+	if !fromHub && f.wasSavedHere() {
+		if o.replaceable, err = f.weights.Stat(); err != nil {
 			return o, err
 		}
 	}
@@ -37,10 +47,10 @@ func (f *folder) origin(name string) (o origin, err error) {
 func (m *Model) Published() bool { return m.check() == nil && m.origin.published }
 
 func (f *folder) isPublished() bool {
-	if _, ours := f.weights.Metadata[versionKey]; !ours {
-		return true
+	if recorded := f.weights.Metadata[publishedKey]; recorded != "" || !f.wasSavedHere() {
+		return recorded != "false"
 	}
-	// Only a model that was loaded has settings for other programs.
+	// Formats 1 and 2 do not say, but there only a model that was loaded has settings for other programs.
 	isSet := func(value json.RawMessage) bool { return string(value) != "null" }
 	return checkpoint.Has(f.dir, checkpoint.GenerationFile) ||
 		slices.ContainsFunc(slices.Collect(maps.Values(f.config.Kept)), isSet)
@@ -79,6 +89,25 @@ func (f *folder) readEndTokens(m *Model) error {
 		}
 		m.addEndTokens(ids)
 	}
+	return nil
+}
+
+// adoptFiles puts f's tokenizer and settings for generation, if it has any, in place of m's.
+func (f *folder) adoptFiles(m *Model) error {
+	companions, err := checkpoint.ReadCompanions(f.dir)
+	if err != nil {
+		return err
+	}
+	hasTokenizer := companions[checkpoint.TokenizerFile] != nil
+	for name, data := range m.origin.companions {
+		if companions[name] == nil && (!hasTokenizer || name == checkpoint.GenerationFile) {
+			companions[name] = data
+		}
+	}
+	if err := f.readEndTokens(m); err != nil {
+		return err
+	}
+	m.origin.companions = companions
 	return nil
 }
 

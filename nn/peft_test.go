@@ -64,16 +64,34 @@ func TestBaseThatDiffersFromItsFolderIsSavedWithTheAdapter(t *testing.T) {
 	}
 }
 
-func TestAdapterWhoseBaseWasOverwrittenIsRefused(t *testing.T) {
-	base, dir := copyOf(t, published+"qwen2"), t.TempDir()
-	m := load(t, base, ops.Device{})
-	require.NoError(t, m.AddLoRA(nn.LoRA{Rank: 1}))
-	require.NoError(t, m.Save(dir, nn.SaveConfig{}))
+func TestAdapterOutlivesTheResumingOfItsBase(t *testing.T) {
+	base, early, late := t.TempDir(), t.TempDir(), t.TempDir()
+	run, o := trained(t, ops.Device{}, 1)
+	run.Metadata["run"] = "private"
+	require.NoError(t, run.Save(base, nn.SaveConfig{Optimizer: o}))
+	adapted := func() *nn.Model {
+		m := load(t, base, ops.Device{})
+		require.NoError(t, m.AddLoRA(nn.LoRA{Rank: 1}))
+		return m
+	}
+	first := adapted()
+	require.NoError(t, first.Save(early, nn.SaveConfig{}))
+	trainTo(t, run, o, 2)
+	require.NoError(t, run.Save(base, nn.SaveConfig{Optimizer: o}))
+	require.NoError(t, first.Save(early, nn.SaveConfig{}))
+	require.NoDirExists(t, filepath.Join(early, "logitless-base"), "the base is not copied")
+	require.Equal(t, weightsOf(t, first), weightsOf(t, savedAgain(t, load(t, early, ops.Device{}))))
 
-	m = load(t, base, ops.Device{})
-	trainTo(t, m, newAdamW(t, m, adamW), 1)
-	require.NoError(t, m.Save(base, nn.SaveConfig{}))
-	_, err := nn.Load(dir, ops.Device{})
+	// This one's base is replaced before its first save.
+	second := adapted()
+	trainTo(t, run, o, 3)
+	require.NoError(t, run.Save(base, nn.SaveConfig{Optimizer: o}))
+	require.NoError(t, second.Save(late, nn.SaveConfig{}))
+	require.Equal(t, weightsOf(t, second), weightsOf(t, load(t, late, ops.Device{})))
+	require.Empty(t, load(t, filepath.Join(late, "logitless-base"), ops.Device{}).Metadata)
+
+	setKeys(t, filepath.Join(early, "adapter_config.json"), `"base_model_name_or_path": `+strconv.Quote(base))
+	_, err := nn.Load(early, ops.Device{})
 	require.ErrorContains(t, err, "trained on other frozen weights")
 }
 
@@ -113,7 +131,7 @@ func TestSaveDoesNotMixAnAdapterWithAnotherModel(t *testing.T) {
 		dir string
 	}{
 		"it is a whole model":  {adapted("qwen2", nn.LoRA{Rank: 2}), whole},
-		"holds an adapter":     {load(t, whole, ops.Device{}), adapter},
+		"it is an adapter":     {load(t, whole, ops.Device{}), adapter},
 		"r is 2 there, and 3":  {adapted("qwen2", nn.LoRA{Rank: 3}), adapter},
 		"target_modules is":    {adapted("qwen2", nn.LoRA{Rank: 2, Targets: []string{"q_proj"}}), adapter},
 		"other frozen weights": {adapted("mistral", nn.LoRA{Rank: 2}), adapter},

@@ -3,7 +3,6 @@ package nn
 import (
 	"context"
 	"fmt"
-	"maps"
 	"path/filepath"
 	"slices"
 	"strings"
@@ -159,19 +158,11 @@ func (f *folder) tieReplacements(m *Model) error {
 
 // overrideOrigin puts the adapter's metadata and files in place of its base's.
 func (f *folder) overrideOrigin(m *Model) error {
-	if _, ours := f.weights.Metadata[versionKey]; ours {
+	if f.wasSavedHere() {
 		m.Metadata = f.metadata()
 	}
 	if filepath.Base(m.origin.name) == checkpoint.BaseFolder {
 		m.origin.name = "" // so that every save has a base of its own
 	}
-	companions, err := checkpoint.ReadCompanions(f.dir)
-	if err != nil {
-		return err
-	}
-	if companions[checkpoint.TokenizerFile] != nil {
-		maps.DeleteFunc(m.origin.companions, func(name string, _ []byte) bool { return name != checkpoint.GenerationFile })
-	}
-	maps.Copy(m.origin.companions, companions)
-	return f.readEndTokens(m)
+	return f.adoptFiles(m)
 }

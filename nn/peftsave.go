@@ -23,24 +23,27 @@ const (
 
 // adapterContent lists what an adapter's file holds: all but the frozen tensors of the architecture.
 func (m *Model) adapterContent() []*params.Tensor {
-	return slices.DeleteFunc(m.tensors(), func(t *params.Tensor) bool { return !m.trains(t) && !m.isAdded(t) && !m.adapter.has(t) })
+	return slices.DeleteFunc(m.tensors(), func(t *params.Tensor) bool {
+		return !m.trains(t) && !m.isAdded(t) && !m.adapter.has(t)
+	})
 }
 
 // outside lists the tensors of the architecture that are not among those given.
 func (m *Model) outside(content []*params.Tensor) []*params.Tensor {
-	return slices.DeleteFunc(slices.Clone(m.program.Tensors), func(t *params.Tensor) bool { return slices.Contains(content, t) })
+	return slices.DeleteFunc(slices.Clone(m.program.Tensors), func(t *params.Tensor) bool {
+		return slices.Contains(content, t)
+	})
 }
 
 func (m *Model) saveAdapter(dir string, cfg SaveConfig) (err error) {
-	content, config := m.adapterContent(), m.adapter.configFile()
-	if err := m.checkAdapterFolder(dir, content); err != nil {
-		return err
-	}
+	content := m.adapterContent()
+	config := m.adapter.configFile()
 	if config.Base, err = m.saveBase(dir, m.outside(content)); err != nil {
 		return err
 	}
-	s := m.newSaving(cfg, content)
-	s.weightsName, s.configName, s.config = checkpoint.AdapterWeightsFile, checkpoint.AdapterConfigFile, config.Bytes()
+	s := m.newSaving(cfg, content, m.Metadata)
+	s.weightsName, s.configName = checkpoint.AdapterWeightsFile, checkpoint.AdapterConfigFile
+	s.config = config.Bytes()
 	for i, t := range content {
 		s.sources[i].Name = m.adapter.peftName(t)
 	}
@@ -50,34 +53,22 @@ func (m *Model) saveAdapter(dir string, cfg SaveConfig) (err error) {
 	return s.write(dir)
 }
 
-// checkAdapterFolder refuses a folder whose checkpoint one rename could not replace.
-func (m *Model) checkAdapterFolder(dir string, content []*params.Tensor) error {
-	if requireCheckpoint(dir) != nil {
-		return nil
-	}
-	err := withCheckpoint(dir, false, func(f *folder) error {
-		if err := f.checkKind(m); err != nil {
-			return err
-		}
-		return f.checkBase(m, content)
-	})
-	if err != nil {
-		return fmt.Errorf("%s holds another model (%w): save to another folder", dir, err)
-	}
-	return nil
-}
-
 // saveBase returns the name of a model that has the frozen tensors. If the one that m
-// was loaded from does not, it writes one within dir.
+// was loaded from does not, or might not for long, it writes one within dir.
 func (m *Model) saveBase(dir string, frozen []*params.Tensor) (string, error) {
 	if m.origin.name != "" && !slices.ContainsFunc(frozen, m.store.Changed) {
-		return m.origin.name, nil
+		if m.origin.replaceable == nil {
+			return m.origin.name, nil
+		}
+		if kept, err := checkpoint.Keep(m.origin.name, m.origin.replaceable); err == nil {
+			return kept, nil
+		}
 	}
 	base, err := filepath.Abs(filepath.Join(dir, checkpoint.BaseFolder))
 	if err != nil {
 		return "", err
 	}
-	return base, m.saveWhole(base, SaveConfig{}, m.program.Tensors)
+	return base, m.newSaving(SaveConfig{}, m.program.Tensors, withoutRun(m.Metadata)).writeWhole(base)
 }
 
 func (a *adapter) configFile() modelconfig.Adapter {

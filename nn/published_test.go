@@ -81,7 +81,10 @@ func TestTokenizerAndTemplatesTravelWithTheModel(t *testing.T) {
 	m := load(t, source, ops.Device{})
 	require.NoError(t, os.RemoveAll(source))
 
-	require.NoError(t, os.WriteFile(filepath.Join(target, "chat_template.jinja"), []byte("edited"), 0o600))
+	// A template that is edited in a run's folder is the run's from then on.
+	o := newAdamW(t, m, adamW)
+	require.NoError(t, m.Save(target, nn.SaveConfig{Optimizer: o}))
+	require.NoError(t, o.Restore(withFiles(t, target, "chat_template.jinja", "edited")))
 	require.NoError(t, m.Save(target, nn.SaveConfig{}))
 	for _, name := range names {
 		data, err := os.ReadFile(filepath.Join(target, name))
@@ -91,20 +94,12 @@ func TestTokenizerAndTemplatesTravelWithTheModel(t *testing.T) {
 	require.NoFileExists(t, filepath.Join(target, "results.safetensors"))
 }
 
-func TestSaveOverShardsIsWhatLoads(t *testing.T) {
-	dir := copyOf(t, published+"llama3")
-	m := load(t, dir, ops.Device{})
-	trainTo(t, m, newAdamW(t, m, adamW), 1)
-	require.NoError(t, m.Save(dir, nn.SaveConfig{}))
-	require.Equal(t, weightsOf(t, m), weightsOf(t, load(t, dir, ops.Device{})))
-}
-
 func TestSaveSparesTheConfigOfPickledWeights(t *testing.T) {
 	dir := copyOf(t, published+"gpt2")
 	require.NoError(t, os.Rename(filepath.Join(dir, "model.safetensors"), filepath.Join(dir, "pytorch_model.bin")))
 	_, err := nn.Load(dir, ops.Device{})
 	require.ErrorContains(t, err, "pickles")
-	require.ErrorContains(t, withLargeWeights(t, tiny, ops.Device{}).Save(dir, nn.SaveConfig{}), "holds another model")
+	require.ErrorContains(t, withLargeWeights(t, tiny, ops.Device{}).Save(dir, nn.SaveConfig{}), "config.json belongs")
 }
 
 func TestLoadAsOverridesTheConfig(t *testing.T) {

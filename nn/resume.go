@@ -97,6 +97,9 @@ func (o *Optimizer) restore(f *folder) error {
 		}
 	}
 	defer m.store.Change()()
+	if err := f.adoptFiles(m); err != nil {
+		return err
+	}
 	if err := fill(f.weights, m.weights("", tensors)); err != nil {
 		return err
 	}

@@ -206,10 +206,8 @@ func TestFirstSaveThatIsStoppedLeavesNoCheckpoint(t *testing.T) {
 			_, err = nn.ReadMetadata(dir)
 			require.ErrorIs(t, err, fs.ErrNotExist)
 
-			// The next run may be of another model.
-			next, nextOptimizer := trained(t, ops.Device{}, 2)
-			require.NoError(t, next.Save(dir, nn.SaveConfig{Optimizer: nextOptimizer}))
-			require.Equal(t, 2, requireWhole(t, dir))
+			require.NoError(t, m.Save(dir, nn.SaveConfig{Optimizer: o}))
+			require.NoError(t, o.Restore(dir))
 		}
 	}
 }

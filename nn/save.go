@@ -1,12 +1,12 @@
 package nn
 
 import (
+	"cmp"
 	"crypto/sha256"
 	"encoding/json"
-	"errors"
 	"fmt"
 	"io"
-	"io/fs"
+	"maps"
 	"path/filepath"
 	"slices"
 	"strconv"
@@ -37,13 +37,12 @@ func (c SaveConfig) dtype() kernel.DType {
 
 // Save writes the model to the folder dir, which it makes if need be, as a Hugging
 // Face checkpoint. A model with an adapter is written as a PEFT adapter that names
-// its base. The tokenizer, chat template and generation_config.json that the model
-// was loaded with are added, unless dir has files of those names.
+// its base. The model's tokenizer, chat template and generation_config.json are added.
 //
 // However a save fails or is killed, dir holds either the previous checkpoint or
-// the new one, whole. Other files in it are left alone. Save refuses a folder
-// that holds another architecture or kind of adapter, and weights that are not
-// finite ([ErrNotFinite]). One process at a time may save to a folder.
+// the new one, whole. Save never overwrites a file that no save wrote, and refuses a
+// folder that holds another architecture, kind of adapter or tokenizer. It also refuses
+// weights that are not finite ([ErrNotFinite]). One process at a time may save to a folder.
 func (m *Model) Save(dir string, cfg SaveConfig) error {
 	return graph.Fail("Model.Save", m.save(dir, cfg))
 }
@@ -57,41 +56,37 @@ func (m *Model) save(dir string, cfg SaveConfig) error {
 			return err
 		}
 	}
+	if err := m.checkTarget(dir); err != nil {
+		return err
+	}
 	if _, ok := m.Adapter(); ok {
 		return m.saveAdapter(dir, cfg)
 	}
-	return m.saveWhole(dir, cfg, m.tensors())
+	return m.newSaving(cfg, m.tensors(), m.Metadata).writeWhole(dir)
 }
 
-func (m *Model) saveWhole(dir string, cfg SaveConfig, tensors []*params.Tensor) error {
-	config := m.configFile()
-	config.DType = cfg.dtype().String()
-	previous, err := modelconfig.Read(dir)
-	first := errors.Is(err, fs.ErrNotExist) || err == nil && isUnfinished(dir)
-	switch {
-	case checkpoint.IsAdapter(dir) && checkpoint.Has(dir, checkpoint.AdapterWeightsFile):
-		return fmt.Errorf("%s holds an adapter, and this model has none: save to another folder", dir)
-	case first:
-	case err != nil:
-		return fmt.Errorf("will not overwrite %w", err)
-	default:
-		if err := modelconfig.SameArchitecture(previous, config); err != nil {
-			return fmt.Errorf("%s holds another model (%w): save to another folder", dir, err)
-		}
-	}
-	s := m.newSaving(cfg, tensors)
+func (s *saving) writeWhole(dir string) error {
 	s.weightsName, s.configName = checkpoint.WeightsFile, checkpoint.ConfigFile
-	if first || previous.DType != config.DType || !slices.Equal(previous.EndTokens, config.EndTokens) {
+	config := s.model.configFile()
+	config.DType = s.cfg.dtype().String()
+	if !checkpoint.HasWeights(dir) {
+		s.config = config.Bytes()
+		return s.write(dir)
+	}
+	previous, err := modelconfig.Read(dir)
+	if err == nil {
+		err = modelconfig.SameArchitecture(previous, config)
+	}
+	if err != nil {
+		return fmt.Errorf("will not overwrite %s: %w", dir, err)
+	}
+	if previous.DType != config.DType || !slices.Equal(previous.EndTokens, config.EndTokens) {
+		config.Kept = previous.Kept
+		s.config = config.Bytes()
 		// float32 is a true dtype for either set of weights, so it is the one on show in between.
-		s.config, s.configLast = config.Bytes(), !first && cfg.BFloat16
+		s.configLast = s.cfg.BFloat16
 	}
 	return s.write(dir)
-}
-
-// isUnfinished reports whether dir's config.json is all that a killed first save has left.
-func isUnfinished(dir string) bool {
-	object, _ := checkpoint.ReadObject(filepath.Join(dir, checkpoint.ConfigFile)) // it has just been read
-	return !checkpoint.HasWeights(dir) && object["transformers_version"] == nil
 }
 
 func (m *Model) configFile() modelconfig.Config {
@@ -115,12 +110,15 @@ type saving struct {
 	configLast              bool
 }
 
-func (m *Model) newSaving(cfg SaveConfig, tensors []*params.Tensor) *saving {
-	metadata := map[string]string{"format": "pt", versionKey: strconv.Itoa(formatVersion)}
-	for key, value := range m.Metadata {
+func (m *Model) newSaving(cfg SaveConfig, tensors []*params.Tensor, own map[string]string) *saving {
+	metadata := map[string]string{
+		"format": "pt", versionKey: strconv.Itoa(formatVersion), publishedKey: strconv.FormatBool(m.origin.published),
+	}
+	for key, value := range own {
 		metadata[metadataPrefix+key] = value
 	}
-	key, added := addedKey, map[string][]string{}
+	key := addedKey
+	added := map[string][]string{}
 	for _, t := range tensors {
 		if m.adapter != nil && m.adapter.has(t) {
 			key = addedLaterKey
@@ -132,7 +130,8 @@ func (m *Model) newSaving(cfg SaveConfig, tensors []*params.Tensor) *saving {
 		list, _ := json.Marshal(names) // strings always encode
 		metadata[key] = string(list)
 	}
-	return &saving{model: m, cfg: cfg, tensors: tensors, sources: sourcesOf(m.weights("", tensors)), metadata: metadata}
+	sources := sourcesOf(m.weights("", tensors))
+	return &saving{model: m, cfg: cfg, tensors: tensors, sources: sources, metadata: metadata}
 }
 
 func (s *saving) write(dir string) error {
@@ -141,7 +140,7 @@ func (s *saving) write(dir string) error {
 		return err
 	}
 	defer update.Discard()
-	if err := update.WriteCompanions(s.model.origin.companions); err != nil {
+	if err := s.writeCompanions(update, dir); err != nil {
 		return err
 	}
 	files := []func(io.Writer) (name string, err error){s.writeWeights}
@@ -159,6 +158,32 @@ func (s *saving) write(dir string) error {
 		}
 	}
 	return update.Commit(spareState(s.metadata))
+}
+
+// writeCompanions also sees to it that generation_config.json has the model's end tokens.
+// A whole model needs no such file, since its config.json has them.
+func (s *saving) writeCompanions(update *checkpoint.Update, dir string) (err error) {
+	const name = checkpoint.GenerationFile
+	m := s.model
+	companions := maps.Clone(m.origin.companions)
+	text := companions[name]
+	if checkpoint.Has(dir, name) {
+		if text, err = checkpoint.ReadFile(filepath.Join(dir, name), checkpoint.MaxObjectBytes); err != nil {
+			return err
+		}
+	}
+	if text == nil && s.configName == checkpoint.ConfigFile {
+		return update.WriteCompanions(companions)
+	}
+	changed, err := modelconfig.WithEndTokens(text, m.cfg.EndTokens)
+	if err != nil {
+		return checkpoint.InFile(name, err)
+	}
+	if changed != nil {
+		delete(companions, name)
+		err = update.WriteBytes(name, changed)
+	}
+	return cmp.Or(err, update.WriteCompanions(companions))
 }
 
 func (s *saving) writeConfig(w io.Writer) (string, error) {

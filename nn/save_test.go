@@ -2,6 +2,7 @@ package nn_test
 
 import (
 	"bufio"
+	"cmp"
 	"fmt"
 	"maps"
 	"math"
@@ -185,4 +186,58 @@ func TestRefusedSaveOverwritesNothing(t *testing.T) {
 	require.NoError(t, os.WriteFile(filepath.Join(dir, "config.json"), []byte(`{"port": 80}`), 0o600))
 	require.ErrorContains(t, withLargeWeights(t, tiny, ops.Device{}).Save(dir, nn.SaveConfig{}), "will not overwrite")
 	require.Equal(t, map[string]string{"config.json": `{"port": 80}`}, filesOf(t, dir))
+}
+
+func withFiles(t *testing.T, dir string, files ...string) string {
+	for file := range slices.Chunk(files, 2) {
+		require.NoError(t, os.WriteFile(filepath.Join(dir, file[0]), []byte(file[1]), 0o600))
+	}
+	return dir
+}
+
+func TestSaveRefusesFilesThatNoSaveWrote(t *testing.T) {
+	source := withFiles(t, copyOf(t, published+"qwen2"), "tokenizer.json", "ours")
+	whole, adapter := load(t, source, ops.Device{}), load(t, published+"qwen2-lora", ops.Device{})
+	stray := func(name, content string) string { return withFiles(t, t.TempDir(), name, content) }
+	const byHand = `{"model_type": "gpt2", "vocab_size": 9, "n_embd": 8, "n_layer": 1, "n_head": 2}`
+	for want, c := range map[string]struct {
+		m   *nn.Model
+		dir string
+	}{
+		"another program wrote model.safetensors":           {whole, source},
+		"another program wrote adapter_model.safetensors":   {adapter, copyOf(t, published+"qwen2-lora")},
+		"its config.json belongs":                           {whole, stray("config.json", byHand)},
+		"its adapter_config.json belongs":                   {adapter, stray("adapter_config.json", `{"r": 3}`)},
+		"its tokenizer.json is another tokenizer's":         {whole, stray("tokenizer.json", "theirs")},
+		"its chat_template.jinja is another":                {whole, stray("chat_template.jinja", "theirs")},
+		"its generation_config.json ends on the tokens [7]": {whole, stray("generation_config.json", `{"eos_token_id": 7}`)},
+	} {
+		before := filesOf(t, c.dir)
+		require.ErrorContains(t, c.m.CheckSave(c.dir), want)
+		require.ErrorContains(t, c.m.Save(c.dir, nn.SaveConfig{}), want)
+		require.True(t, maps.Equal(before, filesOf(t, c.dir)), "the folder has changed")
+	}
+	for _, m := range []*nn.Model{whole, adapter} {
+		require.NoError(t, m.AddEndTokens(4))
+		for files := range 4 {
+			dir := t.TempDir()
+			_ = m.SaveUpTo(files, dir, nn.SaveConfig{})
+			require.NoError(t, m.Save(dir, nn.SaveConfig{}), "after a save that was killed")
+		}
+	}
+}
+
+func TestSavedModelStopsOnTheTokenThatWasTaught(t *testing.T) {
+	for _, name := range []string{"llama3", "llama3-lora"} {
+		m, dir := load(t, published+name, ops.Device{}), t.TempDir()
+		require.NoError(t, m.Save(dir, nn.SaveConfig{}))
+		setKeys(t, filepath.Join(dir, "generation_config.json"), `"temperature": 0.25`)
+		require.NoError(t, m.AddEndTokens(4))
+		require.NoError(t, m.Save(dir, nn.SaveConfig{}))
+		files := filesOf(t, dir)
+		require.Contains(t, files["generation_config.json"], `"eos_token_id": [2,9,4]`)
+		require.Contains(t, files["generation_config.json"], `"temperature": 0.25`)
+		require.Contains(t, cmp.Or(files["config.json"], "[2,9,4]"), "[2,9,4]")
+		require.Equal(t, []int{2, 9, 4}, load(t, dir, ops.Device{}).Config().EndTokens)
+	}
 }

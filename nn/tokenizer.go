@@ -38,16 +38,7 @@ func (m *Model) setTokenizer(t *tokenizer.Tokenizer) error {
 	return nil
 }
 
-// sameTokenizer passes over tokenizer_class, which a model may leave to its config.json.
 func sameTokenizer(a, b checkpoint.Companions) bool {
-	content := func(files checkpoint.Companions, name string) []byte {
-		if name != checkpoint.TokenizerConfigFile {
-			return files[name]
-		}
-		config, _ := checkpoint.ParseObject(files[name]) // one that is missing is empty
-		delete(config, "tokenizer_class")
-		return config.Bytes()
-	}
-	differs := func(name string) bool { return !bytes.Equal(content(a, name), content(b, name)) }
+	differs := func(name string) bool { return !bytes.Equal(a.Essence(name), b.Essence(name)) }
 	return !slices.ContainsFunc(checkpoint.TokenizerFiles, differs)
 }

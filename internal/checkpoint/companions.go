@@ -32,6 +32,16 @@ func ReadCompanions(dir string) (Companions, error) {
 	return c, nil
 }
 
+// Essence returns a file without tokenizer_class, which a model may leave to its config.json.
+func (c Companions) Essence(name string) []byte {
+	if name != TokenizerConfigFile {
+		return c[name]
+	}
+	config, _ := ParseObject(c[name]) // one that is missing is empty
+	delete(config, "tokenizer_class")
+	return config.Bytes()
+}
+
 // WriteCompanions adds those that the folder lacks. One that it has may be the user's own.
 func (u *Update) WriteCompanions(c Companions) error {
 	for _, name := range slices.Sorted(maps.Keys(c)) {

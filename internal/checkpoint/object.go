@@ -12,7 +12,7 @@ import (
 
 // Limits of a JSON file, far above those of any published model.
 const (
-	maxObjectBytes = 16 << 20
+	MaxObjectBytes = 16 << 20
 	maxDepth       = 32
 )
 
@@ -27,7 +27,7 @@ type Object map[string]json.RawMessage
 
 // ReadObject reads a JSON file.
 func ReadObject(path string) (Object, error) {
-	data, err := ReadFile(path, maxObjectBytes)
+	data, err := ReadFile(path, MaxObjectBytes)
 	if err != nil {
 		return nil, err
 	}

@@ -93,6 +93,9 @@ func (t *Tensors) Close() {
 	t.files = nil
 }
 
+// Stat describes the file that Open opened, whatever has taken its name since.
+func (t *Tensors) Stat() (fs.FileInfo, error) { return t.files[0].Stat() }
+
 // Names lists the tensors, sorted.
 func (t *Tensors) Names() []string { return slices.Sorted(maps.Keys(t.ByName)) }
 

@@ -4,6 +4,7 @@
 package modelconfig
 
 import (
+	"bytes"
 	"cmp"
 	"encoding/json"
 	"errors"
@@ -107,6 +108,46 @@ func EndTokensIn(dir, name string) ([]int, error) {
 	r := newReader(object)
 	ids := r.tokens("eos_token_id")
 	return ids, checkpoint.InFile(path, r.err)
+}
+
+// SameTokens reports whether two lists have the same ids, in any order.
+func SameTokens(a, b []int) bool {
+	return slices.Equal(slices.Sorted(slices.Values(a)), slices.Sorted(slices.Values(b)))
+}
+
+// WithEndTokens returns a generation_config.json, which may be nil, with ids as its
+// eos_token_id. It returns nil if they are that already.
+func WithEndTokens(text []byte, ids []int) (_ []byte, err error) {
+	object := checkpoint.Object{}
+	if text != nil {
+		if object, err = checkpoint.ParseObject(text); err != nil {
+			return nil, err
+		}
+	}
+	if SameTokens(newReader(object).tokens("eos_token_id"), ids) {
+		return nil, nil
+	}
+	checkpoint.Set(object, "eos_token_id", ids)
+	return object.Bytes(), nil
+}
+
+// WasWrittenHere reports whether dir's config.json or adapter_config.json is, to the byte, what a save writes.
+func WasWrittenHere(dir, name string) bool {
+	data, _ := checkpoint.ReadFile(filepath.Join(dir, name), checkpoint.MaxObjectBytes)
+	object, err := checkpoint.ParseObject(data)
+	if err != nil {
+		return false
+	}
+	if name == checkpoint.ConfigFile {
+		c, err := Parse(object)
+		return err == nil && bytes.Equal(c.Bytes(), data)
+	}
+	a, err := parseAdapter(object)
+	again, _ := checkpoint.ParseObject(a.Bytes())
+	for _, key := range []string{"base_model_name_or_path", "revision"} {
+		again[key] = object[key]
+	}
+	return err == nil && bytes.Equal(again.Bytes(), data)
 }
 
 // Published returns a by value if it is of package models, and otherwise nil.
