@@ -130,6 +130,12 @@ func TestGeneratorRefusesBadInputAndGoesOn(t *testing.T) {
 		"request 1: its prompt has 0 tokens":  {Seeds: good.Seeds},
 		"request 1: its prompt has 40 tokens": {Prompt: make([]int, 40), Seeds: good.Seeds},
 		"id -1 at position 1":                 {Prompt: []int{1, -1}, Seeds: good.Seeds},
+		"Candidates has a token twice":        {Prompt: good.Prompt, Seeds: good.Seeds, Candidates: []int{1, 2, 1}},
+		"Candidates: id 11":                   {Prompt: good.Prompt, Seeds: good.Seeds, Candidates: []int{11}},
+		"need the GeneratorConfig's Decode":   {Prompt: good.Prompt, Seeds: good.Seeds, StopTexts: []string{"a"}},
+		"StopTexts has an empty text":         {Prompt: good.Prompt, Seeds: good.Seeds, StopTexts: []string{""}},
+		"Drawn is 2":                          {Prompt: good.Prompt, Seeds: good.Seeds, Drawn: 2},
+		"top-k is 12":                         {Prompt: good.Prompt, Seeds: good.Seeds, Sampling: &nn.Sampling{TopK: 12}},
 		"request 1 has no seeds":              {Prompt: good.Prompt},
 	} {
 		_, err := g.Generate([]nn.Request{good, bad})

@@ -32,7 +32,7 @@ type Model struct {
 	name       string // tells its nodes from another model's in one graph
 	frozen     bool
 	adapterOff bool
-	recompute  bool
+	recompute  *bool     // nil leaves it to the free memory
 	optimizers *sync.Map // the *AdamW of each attached graph, by a weak pointer to the graph
 }
 
@@ -152,11 +152,6 @@ func (m *Model) Device() ops.Device {
 	}
 	return ops.Device(device.Of(m.store.Backend))
 }
-
-// SetRecompute trades time for memory in the graphs that are built afterwards.
-// When on, they keep only the input of each block, and compute the block again in
-// the backward pass. The results are the same.
-func (m *Model) SetRecompute(on bool) { m.recompute = on }
 
 // Frozen returns a copy that has no gradient and never changes, such as the
 // reference of a KL term. It may share a graph with m. On a bfloat16 device it

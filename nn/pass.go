@@ -10,6 +10,7 @@ import (
 	"github.com/logitless/logitless/internal/graph"
 	"github.com/logitless/logitless/internal/params"
 	"github.com/logitless/logitless/internal/program"
+	"github.com/logitless/logitless/internal/room"
 	"github.com/logitless/logitless/ops"
 )
 
@@ -21,6 +22,7 @@ type pass struct {
 	program *program.Program
 	options program.Options
 	version int
+	adapts  bool // it recomputes if it must
 
 	op    *graph.Op
 	rows  tensor.Shape // of the output, without its width
@@ -30,6 +32,7 @@ type pass struct {
 
 	batch    program.Batch
 	runner   *program.Runner
+	holder   *room.Holder      // of runner's memory, which is in use from a forward pass to its backward pass
 	training bool              // whether runner has a backward pass
 	own      *params.Gradients // in the operands of runs
 }
@@ -37,12 +40,13 @@ type pass struct {
 func (m *Model) newPass(name string, layers *program.Program) *pass {
 	return &pass{
 		model: m, name: name, program: layers, options: m.planOptions(), version: m.store.Version(),
-		op: graph.New(name, m.store.Backend), input: new(graph.Operand), runs: map[int]*graph.Operand{},
+		adapts: m.recompute == nil,
+		op:     graph.New(name, m.store.Backend), input: new(graph.Operand), runs: map[int]*graph.Operand{},
 	}
 }
 
 func (m *Model) planOptions() program.Options {
-	options := program.Options{Store: m.store, Recompute: m.recompute}
+	options := program.Options{Store: m.store, Recompute: m.recompute != nil && *m.recompute}
 	if m.adapter != nil && !m.adapterOff {
 		options.Adapter = m.adapter.Adapter
 	}
@@ -51,11 +55,15 @@ func (m *Model) planOptions() program.Options {
 
 // build adds the op to g. Before each run, fill completes the batch.
 func (p *pass) build(g *gorgonia.ExprGraph, rows tensor.Shape, fill func() error) (*ops.Node, error) {
-	m, plan := p.model, p.program.Plan(p.options)
-	if err := cmp.Or(m.checkGraph(g), graph.CheckShape("the widest activation", tensor.Shape{rows.TotalSize(), plan.Widest()})); err != nil {
+	m := p.model
+	plan := p.program.Plan(p.options)
+	widest := tensor.Shape{rows.TotalSize(), plan.Widest()}
+	if err := cmp.Or(m.checkGraph(g), graph.CheckShape("the widest activation", widest)); err != nil {
 		return nil, graph.Fail(p.name, err)
 	}
-	p.rows, p.runner = rows.Clone(), program.NewRunner(plan, m.store)
+	p.rows = rows.Clone()
+	p.runner = program.NewRunner(plan, m.store)
+	p.holder = room.NewHolder(m.store.Backend, func() { p.runner.Release() })
 	p.out = p.op.DeviceOutput(p.program.OutputType(), slices.Concat(rows, tensor.Shape{p.program.Output.Width}))
 	forward := func() error {
 		if err := cmp.Or(m.check(), m.checkVersion("graph", p.version)); err != nil {
@@ -90,19 +98,51 @@ func (p *pass) declareRuns(g *gorgonia.ExprGraph) {
 	}
 }
 
+// replan has the runner follow a change of the options.
+func (p *pass) replan() {
+	p.runner.Release()
+	p.runner = program.NewRunner(p.program.Plan(p.options), p.model.store)
+}
+
+// reserve takes the memory of the activations, unless the runner still has it.
+func (p *pass) reserve() error {
+	backend, rows := p.model.store.Backend, p.rows.TotalSize()
+	if p.runner.Holds(rows) {
+		return nil
+	}
+	needed := p.runner.Plan().Bytes(rows)
+	if p.training {
+		needed += p.model.lossBytes(rows)
+	}
+	free, err := room.Make(backend, needed)
+	if err != nil {
+		return err
+	}
+	if p.training && p.adapts && !p.options.Recompute && needed > room.Usable(backend, free) {
+		p.options.Recompute = true
+		p.replan()
+	}
+	return p.runner.Reserve(rows)
+}
+
 func (p *pass) forward() error {
 	store := p.model.store
+	p.holder.Use()
 	// Only by its first run is it known whether gorgonia.Grad has reached the op.
 	if p.op.Training() && !p.training {
-		p.runner.Release()
-		p.options.Trains, p.training = p.model.trains, true
-		p.runner, p.own = program.NewRunner(p.program.Plan(p.options), store), store.NewGradients(store.NewView())
+		p.training = true
+		p.own = store.NewGradients(store.NewView())
+		p.options.Trains = p.model.trains
+		p.replan()
+	}
+	if !p.training {
+		defer p.holder.Rest()
+	}
+	if err := p.reserve(); err != nil {
+		return err
 	}
 	for i, operand := range p.runs {
 		p.runner.Weights.Runs[i] = operand.Buffer
-	}
-	if err := p.runner.Reserve(p.rows.TotalSize()); err != nil {
-		return err
 	}
 	used := len(p.batch.Positions) * p.program.Output.Width
 	if unused := p.out.Buffer.Slice(used, p.out.Buffer.Len); unused.Present() {
@@ -114,6 +154,7 @@ func (p *pass) forward() error {
 }
 
 func (p *pass) backward(sum *params.Gradients) error {
+	defer p.holder.Rest()
 	if len(p.batch.Positions) == 0 {
 		return nil
 	}

@@ -63,16 +63,16 @@ func TestCancellingStopsGenerationAndTheGeneratorGoesOn(t *testing.T) {
 	})
 }
 
-func TestFullLogProbsIgnoreTopKAndTopP(t *testing.T) {
+func TestLogProbsAreThoseOfTheWholeVocabularyHoweverTokensAreDrawn(t *testing.T) {
 	eachDevice(t, func(t *testing.T, env testenv.Env) {
 		m, request := withLargeWeights(t, tiny, env.Device), requestsOf(4)[0]
+		g := newGenerator(t, m, nn.GeneratorConfig{MaxTokens: 6})
 		logProbTolerance, _ := tolerance(env)
-		for _, cfg := range []nn.GeneratorConfig{{}, {TopK: 3}, {TopP: 0.5}} {
-			cfg.MaxTokens, cfg.Temperature = 6, 1
-			c := generate(t, newGenerator(t, m, cfg), request)[0]
-			testenv.Near(t, "log-probabilities", plainOf(t, m).logProbs(slices.Concat(request.Prompt, c.Tokens))[3:], c.FullLogProbs, logProbTolerance)
-			require.Equal(t, cfg.TopK == 0 && cfg.TopP == 0, slices.Equal(c.LogProbs, c.FullLogProbs))
+		for _, sampling := range []nn.Sampling{{}, {Temperature: 1}, {Temperature: 1, TopK: 3}, {Temperature: 1, TopP: 0.5}} {
+			request.Sampling = &sampling
+			c := generate(t, g, request)[0]
+			want := plainOf(t, m).logProbs(slices.Concat(request.Prompt, c.Tokens))[3:]
+			testenv.Near(t, "log-probabilities", want, c.LogProbs, logProbTolerance)
 		}
-		require.Nil(t, generate(t, newGenerator(t, m, nn.GeneratorConfig{MaxTokens: 2}), request)[0].FullLogProbs)
 	})
 }

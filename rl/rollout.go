@@ -103,7 +103,7 @@ func (a *actor) generate(ctx context.Context, g *nn.Generator, prompts []nn.Requ
 	}
 	for i, c := range completions {
 		s := live[i].Sample
-		s.Tokens, s.LogProbs, s.Truncated = append(s.Tokens, c.Tokens...), append(s.LogProbs, c.FullLogProbs...), !c.Stopped
+		s.Tokens, s.LogProbs, s.Truncated = append(s.Tokens, c.Tokens...), append(s.LogProbs, c.LogProbs...), !c.Stopped
 		if s.Mask != nil {
 			s.Mask = append(s.Mask, slices.Repeat([]bool{true}, len(c.Tokens))...)
 		}

@@ -8,6 +8,7 @@ import (
 	"github.com/logitless/logitless/internal/cuda/driver"
 	"github.com/logitless/logitless/internal/cuda/kernels"
 	"github.com/logitless/logitless/internal/kernel"
+	"github.com/logitless/logitless/internal/room"
 )
 
 var memoryModule = kernels.Module{File: "memory.cu"}
@@ -35,6 +36,14 @@ func (b *Backend) Free(buf kernel.Buffer) {
 		// Close has freed everything, and any other failure fails the next call too.
 		_ = b.dev.Do(func(c *driver.Call) { c.Free(buf.Device) })
 	}
+}
+
+var _ room.Measured = (*Backend)(nil)
+
+// Room implements room.Measured.
+func (b *Backend) Room() (free, total int, err error) {
+	err = b.dev.Do(func(c *driver.Call) { free, total = c.Room() })
+	return free, total, err
 }
 
 // Copy implements kernel.Memory.

@@ -8,103 +8,247 @@ import (
 	"github.com/logitless/logitless/internal/kernel"
 )
 
-// group is those completions of a request that start together, and share its prompt.
-type group struct {
-	Request
-	sequences []*sequence
-	pages     []int32 // the prompt's; once it is encoded, only those that it fills
-	running   int
-}
-
-// sharedPages is the number of pages that the prompt fills.
-func (r *Request) sharedPages() int { return len(r.Prompt) / kernel.PageSize }
-
-// ownPages is the most that a completion takes besides. Its last token is never fed back.
-func (r *Request) ownPages() int { return pagesFor(len(r.Prompt)+r.MaxTokens-1) - r.sharedPages() }
-
-// sequence is a completion under way.
-type sequence struct {
-	*Completion
-	group *group
-	index int   // in the result
-	key   int64 // its token t is drawn with the seed key+t
-	pages []int32
-	drawn int // tokens, with any that has not arrived yet
-	row   int // of its token in the latest draw
-}
-
-func (s *sequence) length() int { return len(s.group.Prompt) + s.drawn }
-
-// schedule decides when each completion of one call runs.
+// schedule decides when each sequence runs.
+//
+// Sequences start in the order of their arrival, but those that resume a state go first. When the
+// cache is full and cannot grow, paused sequences lose their states, and then the running ones
+// that started last. Such a sequence is encoded again when its turn comes, to the same bits.
 type schedule struct {
-	completions  []Completion
-	promptTokens int
-
-	waiting []Request // with the seeds that have not started
-	started int
-	running []*sequence
-
 	cache        *cache
 	maxSequences int
-	sparePages   int // that no running sequence may come to need
+
+	waiting []*sequence
+	running []*sequence
+	paused  []*Paused // those that hold a state, the oldest first
 }
 
-func newSchedule(requests []Request, cfg Config, c *cache) (*schedule, error) {
-	s := &schedule{waiting: slices.Clone(requests), cache: c, maxSequences: cfg.MaxSequences, sparePages: math.MaxInt32}
-	if cfg.CacheTokens > 0 {
-		s.sparePages = min(s.sparePages, (cfg.CacheTokens-1)/kernel.PageSize+1)
+// headroom is how many positions all that run must have room for, before another may join them.
+// With none, a sequence could start and lose its state again in every step.
+const headroom = 128
+
+// cohort is sequences of one request that start together. The first is encoded, and the others fork from it.
+type cohort []*sequence
+
+// cohortOf returns the one with which some sequences begin.
+func cohortOf(sequences []*sequence) cohort {
+	first, n := sequences[0], 1
+	for n < len(sequences) && first.drawn == 0 && sequences[n].request == first.request && sequences[n].drawn == 0 {
+		n++
 	}
-	count, mostPages := 0, 0
-	for i, r := range requests {
-		if r.sharedPages()+r.ownPages() > s.sparePages {
-			return nil, fmt.Errorf("request %d: a prompt of %d tokens and a completion of up to %d do not fit in the CacheTokens of %d", i, len(r.Prompt), r.MaxTokens, cfg.CacheTokens)
+	return slices.Clone(sequences[:n])
+}
+
+// count adds to t the rows that c takes in so many steps.
+func (c cohort) count(t tally, cache *cache, steps int) {
+	first := c[0]
+	cache.count(t, &first.state, first.ahead(steps))
+	cache.countForks(t, len(c)-1, first.length(), first.ahead(steps))
+}
+
+// add queues the sequences of a call.
+func (s *schedule) add(c *call) {
+	var resumed []*sequence
+	for _, seq := range c.sequences {
+		if seq == seq.siblings[0] {
+			s.resume(seq)
 		}
-		count, s.promptTokens, mostPages = count+len(r.Seeds), s.promptTokens+len(r.Prompt), mostPages+r.sharedPages()+len(r.Seeds)*r.ownPages()
+		if seq.siblings[0].state.length > 0 {
+			resumed = append(resumed, seq)
+		} else {
+			s.waiting = append(s.waiting, seq)
+		}
 	}
-	s.completions = make([]Completion, count)
-	c.reset(min(mostPages, s.sparePages))
-	return s, nil
+	s.waiting = slices.Insert(s.waiting, 0, resumed...)
 }
 
-// admit starts as many of the waiting requests as fit, in order.
-func (s *schedule) admit() (groups []*group) {
+// resume gives a sequence as much of a paused state as agrees with its prompt.
+func (s *schedule) resume(seq *sequence) {
+	p, prompt := seq.request.Resume, seq.request.Prompt
+	if p == nil {
+		return
+	}
+	// The last token must be encoded in any case, for its hidden state.
+	agreed := 0
+	for agreed < min(p.state.length, len(prompt)-1) && p.tokens[agreed] == prompt[agreed] {
+		agreed++
+	}
+	if agreed == p.state.length {
+		seq.state, p.state = p.state, state{}
+	} else {
+		seq.state = s.cache.prefix(&p.state, agreed)
+	}
+	p.Release()
+}
+
+// tidy forgets the sequences that have left their lists, and the states that have been released.
+func (s *schedule) tidy() {
+	s.running = slices.DeleteFunc(s.running, func(seq *sequence) bool { return seq.phase != running })
+	s.waiting = slices.DeleteFunc(s.waiting, func(seq *sequence) bool { return seq.phase != waiting })
+	s.paused = slices.DeleteFunc(s.paused, func(p *Paused) bool {
+		released := p.released.Load()
+		if released {
+			s.drop(p)
+		}
+		return released
+	})
+}
+
+func (s *schedule) drop(p *Paused) {
+	s.cache.free(&p.state)
+	p.tokens = nil
+}
+
+// runningNeed returns the rows that the running sequences take in so many steps.
+func (s *schedule) runningNeed(steps int) tally {
+	t := s.cache.newTally()
+	for _, seq := range s.running {
+		s.cache.count(t, &seq.state, seq.ahead(steps))
+	}
+	return t
+}
+
+// need is runningNeed, with the sequences that only a lack of rows keeps from running.
+func (s *schedule) need(steps int) tally {
+	t := s.runningNeed(steps)
+	for rest := s.waiting[:min(len(s.waiting), s.maxSequences-len(s.running))]; len(rest) > 0; {
+		c := cohortOf(rest)
+		c.count(t, s.cache, steps)
+		rest = rest[len(c):]
+	}
+	return t
+}
+
+// makeRoom sees to it that every running sequence can take its next token.
+func (s *schedule) makeRoom() error {
+	if err := s.grow(); err != nil {
+		return err
+	}
+	for !s.cache.has(s.runningNeed(1)) {
+		if !s.evict(0) {
+			s.preempt()
+		}
+	}
+	return nil
+}
+
+func (s *schedule) grow() error {
+	if s.cache.full && len(s.running) > 0 {
+		return nil
+	}
+	soon := s.need(headroom)
+	if s.cache.has(soon) {
+		return nil
+	}
+	longest := 0
+	for _, seq := range slices.Concat(s.running, s.waiting) {
+		longest = max(longest, seq.request.longest())
+	}
+	return s.cache.grow(soon, s.need(math.MaxInt32), s.cache.leastFor(longest), s.empty)
+}
+
+// empty frees every state.
+func (s *schedule) empty() {
+	for len(s.running) > 0 {
+		s.preempt()
+	}
+	for s.evict(0) {
+	}
+}
+
+// preempt sends the sequence that started last back to wait, without its state.
+func (s *schedule) preempt() {
+	last := len(s.running) - 1
+	seq := s.running[last]
+	s.running = s.running[:last]
+	s.cache.free(&seq.state)
+	seq.phase = waiting
+	s.waiting = slices.Insert(s.waiting, 0, seq)
+}
+
+// evict frees the state of a sequence that is not running, if more than so many have one.
+func (s *schedule) evict(spared int) bool {
+	holders, last := len(s.paused), (*sequence)(nil)
+	for _, seq := range s.waiting {
+		if seq.state.length > 0 {
+			holders++
+			last = seq
+		}
+	}
+	switch {
+	case holders <= spared:
+		return false
+	case len(s.paused) > 0:
+		s.drop(s.paused[0])
+		s.paused = slices.Delete(s.paused, 0, 1)
+	default:
+		s.cache.free(&last.state)
+	}
+	return true
+}
+
+// admit starts as many waiting sequences as fit, in order. The cache has the rows that they will take.
+func (s *schedule) admit() (cohorts []cohort) {
+	if len(s.waiting) == 0 {
+		return nil
+	}
+	promised := s.runningNeed(headroom)
 	for len(s.waiting) > 0 {
-		r := &s.waiting[0]
-		fitting := min(len(r.Seeds), s.maxSequences-len(s.running))
-		if room := s.sparePages - r.sharedPages(); room < fitting*r.ownPages() {
-			fitting = max(room, 0) / max(r.ownPages(), 1)
-		}
-		// A request that starts in parts has its prompt encoded for each, so it waits if that may help.
-		if fitting < len(r.Seeds) && len(s.running) > 0 {
+		c := s.fitting(cohortOf(s.waiting), promised)
+		if len(c) == 0 {
 			break
 		}
-		g := &group{Request: *r, running: fitting}
-		for _, seed := range r.Seeds[:fitting] {
-			g.sequences = append(g.sequences, &sequence{Completion: &s.completions[s.started], group: g, index: s.started, key: int64(kernel.KeyOf(seed))})
-			s.started++
+		c.count(promised, s.cache, headroom)
+		for _, seq := range c {
+			seq.phase = running
 		}
-		groups, s.running = append(groups, g), append(s.running, g.sequences...)
-		s.sparePages -= r.sharedPages() + fitting*r.ownPages()
-		if r.Seeds = r.Seeds[fitting:]; len(r.Seeds) == 0 {
-			s.waiting = s.waiting[1:]
-		}
+		s.waiting = s.waiting[len(c):]
+		s.running = append(s.running, c...)
+		cohorts = append(cohorts, c)
 	}
-	return groups
+	return cohorts
 }
 
-// retire removes the sequences that need no more tokens, and gives back their pages.
-func (s *schedule) retire() {
-	s.running = slices.DeleteFunc(s.running, func(seq *sequence) bool {
-		g := seq.group
-		if !seq.Stopped && seq.drawn < g.MaxTokens {
-			return false
+// fitting returns as much of c as can start now. It starts in parts only if waiting cannot help.
+func (s *schedule) fitting(c cohort, promised tally) cohort {
+	first, alone := c[0], len(s.running) == 0
+	tokenAwaited := len(first.Tokens) < first.drawn
+	if tokenAwaited || !alone && len(s.running)+len(c) > s.maxSequences || !s.sharePrompt(first) {
+		return nil
+	}
+	c = c[:min(len(c), s.maxSequences)]
+	for len(c) > 0 {
+		t := slices.Clone(promised)
+		c.count(t, s.cache, headroom)
+		switch {
+		case s.cache.has(t):
+			return c
+		case s.evict(len(s.running)): // those who rest may not crowd out those who work
+		case alone:
+			c = c[:len(c)-max(len(c)/8, 1)]
+		default:
+			return nil
 		}
-		s.cache.giveBack(seq.pages[len(g.pages):])
-		s.sparePages += g.ownPages()
-		if g.running--; g.running == 0 {
-			s.cache.giveBack(g.pages)
-			s.sparePages += len(g.pages)
-		}
+	}
+	return nil
+}
+
+// sharePrompt gives a sequence without a state the prompt's pages, if a sibling runs.
+// It returns false if they will be there in the next step.
+func (s *schedule) sharePrompt(seq *sequence) bool {
+	shared := len(seq.request.Prompt) - 1
+	i := slices.IndexFunc(seq.siblings, func(sibling *sequence) bool { return sibling.phase == running })
+	switch {
+	case i < 0 || seq.state.length > 0 || shared < kernel.PageSize || !s.cache.keepsAll():
 		return true
-	})
+	case seq.siblings[i].state.length < shared:
+		return false
+	}
+	seq.state = s.cache.prefix(&seq.siblings[i].state, shared)
+	return true
+}
+
+// errNoRoom is for a sequence that cannot run even alone, since memory has gone since its request was checked.
+func (s *schedule) errNoRoom(seq *sequence) error {
+	return fmt.Errorf("%w: %v has no room left for the cache of %d tokens: lower MaxTokens, or shorten the prompt",
+		kernel.ErrOutOfMemory, s.cache.backend, seq.ahead(headroom))
 }

@@ -44,32 +44,14 @@ func (r *restricted) eachRow(batch kernel.Batch, visit func(i int, z []float64, 
 
 func (r *restricted) Select(job *kernel.SelectJob) error {
 	return r.eachRow(job.Batch, func(i int, z []float64, ids []int32) {
-		r.ranker.Row(job, i, z, ids)
-		job.Selections[i].Full = momentsOf(z, ids, job.Targets, i)
+		ranking.Listed(&r.ranker, job, i, z, ids)
 	})
 }
 
 func (r *restricted) Score(job *kernel.ScoreJob) error {
-	return r.eachRow(job.Batch, func(i int, z []float64, ids []int32) { job.Moments[i] = momentsOf(z, ids, job.Targets, i) })
-}
-
-// momentsOf summarises the listed tokens of live row i.
-func momentsOf(z []float64, ids, targets []int32, i int) kernel.Moments {
-	m := kernel.NoMoments()
-	for k, logit := range z {
-		m.Ref, m.Total = max(m.Ref, logit), m.Total+logit
-		if targets != nil && targets[i] == ids[k] {
-			m.Target = logit
-		}
-	}
-	for _, logit := range z {
-		if !math.IsInf(logit, -1) {
-			weight := math.Exp(logit - m.Ref)
-			m.Sum += weight
-			m.Dot += weight * (logit - m.Ref)
-		}
-	}
-	return m
+	return r.eachRow(job.Batch, func(i int, z []float64, ids []int32) {
+		job.Moments[i] = ranking.Moments(z, ids, job.Targets, i)
+	})
 }
 
 // Train has one block, since BlockRows sets no limit.

@@ -49,6 +49,8 @@ type Memory interface {
 	// Alloc returns n > 0 elements with any content. They are released by Free,
 	// by Close, or once no Buffer refers to them.
 	Alloc(t DType, n int) (Buffer, error)
+
+	// Free does nothing for an absent buffer.
 	Free(b Buffer)
 
 	// Copy sets dst to src, converting between Float32 and BFloat16 if their

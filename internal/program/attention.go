@@ -12,10 +12,10 @@ type Attention struct {
 
 // Attention applies attention.
 func (t *Tracer) Attention(q, k, v *Value, settings Attention) *Value {
-	a := attention{Attention: settings, cacheColumn: t.Program.CacheWidth * kernel.PageSize}
-	t.Program.CacheWidth += k.Width + v.Width
+	a := attention{Attention: settings, cache: t.keepPages(k.Width+v.Width, settings.Window)}
 	y := t.value(q.Width, t.operandType)
-	t.emit(a, []*Value{t.as(q, t.operandType), t.as(k, t.operandType), t.as(v, t.operandType)}, y, t.value(a.Heads, kernel.Float32))
+	in := []*Value{t.as(q, t.operandType), t.as(k, t.operandType), t.as(v, t.operandType)}
+	t.emit(a, in, y, t.value(a.Heads, kernel.Float32))
 	return t.result(y)
 }
 
@@ -23,8 +23,8 @@ func (t *Tracer) Attention(q, k, v *Value, settings Attention) *Value {
 type attention struct {
 	noTensors
 	Attention
-	rotation    *Rotation // if set, q and k are rotated first, in place
-	cacheColumn int       // where this layer's part of a page starts
+	rotation *Rotation // if set, q and k are rotated first, in place
+	cache    statePart
 }
 
 func (a attention) input(r *Runner, in []kernel.Matrix) (kernel.AttentionInput, error) {
@@ -38,17 +38,17 @@ func (a attention) input(r *Runner, in []kernel.Matrix) (kernel.AttentionInput, 
 
 func (a attention) run(r *Runner, in, out []kernel.Matrix) error {
 	input, err := a.input(r, in)
-	switch b := r.batch; {
-	case err != nil:
+	if err != nil {
 		return err
-	case b.Cache.Present():
-		return r.backend.CachedAttention(kernel.CachedAttentionJob{
-			AttentionInput: input, Spans: b.Spans, PageTable: b.PageTable, Out: out[0],
-			Cache: b.Cache.Columns(a.cacheColumn, a.cacheColumn+kernel.PageSize*2*input.K.Cols),
-		})
-	default:
-		return r.backend.Attention(kernel.AttentionJob{AttentionInput: input, Segments: b.Segments, Out: out[0], Saved: out[1].Buffer})
 	}
+	if c, ok := r.cacheOf(a.cache); ok {
+		return r.backend.CachedAttention(kernel.CachedAttentionJob{
+			AttentionInput: input, Spans: c.Spans, PageTable: c.PageTable, Cache: c.Rows, Out: out[0],
+		})
+	}
+	return r.backend.Attention(kernel.AttentionJob{
+		AttentionInput: input, Segments: r.batch.Segments, Out: out[0], Saved: out[1].Buffer,
+	})
 }
 
 func (a attention) backward(d *differentiator, ins *instruction, dy *Value) {

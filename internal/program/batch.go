@@ -12,18 +12,17 @@ type Batch struct {
 	Positions []int32
 	Drawn     kernel.Buffer // if present, Tokens are not ids, but the elements of this that hold them: see kernel.Decoding
 
-	// Rows attend within Segments, or else to the key-value cache, which has a row
-	// of PageSize·Program.CacheWidth elements for each page.
-	Segments  []kernel.Segment
-	Cache     kernel.Matrix
-	Spans     []kernel.Span
-	PageTable []int32
+	// Rows are in Segments, or else in spans of sequences whose earlier positions are in Caches.
+	Segments []kernel.Segment
+	Caches   []Cache // one for each of the program's States
 }
 
 // Reset removes all rows.
 func (b *Batch) Reset() {
-	b.Tokens, b.Positions, b.Segments, b.Spans, b.PageTable = b.Tokens[:0], b.Positions[:0], b.Segments[:0], b.Spans[:0], b.PageTable[:0]
-	b.Drawn = kernel.Buffer{}
+	*b = Batch{Tokens: b.Tokens[:0], Positions: b.Positions[:0], Segments: b.Segments[:0], Caches: b.Caches}
+	for k, c := range b.Caches {
+		b.Caches[k] = Cache{Spans: c.Spans[:0], PageTable: c.PageTable[:0]}
+	}
 }
 
 // AddSegment adds rows, without their tokens, that continue prefix, which may be empty.
@@ -36,12 +35,11 @@ func (b *Batch) AddSegment(length int, prefix kernel.Segment) kernel.Segment {
 	return s
 }
 
-// AddSpan adds tokens from a position on, of a sequence whose cache is in pages.
-func (b *Batch) AddSpan(tokens []int, position int, pages []int32) {
-	b.Spans = append(b.Spans, kernel.Span{First: int32(len(b.Tokens)), Len: int32(len(tokens)), Position: int32(position), Pages: int32(len(b.PageTable))})
-	b.PageTable = append(b.PageTable, pages...)
+// AddTokens adds rows from a position on, without their spans.
+func (b *Batch) AddTokens(tokens []int, position int) {
 	for i, id := range tokens {
-		b.Tokens, b.Positions = append(b.Tokens, int32(id)), append(b.Positions, int32(position+i))
+		b.Tokens = append(b.Tokens, int32(id))
+		b.Positions = append(b.Positions, int32(position+i))
 	}
 }
 

@@ -48,6 +48,15 @@ func (p *Program) OutputType() kernel.DType {
 	return kernel.Float32
 }
 
+// HeadIn returns the head with its weights in store, and without rows.
+func (p *Program) HeadIn(store *params.Store) kernel.Batch {
+	vocab, weights := p.Head.Shape[0], store.Operands()
+	shape := kernel.HeadShape{
+		FullType: kernel.Float32, H: p.Output.Width, V: vocab, Vocab: vocab, Scale: p.HeadScale, Softcap: p.HeadSoftcap,
+	}
+	return kernel.Batch{HeadShape: shape, W: weights.Of(p.Head), Bias: weights.Of(listOf(p.HeadBias)...)}
+}
+
 // Reads lists the tensors that a plan with this adapter reads.
 func (p *Program) Reads(adapter Adapter) (tensors []*params.Tensor) {
 	code, _ := adapt(p.code, p.operandType, adapter)
@@ -91,4 +100,15 @@ func (p *Plan) Widest() (widest int) {
 		widest = max(widest, b.width)
 	}
 	return widest
+}
+
+// Bytes returns the memory that a Runner takes for so many rows.
+func (p *Plan) Bytes(rows int) (bytes int) {
+	for _, b := range p.buffers[ownBuffers:] {
+		bytes += rows * b.width * b.dtype.Size()
+	}
+	for _, u := range p.updates {
+		bytes += u.outputs * u.rank * p.operandType.Size()
+	}
+	return bytes
 }

@@ -36,8 +36,7 @@ type Program struct {
 	Vocab          int            // 0 for a model that takes no ids
 	Context        int            // the most positions in a sequence; 0 means any number
 
-	// CacheWidth is the number of elements that a position takes in the key-value cache.
-	CacheWidth int
+	States []State // what it keeps for a sequence while it generates
 
 	operandType kernel.DType
 	code        []*instruction

@@ -9,11 +9,11 @@ import (
 
 // recordings are a runner's forward pass, recorded for several sizes of batch.
 type recordings struct {
-	operands [3]kernel.Buffer // the cache, the drawn tokens and the output, which they all use
+	operands []kernel.Buffer // the drawn tokens, the output and the caches, which they all use
 	bySize   map[size]*recording
 }
 
-// size is the number of rows in a recording, and the length of its page table.
+// size is the number of rows in a recording, and the length of its page tables.
 type size struct{ rows, pages int }
 
 // recording has a batch of its own, since a replay reads the slices that were recorded.
@@ -22,12 +22,17 @@ type recording struct {
 	replay func() error
 }
 
-// sizeFor rounds a batch up, so that a few recordings serve all. It adds at most an eighth to many rows.
+// sizeFor rounds a batch up, so that a few recordings serve all. It adds at most an eighth to many rows,
+// and at least one entry to each page table.
 func sizeFor(b *Batch, mostRows int) size {
 	const leastStep, leastPages = 8, 4096
-	rows := len(b.Spans)
+	rows := len(b.Tokens)
 	step := max(leastStep, 1<<bits.Len(uint(rows-1))/16)
-	return size{min((rows+step-1)/step*step, mostRows), max(leastPages, 1<<bits.Len(uint(len(b.PageTable))))}
+	s := size{min((rows+step-1)/step*step, mostRows), leastPages}
+	for _, c := range b.Caches {
+		s.pages = max(s.pages, 1<<bits.Len(uint(len(c.PageTable))))
+	}
+	return s
 }
 
 // Decode is Forward for a batch with one row in each span, with the weights of the last
@@ -44,18 +49,19 @@ func (r *Runner) Decode(batch *Batch, output kernel.Buffer) error {
 			return err
 		}
 	}
-	if operands := [...]kernel.Buffer{batch.Cache.Buffer, batch.Drawn, output}; operands != r.recordings.operands {
+	operands := []kernel.Buffer{batch.Drawn, output}
+	for _, c := range batch.Caches {
+		operands = append(operands, c.Rows.Buffer)
+	}
+	if !slices.Equal(operands, r.recordings.operands) {
 		r.recordings = recordings{operands, map[size]*recording{}}
 	}
 	size := sizeFor(batch, min(r.rows, output.Len/r.plan.buffers[outputBuffer].width))
 	rec := r.recordings.bySize[size]
 	if rec == nil {
-		rec = &recording{batch: Batch{
-			Tokens: make([]int32, size.rows), Positions: make([]int32, size.rows), Drawn: batch.Drawn,
-			Cache: batch.Cache, Spans: make([]kernel.Span, size.rows), PageTable: make([]int32, size.pages),
-		}}
+		rec = newRecording(batch, size)
 	}
-	rec.batch.fill(batch)
+	rec.fill(batch)
 	if rec.replay == nil {
 		if err := r.record(rec, output); err != nil {
 			return err
@@ -63,6 +69,14 @@ func (r *Runner) Decode(batch *Batch, output kernel.Buffer) error {
 		r.recordings.bySize[size] = rec
 	}
 	return rec.replay()
+}
+
+func newRecording(like *Batch, s size) *recording {
+	b := Batch{Tokens: make([]int32, s.rows), Positions: make([]int32, s.rows), Drawn: like.Drawn}
+	for _, c := range like.Caches {
+		b.Caches = append(b.Caches, Cache{c.Rows, make([]kernel.Span, s.rows), make([]int32, s.pages)})
+	}
+	return &recording{batch: b}
 }
 
 func (r *Runner) record(rec *recording, output kernel.Buffer) (err error) {
@@ -74,12 +88,21 @@ func (r *Runner) record(rec *recording, output kernel.Buffer) (err error) {
 	return err
 }
 
-// fill copies the rows of from, and repeats its last in the rest of b.
-func (b *Batch) fill(from *Batch) {
-	copy(b.PageTable, from.PageTable)
-	for i := range b.Spans {
-		row := min(i, len(from.Spans)-1)
-		b.Tokens[i], b.Positions[i], b.Spans[i] = from.Tokens[row], from.Positions[row], from.Spans[row]
-		b.Spans[i].First = int32(i)
+// fill copies the rows of from. The rest are all the same first position of no sequence,
+// so they change no state but the SpareRow.
+func (rec *recording) fill(from *Batch) {
+	b, rows := &rec.batch, len(from.Tokens)
+	copy(b.Tokens, from.Tokens)
+	copy(b.Positions, from.Positions)
+	for i := rows; i < len(b.Tokens); i++ {
+		b.Tokens[i], b.Positions[i] = from.Tokens[0], 0
+	}
+	for k, c := range b.Caches {
+		copy(c.Spans, from.Caches[k].Spans)
+		used := copy(c.PageTable, from.Caches[k].PageTable)
+		c.PageTable[used] = SpareRow
+		for i := rows; i < len(c.Spans); i++ {
+			c.Spans[i] = kernel.Span{First: int32(i), Len: 1, Pages: int32(used)}
+		}
 	}
 }

@@ -7,6 +7,7 @@ import (
 
 	"github.com/logitless/logitless/internal/kernel"
 	"github.com/logitless/logitless/internal/params"
+	"github.com/logitless/logitless/internal/room"
 )
 
 // Runner executes a plan, and holds the memory of its values.
@@ -35,13 +36,20 @@ type Runner struct {
 func NewRunner(plan *Plan, store *params.Store) *Runner {
 	return &Runner{
 		Weights: store.Operands(), plan: plan, backend: store.Backend, memory: kernel.Allocator{Memory: store.Backend},
-		buffers: make([]kernel.Buffer, len(plan.buffers)), angles: map[*Rotation]kernel.Buffer{}, ups: map[*update]kernel.Matrix{},
+		buffers: make([]kernel.Buffer, len(plan.buffers)),
+		angles:  map[*Rotation]kernel.Buffer{}, ups: map[*update]kernel.Matrix{},
 	}
 }
 
+// Plan returns what r runs.
+func (r *Runner) Plan() *Plan { return r.plan }
+
+// Holds reports whether r has room for batches of so many rows.
+func (r *Runner) Holds(rows int) bool { return rows <= r.rows }
+
 // Reserve makes room for batches of so many rows.
 func (r *Runner) Reserve(rows int) error {
-	if rows <= r.rows {
+	if r.Holds(rows) {
 		return nil
 	}
 	r.Release()
@@ -52,7 +60,7 @@ func (r *Runner) Reserve(rows int) error {
 		return err
 	}
 	if err := r.memory.Done(); err != nil {
-		return fmt.Errorf("the activations of %d tokens: %w", rows, err)
+		return fmt.Errorf("the activations of %d tokens, which take %s: %w", rows, room.Size(r.plan.Bytes(rows)), err)
 	}
 	r.rows = rows
 	return nil
@@ -62,7 +70,9 @@ func (r *Runner) Reserve(rows int) error {
 func (r *Runner) Release() {
 	r.memory.Release()
 	clear(r.buffers)
-	r.rows, r.recordings = 0, recordings{}
+	clear(r.ups)
+	r.rows = 0
+	r.recordings = recordings{}
 }
 
 // Forward sets the first rows of output. input is absent unless the program has one.
@@ -74,7 +84,8 @@ func (r *Runner) Forward(batch *Batch, input, output kernel.Buffer) error {
 }
 
 func (r *Runner) forward(batch *Batch, input, output kernel.Buffer) error {
-	r.batch, r.lastPosition = batch, int(slices.Max(batch.Positions))
+	r.batch = batch
+	r.lastPosition = int(slices.Max(batch.Positions))
 	r.buffers[inputBuffer], r.buffers[outputBuffer] = input, output
 	return r.run(r.plan.forward)
 }
@@ -82,7 +93,8 @@ func (r *Runner) forward(batch *Batch, input, output kernel.Buffer) error {
 // Backward follows a Forward, whose arguments must be unchanged. From the gradient
 // of the output it adds to gradients, and sets the first rows of inputGrad.
 func (r *Runner) Backward(upstream, inputGrad kernel.Buffer, gradients *params.Gradients) error {
-	r.buffers[upstreamBuffer], r.buffers[inputGradBuffer], r.gradients = upstream, inputGrad, gradients
+	r.buffers[upstreamBuffer], r.buffers[inputGradBuffer] = upstream, inputGrad
+	r.gradients = gradients
 	return r.run(r.plan.backward)
 }
 
@@ -102,7 +114,8 @@ func (r *Runner) locate(matrices []kernel.Matrix, values []*Value) []kernel.Matr
 		var m kernel.Matrix
 		if v != nil {
 			h := r.plan.homes[v]
-			m = kernel.Matrix{Buffer: r.buffers[h.area.buffer], Rows: len(r.batch.Positions), Stride: h.area.width}.Columns(h.column, h.column+v.Width)
+			whole := kernel.Matrix{Buffer: r.buffers[h.area.buffer], Rows: len(r.batch.Positions), Stride: h.area.width}
+			m = whole.Columns(h.column, h.column+v.Width)
 		}
 		matrices = append(matrices, m)
 	}

@@ -75,6 +75,10 @@ func (c *Call) release(s *span) {
 // collect frees unreachable blocks now. Their cleanups would wait for this call to end.
 func (c *Call) collect() {
 	runtime.GC()
+	c.freeUnreachable()
+}
+
+func (c *Call) freeUnreachable() {
 	for ptr := range c.d.blocks {
 		c.freeIfUnreachable(ptr)
 	}
@@ -94,6 +98,14 @@ func (c *Call) freeBlock(ptr Ptr) {
 		a.Addr = 0
 	}
 	c.release(&b.span)
+}
+
+// Room returns the bytes that no process has taken, and those that the GPU has in all.
+func (c *Call) Room() (free, total int) {
+	c.freeUnreachable()
+	freeBytes, totalBytes, err := cu.MemInfo()
+	c.check("asking for the free memory", err)
+	return int(freeBytes), int(totalBytes)
 }
 
 // Alloc returns memory that lasts until Free, Close, or its collection as garbage.
