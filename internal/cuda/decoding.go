@@ -9,9 +9,9 @@ import (
 
 var _ kernel.Decoding = (*Backend)(nil)
 
-// Record implements kernel.Decoding, with a CUDA graph. On Hopper its kernels overlap.
+// Record implements kernel.Decoding, with a CUDA graph. From Hopper on, its kernels overlap.
 func (b *Backend) Record(f func(kernel.Backend) error) (replay func() error, err error) {
-	recording, err := b.dev.Record(b, b.hopper, func(r *driver.Recording) error {
+	recording, err := b.dev.Record(b, b.dev.Major >= 9, func(r *driver.Recording) error {
 		return f(&Backend{dev: b.dev, operandType: b.operandType, hopper: b.hopper, recording: r})
 	})
 	if err != nil {

@@ -12,7 +12,6 @@ import (
 
 	"github.com/stretchr/testify/require"
 
-	"github.com/logitless/logitless/internal/cuda/driver"
 	"github.com/logitless/logitless/internal/kernel"
 	"github.com/logitless/logitless/internal/test/conformance"
 	"github.com/logitless/logitless/internal/test/oracle"
@@ -187,56 +186,6 @@ func TestLayerAttentionPaths(t *testing.T) {
 				return []kernel.Buffer{job.Out.Buffer, dQKV.Buffer}
 			})
 		})
-	}
-}
-
-// Every tile of the Hopper kernel must give the same bits, since the number of rows chooses among them.
-// So must the portable kernel, which takes the matrices that are not whole.
-func TestLayerProductTiles(t *testing.T) {
-	b := open(t, fastestConfig)
-	if !b.hopper {
-		t.Skip("needs a Hopper GPU")
-	}
-	const m, n, k = 150, 328, 2200
-	r := newLayerRig(t, b, b.operandType, 0)
-	for _, job := range []kernel.MatMulJob{{B: r.matrix(b.operandType, n, k), TransB: true}, {B: r.matrix(b.operandType, k, n)}} {
-		job.A, job.Bias = r.matrix(b.operandType, m, k), r.random(kernel.Float32, n)
-		job.C, job.Addend = r.matrix(kernel.Float32, m, n), r.matrix(kernel.Float32, m, n)
-		r.must(b.MatMul(job))
-		want := r.read(job.C.Buffer)
-		r.must(b.do(func(c *driver.Call) { (&Backend{dev: b.dev}).multiplyInOrder(c, b.product(c, job)) }))
-		require.True(t, slices.Equal(want, r.read(job.C.Buffer)), "the portable kernel, TransB: %t", job.TransB)
-		for _, rows := range []int{8, 24, 40, 64, 128} {
-			for columns := 32; columns <= 256; columns *= 2 {
-				r.must(b.Zero(job.C.Buffer))
-				r.must(b.do(func(c *driver.Call) {
-					b.multiplyOnHopper(c, fusedProduct{product: b.product(c, job)}, productTile{rows, columns, 1})
-				}))
-				require.True(t, slices.Equal(want, r.read(job.C.Buffer)), "%d×%d, TransB: %t", rows, columns, job.TransB)
-			}
-		}
-	}
-}
-
-// A block takes several tiles here, and the halves of the result end inside a tile.
-func TestLayerGatedProductTiles(t *testing.T) {
-	b := open(t, fastestConfig)
-	if !b.hopper {
-		t.Skip("needs a Hopper GPU")
-	}
-	const m, half, k = 1100, 2056, 200
-	r := newLayerRig(t, b, b.operandType, 0)
-	job := kernel.MatMulJob{A: r.matrix(b.operandType, m, k), B: r.matrix(b.operandType, 2*half, k), TransB: true, C: r.matrix(b.operandType, m, 2*half)}
-	r.must(b.MatMul(job))
-	job.Gated = r.matrix(b.operandType, m, half)
-	r.must(b.Map(job.Gating()))
-	want, wantGated := r.read(job.C.Buffer), r.read(job.Gated.Buffer)
-	for columns := 32; columns <= 256; columns *= 2 {
-		r.must(errors.Join(b.Zero(job.C.Buffer), b.Zero(job.Gated.Buffer)))
-		r.must(b.do(func(c *driver.Call) {
-			b.multiplyOnHopper(c, fusedProduct{product: b.product(c, job), gated: operand(c, job.Gated, b.operandType)}, productTile{128, columns, 1})
-		}))
-		require.True(t, slices.Equal(want, r.read(job.C.Buffer)) && slices.Equal(wantGated, r.read(job.Gated.Buffer)), "%d columns", columns)
 	}
 }
 

@@ -3,7 +3,9 @@
 package cuda
 
 import (
+	"cmp"
 	"fmt"
+	"slices"
 
 	"github.com/logitless/logitless/internal/cuda/driver"
 	"github.com/logitless/logitless/internal/cuda/kernels"
@@ -16,14 +18,20 @@ type product struct {
 	Bias            driver.Ptr
 	M, N, K         int
 	TransA, TransB  driver.Arg
-	Whole           driver.Arg
+
+	Low, Up matrix
+	Rank    int
+	IsLow   driver.Arg
+	Gated   matrix
 }
 
 func (b *Backend) product(c *driver.Call, job kernel.MatMulJob) product {
+	t, term := b.operandType, job.LowRank
 	p := product{
-		A: operand(c, job.A, b.operandType), B: operand(c, job.B, b.operandType), C: b.either(c, job.C),
+		A: operand(c, job.A, t), B: operand(c, job.B, t), C: b.either(c, job.C),
 		Addend: operand(c, job.Addend, job.C.Type), Bias: float32s(c, job.Bias),
 		TransA: driver.Bool(job.TransA), TransB: driver.Bool(job.TransB),
+		Low: operand(c, term.Low, t), Up: operand(c, term.Up, t), Rank: term.Low.Cols, Gated: operand(c, job.Gated, t),
 	}
 	p.M, p.N, p.K = job.Size()
 	return p
@@ -53,7 +61,32 @@ func (b *Backend) MatMul(job kernel.MatMulJob) error {
 	})
 }
 
-func (p *product) whole() bool { return whole(p.N, p.Bias) && aligned(p.C, p.Addend) }
+// fuse queues a job with a low-rank term or a SwiGLU, and reports whether one kernel could take it.
+func (b *Backend) fuse(c *driver.Call, job kernel.MatMulJob) bool {
+	p, low := b.product(c, job), b.product(c, job.LowProduct())
+	switch {
+	case !p.onTensorCores() || !p.whole() || !job.TransB || !aligned(p.Up, p.Gated):
+		return false
+	case job.Gated.Present() && (p.C.IsBF16 == 0 || !whole(p.N/2)):
+		return false
+	case p.Rank > 0 && !low.whole():
+		return false
+	case p.Rank > 0:
+		low.IsLow = 1
+		b.multiplyInOrder(c, low)
+	}
+	b.multiplyInOrder(c, p)
+	return true
+}
+
+func (p *product) onTensorCores() bool { return p.A.IsBF16 != 0 && p.TransA == 0 }
+
+// whole reports whether every row of the matrices is aligned, and holds whole chunks.
+func (p *product) whole() bool {
+	return whole(p.K) && whole(p.N, p.Bias) && aligned(p.A, p.B, p.C, p.Addend)
+}
+
+func (p *product) tiles(rows, columns int) int { return ceilDiv(p.M, rows) * ceilDiv(p.N, columns) }
 
 func (m matrix) forDriver(trans bool) driver.Matrix {
 	if m.IsBF16 != 0 {
@@ -62,37 +95,52 @@ func (m matrix) forDriver(trans bool) driver.Matrix {
 	return driver.Matrix{Ptr: m.Start, Type: kernel.Float32, Stride: m.Stride, Trans: trans}
 }
 
+func fromDriver(m driver.Matrix) matrix {
+	return matrix{m.Ptr, m.Stride, driver.Bool(m.Type == kernel.BFloat16)}
+}
+
 // orderedProduct is c.Gemm with rows that do not depend on each other. It takes
 // no Alpha, Beta or Batch, and C is not transposed.
 func (b *Backend) orderedProduct(c *driver.Call, g driver.Gemm) {
-	describe := func(m driver.Matrix) matrix { return matrix{m.Ptr, m.Stride, driver.Bool(m.Type == kernel.BFloat16)} }
 	b.multiplyInOrder(c, product{
-		A: describe(g.A), B: describe(g.B), C: describe(g.C), M: g.M, N: g.N, K: g.K,
+		A: fromDriver(g.A), B: fromDriver(g.B), C: fromDriver(g.C), M: g.M, N: g.N, K: g.K,
 		TransA: driver.Bool(g.A.Trans), TransB: driver.Bool(g.B.Trans),
 	})
 }
 
 // multiplyInOrder chooses a kernel by the types and the layout. The number of rows chooses only the tile.
 func (b *Backend) multiplyInOrder(c *driver.Call, p product) {
-	tiles := func(rows, columns int) int { return ceilDiv(p.M, rows) * ceilDiv(p.N, columns) }
-	small := 4*tiles(128, 128) < b.dev.Multiprocessors || p.M <= 32
-	grid := driver.Grid{X: tiles(128, 128), Threads: 256, Awaits: true}
-	module := kernels.Module{File: "matmul_scalar.cu", Defines: fmt.Sprint("SMALL=", small)}
 	switch {
-	case p.A.IsBF16 == 0 || p.TransA != 0:
-		if small {
-			grid.X, grid.Threads = tiles(16, 32), 128
-		}
-	case b.suitsHopper(p):
-		b.multiplyOnHopper(c, fusedProduct{product: p}, b.hopperTile(p))
-		return
+	case p.M == 0 || p.N == 0:
+	case !p.onTensorCores():
+		b.multiplyScalars(c, p)
+	case !p.whole():
+		b.multiplyWithMMA(c, p, raggedTile)
+	case b.hopper:
+		b.multiplyOnHopper(c, p, b.hopperTile(p))
 	default:
-		const mmaShared = 80 << 10
-		p.Whole = driver.Bool(p.whole())
-		module = kernels.Module{File: "matmul_mma.cu", Defines: fmt.Sprintf("SMALL=%t TRANS_B=%t", small, p.TransB != 0)}
-		if grid.Shared = mmaShared; small {
-			grid.X, grid.Threads = tiles(32, 32), 128
-		}
+		b.multiplyWithMMA(c, p, b.mmaTile(p))
 	}
+}
+
+func (b *Backend) multiplyScalars(c *driver.Call, p product) {
+	grid := driver.Grid{X: p.tiles(128, 128), Threads: 256, Awaits: true}
+	small := 4*grid.X < b.dev.Multiprocessors || p.M <= 32
+	if small {
+		grid.X = p.tiles(16, 32)
+		grid.Threads = 128
+	}
+	module := kernels.Module{File: "matmul_scalar.cu", Defines: fmt.Sprint("SMALL=", small)}
 	driver.LaunchStruct(c, module.Kernel("multiply"), grid, p)
+}
+
+// loading is what tiles of that shape cost: the elements that the busiest multiprocessor loads for each term.
+// That rate, and not the memory's, limits a product with few tiles.
+func (b *Backend) loading(p product, rows, columns int) int {
+	return ceilDiv(p.tiles(rows, columns), b.dev.Multiprocessors) * (rows + columns)
+}
+
+// cheapest returns the first of the tiles that cost least.
+func cheapest[T any](tiles []T, cost func(T) int) T {
+	return slices.MinFunc(tiles, func(a, b T) int { return cmp.Compare(cost(a), cost(b)) })
 }

@@ -9,7 +9,7 @@
 //	// variant T: float bf16     one module for each value of the macro T
 //	// target: sm_90a            for this architecture only
 //
-// Several variant lines give every combination.
+// The lines of several macros give every combination, and a further line of one macro adds to its values.
 package kernels
 
 import (
@@ -81,12 +81,19 @@ func variants(file, arch string) []Module {
 	if target := targetLine.FindStringSubmatch(text); target != nil && target[1] != arch {
 		return nil
 	}
-	modules := []Module{{File: file}}
+	var macros []string
+	values := map[string][]string{}
 	for _, line := range variantLine.FindAllStringSubmatch(text, -1) {
+		macros = append(macros, line[1])
+		values[line[1]] = append(values[line[1]], strings.Fields(line[2])...)
+	}
+	modules := []Module{{File: file}}
+	for _, macro := range slices.Compact(macros) {
 		var longer []Module
 		for _, m := range modules {
-			for _, value := range strings.Fields(line[2]) {
-				longer = append(longer, Module{File: file, Defines: strings.TrimSpace(m.Defines + " " + line[1] + "=" + value)})
+			for _, value := range values[macro] {
+				defines := strings.TrimSpace(m.Defines + " " + macro + "=" + value)
+				longer = append(longer, Module{File: file, Defines: defines})
 			}
 		}
 		modules = longer

@@ -3,7 +3,7 @@
 #pragma once
 #include "common.cuh"
 
-// In a recording on Hopper, a kernel starts while those before it are still running. Every layer
+// In a recording from Hopper on, a kernel starts while those before it are still running. Every layer
 // kernel calls allowNext first, and awaitPrevious before it touches anything that they may write or
 // still read; they write no weights and no tables. Elsewhere both do nothing.
 DEVICE void allowNext() {
@@ -190,5 +190,5 @@ DEVICE float maxLanes(float x, int to = 32) {
 // A very negative x makes the divisor infinite, and the quotient is then 0.
 DEVICE float sigmoid(float x) { return __fdividef(1.0f, 1.0f + __expf(-x)); }
 
-// swiglu is here since the Hopper product applies it too, with the same bits.
+// swiglu is here since the products apply it too, with the same bits.
 DEVICE float swiglu(float gate, float up) { return __fmul_rn(__fmul_rn(gate, sigmoid(gate)), up); }

@@ -1,107 +1,73 @@
-// MatMul in bfloat16 on the tensor cores of compute capability 8.0 and up, at any alignment. A is not transposed.
-// variant SMALL: false true
+// MatMul in bfloat16 on the tensor cores of compute capability 8.0 and up, a tile to a block. A is not transposed.
+// A recording does not write B, so its copies start while the kernels before this one are still running.
+//
+// TILE is the Shape of mma_tiles.cuh, and then whether the matrices are whole.
+// variant TILE: 16,32,16,16,256,4,true 16,64,16,16,128,4,true 32,32,16,16,128,6,true 32,64,32,16,128,4,true
+// variant TILE: 64,64,32,32,128,3,true 64,128,32,32,64,4,true 128,128,64,64,64,3,true 64,64,32,32,64,3,false
 // variant TRANS_B: false true
 #if __CUDA_ARCH__ >= 800
-#include "matmul.cuh"
-#include "mma.cuh"
+#include "matmul_results.cuh"
+#include "mma_tiles.cuh"
 
-constexpr int SIDE = SMALL ? 32 : 128, DEPTH = SMALL ? 128 : 32, STAGES = 4;
-constexpr int WARPS_DOWN = 2, WARPS_ACROSS = SMALL ? 2 : 4, THREADS = 32 * WARPS_DOWN * WARPS_ACROSS;
-constexpr int OWN_ROWS = SIDE / WARPS_DOWN, OWN_COLUMNS = SIDE / WARPS_ACROSS;
+constexpr int VARIANT[] = {TILE};
+typedef Shape<VARIANT[0], VARIANT[1], VARIANT[2], VARIANT[3], VARIANT[4], VARIANT[5]> S;
+constexpr bool WHOLE = VARIANT[6];
 
-// 16 bytes of padding put the eight rows that ldmatrix reads together in different banks.
-struct Stage {
-    bf16 a[SIDE][DEPTH + 8];
-    bf16 b[TRANS_B ? SIDE : DEPTH][(TRANS_B ? DEPTH : SIDE) + 8];
-};
+DEVICE Tile cornerOf(const Tile& tile, int strip) {
+    return {tile.row + S::top() + 16 * strip, tile.left + S::left(), tile.right + S::left()};
+}
 
-union Shared {
-    Stage stages[STAGES];
-    float sums[SIDE][SIDE + 8];  // they pass through here, so that a warp writes whole rows
-};
+DEVICE Results<S::HALF> resultsOf(const Product& p, const Tile& tile, int strip) {
+    return {p, cornerOf(tile, strip), (int)p.m};
+}
 
-static_assert(sizeof(Shared) <= 80 << 10, "the launcher's mmaShared");
-
-// fetch starts to fill a tile with the elements of m from (top, left) on, and with zeros outside its shape.
-template <int HEIGHT, int PADDED>
-DEVICE void fetch(bf16 (&tile)[HEIGHT][PADDED], const Matrix& m, int top, int left, int rows, int columns) {
-    constexpr int ACROSS = (PADDED - 8) / 8;
-    const bool aligned = ((u64)m.start | m.stride * sizeof(bf16)) % 16 == 0;
-    if (aligned && top + HEIGHT <= rows && left + 8 * ACROSS <= columns) {
-        const int r = threadIdx.x / ACROSS, c = threadIdx.x % ACROSS * 8;
-        const bf16* from = m.at<bf16>(top + r, left + c);
+// writeRagged writes a strip at any alignment. Neighbouring lanes trade pairs, to have four columns of one row each.
+DEVICE void writeRagged(const Product& p, const Tile& corner, const float (&d)[8 * S::HALF]) {
+    const int lane = laneIndex(), odd = lane % 2, row = corner.row + lane / 4 + 8 * odd;
 #pragma unroll
-        for (int down = 0; down < HEIGHT; down += THREADS / ACROSS) copyAsync<16>(&tile[r + down][c], from + down * m.stride, 16);
-        return;
-    }
-#pragma unroll 1
-    for (int step = 0; step < HEIGHT * ACROSS / THREADS; step++) {
-        const int piece = step * THREADS + threadIdx.x, r = piece / ACROSS, c = piece % ACROSS * 8;
-        const int count = top + r < rows ? max(0, min(8, columns - left - c)) : 0;
-        const bf16* from = count > 0 ? m.at<bf16>(top + r, left + c) : m.at<bf16>(0);
-        if (aligned) copyAsync<16>(&tile[r][c], from, count * sizeof(bf16));
-        else *(Chunk<bf16, 8>*)&tile[r][c] = load<8>(from, count);
+    for (int block = 0; block < 2 * S::HALF; block++) {
+        const float* own = &d[4 * block];
+        const float x = __shfl_xor_sync(ALL_LANES, odd ? own[0] : own[2], 1);
+        const float y = __shfl_xor_sync(ALL_LANES, odd ? own[1] : own[3], 1);
+        const int column = (block < S::HALF ? corner.left : corner.right) + block % S::HALF * 8 + lane % 4 / 2 * 4;
+        finish(p, row, column, odd ? float4{x, y, own[2], own[3]} : float4{own[0], own[1], x, y});
     }
 }
 
-template <class C>
-DEVICE void finishTile(const Product& p, const Shared& shared, Place place) {
-    const int c = threadIdx.x % (SIDE / 4) * 4;
+DEVICE void prefetchUp(const Product& p, const Tile& tile) {
+    constexpr int LINE = 64;  // elements
+    for (int i = threadIdx.x; i < S::COLUMNS; i += S::THREADS) {
+        const int column = i < S::COLUMNS / 2 ? tile.left + i : tile.right + i - S::COLUMNS / 2;
 #pragma unroll 1
-    for (int r = threadIdx.x / (SIDE / 4); r < SIDE; r += THREADS / (SIDE / 4))
-        finish<C>(p, place.row + r, place.column + c, *(const float4*)&shared.sums[r][c]);
+        for (int term = 0; term < (int)p.rank && column < (int)p.n; term += LINE) prefetch(p.up.at<bf16>(column, term));
+    }
 }
 
-KERNEL __launch_bounds__(THREADS, 2) multiply(const __grid_constant__ Product p) {
-    Shared& shared = sharedMemory<Shared>();
-    const Place place(p, blockIdx.x, SIDE, SIDE);
-    const int lane = laneIndex(), warp = threadIdx.x / 32, steps = (p.k + DEPTH - 1) / DEPTH;
-    const int top = warp / WARPS_ACROSS * OWN_ROWS, left = warp % WARPS_ACROSS * OWN_COLUMNS;
-    takeTurn();
+KERNEL __launch_bounds__(S::THREADS, S::STRIPS * S::HALF > 8 ? 1 : 2) multiply(const __grid_constant__ Product p) {
+    p.start();
+    const Tile tile = Tile::of(p, blockIdx.x, S::ROWS, S::COLUMNS);
+    if (p.rank) prefetchUp(p, tile);
+#pragma unroll
+    for (int i = 0; i < S::STRIPS; i++)
+        if (WHOLE) resultsOf(p, tile, i).prefetchInputs();
 
-    float sums[OWN_ROWS / 16][OWN_COLUMNS / 8][4] = {};
-    for (int step = 1 - STAGES; step < steps; step++) {
-        awaitOwnCopies<STAGES - 2>();
-        __syncthreads();  // this step's stage is full, and every warp has left the one before
-        if (const int next = step + STAGES - 1; next < steps) {
-            Stage& stage = shared.stages[next % STAGES];
-            fetch(stage.a, p.a, place.row, next * DEPTH, p.m, p.k);
-            if (TRANS_B) fetch(stage.b, p.b, place.column, next * DEPTH, p.n, p.k);
-            else fetch(stage.b, p.b, next * DEPTH, place.column, p.k, p.n);
-        }
-        commitCopies();
-        if (step < 0) continue;
-
-        const Stage& stage = shared.stages[step % STAGES];
-#pragma unroll
-        for (int k = 0; k < DEPTH; k += 16) {
-            u32 a[OWN_ROWS / 16][4], b[4];
-#pragma unroll
-            for (int i = 0; i < OWN_ROWS / 16; i++) loadMatrices<false>(a[i], &stage.a[top + 16 * i + lane % 16][k + lane / 16 * 8]);
-#pragma unroll
-            for (int j = 0; j < OWN_COLUMNS / 16; j++) {
-                if (TRANS_B) loadMatrices<false>(b, &stage.b[left + 16 * j + lane / 16 * 8 + lane % 8][k + lane / 8 % 2 * 8]);
-                else loadMatrices<true>(b, &stage.b[k + lane % 16][left + 16 * j + lane / 16 * 8]);
-#pragma unroll
-                for (int i = 0; i < OWN_ROWS / 16; i++) {
-                    mma(sums[i][2 * j], a[i], b[0], b[1]);
-                    mma(sums[i][2 * j + 1], a[i], b[2], b[3]);
-                }
-            }
-        }
+    S::Sums d = {};
+#pragma unroll 1
+    for (int pair = 0; pair <= (p.rank > 0); pair++) {
+        const Matrix &a = pair ? p.low : p.a, &b = pair ? p.up : p.b;
+        Pipeline<S, TRANS_B, WHOLE> pipeline(a, b, p.m, p.n, pair ? p.rank : p.k, tile);
+        pipeline.start([&] { p.awaitOperand(pair); });
+        pipeline.finish(d);
     }
 
-    __syncthreads();  // the sums take the place of the stages
+    // All the addend is read first. It may be C, so no read would start before the writes above it.
 #pragma unroll
-    for (int i = 0; i < OWN_ROWS / 8; i++)
+    for (int i = 0; i < S::STRIPS; i++)
+        if (WHOLE) resultsOf(p, tile, i).addInputs(d[i]);
 #pragma unroll
-        for (int j = 0; j < OWN_COLUMNS / 8; j++) {
-            const float* pair = &sums[i / 2][j][i % 2 * 2];
-            *(float2*)&shared.sums[top + 8 * i + lane / 4][left + 8 * j + lane % 4 * 2] = {pair[0], pair[1]};
-        }
-    __syncthreads();  // each thread finishes what others have summed
-    if (!p.whole) finishTile<Matrix>(p, shared, place);
-    else if (p.c.isBf16) finishTile<Whole<bf16>>(p, shared, place);
-    else finishTile<Whole<float>>(p, shared, place);
+    for (int i = 0; i < S::STRIPS; i++) {
+        if (WHOLE) resultsOf(p, tile, i).write(d[i]);
+        else writeRagged(p, cornerOf(tile, i), d[i]);
+    }
 }
 #endif

@@ -48,7 +48,7 @@ struct Slab {
 KERNEL __launch_bounds__(THREADS, 2) multiply(const __grid_constant__ Product p) {
     __shared__ __align__(16) Slab<ROWS>::Shared as[2];
     __shared__ __align__(16) Slab<COLUMNS>::Shared bs[2];
-    const Place place(p, blockIdx.x, ROWS, COLUMNS);
+    const Place place(p.m, p.n, blockIdx.x, ROWS, COLUMNS);
     const int down = threadIdx.x / ACROSS * OWN_ROWS, across = threadIdx.x % ACROSS * 4;
     Slab<ROWS> a = {p.a, !p.transA, place.row, (int)p.m, (int)p.k};
     Slab<COLUMNS> b = {p.b, p.transB != 0, place.column, (int)p.n, (int)p.k};
