@@ -66,7 +66,7 @@ func (t *trainer) multiplyBackward(dz driver.Matrix, listed int) {
 	t.multiplyDX(dz, listed)
 	switch {
 	case t.dw == 0:
-	case t.fused && t.dw%driver.TensorAlignment == 0:
+	case t.onHopper() && t.dw%driver.TensorAlignment == 0:
 		t.accumulateDW(dz, listed)
 	default:
 		t.multiplyDW(dz, listed)

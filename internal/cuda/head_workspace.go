@@ -17,7 +17,7 @@ const (
 	// mostRows bounds a block, and with it the per-row data that is staged at once.
 	mostRows = 16384
 
-	// mostSlabRows keeps the portable Score's slabs of products about square.
+	// mostSlabRows keeps an unfused Score's slabs of products about square.
 	mostSlabRows = 2048
 
 	// slabStep divides the tokens in a slab.
@@ -31,7 +31,7 @@ const (
 	partialsPiece // moments by tile of the vocabulary
 	picksPiece    // and each tile's draw
 	productsPiece // float32
-	blockPiece    // in operand precision: what the Hopper kernel keeps, and then the gradient of the logits
+	blockPiece    // in operand precision: what a fused kernel keeps, and then the gradient of the logits
 	dxPiece
 	settingsPiece // logitGrads or choices
 	pieceCount
@@ -42,29 +42,32 @@ type route struct {
 	kernel.HeadShape
 	pass        kernel.Pass
 	operandType kernel.DType
-	fused       bool // through the Hopper kernel
+	hopper      bool // its kernels may be used
+	fused       bool // one kernel multiplies and reduces
 	keepsLogits bool // whole rows of float32 logits stay in productsPiece, for a later kernel
 }
 
 // route returns the fastest way that a shape allows.
 func (b *Backend) route(shape kernel.HeadShape, pass kernel.Pass) route {
 	const step = driver.TensorAlignment / 2
-	r := route{HeadShape: shape, pass: pass, operandType: b.operandType}
+	r := route{HeadShape: shape, pass: pass, operandType: b.operandType, hopper: b.hopper}
 	if shape.Identity {
 		r.operandType = kernel.Float32
 		return r
 	}
-	r.fused = b.hopper && shape.H%step == 0 && (!shape.Transposed || shape.V%step == 0)
+	r.fused = b.operandType == kernel.BFloat16 && shape.H%step == 0 && (!shape.Transposed || shape.V%step == 0)
 	return r
 }
 
-func (r route) portable() route {
+func (r route) unfused() route {
 	r.fused = false
 	return r
 }
 
+func (r route) onHopper() bool { return r.fused && r.hopper }
+
 func (r route) name() string {
-	if r.fused {
+	if r.onHopper() {
 		return "hopper"
 	}
 	return "portable"
@@ -107,7 +110,7 @@ func (r route) sizes(rows int) []int {
 		sizes[productsPiece] = 4 * rows * r.stride()
 	}
 	if r.pass == kernel.TrainPass {
-		if r.fused {
+		if r.onHopper() {
 			sizes[hiddenPiece] = 2 * rows * r.slottedWidth()
 		}
 		sizes[dxPiece] = 4 * rows * r.H
@@ -121,11 +124,11 @@ func (r route) sizes(rows int) []int {
 func (r route) bytes(rows int) int { return driver.ScratchSize(r.sizes(rows)...) }
 
 // budget returns the bytes that the pass may use. They must allow for the
-// portable route, which any head takes if its W turns out to be misaligned, and
+// unfused route, which any head takes if its W turns out to be misaligned, and
 // for any job of the pass.
 func (r route) budget(workspace int) (int, error) {
 	r.keepsLogits = r.pass == kernel.SelectPass
-	least := max(r.bytes(1), r.portable().bytes(1))
+	least := max(r.bytes(1), r.unfused().bytes(1))
 	if r.pass == kernel.TrainPass {
 		return kernel.Budget(workspace, least, defaultTrainWorkspace)
 	}

@@ -63,7 +63,7 @@ func (b *Backend) newHead(c *driver.Call, batch *kernel.Batch, r route) *head {
 	return h
 }
 
-// settleRoute leaves the Hopper kernel if it cannot read W.
+// settleRoute leaves the fused route if its kernel cannot read W.
 func (h *head) settleRoute() { h.fused = h.fused && h.w%driver.TensorAlignment == 0 }
 
 // reserve settles the route, and takes scratch for it. The scratch follows the

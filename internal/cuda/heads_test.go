@@ -211,9 +211,10 @@ func TestManyTiles(t *testing.T) {
 			}
 			return out
 		}
-		for _, dense := range []bool{false, true} {
-			t.Run(fmt.Sprint(name, "/dense=", dense), func(t *testing.T) {
-				b := open(t, fastestConfig)
+		for i := range 4 {
+			cfg, dense := []Config{fastestConfig, portableConfig}[i/2], i%2 == 1
+			t.Run(fmt.Sprint(name, "/portable=", cfg.Portable, "/dense=", dense), func(t *testing.T) {
+				b := open(t, cfg)
 				want, got := run(t, reference, dense), run(t, b, dense)
 				for tensor, again := range run(t, b, dense) {
 					tolerance := 1e-4

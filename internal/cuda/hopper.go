@@ -12,16 +12,6 @@ import (
 	"github.com/logitless/logitless/internal/kernel"
 )
 
-// keep says what the Hopper kernel stores of each logit.
-type keep uint8
-
-const (
-	keepNothing keep = iota
-	keepExponentials
-	keepOffsets
-	keepLogits
-)
-
 // bandBytes is how much of one operand stays in the L2 cache while the other streams past it.
 const bandBytes = 16 << 20
 
@@ -46,7 +36,8 @@ func (h *head) tiling(rows, across, depth int, bandOfColumns bool) (sweep, drive
 func (f forward) work() string {
 	var parts []string
 	if f.keep != keepNothing {
-		parts = append(parts, [...]string{keepExponentials: "EXPONENTIALS", keepOffsets: "OFFSETS", keepLogits: "LOGITS"}[f.keep])
+		names := [...]string{keepExponentials: "EXPONENTIALS", keepOffsets: "OFFSETS", keepLogits: "LOGITS"}
+		parts = append(parts, names[f.keep])
 	}
 	switch {
 	case f.draws.Picks != 0:
@@ -59,38 +50,31 @@ func (f forward) work() string {
 	return cmp.Or(strings.Join(parts, "|"), "0")
 }
 
-// fusedParams describes count rows from row r of the block on.
-func (f forward) fusedParams(r, count int) fusedParams {
+// fuseOnHopper is multiply for the fused route on Hopper.
+func (f forward) fuseOnHopper(r, count int) {
 	c, w := f.c, f.byToken(f.w, f.operandType, 0)
 	p := fusedParams{
-		X:        c.TensorMap(f.byRow(f.hidden.Add(2*r*f.H)), count, f.H, min(count, tileRows)),
-		Partials: f.partials().from(r), Rows: f.scratch[rowsPiece].Add(bytesOf[rowInfo](r)),
-		Bias: f.bias, Squash: f.squash, Count: count, Vocab: f.Vocab, Hidden: f.H, Draws: f.draws,
+		X: c.TensorMap(f.hiddenFrom(r), count, f.H, min(count, tileRows)), Partials: f.partials().from(r),
+		Rows: f.rowsFrom(r), Bias: f.bias, Squash: f.squash, Count: count, Vocab: f.Vocab, Hidden: f.H,
+		Draws: f.draws, KeptPolicy: evictFirst,
 	}
 	if f.Transposed {
 		p.W = c.TensorMap(w, f.H, f.Vocab, 64)
 	} else {
 		p.W = c.TensorMap(w, f.Vocab, f.H, 128)
 	}
-	switch f.keep {
-	case keepLogits:
-		p.Kept = c.TensorMap(floatMatrix(f.scratch[productsPiece].Add(4*r*f.stride()), f.stride()), count, f.stride(), 8)
-	case keepExponentials, keepOffsets:
-		block := driver.Matrix{Ptr: f.scratch[blockPiece].Add(2 * r * f.stride()), Type: f.operandType, Stride: f.stride()}
-		p.Kept = c.TensorMap(block, count, f.stride(), 8)
+	if f.keep != keepNothing {
+		p.Kept = c.TensorMap(f.keptFrom(r), count, f.stride(), 8)
 	}
-	return p
-}
-
-func (h *head) launchFused(work string, p fusedParams) {
 	var grid driver.Grid
-	p.Sweep, grid = h.tiling(p.Count, h.tiles(), h.H, false)
-	if p.KeptPolicy = evictFirst; p.Count <= tileRows {
+	p.Sweep, grid = f.tiling(count, f.tiles(), f.H, false)
+	if count <= tileRows {
 		// W is read once, and would push out of L2 the few logits that the next kernel reads.
-		p.Sweep.Policy, p.KeptPolicy = evictFirst, evictNormal
+		p.Sweep.Policy = evictFirst
+		p.KeptPolicy = evictNormal
 	}
-	module := kernels.Module{File: "hopper_head.cu", Defines: fmt.Sprintf("WORK=%s CAPPED=%t TRANSPOSED=%t", work, h.squash != 0, h.Transposed)}
-	driver.LaunchStruct(h.c, module.Kernel("fused"), grid, p)
+	defines := fmt.Sprintf("WORK=%s CAPPED=%t TRANSPOSED=%t", f.work(), f.squash != 0, f.Transposed)
+	driver.LaunchStruct(c, kernels.Module{File: "hopper_head.cu", Defines: defines}.Kernel("fused"), grid, p)
 }
 
 // dwWidth returns the narrowest tile that covers a row of dW in no more tiles than the widest.

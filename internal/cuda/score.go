@@ -44,6 +44,16 @@ func (b *Backend) Score(job *kernel.ScoreJob) error {
 	})
 }
 
+// keep says what a fused kernel stores of each logit: see hopper_head.cu.
+type keep int
+
+const (
+	keepNothing keep = iota
+	keepExponentials
+	keepOffsets
+	keepLogits
+)
+
 // forward takes a loaded block to its summaries.
 type forward struct {
 	*head
@@ -54,31 +64,57 @@ type forward struct {
 }
 
 // multiply fills the Partials of count rows from row r of the block on. Only the
-// Hopper kernel starts anywhere but at 0.
+// fused route starts anywhere but at 0.
 func (f forward) multiply(r, count int) {
-	if f.fused {
-		f.launchFused(f.work(), f.fusedParams(r, count))
-		return
+	switch {
+	case f.onHopper():
+		f.fuseOnHopper(r, count)
+	case f.fused:
+		f.fuseWithMMA(r, count)
+	default:
+		f.multiplyBySlabs(count)
 	}
+}
+
+func (f forward) hiddenFrom(r int) driver.Matrix {
+	return f.byRow(f.hidden.Add(r * f.H * f.operandType.Size()))
+}
+
+func (f forward) rowsFrom(r int) driver.Ptr { return f.scratch[rowsPiece].Add(bytesOf[rowInfo](r)) }
+
+// keptFrom returns where a fused kernel stores what it keeps, from row r of the block on.
+func (f forward) keptFrom(r int) driver.Matrix {
+	if f.keep == keepLogits {
+		return floatMatrix(f.scratch[productsPiece].Add(4*r*f.stride()), f.stride())
+	}
+	return driver.Matrix{Ptr: f.scratch[blockPiece].Add(2 * r * f.stride()), Type: f.operandType, Stride: f.stride()}
+}
+
+func (f forward) multiplyBySlabs(count int) {
 	for token := 0; token < f.Vocab; token += f.slab {
 		l := f.logits(token)
 		if !f.Identity {
 			// Not cuBLAS, which orders its sums by the size of the block.
 			f.backend.orderedProduct(f.c, driver.Gemm{
 				M: count, N: l.End - l.First, K: f.H,
-				A: f.byRow(f.hidden), B: f.byToken(f.w, f.operandType, token).T(), C: floatMatrix(l.Products, l.Stride),
+				A: f.byRow(f.hidden), B: f.byToken(f.w, f.operandType, token).T(),
+				C: floatMatrix(l.Products, l.Stride),
 			})
 		}
 		p := summarizeParams{l, f.partials(), f.draws, count, driver.Bool(f.keepsLogits)}
 		const rowsEach = 8
-		grid := driver.Grid{X: ceilDiv(l.End-l.First, tileColumns), Y: ceilDiv(count, rowsEach), Threads: 32 * rowsEach}
+		tiles := ceilDiv(l.End-l.First, tileColumns)
+		grid := driver.Grid{X: tiles, Y: ceilDiv(count, rowsEach), Threads: 32 * rowsEach}
 		driver.LaunchStruct(f.c, typed("score.cu", f.operandType).Kernel("summarize"), grid, p)
 	}
 }
 
 func (f forward) partials() partials {
 	base, array := f.scratch[partialsPiece], 4*f.capacity*f.tiles()
-	p := partials{Ref: base, Sum: base.Add(array), Target: base.Add(3 * array), Stride: f.capacity, Tiles: f.tiles(), Total: driver.Bool(f.total)}
+	p := partials{
+		Ref: base, Sum: base.Add(array), Target: base.Add(3 * array),
+		Stride: f.capacity, Tiles: f.tiles(), Total: driver.Bool(f.total),
+	}
 	if f.entropy || f.total || f.keep == keepOffsets {
 		p.Dot = base.Add(2 * array)
 	}
@@ -87,17 +123,16 @@ func (f forward) partials() partials {
 
 // merge writes the summaries of count rows from row r of the block on.
 func (f forward) merge(r, count int, summaries, guesses driver.Ptr) {
-	driver.LaunchStruct(f.c, typed("score.cu", f.operandType).Kernel("merge_tiles"), driver.Grid{X: ceilDiv(count, 32), Threads: 1024}, mergeParams{
-		f.partials().from(r), count,
-		f.scratch[rowsPiece].Add(bytesOf[rowInfo](r)), summaries.Add(bytesOf[summary](r)), guesses.Add(4 * r),
-	})
+	p := mergeParams{f.partials().from(r), count, f.rowsFrom(r), summaries.Add(bytesOf[summary](r)), guesses.Add(4 * r)}
+	grid := driver.Grid{X: ceilDiv(count, 32), Threads: 1024}
+	driver.LaunchStruct(f.c, typed("score.cu", f.operandType).Kernel("merge_tiles"), grid, p)
 }
 
 // toMoments takes the summaries of the live rows from first on from u to z.
 func (f forward) toMoments(moments []kernel.Moments, first int, summaries []summary) {
 	for r, invTemp := range f.batch.InvTemp[first:][:len(summaries)] {
 		m, s, gain := &moments[r], &summaries[r], f.unit*invTemp
-		m.Ref, m.Sum, m.Dot, m.Total, m.Target = gain*float64(s.Ref), float64(s.Sum), 0, 0, gain*float64(s.Target)
+		*m = kernel.Moments{Ref: gain * float64(s.Ref), Sum: float64(s.Sum), Target: gain * float64(s.Target)}
 		if f.total {
 			m.Total = gain * float64(s.Dot)
 		} else if f.entropy {

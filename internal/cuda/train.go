@@ -10,7 +10,7 @@ import (
 	"github.com/logitless/logitless/internal/kernel"
 )
 
-// The Hopper kernel stores exponentials against a guess, made before the row's
+// A fused kernel stores exponentials against a guess, made before the row's
 // largest logit is known. They, and the factors that undo the guess, are safely
 // within range if it is off by at most safeMiss. If it is not, the block is
 // computed again, as offsets.
@@ -86,8 +86,8 @@ func (t *trainer) clearGrads() {
 	}
 }
 
-// blockInTwoPasses takes a block that was sized for the Hopper kernel through the
-// portable route, which has room for only part of it at a time.
+// blockInTwoPasses takes a block that was sized for the fused route through the
+// unfused one, which has room for only part of it at a time.
 func (t *trainer) blockInTwoPasses(first, count int) {
 	moments, grads := make([]kernel.Moments, count), make([]kernel.LogitGrad, count)
 	pass := func(f gradsFunc) {

@@ -51,7 +51,7 @@ struct Logits {
 // A block of SEGMENT_THREADS holds one segment of a row in its registers.
 constexpr int SEGMENT_THREADS = 256, PER_THREAD = 16, SEGMENT = SEGMENT_THREADS * PER_THREAD;
 
-// Every path cuts the vocabulary into tiles of this many tokens. Off Hopper, a warp holds one row of a tile.
+// Every path cuts the vocabulary into tiles of this many tokens. Unfused, a warp holds one row of a tile.
 constexpr int TILE_COLUMNS = 256, PER_LANE = TILE_COLUMNS / 32;
 
 DEVICE float fastExp2(float x) {
@@ -59,6 +59,21 @@ DEVICE float fastExp2(float x) {
     asm("ex2.approx.ftz.f32 %0, %1;" : "=f"(y) : "f"(x));
     return y;
 }
+
+// On tensor cores, four neighbouring lanes share a row.
+template <class Value, class Op>
+DEVICE Value quadReduce(Value x, Op op) {
+    x = op(x, __shfl_xor_sync(ALL_LANES, x, 1));
+    return op(x, __shfl_xor_sync(ALL_LANES, x, 2));
+}
+
+#if __CUDA_ARCH__ >= 800
+DEVICE u32 halfPair(float first, float second) {
+    u32 pair;
+    asm("cvt.rn.f16x2.f32 %0, %1, %2;" : "=r"(pair) : "f"(second), "f"(first));
+    return pair;
+}
+#endif
 
 DEVICE float capped(float y, float squash) { return y == -INF ? y : tanhf(y * squash); }
 

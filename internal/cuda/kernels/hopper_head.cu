@@ -60,13 +60,6 @@ struct Bias {
     }
 };
 
-// Four neighbouring lanes share a row.
-template <class Value, class Op>
-DEVICE Value quadReduce(Value x, Op op) {
-    x = op(x, __shfl_xor_sync(ALL_LANES, x, 1));
-    return op(x, __shfl_xor_sync(ALL_LANES, x, 2));
-}
-
 // Strip is 8 rows of a tile, spread over a warp: u[2j + c] is row lane/4 and column 8j + 2·(lane%4) + c.
 struct Strip {
     float u[64];
@@ -118,7 +111,7 @@ struct Strip {
                 if (does(DRAW)) race.enter(8 * j + c, u[2 * j + c], e);
                 kept[c] = does(OFFSETS) ? log2e : e * toGuess;
             }
-            if (does(OFFSETS)) asm("cvt.rn.f16x2.f32 %0, %1, %2;" : "=r"(pairs[j]) : "f"(kept[1]), "f"(kept[0]));
+            if (does(OFFSETS)) pairs[j] = halfPair(kept[0], kept[1]);
             else asm("cvt.rn.bf16x2.f32 %0, %1, %2;" : "=r"(pairs[j]) : "f"(kept[1]), "f"(kept[0]));
         }
         pause();

@@ -36,7 +36,7 @@ struct Summarize {
     i64 keep;  // turn the products into Kept, in place
 };
 
-// summarize does for products in memory what the Hopper kernel does in registers. Block (x, y) takes
+// summarize does for products in memory what a fused kernel does in registers. Block (x, y) takes
 // tile x of the logits, and gives each of its warps a row.
 KERNEL __launch_bounds__(256) summarize(Summarize p) {
     int r = blockIdx.y * (blockDim.x / 32) + threadIdx.x / 32, tile = p.logits.first / TILE_COLUMNS + blockIdx.x;

@@ -67,7 +67,7 @@ KERNEL __launch_bounds__(SEGMENT_THREADS) differentiate(Differentiate p) {
     }
 }
 
-// differentiate_offsets starts from the Hopper kernel's float16 offsets, eight columns to a thread.
+// differentiate_offsets starts from a fused kernel's float16 offsets, eight columns to a thread.
 KERNEL differentiate_offsets(bf16* block, i64 stride, RowGrad* grads, const Row* rows, const float* tileRefs,
                              i64 refStride, double squash) {
     int first = 8 * (blockIdx.x * blockDim.x + threadIdx.x);
@@ -90,7 +90,7 @@ KERNEL differentiate_offsets(bf16* block, i64 stride, RowGrad* grads, const Row*
     *(Pack<bf16, 8>*)(block + blockIdx.y * stride + first) = values;
 }
 
-// factor_exponentials starts from the Hopper kernel's exponentials, which are the gradient already
+// factor_exponentials starts from a fused kernel's exponentials, which are the gradient already
 // but for a factor and the target's entry. One block of threads a listed row.
 KERNEL factor_exponentials(bf16* block, i64 stride, RowGrad* grads, const Row* rows) {
     RowGrad s = grads[blockIdx.x];
