@@ -4,7 +4,6 @@ import datetime
 import decimal
 from pathlib import Path
 
-import numpy as np
 import pyarrow as pa
 import pyarrow.parquet as pq
 
@@ -20,7 +19,7 @@ def write_types() -> None:
             "whole": [9007199254740993, None],
             "unsigned": pa.array([4_000_000_000, 0], pa.uint32()),
             "real": pa.array([0.1, float("nan")], pa.float32()),
-            "half": np.array([0.1, -2048], np.float16),
+            "half": pa.array([0.1, -2048.0]).cast(pa.float16()),
             "price": [decimal.Decimal("1.10"), decimal.Decimal("-1234567.89")],
             "right": [True, False],
             "day": [datetime.date(2020, 1, 2), None],
