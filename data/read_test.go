@@ -153,7 +153,7 @@ func TestBadFilesAreNamedByLine(t *testing.T) {
 		{"a.jsonl", `{"prompt": "a", "answer": NaN}`, `, line 1: "answer" is missing: it is null`},
 		{"a.jsonl", `{"prompt": "a", "answer": [1]}`, `, line 1: "answer" is [1], want a string or a number`},
 		{"a.jsonl", `{"prompt": "a", "Answer": 1, "ANSWER": 2}`, `, line 1: "answer" could be any of the fields`},
-		{"a.txt", "prompt,answer\n", `, line 1: want one JSON object for each row, but found "prompt,answer"; the name`},
+		{"a.txt", "prompt,answer\n", `, line 1: want one JSON object for each row, but found "prompt,answer"; only`},
 		{"a.csv", "prompt,answer\n\"a\nb\",1\nc,1,200\n", ", line 4: it has 3 cells"},
 		{"a.csv", "prompt,answer,answer\n", `, line 1: two columns are named "answer"`},
 		{"a.csv", "prompt,answer\n\"a,1\nb,2\n", `, line 2: the cell "\"a,1" opens a quote`},

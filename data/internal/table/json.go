@@ -61,7 +61,7 @@ func (r *jsonReader) record(place string) (Record, error) {
 		start, _ := r.Peek(80)
 		start, _, _ = bytes.Cut(start, []byte{'\n'})
 		return Record{}, fmt.Errorf("%s: want one JSON object for each row, but found %.20q; "+
-			"the name of a table must end in .csv or .tsv", place, start)
+			"only a file whose name ends in .csv or .tsv is read as CSV", place, start)
 	}
 	if err := r.readObject(); err != nil && !errors.Is(err, io.EOF) {
 		return Record{}, err

@@ -15,7 +15,8 @@ const maxRange = 100_000
 // builtins replace the library's functions and filters where those differ from transformers'.
 var builtins = map[string]function{
 	"range": boundedRange, "raise_exception": raise,
-	"__tojson": toJSON, "__trim": textFilter(trim), "__string": textFilter(func(args []Value) string { return str(args[0]) }),
+	"__tojson": toJSON, "__trim": textFilter(trim), "__join": join,
+	"__string": textFilter(func(args []Value) string { return str(args[0]) }),
 	"__mutate": refuse("it may not change a list or a dictionary in place"), // nor may it in transformers
 	"__map":    refuse("map is supported only with attribute="),             // the library ignores a filter's name
 }
@@ -25,7 +26,7 @@ func redirect(tokens []string) {
 	for i := 1; i < len(tokens); i++ {
 		following := strings.Join(tokens[i+1:min(i+3, len(tokens))], "")
 		switch tokens[i-1] + tokens[i] {
-		case "|tojson", "|trim", "|string":
+		case "|tojson", "|trim", "|string", "|join":
 			tokens[i] = "__" + tokens[i]
 		case "|map":
 			if strings.HasPrefix(following, `("`) {
@@ -65,8 +66,10 @@ func boundedRange(args []Value, _ map[string]Value) (Value, error) {
 		return nothing, fmt.Errorf("range wants integers and a step other than 0, not %v", args)
 	}
 	var items []Value
-	for i, stop, step := args[0].AsInt(), args[1].AsInt(), args[2].AsInt(); step > 0 && i < stop || step < 0 && i > stop; i += step {
-		if items = append(items, jinja.NewInt(i)); len(items) > maxRange {
+	stop, step := args[1].AsInt(), args[2].AsInt()
+	for i := args[0].AsInt(); step > 0 && i < stop || step < 0 && i > stop; i += step {
+		items = append(items, jinja.NewInt(i))
+		if len(items) > maxRange {
 			return nothing, fmt.Errorf("a range has more than %d items", maxRange)
 		}
 	}

@@ -10,7 +10,8 @@ import (
 // maxBlocks bounds how deep blocks nest in the source.
 const maxBlocks = 64
 
-// rewriter writes tags as the source for the library, each on its own line of the original, which the library's errors name.
+// rewriter writes tags as the source for the library, each on its own line of the original, which the library's
+// errors name.
 type rewriter struct {
 	out  []string
 	line int
@@ -47,6 +48,7 @@ func (r *rewriter) tag(t tag) error {
 		return fmt.Errorf("the name %.50s is not allowed", t.tokens[i]) // such names are ours
 	}
 	redirect(t.tokens)
+	t.tokens = convertOperands(t.tokens)
 	code := strings.Join(t.tokens, " ")
 	if !t.statement {
 		r.write("{{ __print((%s)) }}", code)
@@ -55,7 +57,8 @@ func (r *rewriter) tag(t tag) error {
 	keyword, rest := t.tokens[0], t.tokens[1:]
 	opens := slices.Contains([]string{"if", "for", "macro", "call", "filter", "generation"}, keyword)
 	if opens || keyword == "set" && !slices.Contains(rest, "=") {
-		if r.open = append(r.open, block{keyword: keyword, at: len(r.out)}); len(r.open) > maxBlocks {
+		r.open = append(r.open, block{keyword: keyword, at: len(r.out)})
+		if len(r.open) > maxBlocks {
 			return fmt.Errorf("blocks are nested more than %d deep", maxBlocks)
 		}
 	}
@@ -120,7 +123,8 @@ func (r *rewriter) resetInEachTurn(name string) {
 		}
 		if b.keyword == "for" {
 			r.open[i].locals = append(slices.Clip(b.locals), name)
-			r.out[b.at] = fmt.Sprintf("{%% set __outer_%[1]s = %[1]s %%}%[2]s{%% set %[1]s = __outer_%[1]s %%}", name, r.out[b.at])
+			const reset = "{%% set __outer_%[1]s = %[1]s %%}%[2]s{%% set %[1]s = __outer_%[1]s %%}"
+			r.out[b.at] = fmt.Sprintf(reset, name, r.out[b.at])
 			return
 		}
 	}

@@ -23,8 +23,9 @@ var (
 	newlines = strings.NewReplacer("\r\n", "\n", "\r", "\n")
 	quoter   = strings.NewReplacer(`\`, `\\`, `"`, `\"`, "\n", `\n`) // the library knows few escapes
 
-	opening    = regexp.MustCompile(`\{([{%#])([-+]?)`)
-	token      = regexp.MustCompile(`^(?s:"(?:\\.|[^"\\])*"|'(?:\\.|[^'\\])*'|\d+\.\d+(?:[eE][-+]?\d+)?|\w+|[=!<>]=|\*\*|//|[-+*/%<>=,.:|~()[\]{}])`)
+	opening = regexp.MustCompile(`\{([{%#])([-+]?)`)
+	token   = regexp.MustCompile(`^(?s:"(?:\\.|[^"\\])*"|'(?:\\.|[^'\\])*'|` +
+		`\d+\.\d+(?:[eE][-+]?\d+)?|\w+|[=!<>]=|\*\*|//|[-+*/%<>=,.:|~()[\]{}])`)
 	escape     = regexp.MustCompile(`(?s)\\(x[[:xdigit:]]{2}|u[[:xdigit:]]{4}|U[[:xdigit:]]{8}|.)`)
 	rawClosing = regexp.MustCompile(`\{%([-+]?)\s*endraw\s*([-+]?)%\}`)
 	closings   = map[string]*regexp.Regexp{

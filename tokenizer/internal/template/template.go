@@ -1,7 +1,8 @@
 // Package template renders chat templates as transformers does, within limits.
 //
-// The Jinja library that does the work cannot be stopped, and departs from Python's Jinja in a few ways. So a template is
-// first rewritten: its white space is settled, and its loops, macros and output call the functions of a [guard].
+// The Jinja library that does the work cannot be stopped, and departs from Python's Jinja in a few ways. So a
+// template is first rewritten: its white space is settled, and its loops, macros and output call the functions of a
+// [guard].
 package template
 
 import (

@@ -95,10 +95,20 @@ func TestFaultsAreErrors(t *testing.T) {
 		strings.Repeat("a", MaxBytes+1):    "at most 1048576",
 	}
 	maps.Copy(cases, faulty)
+	const large = "{% set s = 'x' * 60000000 %}"
+	cases[large+"{% set a = s %}{% set b = s %}{% set c = s %}{% set d = s %}"] = "more than 256 MiB together"
+	cases[large+"{% macro f() %}{% set a = s %}{{ f() }}{% endmacro %}{{ f() }}"] = "more than 256 MiB together"
 	for source, want := range cases {
 		_, err := render(t, source)
 		assert.ErrorContains(t, err, want, "%.100s", source)
 	}
+}
+
+func TestAVariableThatIsReplacedCountsOnce(t *testing.T) {
+	text, err := render(t, `{% set s = 'x' * 60000000 %}{% macro f(a) %}{% set b = a %}{% endmacro -%}
+		{% for i in range(9) %}{% set c = s %}{{ f(c) }}{{ i }}{% endfor %}`)
+	require.NoError(t, err)
+	assert.Equal(t, "012345678", text)
 }
 
 func FuzzRender(f *testing.F) {

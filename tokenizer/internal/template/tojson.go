@@ -5,13 +5,13 @@ import (
 	"fmt"
 	"slices"
 	"strings"
-	"unicode"
 	"unicode/utf16"
 
 	"github.com/ardanlabs/jinja"
 )
 
-// jsonWriter writes as Python's json.dumps does. The library's tojson sorts the keys when it indents, and writes 1.0 as 1.
+// jsonWriter writes as Python's json.dumps does. The library's tojson sorts the keys when it indents,
+// and writes 1.0 as 1.
 type jsonWriter struct {
 	strings.Builder
 	ascii, sortKeys bool
@@ -27,10 +27,14 @@ func toJSON(args []Value, named map[string]Value) (Value, error) {
 		}
 		return named[name]
 	}
-	w := jsonWriter{ascii: option(1, "ensure_ascii").IsTruthy(), sortKeys: option(4, "sort_keys").IsTruthy(), comma: ", ", colon: ": "}
+	w := jsonWriter{comma: ", ", colon: ": "}
+	w.ascii = option(1, "ensure_ascii").IsTruthy()
+	w.sortKeys = option(4, "sort_keys").IsTruthy()
 	newline := ""
 	if indent := option(2, "indent"); indent.IsInt() {
-		newline, w.comma, w.indent = "\n", ",", strings.Repeat(" ", int(min(max(indent.AsInt(), 0), 100)))
+		newline = "\n"
+		w.comma = ","
+		w.indent = strings.Repeat(" ", int(min(max(indent.AsInt(), 0), 100)))
 	}
 	if separators := members(option(3, "separators")); len(separators) == 2 {
 		w.comma, w.colon = str(separators[0]), str(separators[1])
@@ -87,8 +91,7 @@ func (w *jsonWriter) collection(brackets string, n int, newline string, item fun
 func (w *jsonWriter) quote(text string) {
 	w.WriteByte('"')
 	for _, r := range text {
-		// Noncharacters are the caller's own marks, which it has to find again.
-		escaped := r < ' ' || w.ascii && r > '~' && !unicode.Is(unicode.Noncharacter_Code_Point, r)
+		escaped := r < ' ' || w.ascii && r > '~' && !isMark(r)
 		if i := strings.IndexRune("\"\\\b\f\n\r\t", r); i >= 0 {
 			w.WriteString(`\` + `"\bfnrt`[i:i+1])
 		} else if escaped {

@@ -4,9 +4,6 @@ import (
 	"bytes"
 	"encoding/json"
 	"fmt"
-	"math"
-	"strconv"
-	"strings"
 
 	"github.com/ardanlabs/jinja"
 )
@@ -102,28 +99,4 @@ func members(v Value) (items []Value) {
 		}
 	}
 	return items
-}
-
-// str returns a value as Python prints it.
-func str(v Value) string {
-	switch {
-	case v.IsUndefined():
-		return ""
-	case v.IsString():
-		return v.AsString()
-	case v.IsFloat():
-		return formatFloat(v.AsFloat())
-	}
-	return v.String()
-}
-
-func formatFloat(x float64) string {
-	if size := math.Abs(x); x != 0 && (size < 1e-4 || size >= 1e16) {
-		return strconv.FormatFloat(x, 'e', -1, 64)
-	}
-	text := strconv.FormatFloat(x, 'f', -1, 64)
-	if !strings.Contains(text, ".") {
-		text += ".0"
-	}
-	return text
 }
