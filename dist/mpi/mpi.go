@@ -10,9 +10,7 @@ import (
 	"fmt"
 	"math"
 	"os"
-	"slices"
 	"sync"
-	"unsafe"
 
 	"gorgonia.org/tensor"
 
@@ -47,12 +45,18 @@ var _ dist.Group = (*Group)(nil)
 
 // Open joins the job. MPI allows that once in a process. A rank that exits
 // without Close makes mpirun end all the others.
+//
+// Unless the environment sets GOMAXPROCS, ranks that may run on the same cores divide them.
 func Open() (*Group, error) {
 	world, rank, size, err := openWorld()
 	if err != nil {
 		return nil, fmt.Errorf("mpi: %w", err)
 	}
-	return &Group{world: world, rank: rank, size: size}, nil
+	g := &Group{world: world, rank: rank, size: size}
+	if err := g.shareCores(); err != nil {
+		return nil, errors.Join(err, g.Close())
+	}
+	return g, nil
 }
 
 // Rank implements [dist.Group].
@@ -69,7 +73,7 @@ func (g *Group) AllGather(dst, src []byte) error {
 	}
 	g.mu.Lock()
 	defer g.mu.Unlock()
-	return g.collective(allGather, len(src), err, func() error { return g.world.allGather(dst, apart(dst, src)) })
+	return g.collective(allGather, len(src), err, func() error { return g.world.allGather(dst, src) })
 }
 
 // AllToAll implements [dist.Group].
@@ -80,16 +84,7 @@ func (g *Group) AllToAll(dst, src []byte) error {
 	}
 	g.mu.Lock()
 	defer g.mu.Unlock()
-	return g.collective(allToAll, len(src), err, func() error { return g.world.allToAll(dst, apart(dst, src), len(src)/g.size) })
-}
-
-// apart returns src, or a copy if it overlaps dst, which MPI does not allow.
-func apart(dst, src []byte) []byte {
-	d, s := uintptr(unsafe.Pointer(unsafe.SliceData(dst))), uintptr(unsafe.Pointer(unsafe.SliceData(src)))
-	if d < s+uintptr(len(src)) && s < d+uintptr(len(dst)) {
-		return slices.Clone(src)
-	}
-	return src
+	return g.collective(allToAll, len(src), err, func() error { return g.world.allToAll(dst, src, len(src)/g.size) })
 }
 
 // Sum implements [dist.Group].
@@ -102,7 +97,7 @@ func (g *Group) Sum(t tensor.Tensor) error {
 			kind = sumFloat64
 		}
 		return g.collective(kind, b.Len, err, func() error {
-			const most = 1 << 28 // MPI counts in an int
+			const most = 1 << 22 // bounds the copy that MPI works on
 			for first := 0; first < b.Len; first += most {
 				if err := g.world.sum(b.Slice(first, min(first+most, b.Len))); err != nil {
 					return err

@@ -3,10 +3,13 @@
 package mpi_test
 
 import (
+	"bytes"
 	"errors"
 	"fmt"
 	"os"
 	"os/signal"
+	"runtime"
+	"slices"
 	"syscall"
 	"testing"
 
@@ -15,6 +18,7 @@ import (
 
 	"github.com/logitless/logitless/dist"
 	"github.com/logitless/logitless/dist/mpi"
+	"github.com/logitless/logitless/internal/kernel"
 	"github.com/logitless/logitless/internal/test/disttest"
 	"github.com/logitless/logitless/internal/test/testenv"
 )
@@ -46,6 +50,42 @@ func TestRanks(t *testing.T) {
 			require.Contains(t, output, fmt.Sprintf("rank %d of %d passed: true", rank, ranks))
 		}
 	}
+}
+
+func TestRanksSumALongTensorOutsideTheHeap(t *testing.T) {
+	if !mpi.Launched() {
+		output, err := disttest.MPIRun(t, 2, t.Name())
+		require.NoError(t, err, output)
+		return
+	}
+	g := join(t)
+	own, want := make([]float32, 5<<20), make([]float32, 5<<20)
+	for i := range own {
+		own[i] = float32(i + g.Rank())
+		want[i] = float32(2*i + 1)
+	}
+	require.NoError(t, g.Sum(tensor.New(tensor.WithBacking(own))))
+	require.True(t, slices.Equal(want, own))
+	require.True(t, bytes.HasPrefix(g.Buffer(), kernel.Host(want[4<<20:]).Bytes()), "MPI has written the last part there")
+	require.NoError(t, g.Close())
+}
+
+func TestRanksDivideTheCores(t *testing.T) {
+	if !mpi.Launched() {
+		output, err := disttest.MPIRun(t, 2, t.Name())
+		require.NoError(t, err, output)
+		return
+	}
+	want := max(runtime.NumCPU()/2, 1)
+	runtime.GOMAXPROCS(runtime.NumCPU())
+	t.Setenv("GOMAXPROCS", "")
+	if os.Getenv("OMPI_COMM_WORLD_RANK") == "1" {
+		want = runtime.NumCPU()
+		t.Setenv("GOMAXPROCS", fmt.Sprint(want))
+	}
+	g := join(t)
+	require.Equal(t, want, runtime.GOMAXPROCS(0))
+	require.NoError(t, g.Close())
 }
 
 func TestARankLeavesEarly(t *testing.T) {

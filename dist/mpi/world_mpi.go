@@ -5,6 +5,7 @@ package mpi
 /*
 #cgo pkg-config: ompi-c
 #include <mpi.h>
+#include <stdlib.h>
 
 // Open MPI's handles are macros, which cgo cannot see.
 
@@ -24,8 +25,8 @@ static int all_to_all(void *dst, void *src, int bytes) {
 	return MPI_Alltoall(src, bytes, MPI_BYTE, dst, bytes, MPI_BYTE, MPI_COMM_WORLD);
 }
 
-static int sum(void *data, int count, int width) {
-	return MPI_Allreduce(MPI_IN_PLACE, data, count, width == 8 ? MPI_DOUBLE : MPI_FLOAT, MPI_SUM, MPI_COMM_WORLD);
+static int sum(void *dst, void *src, int count, int width) {
+	return MPI_Allreduce(src, dst, count, width == 8 ? MPI_DOUBLE : MPI_FLOAT, MPI_SUM, MPI_COMM_WORLD);
 }
 
 static int abort_job(void) { return MPI_Abort(MPI_COMM_WORLD, 1); }
@@ -34,6 +35,7 @@ import "C"
 
 import (
 	"errors"
+	"fmt"
 	"runtime"
 	"sync/atomic"
 	"unsafe"
@@ -46,6 +48,7 @@ import (
 type commWorld struct {
 	calls   chan func() C.int
 	results chan error
+	buffer  []byte // in C's memory: see exchange
 }
 
 var opened atomic.Bool
@@ -83,20 +86,52 @@ func (w *commWorld) do(call func() C.int) error {
 
 func pointer(b []byte) unsafe.Pointer { return unsafe.Pointer(unsafe.SliceData(b)) }
 
+// exchange makes a call on copies of dst and src in C's memory. On an RDMA network, MPI keeps
+// buffers registered with the adapter until it sees libc release them. Go's runtime returns
+// pages to the system behind libc's back, after which the adapter would use the old ones.
+func (w *commWorld) exchange(dst, src []byte, call func(dst, src unsafe.Pointer) C.int) error {
+	received, err := w.reserve(len(dst) + len(src))
+	if err != nil {
+		return err
+	}
+	sent := received[len(dst):]
+	copy(sent, src)
+	if err := w.do(func() C.int { return call(pointer(received), pointer(sent)) }); err != nil {
+		return err
+	}
+	copy(dst, received)
+	return nil
+}
+
+func (w *commWorld) reserve(bytes int) ([]byte, error) {
+	if bytes > len(w.buffer) {
+		grown := C.realloc(pointer(w.buffer), C.size_t(bytes))
+		if grown == nil {
+			return nil, fmt.Errorf("the host lacks memory for a buffer of %d bytes", bytes)
+		}
+		w.buffer = unsafe.Slice((*byte)(grown), bytes)
+	}
+	return w.buffer[:bytes], nil
+}
+
 func (w *commWorld) allGather(dst, src []byte) error {
-	return w.do(func() C.int { return C.all_gather(pointer(dst), pointer(src), C.int(len(src))) })
+	bytes := C.int(len(src))
+	return w.exchange(dst, src, func(dst, src unsafe.Pointer) C.int { return C.all_gather(dst, src, bytes) })
 }
 
 func (w *commWorld) allToAll(dst, src []byte, part int) error {
-	return w.do(func() C.int { return C.all_to_all(pointer(dst), pointer(src), C.int(part)) })
+	return w.exchange(dst, src, func(dst, src unsafe.Pointer) C.int { return C.all_to_all(dst, src, C.int(part)) })
 }
 
 func (w *commWorld) sum(b kernel.Buffer) error {
-	return w.do(func() C.int { return C.sum(pointer(b.Bytes()), C.int(b.Len), C.int(b.Type.Size())) })
+	return w.exchange(b.Bytes(), b.Bytes(), func(dst, src unsafe.Pointer) C.int {
+		return C.sum(dst, src, C.int(b.Len), C.int(b.Type.Size()))
+	})
 }
 
 func (w *commWorld) finalize() error {
 	defer close(w.calls)
+	C.free(pointer(w.buffer))
 	return w.do(func() C.int { return C.MPI_Finalize() })
 }
 

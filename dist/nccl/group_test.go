@@ -4,6 +4,7 @@ import (
 	"errors"
 	"fmt"
 	"os"
+	"sync/atomic"
 	"testing"
 	"time"
 
@@ -25,6 +26,7 @@ type fake struct {
 
 	startErr, pollErr error
 	hangs             bool
+	finishing         func() // runs after the peers have got their sums
 
 	polls, aborts int
 	pending       kernel.Buffer
@@ -54,7 +56,11 @@ func (f *fake) poll() (done bool, err error) {
 	if f.pollErr != nil || !f.pending.Present() {
 		return f.pollErr == nil, f.pollErr
 	}
-	return true, f.host.Sum(graph.Wrap(f.backend, f.pending, tensor.Shape{f.pending.Len}))
+	err = f.host.Sum(graph.Wrap(f.backend, f.pending, tensor.Shape{f.pending.Len}))
+	if f.finishing != nil {
+		f.finishing()
+	}
+	return true, err
 }
 
 func (f *fake) abort() error {
@@ -77,6 +83,24 @@ func TestRanksOnAFakeLibrary(t *testing.T) {
 			require.NoError(t, g.Close())
 			require.Equal(t, 1, comm.aborts)
 		})
+	})
+}
+
+func TestNoRankAbortsWhileAnotherIsSumming(t *testing.T) {
+	var finished atomic.Bool
+	disttest.OnGoroutines(2, func(host dist.Group) {
+		env := testenv.Pretend()
+		g, comm := unjoined(host, env)
+		assert.NoError(t, g.join(comm, nil))
+		if host.Rank() == 1 {
+			comm.finishing = func() {
+				time.Sleep(20 * time.Millisecond)
+				finished.Store(true)
+			}
+		}
+		assert.NoError(t, g.Sum(env.Graph(t).Resident("x", []float64{1, 2}).Value().(tensor.Tensor)))
+		assert.NoError(t, g.Close())
+		assert.True(t, finished.Load())
 	})
 }
 

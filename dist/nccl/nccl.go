@@ -77,7 +77,8 @@ func (g *Group) join(comm communicator, err error) error {
 		return err
 	}
 	g.comm = comm
-	if err = comm.startJoin(all[:len(id)], g.Rank(), g.Size()); err == nil {
+	err = comm.startJoin(all[:len(id)], g.Rank(), g.Size())
+	if err == nil {
 		err = g.wait()
 	}
 	if err := dist.Agree(g.host, err); err != nil {
@@ -124,8 +125,8 @@ func (g *Group) AllToAll(dst, src []byte) error { return g.host.AllToAll(dst, sr
 
 // Sum implements [dist.Group]. The tensor is on the host on all ranks, or on their GPUs.
 //
-// If NCCL fails, or takes more than ten minutes, t holds anything, and every later
-// Sum fails too. The device stays usable, and so does the bootstrap Group.
+// If NCCL fails on any rank, or takes more than ten minutes, t holds anything, and
+// every later Sum fails too. The device stays usable, and so does the bootstrap Group.
 func (g *Group) Sum(t tensor.Tensor) error {
 	g.mu.Lock()
 	defer g.mu.Unlock()
@@ -165,7 +166,9 @@ func (g *Group) sumOnDevice(b kernel.Buffer) error {
 	if err == nil {
 		err = g.wait()
 	}
-	if err != nil {
+	// A peer may need this rank's connections until its own sum has finished. Once
+	// all have, Close can abort them without waiting for ranks that may be gone.
+	if err := dist.Agree(g.host, err); err != nil {
 		return errors.Join(err, g.end(fmt.Errorf("an earlier sum failed: %w", err)))
 	}
 	return nil
