@@ -13,6 +13,7 @@ import (
 
 // SetTokenizer has [Model.Save] write t with the model, in place of any tokenizer that it
 // was loaded with. [tokenizer.Load] and transformers then find t in the model's folder.
+// If t is new to the model, its end tokens join the model's.
 func (m *Model) SetTokenizer(t *tokenizer.Tokenizer) error {
 	return graph.Fail("Model.SetTokenizer", m.setTokenizer(t))
 }
@@ -35,6 +36,7 @@ func (m *Model) setTokenizer(t *tokenizer.Tokenizer) error {
 		files[checkpoint.GenerationFile] = generation
 	}
 	m.origin.companions = files
+	m.addEndTokens(t.EndTokens())
 	return nil
 }
 

@@ -29,6 +29,8 @@ func TestTokenizerIsSavedWithTheModel(t *testing.T) {
 	require.NoError(t, m.SetTokenizer(first))
 	dir := t.TempDir()
 	require.NoError(t, m.Save(dir, nn.SaveConfig{}))
+	require.NotEmpty(t, first.EndTokens())
+	require.Equal(t, first.EndTokens(), load(t, dir, ops.Device{}).Config().EndTokens)
 	require.Equal(t, first.Fingerprint(), loadTokenizer(t, dir).Fingerprint())
 
 	// An adapter on a grown model brings its own base and tokenizer.
