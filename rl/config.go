@@ -121,7 +121,7 @@ func StopTokens(model *nn.Model, tok *tokenizer.Tokenizer) []int {
 		return cfg.EndTokens
 	}
 	stop := cfg.EndTokens
-	if id, has := tok.EOS(); has {
+	for _, id := range tok.EndTokens() {
 		if id < cfg.Vocab && !slices.Contains(stop, id) {
 			stop = append(stop, id)
 		}

@@ -8,6 +8,8 @@ import (
 
 // Evaluation is the reward of a model on some tasks.
 type Evaluation struct {
+	Tasks int
+
 	// Scores are those of the weighted sum. A sum has no pass@j, so it has Pass only
 	// if a single reward has a weight: then that is the reward's own.
 	Scores
@@ -34,7 +36,7 @@ type Estimate struct {
 
 // Evaluation sums the attempts up.
 func (a Attempts) Evaluation() Evaluation {
-	e := Evaluation{Scores: a.scores(total), Rewards: map[string]Scores{}}
+	e := Evaluation{Tasks: len(a.Greedy), Scores: a.scores(total), Rewards: map[string]Scores{}}
 	var weighted []string
 	for _, c := range columnsOf(a.rewards, append(slices.Clone(a.Samples), a.Greedy)) {
 		scores := a.scores(c.of)

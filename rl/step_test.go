@@ -36,11 +36,6 @@ func TestTheFirstUpdateIsOnPolicy(t *testing.T) {
 
 func TestRewardsAreWeightedAndLoggedApart(t *testing.T) {
 	// The second task is scored by one reward, and the third by none that has a weight.
-	byTask := func(name string, weight float64, scores ...float64) rl.Reward {
-		r := rl.NewReward(name, func(s rl.Sample) float64 { return scores[s.Task.ID-100] })
-		r.Weight = weight
-		return r
-	}
 	nan := math.NaN()
 	metrics, err := newTrainer(t, newModel(t, ops.Device{}), config()).Step(t.Context(), someTasks(3),
 		byTask("a", 2, 1, 3, nan), byTask("b", -1, 4, nan, nan), byTask("logged", 0, 9, 9, 9))

@@ -3,6 +3,7 @@ package train
 import (
 	"crypto/sha256"
 	"encoding/binary"
+	"encoding/json"
 	"fmt"
 	"slices"
 
@@ -17,6 +18,18 @@ type Example struct {
 	// Mask is true for each token that is trained, and false for one that is only
 	// context. Nil trains every token. The first token is always context.
 	Mask []bool
+}
+
+// String shows what an example teaches, as the JSON {"ids": […], "mask": […]} with 1 for a trained token.
+func (e Example) String() string {
+	mask := make([]int, len(e.IDs))
+	for i := 1; i < len(mask); i++ {
+		if i >= len(e.Mask) || e.Mask[i] {
+			mask[i] = 1
+		}
+	}
+	line, _ := json.Marshal(map[string][]int{"ids": e.IDs, "mask": mask}) // numbers always encode
+	return string(line)
 }
 
 func (e Example) check(model nn.Config) error {
@@ -45,6 +58,9 @@ func (e Example) sequence() grpo.Sequence {
 
 // Data is what supervised training reads: a fixed number of items, in any order.
 // An item is what a batch counts, such as a chat or a window of a corpus.
+//
+// It may also have a method EndTokens() []int, with the tokens that it teaches as the end
+// of an answer. The model then records that it stops on them.
 type Data interface {
 	Len() int
 
@@ -55,6 +71,18 @@ type Data interface {
 	// Digest is equal for equal data, so that a resumed run can tell that it has changed.
 	Digest() string
 }
+
+// Spread returns at most n items of d, evenly spaced, such as for an evaluation that must be quick.
+func Spread(d Data, n int) Data { return spread{d, min(n, d.Len())} }
+
+type spread struct {
+	whole Data
+	n     int
+}
+
+func (s spread) Len() int                      { return s.n }
+func (s spread) Item(i int) ([]Example, error) { return s.whole.Item(i * s.whole.Len() / s.n) }
+func (s spread) Digest() string                { return fmt.Sprint(s.n, " of ", s.whole.Digest()) }
 
 // Examples is [Data] in memory, with one sequence in each item.
 type Examples []Example

@@ -65,6 +65,11 @@ func Fit(ctx context.Context, model *nn.Model, data Data, cfg Config, s Schedule
 	if err := cfg.check(model, data); err != nil {
 		return nil, nil, fail(name, err)
 	}
+	if taught, tells := data.(interface{ EndTokens() []int }); tells {
+		if err := model.AddEndTokens(taught.EndTokens()...); err != nil {
+			return nil, nil, fail(name, err)
+		}
+	}
 	s.Steps = cmp.Or(s.Steps, cfg.StepsFor(model, data))
 	cfg.Optimizer = completed(cfg.Optimizer)
 	if cfg.Optimizer.Rate, err = s.ChooseRate(cfg.Optimizer.Rate, model, Supervised); err != nil {

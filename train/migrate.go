@@ -23,5 +23,7 @@ func migrate(metadata map[string]string) map[string]string {
 	} {
 		delete(settings, name)
 	}
+	settings["-optimizer"] = "adamw"
+	settings["-schedule"] = "cosine"
 	return settings
 }

@@ -1,15 +1,11 @@
 package train
 
 import (
-	"bytes"
-	"encoding/json"
 	"fmt"
 	"math"
 	"os"
 	"path/filepath"
 	"slices"
-
-	"github.com/logitless/logitless/internal/checkpoint"
 )
 
 // checkOwnership refuses a folder in which the run would change a file that no run wrote.
@@ -20,7 +16,8 @@ func (r *run) checkOwnership() error {
 	if r.loop.Samples != nil {
 		logs = append(logs, samplesName)
 	}
-	described := isDescription(filepath.Join(r.Dir, runName))
+	_, err := readDescription(r.Dir)
+	described := err == nil
 	for _, name := range slices.Concat(logs, r.Files, []string{runName}) {
 		path := filepath.Join(r.Dir, name)
 		if !exists(path) {
@@ -35,7 +32,18 @@ func (r *run) checkOwnership() error {
 			}
 		}
 	}
-	return nil
+	if r.done > 0 {
+		return nil // only the restored model can tell
+	}
+	return r.checkSave()
+}
+
+// checkSave refuses now what a save would refuse after many steps.
+func (r *run) checkSave() error {
+	if err := r.loop.Model.CheckSave(r.Dir); err != nil || !r.keepsBest() {
+		return err
+	}
+	return r.loop.Model.CheckSave(filepath.Join(r.Dir, bestName))
 }
 
 func foreign(path string, evidence error) error {
@@ -44,18 +52,6 @@ func foreign(path string, evidence error) error {
 		return fmt.Errorf("%w; the run would overwrite this, which no run wrote: %s", evidence, advice)
 	}
 	return fmt.Errorf("the run would overwrite %s, which no run wrote: %s", path, advice)
-}
-
-func isDescription(path string) bool {
-	const mostBytes = 16 << 20
-	data, err := checkpoint.ReadFile(path, mostBytes)
-	if err != nil {
-		return false
-	}
-	var d description
-	decoder := json.NewDecoder(bytes.NewReader(bytes.TrimPrefix(data, byteOrderMark)))
-	decoder.DisallowUnknownFields()
-	return decoder.Decode(&d) == nil && d.Steps > 0 && d.Ranks > 0 && d.Config != nil
 }
 
 func exists(path string) bool {

@@ -146,6 +146,9 @@ func (r *run) load() error {
 	if err := readState(r.Dir, r.stateFile, r.State); err != nil || r.folder == nil {
 		return err
 	}
+	if err := r.checkSave(); err != nil {
+		return err
+	}
 	// A kill just after a save leaves files of the checkpoint before it.
 	removeStatesBut(r.Dir, r.stateFile)
 	return nn.Tidy(r.Dir)

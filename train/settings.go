@@ -113,28 +113,3 @@ func DigestOfWeights(model *nn.Model, names []string) (string, error) {
 	}
 	return fmt.Sprintf("%.8x", hash.Sum(nil)), nil
 }
-
-// description is run.json, which is for people and plots. Resuming takes no setting from it.
-type description struct {
-	Steps    int               `json:"steps"`
-	Ranks    int               `json:"ranks"`
-	Settings map[string]string `json:"settings,omitempty"`
-	Config   map[string]string `json:"config"`
-}
-
-func (r *run) describe() error {
-	if r.folder == nil {
-		return nil
-	}
-	config := maps.Clone(r.settings)
-	maps.DeleteFunc(config, func(name, _ string) bool {
-		_, callers := r.Settings[name]
-		return callers
-	})
-	maps.Copy(config, r.loop.Remarks)
-	data, err := json.MarshalIndent(description{r.Steps, r.loop.Ranks.Size(), r.Settings, config}, "", "  ")
-	if err != nil {
-		return err
-	}
-	return writeFile(r.Dir, runName, append(data, '\n'))
-}

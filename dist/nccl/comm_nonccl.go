@@ -4,10 +4,12 @@ package nccl
 
 import (
 	"errors"
+	"fmt"
 
 	"github.com/logitless/logitless/internal/kernel"
 )
 
 func newCommunicator(kernel.Backend) (communicator, error) {
-	return nil, errors.New("this program was built without NCCL: install it and build with -tags gpu,nccl, as docs/distributed.md describes")
+	return nil, fmt.Errorf("%w: this program was built without NCCL: "+
+		"install it and build with -tags gpu,nccl, as docs/distributed.md describes", errors.ErrUnsupported)
 }

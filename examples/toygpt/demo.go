@@ -1,15 +1,16 @@
 package main
 
 import (
-	"context"
+	"cmp"
 	"errors"
-	"fmt"
 	"math"
-	"slices"
 
-	"github.com/logitless/logitless/examples/toygpt/internal/codec"
+	"github.com/logitless/logitless/data"
+	"github.com/logitless/logitless/data/toy"
 	"github.com/logitless/logitless/nn"
+	"github.com/logitless/logitless/reward"
 	"github.com/logitless/logitless/rl"
+	"github.com/logitless/logitless/train"
 )
 
 const demoHelp = `Usage: toygpt [flags]
@@ -21,85 +22,79 @@ learning does the rest. The last line gives the reward of samples, before and
 after that, on prompts that neither stage has seen.
 
 Commands, each with its own -h:
-  pretrain  train on a text file
-  sft       train on prompts and their answers
-  rl        reinforcement learning on prompts and their rewards
-  sample    continue a prompt, or reply to a message
-  score     write the log-probability of every token
-  tokenize  write the token ids of texts and chats
-  merge     add a LoRA adapter to its base model
-  plot      draw the curves of several runs together`
+  vocabulary  train a tokenizer on text
+  pretrain    train a model on text
+  sft         train on chats, or on prompts and their answers
+  rl          reinforcement learning on prompts and their rewards
+  eval        score a model's completions, or compare two models
+  sample      continue a prompt, or reply to a message
+  chat        talk with a model
+  score       write the log-probability of every token
+  tokenize    write the token ids of texts and chats
+  merge       add a LoRA adapter to its base model
+  plot        draw the curves of several runs together`
 
 func demoCommand(in *invocation) error {
-	e, digits := newExperiment(newTraining(in, 600, 2e-4), 16), 5
+	cfg, digits := rl.Default(), 5
+	cfg.Epochs = 2
+	in.samplingFlags(&cfg.Sampling)
+	e := newExperiment(newTraining(in, 600), &cfg, 16)
+	e.plan.EvalSamples = 1
+	in.evalSamplesFlag(&e.plan.EvalSamples)
 	in.count(&digits, "digits", 5, 64, "digits to reverse")
-	in.evalSamplesFlag(&e.evalSamples)
 	if _, err := in.parse(demoHelp, 0, 0); err != nil {
 		return err
 	}
-	m, err := e.open(modelSource{
-		tokenizer: codec.Builtins["bytes"],
-		config:    nn.Config{Layers: 2, Hidden: 64, Heads: 4, FeedForward: 128, Context: 2*digits + 6},
-	})
+	design := nn.Config{Layers: 2, Hidden: 64, Heads: 4, FeedForward: 128, Context: 2*digits + 6}
+	m, err := (&modelSource{tokenizer: "bytes", config: design}).open(in, e.seed)
 	if err != nil {
 		return err
 	}
-	tasks, err := reversals(m, digits)
+	set := toy.Reversals(digits)
+	cfg.Tokenizer, cfg.Ranks = m.tokens, in.ranks
+	cfg.Sampling.MaxTokens = cmp.Or(cfg.Sampling.MaxTokens, set.MaxTokens)
+	e.optimizer.Rate = cmp.Or(e.optimizer.Rate, 2e-4)
+	encoder := &data.Encoder{Tokenizer: m.tokens, Model: m.Config()}
+	if e.plan.Rewards, err = reward.Parse(set.Reward); err != nil {
+		return err
+	}
+	if err := e.encode(encoder, set.Train, set.HeldOut); err != nil {
+		return err
+	}
+	answers, err := encoder.Examples(set.Train)
 	if err != nil {
 		return err
 	}
-	heldOut, tasks, exact := tasks[:1000], tasks[1000:], builtinReward("exact", 1)
-	if err := e.warmUp(m, tasks, exact); err != nil {
+	if err := e.warmUp(m, answers); err != nil {
 		return err
 	}
-	return e.run(m, tasks, heldOut, []rl.Reward{exact})
-}
-
-// reversals returns tasks of the kind "12345=" → "54321", in an order that no seed changes.
-// No two begin with the same five digits.
-func reversals(m model, length int) ([]task, error) {
-	r := random(0, 0, "reversals")
-	tasks := make([]task, 100_000)
-	for i, number := range r.Perm(len(tasks)) {
-		digits := fmt.Appendf(nil, "%05d", number)
-		for len(digits) < length {
-			digits = append(digits, byte('0'+r.IntN(10)))
-		}
-		prompt, promptErr := m.tokens.Encode(string(digits) + "=")
-		slices.Reverse(digits)
-		answer, answerErr := m.encodeAnswer(string(digits))
-		if err := errors.Join(promptErr, answerErr); err != nil {
-			return nil, err
-		}
-		tasks[i] = task{rl.Task{Prompt: prompt, Answer: string(digits), ID: i + 1}, answer}
-	}
-	return tasks, nil
+	return e.run(m)
 }
 
 var errWarmEnough = errors.New("the model earns enough reward")
 
-// warmUp teaches answers only until the model earns some reward, since a group in
-// which every completion is wrong has nothing to learn from. Every rank does this
-// for itself, and gets the same weights.
-func (e *experiment) warmUp(m model, tasks []task, exact rl.Reward) error {
-	const enough = 0.15
-	cfg := e.in.sampling(m, rl.Default())
-	cfg.Sampling.Temperature = e.config.Sampling.Temperature
+// warmUp teaches answers only until the model earns some reward, since a group in which every
+// completion is wrong has nothing to learn from. Every rank does this for itself, to the same weights.
+func (e *experiment) warmUp(m model, answers train.Data) error {
+	const enough, steps = 0.15, 1000
+	cfg := *e.config
+	cfg.Ranks = nil
 	var latest rl.Evaluation
-	d, checked := answersOf(tasks, 64), forTrainer(tasks[:512], longestAnswer(tasks))
-	d.evaluate = func(ctx context.Context, metrics rl.Metrics) (err error) {
-		logProb := -metrics["loss"] * float64(checked[0].MaxTokens) // of a typical answer
+	s := train.Schedule{Steps: steps, Rate: train.Cosine(1e-3, train.Warmup(steps), steps)}
+	s.OnStep = func(metrics train.Metrics) (err error) {
+		logProb := -metrics["loss"] * float64(cfg.Sampling.MaxTokens) // of a typical answer
 		if logProb*min(cfg.Sampling.Temperature, 1) < math.Log(enough/3) {
 			return nil // so far from that reward that measuring it can wait
 		}
-		if latest, err = rl.Evaluate(ctx, m.Model, cfg, checked, 1, exact); err == nil && latest.Mean.Value >= enough {
+		latest, err = rl.Evaluate(e.in.ctx, m.Model, cfg, e.plan.Tasks[:512], 1, e.plan.Rewards...)
+		if err == nil && latest.Mean.Value >= enough {
 			return errWarmEnough
 		}
 		return err
 	}
-	t := newTraining(e.in, 1000, 1e-3)
-	t.seed, t.evalEvery = e.seed, 1
-	if err := t.supervise("warm-up", m, d); err != nil && !errors.Is(err, errWarmEnough) {
+	e.in.logf("warming up on the answers\n")
+	_, _, err := train.Fit(e.in.ctx, m.Model, answers, train.Config{Seed: e.seed}, s)
+	if err != nil && !errors.Is(err, errWarmEnough) {
 		return err
 	}
 	e.in.logf("the warm-up ends with a reward of %.2f on training prompts\n", latest.Mean.Value)

@@ -11,8 +11,9 @@ import (
 // deviceFlags makes parse open in.device.
 func (in *invocation) deviceFlags() {
 	var cfg cuda.Config
-	name := in.flags.String("device", "cpu", "where to compute: cpu, cuda or cuda:N; a GPU needs a build with -tags gpu")
-	choose(in, &cfg.Precision, "precision", "", map[string]cuda.Precision{"": cuda.BFloat16, "bfloat16": cuda.BFloat16, "float32": cuda.Float32},
+	precisions := map[string]cuda.Precision{"": cuda.BFloat16, "bfloat16": cuda.BFloat16, "float32": cuda.Float32}
+	name := in.flags.String("device", "cpu", "where to compute: cpu, or in a build with -tags gpu, cuda or cuda:N")
+	choose(in, &cfg.Precision, "precision", "", precisions,
 		"of the weights and products, by default float32 on the CPU and bfloat16 on a GPU")
 	in.then = append(in.then, func() (err error) {
 		kind, ordinal, numbered := strings.Cut(*name, ":")
@@ -32,5 +33,3 @@ func (in *invocation) deviceFlags() {
 		return err
 	})
 }
-
-func (in *invocation) onGPU() bool { return in.value("device") != "cpu" }

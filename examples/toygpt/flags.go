@@ -2,6 +2,7 @@ package main
 
 import (
 	"context"
+	"encoding/json"
 	"errors"
 	"flag"
 	"fmt"
@@ -26,19 +27,20 @@ type invocation struct {
 	args           []string
 	stdout, stderr io.Writer
 
-	flags *flag.FlagSet
-	then  []func() error // what parse does once the flags are set
+	flags   *flag.FlagSet
+	before  func() error    // if set, what parse does first once the flags are set
+	then    []func() error  // and what it does next
+	adopted map[string]bool // flags that have their value from a resumed run
 
 	device ops.Device
 	ranks  dist.Group // the processes that train together
 
-	warned map[string]bool // by format
-	abort  func()          // if set, ends what must not outlive a process that exits at once
+	abort func() // if set, ends what must not outlive a process that exits at once
 }
 
 func newInvocation(ctx context.Context, command string, args []string, stdout, stderr io.Writer) *invocation {
 	return &invocation{
-		ctx: ctx, args: args, stdout: stdout, stderr: stderr, ranks: dist.Alone(), warned: map[string]bool{},
+		ctx: ctx, args: args, stdout: stdout, stderr: stderr, ranks: dist.Alone(), adopted: map[string]bool{},
 		flags: flag.NewFlagSet(strings.TrimSpace("toygpt "+command), flag.ContinueOnError),
 	}
 }
@@ -63,6 +65,9 @@ func (in *invocation) parse(help string, least, most int) (rest []string, err er
 	case len(rest) > most:
 		return nil, in.usage("of the arguments %q, %q is one too many", rest, rest[most])
 	}
+	if in.before != nil {
+		in.then = slices.Insert(in.then, 0, in.before)
+	}
 	for _, do := range in.then {
 		if err := do(); err != nil {
 			return nil, err
@@ -83,12 +88,13 @@ func (in *invocation) logf(format string, args ...any) {
 	_, _ = fmt.Fprintf(in.stderr, format, args...)
 }
 
-// warnf prints the first warning of each kind.
-func (in *invocation) warnf(format string, args ...any) {
-	if !in.warned[format] {
-		in.warned[format] = true
-		in.logf("warning: "+format+"\n", args...)
-	}
+func (in *invocation) warn(message string) { in.logf("warning: %s\n", message) }
+
+// writeLine writes a result as a line of JSON.
+func writeLine[T any](w io.Writer, result T) error {
+	encoder := json.NewEncoder(w)
+	encoder.SetEscapeHTML(false)
+	return encoder.Encode(result)
 }
 
 // check refuses a flag for which ok, called after parsing, is false.
@@ -97,7 +103,10 @@ func (in *invocation) check(name, want string, ok func() bool) {
 		if ok() {
 			return nil
 		}
-		return in.usage("-%s is %q, want %s", name, in.value(name), want)
+		if value := in.value(name); value != "" {
+			return in.usage("-%s is %q, want %s", name, value, want)
+		}
+		return in.usage("-%s: want %s", name, want)
 	})
 }
 
@@ -111,6 +120,14 @@ func (in *invocation) count(p *int, name string, least, most int, usage string) 
 func (in *invocation) amount(p *float64, name, usage string) {
 	in.flags.Float64Var(p, name, *p, usage)
 	in.check(name, "a finite number of at least 0", func() bool { return 0 <= *p && *p < math.MaxFloat32 })
+}
+
+// list declares a flag that may be repeated.
+func (in *invocation) list(p *[]string, name, usage string) {
+	in.flags.Func(name, usage, func(value string) error {
+		*p = append(*p, value)
+		return nil
+	})
 }
 
 // choose declares a flag that sets *p to one of the options.
@@ -132,6 +149,9 @@ func (in *invocation) given(name string) (given bool) {
 	return given
 }
 
+// decided reports whether a flag is given, or recorded by the run that resumes.
+func (in *invocation) decided(name string) bool { return in.given(name) || in.adopted[name] }
+
 func (in *invocation) value(name string) string { return in.flags.Lookup(name).Value.String() }
 
 // needs refuses the flags among names that are given although ok is false.
@@ -142,10 +162,10 @@ func (in *invocation) needs(want string, ok func() bool, names ...string) {
 }
 
 // require refuses a command line that leaves a flag empty.
-func (in *invocation) require(name string) {
+func (in *invocation) require(names ...string) {
 	in.then = append(in.then, func() error {
-		if in.value(name) == "" {
-			return in.usage("-%s is missing", name)
+		if i := slices.IndexFunc(names, func(name string) bool { return in.value(name) == "" }); i >= 0 {
+			return in.usage("-%s is missing", names[i])
 		}
 		return nil
 	})

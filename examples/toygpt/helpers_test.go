@@ -3,6 +3,7 @@ package main
 import (
 	"bytes"
 	"encoding/json"
+	"errors"
 	"fmt"
 	"os"
 	"path/filepath"
@@ -27,10 +28,17 @@ func TestMain(m *testing.M) {
 	if err := os.Setenv("HF_HUB_OFFLINE", "1"); err != nil { // a misspelt folder looks like a name on the hub
 		panic(err)
 	}
+	cache, err := os.MkdirTemp("", "corpora")
+	if err := errors.Join(err, os.Setenv("XDG_CACHE_HOME", cache)); err != nil {
+		panic(err)
+	}
 	m.Run()
+	_ = os.RemoveAll(cache) // it is among the temporary files anyway
 }
 
 var source, _ = os.Getwd() // a failure shows when it is read
+
+const metricsName = "metrics.jsonl"
 
 // small are the flags of a model that trains in moments.
 const small = "-layers 1 -hidden 32 -heads 2 -context 16 "
@@ -122,8 +130,6 @@ func requireSameSteps(t *testing.T, a, b string) {
 	require.Len(t, got, len(want))
 	for i := range want {
 		require.Positive(t, want[i]["gradient_norm"])
-		delete(want[i], "tokens") // a prompt counts once in each pass that has it
-		delete(got[i], "tokens")
 		require.InDeltaMapValues(t, want[i], got[i], 1e-3)
 	}
 }

@@ -2,7 +2,7 @@
 // and by reinforcement learning with GRPO or CISPO. Without arguments it runs a
 // built-in task from start to end.
 //
-// It holds flags, files and display, and leaves the rest to the library's public
+// It holds flags, display and plots, and leaves the rest to the library's public
 // packages. docs/toygpt.md is its manual.
 package main
 
@@ -34,15 +34,18 @@ func main() {
 }
 
 var commands = map[string]func(*invocation) error{
-	"":         demoCommand,
-	"pretrain": pretrainCommand,
-	"sft":      sftCommand,
-	"rl":       rlCommand,
-	"sample":   sampleCommand,
-	"score":    scoreCommand,
-	"tokenize": tokenizeCommand,
-	"merge":    mergeCommand,
-	"plot":     plotCommand,
+	"":           demoCommand,
+	"pretrain":   pretrainCommand,
+	"sft":        sftCommand,
+	"rl":         rlCommand,
+	"eval":       evalCommand,
+	"chat":       chatCommand,
+	"vocabulary": vocabularyCommand,
+	"sample":     sampleCommand,
+	"score":      scoreCommand,
+	"tokenize":   tokenizeCommand,
+	"merge":      mergeCommand,
+	"plot":       plotCommand,
 }
 
 // run is the whole program. Results go to stdout and progress to stderr. Once ctx

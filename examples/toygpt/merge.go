@@ -16,8 +16,7 @@ func mergeCommand(in *invocation) error {
 	name := in.flags.String("model", "", "the adapter's `folder`, or its name on the Hugging Face hub")
 	out := in.flags.String("out", "", "a new or empty `folder` for the model")
 	in.flags.BoolVar(&save.BFloat16, "save-bfloat16", false, "round the saved weights to bfloat16")
-	in.require("model")
-	in.require("out")
+	in.require("model", "out")
 	in.deviceFlags()
 	if _, err := in.parse(mergeHelp, 0, 0); err != nil {
 		return err
@@ -25,11 +24,11 @@ func mergeCommand(in *invocation) error {
 	if files, _ := os.ReadDir(*out); len(files) > 0 {
 		return fmt.Errorf("%s is not empty: name another folder", *out)
 	}
-	m, err := in.loadModel(*name)
+	m, err := in.load(*name)
 	if err != nil {
 		return err
 	}
-	if !m.cameWithAdapter {
+	if _, adapted := m.Adapter(); !adapted {
 		return fmt.Errorf("%s is a whole model already, not an adapter", *name)
 	}
 	if err := m.MergeAdapter(); err != nil {

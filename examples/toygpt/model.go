@@ -7,85 +7,122 @@ import (
 	"slices"
 	"strings"
 
-	"github.com/logitless/logitless/examples/toygpt/internal/codec"
-	"github.com/logitless/logitless/hub"
+	"github.com/logitless/logitless/models"
 	"github.com/logitless/logitless/nn"
+	"github.com/logitless/logitless/tokenizer"
+	"github.com/logitless/logitless/tokenizer/builtin"
 )
 
 const modelUsage = "a checkpoint's folder, an adapter's folder, or a `name` on the Hugging Face hub"
 
-// tokenizerKey is where a model's metadata names a built-in tokenizer.
-const tokenizerKey = "tokenizer"
-
 // model is a network with its tokenizer.
 type model struct {
 	*nn.Model
-	tokens codec.Codec // nil if it has none, and so takes only ids
-
-	cameWithAdapter, recompute bool
+	tokens *tokenizer.Tokenizer // nil if it takes only ids
 }
 
-var errNoTokenizer = errors.New("the checkpoint records no tokenizer and has no tokenizer.json, so it takes ids but not text")
+var errNoTokenizer = errors.New("the checkpoint has no tokenizer.json, so it takes ids but not text")
 
-func (in *invocation) loadModel(name string) (m model, err error) {
-	if _, err := hub.Model(in.ctx, name, downloads(in.stderr)); err != nil {
-		return m, err
-	}
-	if m.Model, err = nn.Load(name, in.device); err != nil { // by name, which is how an adapter will record its base
-		return m, err
-	}
-	_, m.cameWithAdapter = m.Adapter()
-	return m, nil
+// load returns a model without its tokenizer.
+func (in *invocation) load(name string) (m model, err error) {
+	m.Model, err = nn.LoadContext(in.ctx, name, in.device, downloads(in.stderr))
+	return m, err
 }
 
-// loadWithTokenizer is loadModel for a command that cannot do without text.
 func (in *invocation) loadWithTokenizer(name string) (model, error) {
-	m, err := in.loadModel(name)
-	if err == nil {
-		err = m.loadTokenizer(name)
+	m, err := in.load(name)
+	if err != nil {
+		return m, err
+	}
+	m.tokens, err = builtin.Load(name)
+	if errors.Is(err, fs.ErrNotExist) {
+		return m, fmt.Errorf("%s: %w", name, errNoTokenizer)
 	}
 	return m, err
 }
 
-func (m *model) loadTokenizer(name string) (err error) {
-	if m.tokens, err = openTokenizer(name, m.Metadata); err != nil {
-		return err
+// modelSource is the model that training starts from: a checkpoint, or else the design of a new one.
+type modelSource struct {
+	name, tokenizer, targets string
+	lora                     nn.LoRA
+	recompute                bool
+	config                   nn.Config
+}
+
+func newModelSource(in *invocation) *modelSource {
+	s := &modelSource{}
+	in.flags.StringVar(&s.name, "model", "", "the model to start from: "+modelUsage)
+	in.flags.BoolVar(&s.recompute, "recompute", false, "compute each layer again in the backward pass (default if needed)")
+	in.count(&s.lora.Rank, "lora", 0, 4096, "train a LoRA adapter of this rank, and not the model's own weights")
+	in.amount(&s.lora.Alpha, "lora-alpha", "the adapter is scaled by this over its rank (default the rank)")
+	in.flags.StringVar(&s.targets, "lora-targets", "", "the `layers` to adapt, such as q_proj,v_proj (default all)")
+	in.needs("-model beside it", func() bool { return s.name != "" }, "lora")
+	in.needs("-lora beside it", func() bool { return s.lora.Rank > 0 }, "lora-alpha", "lora-targets")
+	return s
+}
+
+// declareNew adds the flags that design a model, for a command that needs no -model.
+func (s *modelSource) declareNew(in *invocation) {
+	s.config = nn.Config{Layers: 4, Hidden: 128, Heads: 4, Context: 128, TiedHead: true}
+	c := &s.config
+	in.flags.StringVar(&s.tokenizer, "tokenizer", "bytes", "new model: bytes, gpt2, a folder, or a `name` on the hub")
+	in.flags.StringVar(&c.Family, "family", "llama", "new model: "+strings.Join(models.Families(), ", "))
+	in.count(&c.Layers, "layers", 1, 128, "new model: layers")
+	in.count(&c.Hidden, "hidden", 2, 8192, "new model: hidden size")
+	in.count(&c.Heads, "heads", 1, 256, "new model: attention heads")
+	in.count(&c.KVHeads, "kv-heads", 0, 256, "new model: key-value heads (default as many as -heads)")
+	in.count(&c.FeedForward, "feed-forward", 0, 32768, "new model: feed-forward size (default the family's)")
+	in.count(&c.Context, "context", 2, 1<<17, "new model: the most tokens in a sequence")
+	in.flags.BoolVar(&c.TiedHead, "tied", c.TiedHead, "new model: the head shares the embedding's weights")
+	in.needs("none beside -model, whose checkpoint decides it", func() bool { return s.name == "" },
+		"tokenizer", "family", "layers", "hidden", "heads", "kv-heads", "feed-forward", "context", "tied")
+}
+
+func (s *modelSource) open(in *invocation, seed int64) (m model, err error) {
+	if s.name == "" {
+		m, err = s.create(in, seed)
+	} else {
+		m, err = in.loadWithTokenizer(s.name)
 	}
-	if builtin, ok := m.tokens.(codec.Builtin); ok && builtin.Vocab != m.Config().Vocab {
-		return fmt.Errorf("the checkpoint has %d tokens, but its tokenizer, %s, has %d", m.Config().Vocab, builtin.Name, builtin.Vocab)
+	if err != nil {
+		return m, err
+	}
+	if in.given("recompute") {
+		m.SetRecompute(s.recompute)
+	}
+	return m, errors.Join(m.SetTokenizer(m.tokens), s.adapt(m, seed))
+}
+
+func (s *modelSource) create(in *invocation, seed int64) (m model, err error) {
+	open := builtin.Load
+	if slices.Contains(builtin.Names(), s.tokenizer) {
+		open = builtin.Named
+	}
+	if m.tokens, err = open(s.tokenizer); err != nil {
+		return m, err
+	}
+	cfg := s.config
+	cfg.Vocab = m.tokens.Size()
+	cfg.EndTokens = m.tokens.EndTokens()
+	if cfg.Hidden%cfg.Heads != 0 {
+		in.warn("-heads does not divide -hidden, so transformers will refuse the checkpoint")
+	}
+	m.Model, err = nn.New(cfg, in.device, seed)
+	return m, err
+}
+
+// adapt adds the adapter of -lora. One that came with the model goes on training.
+func (s *modelSource) adapt(m model, seed int64) error {
+	s.lora.Targets = strings.Fields(strings.ReplaceAll(s.targets, ",", " "))
+	s.lora.Seed = seed
+	switch loaded, has := m.Adapter(); {
+	case s.lora.Rank == 0:
+		return nil
+	case !has:
+		return m.AddLoRA(s.lora)
+	case loaded.Rank != s.lora.Rank || s.lora.Alpha != 0 && s.lora.Alpha != loaded.Alpha || s.targets != "":
+		return fmt.Errorf("%s is already an adapter, of rank %d: "+
+			"leave out the -lora flags to train it further, or run toygpt merge first", s.name, loaded.Rank)
 	}
 	return nil
-}
-
-// openTokenizer returns the built-in tokenizer that a model's metadata names, or else the one in its files.
-func openTokenizer(name string, metadata map[string]string) (codec.Codec, error) {
-	if recorded := metadata[tokenizerKey]; recorded != "" {
-		if builtin, known := codec.Builtins[recorded]; known {
-			return builtin, nil
-		}
-		return nil, fmt.Errorf("the checkpoint records the tokenizer %q, want one of %s", recorded, names(codec.Builtins))
-	}
-	tokens, err := codec.Load(name)
-	if errors.Is(err, fs.ErrNotExist) {
-		return nil, errNoTokenizer
-	}
-	return tokens, err
-}
-
-// stopTokens returns the tokens that end a completion. The first is the one that sft teaches.
-func (m model) stopTokens() []int {
-	if m.tokens != nil {
-		if eos, ok := m.tokens.EOS(); ok {
-			return slices.Concat([]int{eos}, m.Config().EndTokens)
-		}
-	}
-	return m.Config().EndTokens
-}
-
-// encodePrompt warns of a space at the end, which most tokenizers expect at the start of the next word.
-func (in *invocation) encodePrompt(tokens codec.Codec, prompt string) ([]int, error) {
-	if tokens.Fingerprint() != "bytes" && strings.HasSuffix(prompt, " ") && strings.TrimSpace(prompt) != "" {
-		in.warnf("the prompt %.60q ends in a space, which this tokenizer joins to the next word: the model may derail unless you remove it", prompt)
-	}
-	return tokens.Encode(prompt)
 }

@@ -5,16 +5,22 @@ import (
 	"github.com/logitless/logitless/grpo"
 )
 
-// objectives are the values of -objective. FixedLength gets its length from -max-tokens.
+// objectives are the values of -objective. The trainer gives FixedLength its length.
 var objectives = map[string]grpo.Config{
-	"grpo": grpo.Default(), "cispo": cispo.Default().GRPO(), "dapo": grpo.DAPO(), "gspo": grpo.GSPO(), "sapo": grpo.SAPO(), "drgrpo": grpo.DrGRPO(1),
+	"grpo": grpo.Default(), "cispo": cispo.Default().GRPO(), "dapo": grpo.DAPO(),
+	"gspo": grpo.GSPO(), "sapo": grpo.SAPO(), "drgrpo": grpo.DrGRPO(0),
 }
 
 var (
 	ratios       = map[string]grpo.Ratio{"token": grpo.PerToken, "sequence": grpo.PerSequence}
-	aggregations = map[string]grpo.Aggregation{"token-mean": grpo.TokenMean, "sequence-mean": grpo.SequenceMean, "fixed-length": grpo.FixedLength}
-	estimators   = map[string]grpo.KL{"corrected-k3": grpo.CorrectedK3, "k3": grpo.K3, "k2": grpo.K2, "k1": grpo.K1}
-	scalings     = map[string]grpo.Scaling{"group": grpo.GroupDeviation, "batch": grpo.BatchDeviation, "none": grpo.Unscaled, "leave-one-out": grpo.LeaveOneOut}
+	aggregations = map[string]grpo.Aggregation{
+		"token-mean": grpo.TokenMean, "sequence-mean": grpo.SequenceMean,
+		"fixed-length": grpo.FixedLength, "prompt-mean": grpo.PromptMean,
+	}
+	estimators = map[string]grpo.KL{"corrected-k3": grpo.CorrectedK3, "k3": grpo.K3, "k2": grpo.K2, "k1": grpo.K1}
+	scalings   = map[string]grpo.Scaling{
+		"group": grpo.GroupDeviation, "batch": grpo.BatchDeviation, "none": grpo.Unscaled, "leave-one-out": grpo.LeaveOneOut,
+	}
 )
 
 // lossFlags are -objective, and the flags that change one part of what it stands for.
@@ -30,7 +36,7 @@ type lossFlags struct {
 func newLossFlags(in *invocation) *lossFlags {
 	f := &lossFlags{weights: cispo.Default(), gate: grpo.SAPO().Objective.(grpo.SoftGate)}
 	var changes grpo.Config
-	choose(in, &f.loss, "objective", "grpo", objectives, "the loss (dapo is DAPO's clipping alone; add -refills and -length-penalty for the rest)")
+	choose(in, &f.loss, "objective", "grpo", objectives, "the loss, where dapo is DAPO's clipping alone")
 	override(in, &f.loss.Ratio, "ratio", ratios, "what the importance ratio is taken over")
 	override(in, &f.loss.Aggregation, "aggregation", aggregations, "how the tokens' losses add up")
 	override(in, &f.scaling, "scaling", scalings, "what divides a reward's distance from its group's mean")
@@ -61,12 +67,13 @@ func (f *lossFlags) declareBounds(in *invocation) {
 
 	in.amount(&f.weights.MinWeight, "min-weight", "cispo: the least weight of a token, as a ratio")
 	in.amount(&f.weights.MaxWeight, "max-weight", "cispo: the greatest weight of a token, as a ratio")
-	in.amount(&f.weights.MaskBelow, "mask-below", "cispo: drop a token with a negative advantage and a ratio below this, such as 0.8 (default none)")
-	in.needs("-objective cispo beside it", func() bool { return in.value("objective") == "cispo" }, "min-weight", "max-weight", "mask-below")
+	in.amount(&f.weights.MaskBelow, "mask-below", "cispo: drop tokens with a negative advantage and a ratio below this")
+	is := func(name string) func() bool { return func() bool { return in.value("objective") == name } }
+	in.needs("-objective cispo beside it", is("cispo"), "min-weight", "max-weight", "mask-below")
 
 	in.amount(&f.gate.Positive, "gate-positive", "sapo: the gate's steepness for a positive advantage")
 	in.amount(&f.gate.Negative, "gate-negative", "sapo: the gate's steepness for a negative advantage")
-	in.needs("-objective sapo beside it", func() bool { return in.value("objective") == "sapo" }, "gate-positive", "gate-negative")
+	in.needs("-objective sapo beside it", is("sapo"), "gate-positive", "gate-negative")
 }
 
 func (f *lossFlags) applyBounds(in *invocation) {
@@ -85,15 +92,6 @@ func (f *lossFlags) applyBounds(in *invocation) {
 	default:
 		f.loss.Objective = f.weights.GRPO().Objective
 	}
-}
-
-// config returns the loss for completions of at most maxTokens.
-func (f *lossFlags) config(maxTokens int) grpo.Config {
-	loss := f.loss
-	if loss.MaxLength = 0; loss.Aggregation == grpo.FixedLength {
-		loss.MaxLength = maxTokens
-	}
-	return loss
 }
 
 // override is choose for a setting that -objective decides unless the flag is given.

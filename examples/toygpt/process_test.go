@@ -3,6 +3,7 @@
 package main
 
 import (
+	"io/fs"
 	"os"
 	"os/exec"
 	"strings"
@@ -27,23 +28,22 @@ func TestRewardCommandTeachesWithoutAnswers(t *testing.T) {
 	write(t, "tasks.jsonl", `{"prompt": "5+1=", "tests": [1]} {"prompt": "5+3=", "tests": [3]}`)
 	write(t, "test.jsonl", `{"prompt": "5+1=", "tests": [9]}`)
 	const line = "rl -model sft -out run -steps 40 -prompts 4 -rate 1e-3 -eval test.jsonl -eval-samples 50 tasks.jsonl"
-	_, _, err := try(t, line, "-reward-command", "sh reward.sh")
-	require.ErrorContains(t, err, "give -max-tokens")
-
 	before, after := lastChange(t, "held-out reward", toygpt(t, line, "-max-tokens", "2", "-reward-command", "sh reward.sh"))
 	require.Greater(t, after, before+0.5)
 	asked := strings.Split(strings.TrimSpace(read(t, "asked.jsonl")), "\n")
 	require.Len(t, asked, 40*4*8+2*51)
-	require.Regexp(t, `^{"completion":"\d","prompt":"5\+1=","tests":\[9\],"truncated":false}$`, asked[0])
+	for _, field := range []string{`"completion":"\d"`, `"prompt":"5\+1="`, `"tests":\[9\]`, `"truncated":false`} {
+		require.Regexp(t, field, asked[0])
+	}
 
 	write(t, "tasks.jsonl", strings.Replace(read(t, "tasks.jsonl"), "[3]", "[4]", 1))
-	_, _, err = try(t, line, "-max-tokens", "2", "-reward-command", "sh reward.sh", "-resume")
-	require.ErrorContains(t, err, "the digest of the tasks' fields was")
+	_, _, err := try(t, line, "-max-tokens", "2", "-reward-command", "sh reward.sh", "-resume")
+	require.ErrorContains(t, err, "the digest of the tasks' rows was")
 }
 
-func TestRewardCommandThatFailsLeavesTheLastCheckpoint(t *testing.T) {
+func TestRewardCommandThatFailsLosesNoStep(t *testing.T) {
 	taught(t)
-	const line = "rl -model sft -steps 3 -prompts 2 -group 2 -save-every 1 -reward exact,command=0.5 sums.jsonl -out"
+	const line = "rl -model sft -steps 3 -prompts 2 -group 2 -reward exact,command=0.5 sums.jsonl -out"
 	const answer = `read -r line; echo '{"reward": 1}'`
 	write(t, "reward.sh", `while read -r line; do echo '{"reward": 1}'; done`)
 	toygpt(t, line, "unbroken", "-reward-command", "sh reward.sh")
@@ -55,7 +55,7 @@ func TestRewardCommandThatFailsLeavesTheLastCheckpoint(t *testing.T) {
 	} {
 		write(t, "reward.sh", "for i in 1 2 3 4 5; do "+answer+"; done; read -r line; "+c.failure)
 		_, _, err := try(t, line, name, "-reward-command", "sh reward.sh", "-reward-timeout", "1s")
-		require.ErrorContains(t, err, `the reward command "sh reward.sh"`)
+		require.ErrorContains(t, err, `reward "command"`)
 		require.ErrorContains(t, err, c.want)
 		metadata, err := nn.ReadMetadata(name)
 		require.NoError(t, err)
@@ -65,6 +65,45 @@ func TestRewardCommandThatFailsLeavesTheLastCheckpoint(t *testing.T) {
 		toygpt(t, line, name, "-reward-command", "sh reward.sh", "-resume")
 		requireSameRun(t, "unbroken", name)
 	}
+}
+
+func TestNothingSavedOrShownHoldsARewardsCommand(t *testing.T) {
+	taught(t)
+	write(t, "reward.sh", `while read -r line; do echo "{\"reward\": ${#line}}"; done`)
+	stdout, stderr, err := try(t, "rl -model sft -lora 2 -steps 2 -out runs/a -eval sums.jsonl sums.jsonl",
+		"-reward-command", "sh reward.sh --api-key=SECRET")
+	require.NoError(t, err)
+	toygpt(t, "merge -model runs/a -out runs/merged")
+	require.NotContains(t, stdout+stderr, "SECRET")
+	require.NoError(t, fs.WalkDir(os.DirFS("."), "runs", func(path string, entry fs.DirEntry, err error) error {
+		if err == nil && !entry.IsDir() {
+			require.False(t, strings.Contains(read(t, path), "SECRET"), path)
+		}
+		return err
+	}))
+	metadata, err := nn.ReadMetadata("runs/merged")
+	require.NoError(t, err)
+	require.Empty(t, metadata)
+
+	_, _, err = try(t, "rl -model sft -out runs/a -resume -steps 3 sums.jsonl", "-reward-command", "sh reward.sh other")
+	require.ErrorContains(t, err, "the digest of the programs was")
+}
+
+func TestSeveralRewardCommandsAllCount(t *testing.T) {
+	taught(t)
+	write(t, "reward.sh", `while read -r line; do echo "{\"reward\": $1}"; done`)
+	toygpt(t, "rl -model sft -steps 1 -out run sums.jsonl", "-reward-command", "sh reward.sh 1", "-reward-command", "sh reward.sh 10")
+	m := metricsOf(t, "run")[0]
+	require.Equal(t, []float64{1, 10, 11}, []float64{m["reward/command"], m["reward/command2"], m["reward"]})
+}
+
+func TestAnEvaluationShowsWhatIsUnscored(t *testing.T) {
+	taught(t)
+	write(t, "reward.sh", `while read -r line; do
+	case $line in *'"prompt":"0+'*) echo '{"reward": null}';; *) echo '{"reward": 1}';; esac
+done`)
+	stdout := toygpt(t, "rl -model sft -steps 1 -out run -eval sums.jsonl sums.jsonl", "-reward-command", "sh reward.sh")
+	require.Contains(t, stdout, "held-out reward: 1.00 (25% unscored) -> 1.00 (25% unscored)\n")
 }
 
 func TestSecondCtrlCEndsARunWhoseRewardHangs(t *testing.T) {
@@ -93,7 +132,7 @@ while read -r line; do
 done`)
 	args := append(strings.Fields("rl -model sft -steps 40 -prompts 2 -group 2 sums.jsonl -reward-command"), "sh reward.sh", "-out")
 	toygpt(t, "", append(args, "unbroken")...)
-	for signal, status := range map[string]int{"INT": 130, "USR1": 130, "KILL": -1} {
+	for signal, status := range map[string]int{"INT": 130, "USR1": 130, "HUP": 130, "KILL": -1} {
 		cmd := exec.CommandContext(t.Context(), self, append(args, signal)...)
 		cmd.Env, cmd.SysProcAttr = append(os.Environ(), asCommand+"=1", "SIGNAL="+signal), &syscall.SysProcAttr{Setpgid: true}
 		output, _ := cmd.CombinedOutput()

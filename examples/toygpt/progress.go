@@ -10,25 +10,26 @@ import (
 	"golang.org/x/term"
 
 	"github.com/logitless/logitless/hub"
-	"github.com/logitless/logitless/rl"
+	"github.com/logitless/logitless/train"
 )
 
 // progress shows a bar on a terminal, and a line now and then elsewhere.
 type progress struct {
-	w            io.Writer
-	bar          *progressbar.ProgressBar // nil for lines
-	label        string
-	first, steps int
+	w                  io.Writer
+	bar                *progressbar.ProgressBar // nil for lines
+	label              string
+	first, done, steps int
 
 	start, printed time.Time
 	tokens         float64
 }
 
 func newProgress(w io.Writer, label string, first, steps int) *progress {
-	p := &progress{w: w, label: label, first: first, steps: steps, start: time.Now()}
+	p := &progress{w: w, label: label, first: first, done: first, steps: steps, start: time.Now()}
 	if isTerminal(w) {
 		p.bar = progressbar.NewOptions(steps, progressbar.OptionSetWriter(w), progressbar.OptionSetWidth(10),
-			progressbar.OptionSetPredictTime(false), progressbar.OptionSetElapsedTime(false), progressbar.OptionSetDescription(label))
+			progressbar.OptionSetPredictTime(false), progressbar.OptionSetElapsedTime(false),
+			progressbar.OptionSetDescription(label))
 	}
 	return p
 }
@@ -38,16 +39,21 @@ func isTerminal(w io.Writer) bool {
 	return ok && term.IsTerminal(int(file.Fd()))
 }
 
-func (p *progress) update(metrics rl.Metrics) {
-	step := int(metrics["step"])
+// update never fails: a display that does is no reason to stop training.
+func (p *progress) update(metrics train.Metrics) error {
+	step := metrics.Step()
+	p.done = step
 	p.tokens += metrics["tokens"]
 	interval := 5 * time.Second
 	if p.bar != nil {
 		interval = 100 * time.Millisecond
 	}
-	evaluation := describe(metrics, "eval_loss", "eval_reward", "eval_greedy")
+	evaluation := describe(metrics, heldOutMetrics...)
+	if metrics["eval_reward_unscored"] > 0 {
+		evaluation += describe(metrics, "eval_reward_unscored")
+	}
 	if evaluation == "" && step < p.steps && time.Since(p.printed) < interval {
-		return
+		return nil
 	}
 	p.printed = time.Now()
 	elapsed := max(p.printed.Sub(p.start), time.Microsecond)
@@ -55,10 +61,9 @@ func (p *progress) update(metrics rl.Metrics) {
 	line := fmt.Sprintf("%s %d/%d%s  %.0f tokens/s  %v left", p.label, step, p.steps,
 		describe(metrics, "reward", "loss"), p.tokens/elapsed.Seconds(), left.Round(time.Second))
 
-	// A display that fails is no reason to stop training.
 	if p.bar == nil {
 		_, _ = fmt.Fprintln(p.w, line+evaluation)
-		return
+		return nil
 	}
 	if evaluation != "" {
 		_ = p.bar.Clear()
@@ -66,9 +71,10 @@ func (p *progress) update(metrics rl.Metrics) {
 	}
 	p.bar.Describe(line)
 	_ = p.bar.Set(step)
+	return nil
 }
 
-func describe(metrics rl.Metrics, names ...string) (text string) {
+func describe(metrics train.Metrics, names ...string) (text string) {
 	for _, name := range names {
 		if value, ok := metrics[name]; ok {
 			text += fmt.Sprintf("  %s %.3f", name, value)
@@ -93,7 +99,8 @@ func downloads(w io.Writer) hub.Progress {
 			_, _ = fmt.Fprintln(w, "downloading", file)
 		case done == 0:
 			bar = progressbar.NewOptions64(total, progressbar.OptionSetWriter(w), progressbar.OptionSetDescription(file),
-				progressbar.OptionShowBytes(true), progressbar.OptionThrottle(100*time.Millisecond), progressbar.OptionClearOnFinish())
+				progressbar.OptionShowBytes(true), progressbar.OptionThrottle(100*time.Millisecond),
+				progressbar.OptionClearOnFinish())
 		case bar != nil && done == total:
 			_ = bar.Finish()
 		case bar != nil:

@@ -5,6 +5,7 @@ import (
 	"io/fs"
 	"os"
 	"path/filepath"
+	"regexp"
 	"strings"
 	"testing"
 
@@ -134,4 +135,48 @@ func TestResumingRefusesAChangedTokenizer(t *testing.T) {
 	write(t, "base/chat_template.jinja", "{{ messages[0].content }}")
 	_, _, err := try(t, line+"2")
 	require.ErrorContains(t, err, "the tokenizer was")
+}
+
+func TestChatKeepsTheConversation(t *testing.T) {
+	chatModel(t)
+	turns := func(name string) string {
+		return `{"messages": [{"role": "user", "content": "` + name + `"}, {"role": "assistant", "content": "yes"},
+			{"role": "user", "content": "who"}, {"role": "assistant", "content": "` + name + `"}]}`
+	}
+	write(t, "chats.jsonl", turns("hi")+turns("bye"))
+	toygpt(t, "sft -model base -out chat -steps 300 -rate 1e-2 chats.jsonl")
+	defer func(was io.Reader) { stdin = was }(stdin)
+	for _, name := range []string{"hi", "bye"} {
+		stdin = strings.NewReader(name + "\r\n\nwho")
+		require.Equal(t, "yes\n"+name+"\n", toygpt(t, "chat -model chat -temperature 0"))
+	}
+}
+
+func TestTokenizeShowsWhatIsTrained(t *testing.T) {
+	tokens := chatModel(t)
+	line := decodeLines[struct{ IDs, Mask []int }](t, toygpt(t, "tokenize -model base -mask -system brief chats.jsonl"))[1]
+	var trained []int
+	for i, id := range line.IDs {
+		if line.Mask[i] == 1 {
+			trained = append(trained, id)
+		}
+	}
+	require.Equal(t, "river<|im_end|>", tokens.Decode(trained))
+	require.Contains(t, tokens.Decode(line.IDs), "system\nbrief")
+}
+
+func TestResumingOnAnotherDayKeepsTheTemplatesDate(t *testing.T) {
+	chatModel(t)
+	write(t, "base/chat_template.jinja", `{{ strftime_now("%Y") }}`+read(t, "base/chat_template.jinja"))
+	const line = "sft -model base -out run -resume chats.jsonl -steps "
+	toygpt(t, line+"1")
+	toygpt(t, line+"2")
+
+	// If the recorded date were not the template's, changing it would change no token.
+	model, optimizer, err := nn.Resume("run", ops.Device{}, nn.DefaultAdamW(1))
+	require.NoError(t, err)
+	model.Metadata["run"] = regexp.MustCompile(`"the date":"\d+`).ReplaceAllString(model.Metadata["run"], `"the date":"1999`)
+	require.NoError(t, model.Save("run", nn.SaveConfig{Optimizer: optimizer}))
+	_, _, err = try(t, line+"3")
+	require.ErrorContains(t, err, "the digest of the data was")
 }

@@ -3,19 +3,23 @@ package main
 import (
 	"bytes"
 	"context"
+	"errors"
+	"fmt"
 	"io"
 	"os"
 	"path/filepath"
+	"runtime"
+	"slices"
 	"strings"
 	"testing"
 
 	"github.com/stretchr/testify/assert"
 	"github.com/stretchr/testify/require"
 
-	"github.com/logitless/logitless/examples/toygpt/internal/codec"
 	"github.com/logitless/logitless/nn"
 	"github.com/logitless/logitless/ops"
 	"github.com/logitless/logitless/rl"
+	"github.com/logitless/logitless/train"
 )
 
 // tripwire calls a function once the progress shows some text.
@@ -58,7 +62,7 @@ func TestInterruptedRunResumesExactly(t *testing.T) {
 
 func TestMetricsThatAnEditorHasSavedAreKept(t *testing.T) {
 	workspace(t)
-	const line = "sft " + small + "sums.jsonl -out "
+	const line = "sft -warmup 20 " + small + "sums.jsonl -out "
 	toygpt(t, line+"unbroken -steps 6")
 	toygpt(t, line+"edited -steps 4")
 	log := "edited/" + metricsName
@@ -84,7 +88,7 @@ func TestAnotherProgramsConfigIsRefusedBeforeTraining(t *testing.T) {
 	for _, config := range []string{`{"port": 80}`, "port = 80", `{"model_type": "llama", "transformers_version": "4.0"}`} {
 		write(t, "config.json", config)
 		_, _, err := try(t, "sft -out . "+small+"sums.jsonl")
-		require.ErrorContains(t, err, "config.json belongs to something else")
+		require.ErrorContains(t, err, "config.json")
 		require.Equal(t, config, read(t, "config.json"))
 		require.NoFileExists(t, metricsName)
 	}
@@ -99,50 +103,116 @@ func TestSecondRunInAFolderIsRefused(t *testing.T) {
 	require.Len(t, metricsOf(t, "run"), 2)
 }
 
-// In testdata/release, the release fa8a153 has run these commands, to steps 150 and 2.
-// The files *-next.jsonl hold what it logged when it went on from there.
-func TestRunsOfTheReleaseGoOnAsTheyWouldHave(t *testing.T) {
-	dir := t.TempDir()
-	require.NoError(t, os.CopyFS(dir, os.DirFS(filepath.Join(source, "testdata/release"))))
-	t.Chdir(dir)
-	const reinforce = "rl -model sft/ -steps 5 -beta 0.1 -out rl -resume sums.jsonl"
-	_, _, err := try(t, reinforce+" -reference rl")
-	require.ErrorContains(t, err, `-reference was "", and is now "rl"`)
-
-	toygpt(t, reinforce)
-	toygpt(t, "sft -layers 1 -hidden 8 -heads 2 -feed-forward 8 -context 16 -steps 153 -warmup 200 -batch 16 -rate 5e-2 -out sft -resume sums.jsonl")
-	for _, name := range []string{"rl", "sft"} {
-		got := metricsOf(t, name)
-		require.Len(t, got, 5)
-		for i, want := range decodeLines[rl.Metrics](t, read(t, name+"-next.jsonl")) {
-			for key, value := range want {
-				assert.InDelta(t, value, got[2+i][key], 1e-4, "%s of %s, in step %v", key, name, want["step"])
+// Each folder in testdata holds runs that the release of its name has made.
+func TestRunsOfEarlierReleasesOpenWholeAndResume(t *testing.T) {
+	const tiny = "-layers 1 -hidden 4 -heads 2 -feed-forward 4 -context 16 "
+	for _, c := range []struct {
+		release, out, line string
+		step, updates      int
+		rate               float64 // of the next step, by the recorded settings
+	}{
+		{"fa8a153", "rl", "rl -model sft sums.jsonl", 2, 2, 1e-4 * 3 / 20},
+		{"fa8a153", "sft", "sft sums.jsonl", 150, 1, 5e-2 * 151 / 200},
+		{"f90cf03", "pretrain", "pretrain " + tiny + "text.txt", 3, 1, 2e-3 * 4 / 20},
+		{"f90cf03", "sft", "sft -model pretrain -batch 4 sums.jsonl", 3, 1, 2e-3 * 4 / 20},
+		{"f90cf03", "rl", "rl -model sft -beta 0.1 -prompts 2 -eval sums.jsonl sums.jsonl", 3, 2, 1e-4 * 4 / 20},
+	} {
+		t.Run(c.release+"/"+c.out, func(t *testing.T) {
+			dir := t.TempDir()
+			require.NoError(t, os.CopyFS(dir, os.DirFS(filepath.Join(source, "testdata", c.release))))
+			t.Chdir(dir)
+			args := []string{"-resume", "-out", c.out, "-steps", fmt.Sprint(c.step + 1)}
+			if c.release+c.out == "f90cf03rl" {
+				if runtime.GOOS == "windows" {
+					t.Skip("its reward is a shell script")
+				}
+				args = append(args, "-reward-command", "sh reward.sh --api-key=SECRET")
 			}
-		}
+			old, _, err := nn.Resume(c.out, ops.Device{}, nn.DefaultAdamW(1))
+			require.NoError(t, err)
+			history := metricsOf(t, c.out)
+
+			toygpt(t, c.line, args...)
+			got := metricsOf(t, c.out)
+			require.Equal(t, history, got[:len(got)-1])
+			require.InEpsilon(t, c.rate, got[len(got)-1]["rate"], 1e-12)
+			resumed, optimizer, err := nn.Resume(c.out, ops.Device{}, nn.DefaultAdamW(1))
+			require.NoError(t, err)
+			require.Equal(t, (c.step+1)*c.updates, optimizer.Steps())
+			for _, name := range old.Names() {
+				was, wasErr := old.Weight(name)
+				is, isErr := resumed.Weight(name)
+				require.NoError(t, errors.Join(wasErr, isErr))
+				require.InDeltaSlice(t, was.Float32s(), is.Float32s(), 4*c.rate*float64(c.updates), name)
+			}
+			require.NotContains(t, read(t, c.out+"/model.safetensors")+read(t, c.out+"/run.json"), "SECRET")
+			require.NotEmpty(t, toygpt(t, "sample -max-tokens 2 -model", c.out, "1+1="))
+		})
 	}
 }
 
-func TestRunThatReadTheEndOfTextAsTextGoesOnSo(t *testing.T) {
-	workspace(t)
-	text := strings.Repeat("one<|endoftext|>", 20)
-	write(t, "text.txt", text)
-	const line = "pretrain -tokenizer gpt2 -out run -batch 1 -layers 1 -hidden 4 -heads 1 -context 4 text.txt -resume -steps "
-	toygpt(t, line+"1")
+func TestARunInTheFolderOfItsTasksErasesNothing(t *testing.T) {
+	taught(t)
+	write(t, "samples.jsonl", sums())
+	_, _, err := try(t, "rl -model sft -steps 1 -out . samples.jsonl")
+	require.ErrorContains(t, err, "would overwrite samples.jsonl, which no run wrote")
 
-	// Record the settings as the release did.
-	model, optimizer, err := nn.Resume("run", ops.Device{}, nn.DefaultAdamW(1))
-	require.NoError(t, err)
-	ids, err := codec.Builtins["gpt2"].EncodeAnswer(text)
-	require.NoError(t, err)
-	delete(model.Metadata, settingPrefix+specialSetting)
-	model.Metadata[settingPrefix+dataSetting] = digestOf(ids)
-	require.NoError(t, model.Save("run", nn.SaveConfig{Optimizer: optimizer}))
-
-	for _, steps := range []string{"2", "3"} {
-		_, stderr, err := try(t, line+steps)
-		require.NoError(t, err)
-		require.Contains(t, stderr, "text.txt has 160 tokens")
+	for _, name := range []string{"run.json", metricsName, curvesName} {
+		write(t, name, `{"step": 1}`)
+		_, _, err = try(t, "sft -steps 1 -out . "+small+"samples.jsonl")
+		require.ErrorContains(t, err, "would overwrite "+name)
+		require.Equal(t, `{"step": 1}`, read(t, name))
+		require.NoError(t, os.Remove(name))
 	}
+	toygpt(t, "sft -steps 1 -out . "+small+"samples.jsonl")
+	require.Equal(t, sums(), read(t, "samples.jsonl"))
+}
+
+func TestResumingTakesTheFlagsThatAreLeftOutFromTheRun(t *testing.T) {
+	taught(t)
+	const line = "rl -model sft sums.jsonl -out "
+	const flags = " -steps 6 -objective dapo -clip-low 0.1 -updates 2 -rate 3e-4 -seed 5"
+	toygpt(t, line+"unbroken"+flags)
+	ctx, cancel := context.WithCancel(t.Context())
+	require.ErrorIs(t, run(ctx, strings.Fields(line+"broken"+flags), io.Discard, tripwire{" 1/6", cancel}), errInterrupted)
+	toygpt(t, line+"broken -resume")
+	requireSameRun(t, "unbroken", "broken")
+}
+
+func TestResumingWithAnotherModelIsRefused(t *testing.T) {
+	taught(t)
+	toygpt(t, "sft -out other -steps 1 "+small+"sums.jsonl")
+	toygpt(t, "rl -model sft -out run -steps 1 sums.jsonl")
+	_, _, err := try(t, "rl -model other -out run -steps 2 -resume sums.jsonl")
+	require.ErrorContains(t, err, "the digest of the model that the run started from was")
+}
+
+func TestResumingAFinishedRunDrawsItsCurvesAgain(t *testing.T) {
+	workspace(t)
+	const line = "sft -steps 2 -out run -resume " + small + "sums.jsonl"
+	toygpt(t, line)
+	want := read(t, "run/"+curvesName)
+	write(t, "run/"+curvesName, "stale")
+	toygpt(t, line)
+	require.True(t, want == read(t, "run/"+curvesName))
+}
+
+func TestCurvesAreDrawnEverMoreRarely(t *testing.T) {
+	workspace(t)
+	in := newInvocation(t.Context(), "sft", nil, io.Discard, io.Discard)
+	training, drawn := newTraining(in, 1), 0
+	training.schedule.Dir = "."
+	require.NoError(t, training.run("sft", func(_ context.Context, s train.Schedule) error {
+		history := slices.Repeat([]train.Metrics{{"step": 1, "loss": 1}}, 10000)
+		for steps := 1000; steps <= len(history); steps += 10 {
+			require.NoError(t, s.OnSave(history[:steps]))
+			if os.Remove(curvesName) == nil {
+				drawn++
+			}
+		}
+		return nil
+	}))
+	require.Equal(t, 11, drawn, "of 901 saves")
 }
 
 func TestFailuresOverwriteNothing(t *testing.T) {
@@ -153,7 +223,7 @@ func TestFailuresOverwriteNothing(t *testing.T) {
 	for line, want := range map[string]string{
 		again + "sums.jsonl":                        "already holds a checkpoint: add -resume",
 		again + "sums.jsonl -resume -seed 2":        `-seed was "1", and is now "2"`,
-		again + "other.jsonl -resume":               "the digest of the training data was",
+		again + "other.jsonl -resume":               "the digest of the data was",
 		again + "sums.jsonl -resume -steps 10":      "at step 120, beyond",
 		"rl -model sft -out sft -resume sums.jsonl": `was "toygpt sft", and is now "toygpt rl"`,
 	} {

@@ -62,7 +62,8 @@ func TestEveryTaskCountsInTheNumberReward(t *testing.T) {
 	write(t, "sevens.csv", "prompt,answer\na,7\nb,7\nc,7\n")
 	write(t, "test.csv", "prompt,answer\na,\"1,200\"\nb,\"2,000\"\nc,7\n")
 	stdout := toygpt(t, "sft -out run -steps 60 -batch 4 -rate 1e-2 -reward number -eval test.csv -eval-samples 4 "+small+"sevens.csv")
-	require.Contains(t, stdout, "pass@4: 0.000 -> 0.333\ngreedy, on 3 held-out prompts: 0.000 -> 0.333\n")
+	require.Contains(t, stdout, "pass@4: 0.000 -> 0.333\n")
+	require.Contains(t, stdout, "greedy, on 3 held-out prompts: 0.000 -> 0.333\n")
 	require.InDelta(t, 1.0/3, metricsOf(t, "run")[59]["eval_greedy"], 1e-12)
 }
 
@@ -103,7 +104,7 @@ func TestMicroBatchesAddUpToTheWholeStep(t *testing.T) {
 	for _, name := range []string{"grpo", "gspo", "drgrpo"} {
 		line := "rl -model sft -steps 2 -beta 0.1 -entropy-bonus 0.01 -mini-batches 2 sums.jsonl -objective " + name
 		toygpt(t, line, "-out", name+"-whole")
-		toygpt(t, line, "-out", name+"-parts", "-micro-batch", "3")
+		toygpt(t, line, "-out", name+"-parts", "-token-budget", "21")
 		requireSameSteps(t, name+"-whole", name+"-parts")
 	}
 }
@@ -134,7 +135,7 @@ func TestPlotJoinsRunsThatDifferOnlyInTheirSeed(t *testing.T) {
 	require.True(t, strings.HasPrefix(read(t, "all.png"), "\x89PNG"))
 
 	for _, dir := range []string{"runs/a", "runs/b"} {
-		require.NoError(t, os.Remove(dir+"/"+runName))
+		require.NoError(t, os.Remove(dir+"/run.json"))
 	}
 	require.Regexp(t, "^a  .*\nb  .*\nsft\n$", toygpt(t, "plot runs/a runs/b/ sft"))
 }

@@ -1,81 +1,92 @@
 package main
 
 import (
-	"cmp"
 	"context"
-	"maps"
 
-	"github.com/logitless/logitless/examples/toygpt/internal/records"
+	"github.com/logitless/logitless/data"
 	"github.com/logitless/logitless/rl"
+	"github.com/logitless/logitless/train"
 )
 
-const sftHelp = `Usage: toygpt sft -out FOLDER [-model MODEL] [-eval FILE] [flags] FILE
+const sftHelp = `Usage: toygpt sft -out FOLDER [-model MODEL] [-eval FILE] [flags] FILE...
 
-Teaches a model answers, by supervised fine-tuning. The loss covers the answer and
-its end token, not the prompt. The rewards only score -eval.
+Teaches a model by supervised fine-tuning. The loss covers each answer, or every turn
+of the assistant, through its end token. The rewards only score -eval.
 
 ` + tasksHelp
 
 func sftCommand(in *invocation) error {
-	var source modelSource
-	t, batch, rewards, eval := newTraining(in, 1000, 2e-3), 64, newRewardFlags(in), newEvaluation(in)
-	reader := newTaskReader(in, rewards)
-	source.declare(in)
+	var cfg train.Config
+	t, source, tasks := newTraining(in, 0), newModelSource(in), newTaskFlags(in)
 	source.declareNew(in)
-	in.count(&batch, "batch", 1, 1<<16, "tasks in a step")
-	in.needs("-eval beside it", func() bool { return eval.file != "" }, "reward-command", "eval-samples")
-	t.declare()
+	evalFiles, samples := in.evalFlags()
+	in.count(&cfg.Batch, "batch", 0, 1<<16, "tasks in a step (default 64, or all if there are fewer)")
+	in.flags.BoolVar(&tasks.encoder.LastTurn, "last-turn", false, "train only the assistant's last turn of each chat")
+	in.needs("-eval beside it", func() bool { return len(*evalFiles) > 0 },
+		"reward-command", "environment-command", "eval-samples", "stop")
 	in.require("out")
-	files, err := in.parse(sftHelp, 1, 1)
+	files, err := in.parse(sftHelp, 1, many)
 	if err != nil {
 		return err
 	}
-	m, err := t.open(source)
+	m, err := t.open(source, tasks)
 	if err != nil {
 		return err
 	}
-	reader.model = m
-	tasks, err := records.Map(files[0], reader.toTeach)
+	examples, err := tasks.encoder.Examples(data.Read(files...))
 	if err != nil {
+		return withColumnFlag(err)
+	}
+	if len(*evalFiles) == 0 {
+		_, _, err := t.fit("sft", m, examples, cfg)
 		return err
 	}
-	heldOut, err := eval.read(reader)
-	if err != nil {
-		return err
+	if !in.given("max-tokens") { // the model learns to answer at the length that it is taught
+		tasks.config.Sampling.MaxTokens = max(rl.DefaultMaxTokens(m.tokens), 2*examples.LongestReply())
 	}
-	t.settings[dataSetting] = digestOfTasks(tasks)
-	d := answersOf(tasks, batch)
-	if err := in.checkMemory(m.trainingNeeds(rowsFor(batch, d.longest, t.tokenBudget), "-token-budget")...); err != nil {
-		return err
-	}
-	if len(heldOut) == 0 {
-		return t.supervise("sft", m, d)
-	}
-	maxTokens := cmp.Or(longestAnswer(heldOut), longestAnswer(tasks)) // a reward command needs no answers
-	return rewards.with(in, reader.fields, func(rewards []rl.Reward) error {
-		return t.superviseAndEvaluate(m, d, forTrainer(heldOut, maxTokens), eval.samples, rewards)
+	tasks.encoder.HasSolutions = true
+	return tasks.with(func() error {
+		heldOut, err := tasks.encoder.Tasks(data.Read(*evalFiles...))
+		if err != nil {
+			return err
+		}
+		in.warnOfRepeats(examples.Repeated(heldOut), len(heldOut))
+		var evaluations []rl.Evaluation
+		cfg.Evaluate = func(ctx context.Context) (train.Metrics, error) {
+			e, err := rl.Evaluate(ctx, m.Model, tasks.config, heldOut, *samples, tasks.rewards...)
+			evaluations = append(evaluations, e)
+			return e.Metrics(), err
+		}
+		if _, _, err := t.fit("sft", m, examples, cfg); err != nil {
+			return err
+		}
+		in.printf("%s", rl.Summary(evaluations[0], evaluations[len(evaluations)-1]))
+		return nil
 	})
 }
 
-func (t *training) superviseAndEvaluate(m model, d dataset, heldOut []rl.Task, samples int, rewards []rl.Reward) error {
-	evaluate := func(ctx context.Context) (rl.Evaluation, error) {
-		return rl.Evaluate(ctx, m.Model, t.in.sampling(m, rl.Default()), heldOut, samples, rewards...)
-	}
-	before, err := evaluate(t.in.ctx)
+// open returns the model that a run starts from, and has tasks use it.
+func (t *training) open(source *modelSource, tasks *taskFlags) (model, error) {
+	date, err := t.schedule.Date()
 	if err != nil {
-		return err
+		return model{}, err
 	}
-	d.evaluate = func(ctx context.Context, metrics rl.Metrics) error {
-		e, err := evaluate(ctx)
-		maps.Copy(metrics, e.Metrics())
-		return err
-	}
-	if err := t.supervise("sft", m, d); err != nil {
-		return err
-	}
-	after, err := evaluate(t.in.ctx)
+	m, err := source.open(t.in, t.seed)
 	if err == nil {
-		t.in.report(len(heldOut), before, after)
+		tasks.use(m, date)
+		t.schedule.Settings["the tokenizer"] = m.tokens.Fingerprint()
 	}
-	return err
+	return m, err
+}
+
+// evalFlags declares those of the evaluation on held-out tasks.
+func (in *invocation) evalFlags() (files *[]string, samples *int) {
+	files, samples = new([]string), new(1)
+	in.list(files, "eval", "a `file` of held-out tasks")
+	in.evalSamplesFlag(samples)
+	return files, samples
+}
+
+func (in *invocation) evalSamplesFlag(p *int) {
+	in.count(p, "eval-samples", *p, 1024, "completions sampled for each held-out task: the k of mean@k and pass@k")
 }

@@ -21,7 +21,7 @@ func TestPretrainedModelContinuesItsText(t *testing.T) {
 	before, after := lastChange(t, "validation loss", stdout)
 	require.Greater(t, before, 5.0)
 	require.Less(t, after, 0.3)
-	require.Regexp(t, `pretrain 50/120  loss [\d.]+  [1-9]\d* tokens/s  \w+ left  eval_loss [\d.]+\n`, stderr)
+	require.Regexp(t, `pretrain 50/120  loss [\d.]+  [1-9]\d* tokens/s  \w+ left  eval_loss [\d.]+  eval_bits_per_byte [\d.]+\n`, stderr)
 	require.Len(t, metricsOf(t, "run"), 120)
 
 	require.Equal(t, "one two three\n", toygpt(t, "sample -model run -temperature 0 -max-tokens 8", "one t"))
@@ -59,7 +59,7 @@ func TestGPT2Tokens(t *testing.T) {
 	write(t, "text.txt", strings.Repeat("one<|endoftext|>", 20))
 	_, stderr, err := try(t, "pretrain -tokenizer gpt2 -out run -steps 1 -batch 1 -layers 1 -hidden 4 -heads 1 -context 4 -save-bfloat16 text.txt")
 	require.NoError(t, err)
-	require.Contains(t, stderr, "text.txt has 40 tokens")
+	require.Contains(t, stderr, "the corpus has 40 tokens")
 
 	write(t, "texts.jsonl", `{"text": "Hello world<|endoftext|>"}`)
 	ids := toygpt(t, "tokenize -model run texts.jsonl")
@@ -88,7 +88,7 @@ func TestScoreNeedsNoTokenizerForIDs(t *testing.T) {
 
 	var lines strings.Builder
 	for length := range 7 {
-		require.NoError(t, writeIDs(&lines, append([]int{4}, drawn[0].Tokens[:length]...)))
+		require.NoError(t, writeLine(&lines, map[string][]int{"ids": append([]int{4}, drawn[0].Tokens[:length]...)}))
 	}
 	write(t, "ids.jsonl", lines.String())
 	stdout := toygpt(t, "score -model model ids.jsonl")
@@ -102,7 +102,7 @@ func TestScoreNeedsNoTokenizerForIDs(t *testing.T) {
 
 	write(t, "text.jsonl", `{"text": "hello"}`)
 	_, _, err = try(t, "score -model model text.jsonl")
-	require.ErrorContains(t, err, "line 1: the checkpoint records no tokenizer")
+	require.ErrorContains(t, err, "line 1: there is no tokenizer")
 }
 
 func TestScoreMatchesTransformersOnStories(t *testing.T) {
@@ -118,7 +118,7 @@ func TestScoreMatchesTransformersOnStories(t *testing.T) {
 	require.NoError(t, json.Unmarshal([]byte(read(t, filepath.Join(dir, "expected.json"))), &want))
 	var lines strings.Builder
 	for _, ids := range want.IDs {
-		require.NoError(t, writeIDs(&lines, ids))
+		require.NoError(t, writeLine(&lines, map[string][]int{"ids": ids}))
 	}
 	write(t, file, lines.String())
 	got := decodeLines[scored](t, toygpt(t, "score -model", dir, file))

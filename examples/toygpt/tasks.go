@@ -1,180 +1,107 @@
 package main
 
 import (
-	"encoding/json"
+	"cmp"
 	"errors"
 	"fmt"
+	"strings"
+	"time"
 
-	"github.com/logitless/logitless/examples/toygpt/internal/records"
+	"github.com/logitless/logitless/data"
+	"github.com/logitless/logitless/data/toy"
+	"github.com/logitless/logitless/reward"
 	"github.com/logitless/logitless/rl"
-	"github.com/logitless/logitless/tokenizer"
 )
 
-const tasksHelp = `FILE holds tasks, as JSON Lines, a JSON array, CSV or Parquet. Each has a "prompt"
-or a list of "messages", and an "answer".`
+const tasksHelp = `A FILE holds tasks, as JSON Lines, JSON, CSV, TSV or Parquet; it may be a folder of
+such files, or - for standard input. Each has a "prompt" or a list of "messages",
+and an "answer"; the layouts of TRL, verl, ShareGPT and Alpaca are read as they are.`
 
-// task is a prompt with its right answer. Its ID counts from 1, through the training tasks and then the held-out ones.
-type task struct {
-	rl.Task
-	answerIDs []int // with the end token; nil if it has no answer
+var toyTasks = map[string]func(chat bool) toy.Set{"middle-word": toy.MiddleWord, "word-problems": toy.WordProblems}
+
+// newEncoder declares the flags that say how rows become tokens.
+func newEncoder(in *invocation) *data.Encoder {
+	e := &data.Encoder{Warn: in.warn}
+	in.flags.StringVar(&e.PromptColumn, "prompt-column", "", "the `field` of a task's prompt; dots lead into nested ones")
+	in.flags.StringVar(&e.MessagesColumn, "messages-column", "", "the `field` of a task's chat")
+	in.flags.StringVar(&e.AnswerColumn, "answer-column", "", "the `field` of a task's answer")
+	in.flags.BoolVar(&e.Chat, "chat", false, "give each plain prompt as a user's message, through the chat template")
+	in.flags.StringVar(&e.System, "system", "", "a system `message` for each chat")
+	return e
 }
 
-// taskReader turns records into tasks for one model.
-type taskReader struct {
-	in                       *invocation
-	prompt, messages, answer string // the names of the columns
-	chat                     bool
-
-	model   model
-	rewards *rewardFlags
-	fields  []map[string]json.RawMessage // of every task so far, for the reward command
+// withColumnFlag adds to an error about a column the flag that names it.
+func withColumnFlag(err error) error {
+	if column, ok := errors.AsType[*data.ColumnError](err); ok {
+		return fmt.Errorf("%w; -%s-column names the field", err, column.Kind)
+	}
+	return err
 }
 
-func newTaskReader(in *invocation, rewards *rewardFlags) *taskReader {
-	r := &taskReader{in: in, rewards: rewards}
-	in.flags.StringVar(&r.prompt, "prompt-column", "prompt", "the `field` that holds a task's prompt")
-	in.flags.StringVar(&r.messages, "messages-column", "messages", "the `field` that holds a task's chat, if it has no prompt")
-	in.flags.StringVar(&r.answer, "answer-column", "answer", "the `field` that holds a task's answer")
-	in.flags.BoolVar(&r.chat, "chat", false, "give each prompt to the model as a user's message, through its chat template")
-	return r
+// taskFlags say which tasks a model tries, how it writes, and how it is scored.
+type taskFlags struct {
+	in      *invocation
+	encoder *data.Encoder
+	config  rl.Config
+
+	toy     string
+	judges  reward.Config
+	rewards []rl.Reward
 }
 
-// toScore converts a task whose completions will be sampled and rewarded.
-func (r *taskReader) toScore(record records.Record) (task, error) {
-	t, err := r.convert(record, len(r.rewards.rules) > 0)
+func newTaskFlags(in *invocation) *taskFlags {
+	f := &taskFlags{in: in, encoder: newEncoder(in), config: rl.Default()}
+	f.config.Timeout = 0 // a program has a limit of its own, for each answer
+	in.samplingFlags(&f.config.Sampling)
+	in.flags.StringVar(&f.judges.List, "reward", "exact", "how a completion is scored: "+strings.Join(reward.Names(), ", ")+
+		"; or a weighted sum, such as exact,contains=0.2")
+	in.list(&f.judges.Commands, "reward-command", "a `program`, with its arguments, that scores completions")
+	in.flags.StringVar(&f.judges.Environment, "environment-command", "", "a `program` that answers each turn of a chat")
+	in.count(&f.config.MaxTurns, "max-turns", 1, 1<<16, "the most turns of the model in an episode")
+	in.flags.DurationVar(&f.judges.Timeout, "reward-timeout", reward.DefaultTimeout, "how long a program may take to answer")
+	in.check("reward-timeout", "more than 0", func() bool { return f.judges.Timeout > 0 })
+	return f
+}
+
+func (f *taskFlags) declareToy() {
+	f.in.flags.StringVar(&f.toy, "task", "", "generated tasks in place of files, with their own reward: "+names(toyTasks))
+	f.in.needs("one of "+names(toyTasks), func() bool { return toyTasks[f.toy] != nil }, "task")
+}
+
+// generate returns the tasks of -task, and takes the reward and the length that suit them.
+func (f *taskFlags) generate(m model) toy.Set {
+	set := toyTasks[f.toy](m.tokens.HasChatTemplate())
+	if !f.in.given("reward") {
+		f.judges.List = set.Reward
+	}
+	if f.judges.List == set.Reward {
+		f.config.Sampling.MaxTokens = cmp.Or(f.config.Sampling.MaxTokens, set.MaxTokens)
+	}
+	return set
+}
+
+// with calls do while the programs run, and f has its rewards.
+func (f *taskFlags) with(do func() error) error {
+	if !f.in.given("reward") && (f.judges.Commands != nil || f.judges.Environment != "") {
+		f.judges.List = ""
+	}
+	set, err := reward.Open(f.judges)
 	if err != nil {
-		return t, err
+		return err
 	}
-	return t, r.rewards.check(r.in, t.Answer, record)
+	f.rewards, f.config.Episodes, f.encoder.CheckAnswer = set.Rewards, set.Episodes, set.CheckAnswer
+	f.in.abort = set.Kill
+	return errors.Join(withColumnFlag(do()), set.Close())
 }
 
-// toTeach converts a task whose answer will be trained on.
-func (r *taskReader) toTeach(record records.Record) (task, error) {
-	t, err := r.convert(record, true)
-	if length, context := len(t.Prompt)+len(t.answerIDs), r.model.Config().Context; err == nil && length > context {
-		err = fmt.Errorf("the prompt and answer have %d tokens with the end token, but the model's context is %d", length, context)
-	}
-	return t, err
+// use has f encode tasks for m, and sample from it.
+func (f *taskFlags) use(m model, date time.Time) {
+	f.encoder.Tokenizer, f.encoder.Model, f.encoder.Options.Date = m.tokens, m.Config(), date
+	f.config.Tokenizer, f.config.Ranks = m.tokens, f.in.ranks
 }
 
-func (r *taskReader) convert(record records.Record, needsAnswer bool) (t task, err error) {
-	r.fields = append(r.fields, record.Fields)
-	t.ID = len(r.fields)
-	var reply *string
-	if t.Prompt, reply, err = r.encodePrompt(record); err != nil {
-		return t, err
+func (in *invocation) warnOfRepeats(repeated, heldOut int) {
+	if repeated > 0 {
+		in.warn(fmt.Sprintf("%d of the %d held-out tasks are among the training tasks too", repeated, heldOut))
 	}
-	if context := r.model.Config().Context; len(t.Prompt) >= context {
-		return t, fmt.Errorf("the prompt has %d tokens, which leaves no room in the model's context of %d", len(t.Prompt), context)
-	}
-	t.Answer, err = record.Text(r.answer)
-	named := r.in.given("answer-column")
-	if reply != nil && !named && !record.Has(r.answer) {
-		t.Answer, err = *reply, nil
-	}
-	switch {
-	case err != nil && (needsAnswer || named):
-		return t, fmt.Errorf("%w; -answer-column names the field", err)
-	case err != nil:
-		return t, nil // the reward command makes of the fields what it will
-	}
-	t.answerIDs, err = r.model.encodeAnswer(t.Answer)
-	return t, err
-}
-
-// promptColumn chooses by the record, unless the flags name one column alone: a misspelt name must not pass.
-func (r *taskReader) promptColumn(record records.Record) string {
-	namesPrompt, namesMessages := r.in.given("prompt-column"), r.in.given("messages-column")
-	switch {
-	case namesPrompt && !namesMessages:
-		return r.prompt
-	case namesMessages && !namesPrompt:
-		return r.messages
-	case record.Has(r.messages) && (namesMessages || !record.Has(r.prompt)):
-		return r.messages
-	}
-	return r.prompt
-}
-
-// encodePrompt sets aside as reply a last message that is the assistant's.
-func (r *taskReader) encodePrompt(record records.Record) (ids []int, reply *string, err error) {
-	column := r.promptColumn(record)
-	value, err := record.Field(column)
-	if err != nil {
-		return nil, nil, fmt.Errorf("%w; -prompt-column or -messages-column names the field", err)
-	}
-	if column == r.prompt && value[0] != '[' {
-		ids, err = r.encodeText(value)
-		return ids, nil, err
-	}
-	messages, err := readMessages(record, column)
-	if err != nil {
-		return nil, nil, err
-	}
-	if last := len(messages) - 1; last > 0 && messages[last].Role == "assistant" {
-		messages, reply = messages[:last], &messages[last].Content
-	}
-	ids, err = r.model.tokens.EncodeChat(messages, tokenizer.ChatOptions{})
-	return ids, reply, err
-}
-
-func (r *taskReader) encodeText(value json.RawMessage) ([]int, error) {
-	switch prompt, err := records.Text(r.prompt, value); {
-	case err != nil:
-		return nil, err
-	case prompt == "":
-		return nil, errors.New("the prompt is empty")
-	case r.chat:
-		return r.model.tokens.EncodeChat([]tokenizer.Message{{Role: "user", Content: prompt}}, tokenizer.ChatOptions{})
-	default:
-		return r.in.encodePrompt(r.model.tokens, prompt)
-	}
-}
-
-func readMessages(record records.Record, column string) ([]tokenizer.Message, error) {
-	items, err := record.List(column)
-	if err != nil {
-		return nil, err
-	}
-	if len(items) == 0 {
-		return nil, fmt.Errorf("%q is empty", column)
-	}
-	messages := make([]tokenizer.Message, len(items))
-	for i, item := range items {
-		if err := json.Unmarshal(item, &messages[i]); err != nil {
-			return nil, fmt.Errorf(`%s[%d] is %.40s, want {"role": ..., "content": ...}: %w`, column, i, item, err)
-		}
-	}
-	return messages, nil
-}
-
-func (m model) encodeAnswer(answer string) ([]int, error) {
-	stop := m.stopTokens()
-	if len(stop) == 0 {
-		return nil, errors.New("neither the model nor its tokenizer has a token that ends an answer")
-	}
-	ids, err := m.tokens.EncodeAnswer(answer)
-	return append(ids, stop[0]), err
-}
-
-// longestAnswer counts the end token, and is 0 if no task has an answer.
-func longestAnswer(tasks []task) int {
-	return longest(tasks, func(t task) int { return len(t.answerIDs) })
-}
-
-func longest(tasks []task, length func(task) int) (most int) {
-	for _, t := range tasks {
-		most = max(most, length(t))
-	}
-	return most
-}
-
-// forTrainer gives each task's completions at most maxTokens.
-func forTrainer(tasks []task, maxTokens int) []rl.Task {
-	plain := make([]rl.Task, len(tasks))
-	for i, t := range tasks {
-		plain[i] = t.Task
-		plain[i].MaxTokens = maxTokens
-	}
-	return plain
 }

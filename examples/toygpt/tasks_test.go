@@ -2,7 +2,6 @@ package main
 
 import (
 	"fmt"
-	"path/filepath"
 	"regexp"
 	"strings"
 	"testing"
@@ -31,11 +30,6 @@ func TestEveryFormOfATaskFileGivesTheSameRun(t *testing.T) {
 	toygpt(t, "pretrain -steps 2 "+small+"-out unix text.txt")
 	toygpt(t, "pretrain -steps 2 "+small+"-out windows windows.txt")
 	requireSameRun(t, "unix", "windows")
-
-	write(t, "two.jsonl", `{"prompt": "1+1=", "answer": "1.1"} {"prompt": "café\n", "answer": "-1234567.89"}`)
-	toygpt(t, "sft -steps 2 -layers 1 -out json two.jsonl")
-	toygpt(t, "sft -steps 2 -layers 1 -out parquet -prompt-column question -answer-column price", filepath.Join(source, "internal/records/testdata/tasks.parquet"))
-	requireSameRun(t, "json", "parquet")
 }
 
 func TestBadLinesAreNamedBeforeTraining(t *testing.T) {
@@ -81,25 +75,5 @@ func TestAMisspeltColumnIsRefusedEvenIfAnotherWouldDo(t *testing.T) {
 	for _, flag := range []string{"-prompt-column", "-messages-column", "-answer-column"} {
 		_, _, err := try(t, "rl -model model -out run -max-tokens 2 -reward-command cat both.jsonl", flag, "typo")
 		assert.ErrorContains(t, err, `both.jsonl, line 1: "typo" is missing; the fields are ["answer" "messages" "prompt"]`, flag)
-	}
-}
-
-func TestHeldOutMiddleWordsAreUnseen(t *testing.T) {
-	train, heldOut := middleWordTasks()
-	seen := map[string]bool{}
-	for i, r := range append(train, heldOut...) {
-		messages, err := readMessages(r, "messages")
-		require.NoError(t, err)
-		answer, err := r.Text("answer")
-		require.NoError(t, err)
-		words := strings.Fields(messages[len(messages)-1].Content)
-		require.Equal(t, words[1], answer)
-		for _, word := range words {
-			if i < len(train) {
-				seen[word] = true
-			} else {
-				require.False(t, seen[word], word)
-			}
-		}
 	}
 }

@@ -1,62 +1,57 @@
 package main
 
 import (
-	"errors"
+	"fmt"
 
-	"github.com/logitless/logitless/examples/toygpt/internal/codec"
-	"github.com/logitless/logitless/examples/toygpt/internal/records"
+	"github.com/logitless/logitless/data"
 	"github.com/logitless/logitless/hub"
-	"github.com/logitless/logitless/nn"
-	"github.com/logitless/logitless/tokenizer"
+	"github.com/logitless/logitless/tokenizer/builtin"
+	"github.com/logitless/logitless/train"
 )
 
-const tokenizeHelp = `Usage: toygpt tokenize -model MODEL [flags] FILE
+const tokenizeHelp = `Usage: toygpt tokenize -model MODEL [flags] FILE...
 
-Reads one {"text": "..."} or {"messages": [...]} from each line of FILE, and writes
-one {"ids": [...]} for each. Messages go through the chat template, which then
-opens the assistant's turn. Only the tokenizer's files are needed.`
+Reads one {"text": "..."} or {"messages": [...]} from each line of FILE, and writes one
+{"ids": [...]} for each. Messages go through the chat template, which then opens the
+assistant's turn. With -mask it reads tasks, and writes each sequence that sft would
+train on, with a "mask" that is 1 for a trained token. Only the tokenizer is needed.`
 
 func tokenizeCommand(in *invocation) error {
-	var options tokenizer.ChatOptions
+	e := newEncoder(in)
 	name := in.flags.String("model", "", modelUsage)
-	in.flags.BoolVar(&options.TrustMessages, "trust-messages", false, "read a special token's name in a message as that token, as transformers does; otherwise it stays text")
+	masked := in.flags.Bool("mask", false, "write what sft would train on")
+	in.flags.BoolVar(&e.LastTurn, "last-turn", false, "train only the assistant's last turn of each chat")
+	in.flags.BoolVar(&e.Options.TrustMessages, "trust-messages", false, "a special token's name in a message is that token")
+	in.needs("-mask beside it", func() bool { return *masked }, "last-turn", "answer-column")
 	in.require("model")
-	files, err := in.parse(tokenizeHelp, 1, 1)
+	files, err := in.parse(tokenizeHelp, 1, many)
 	if err != nil {
 		return err
 	}
-	dir, err := hub.Tokenizer(in.ctx, *name, downloads(in.stderr))
-	if err != nil {
+	if _, err := hub.Tokenizer(in.ctx, *name, downloads(in.stderr)); err != nil {
 		return err
 	}
-	metadata, _ := nn.ReadMetadata(dir) // only a built-in tokenizer needs the weights' file
-	tokens, err := openTokenizer(*name, metadata)
-	if err != nil {
+	if e.Tokenizer, err = builtin.Load(*name); err != nil {
 		return err
 	}
-	texts, err := records.Map(files[0], func(r records.Record) ([]int, error) { return tokenize(tokens, r, options) })
+	if *masked {
+		return withColumnFlag(in.writeMasked(e, files))
+	}
+	texts, err := e.IDs(data.Read(files...))
 	for i := 0; i < len(texts) && err == nil; i++ {
-		err = writeIDs(in.stdout, texts[i])
+		err = writeLine(in.stdout, map[string][]int{"ids": append([]int{}, texts[i]...)}) // [] for none, not null
 	}
 	return err
 }
 
-func tokenize(tokens codec.Codec, r records.Record, options tokenizer.ChatOptions) ([]int, error) {
-	switch {
-	case r.Has("text") && r.Has("messages"):
-		return nil, errors.New(`it has both "text" and "messages", want one of them`)
-	case r.Has("text"):
-		text, err := r.Text("text")
-		if err != nil {
-			return nil, err
+func (in *invocation) writeMasked(e *data.Encoder, files []string) error {
+	examples, err := e.Examples(data.Read(files...))
+	for i := 0; err == nil && i < examples.Len(); i++ {
+		var sequences []train.Example
+		sequences, err = examples.Item(i)
+		for j := 0; j < len(sequences) && err == nil; j++ {
+			_, err = fmt.Fprintln(in.stdout, sequences[j])
 		}
-		return tokens.Encode(text)
-	case r.Has("messages"):
-		messages, err := readMessages(r, "messages")
-		if err != nil {
-			return nil, err
-		}
-		return tokens.EncodeChat(messages, options)
 	}
-	return nil, errors.New(`it has neither "text" nor "messages"`)
+	return err
 }

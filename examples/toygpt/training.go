@@ -2,118 +2,148 @@ package main
 
 import (
 	"context"
-	"crypto/sha256"
 	"errors"
 	"fmt"
-	"math/rand/v2"
 	"os"
 	"path/filepath"
 
-	"github.com/logitless/logitless/examples/toygpt/internal/curves"
 	"github.com/logitless/logitless/nn"
-	"github.com/logitless/logitless/rl"
 	"github.com/logitless/logitless/train"
+	"github.com/logitless/logitless/train/compare"
+)
+
+var (
+	optimizers = map[string]nn.Rule{"adamw": nil, "muon": nn.Muon{}}
+	schedules  = map[string]func(peak float64, warmup, steps int) func(int) float64{
+		"cosine": train.Cosine, "wsd": train.WarmupStableDecay,
+	}
 )
 
 // training holds the flags that every kind of training has.
 type training struct {
-	in *invocation
+	in        *invocation
+	schedule  train.Schedule
+	optimizer nn.OptimizerConfig
+	shape     func(peak float64, warmup, steps int) func(int) float64
 
-	steps, warmup int
-	adamW         nn.AdamWConfig
-	seed          int64
-	tokenBudget   int
+	seed                           int64
+	warmup, tokenBudget, evalEvery int
 
-	out                  string
-	resume, saveBFloat16 bool
-	saveEvery, evalEvery int
-
-	settings map[string]string // what a resumed run must share with this one, beside its flags or in place of one
 	progress *progress
 }
 
-func newTraining(in *invocation, steps int, rate float64) *training {
-	return &training{
-		in: in, steps: steps, warmup: 20, adamW: nn.DefaultAdamW(rate), seed: 1, tokenBudget: train.DefaultTokenBudget,
-		saveEvery: 200, evalEvery: 100, settings: map[string]string{},
-	}
-}
-
-func (t *training) declare() {
-	in := t.in
-	in.count(&t.steps, "steps", 1, many, "steps in the whole run")
-	in.count(&t.warmup, "warmup", 0, many, "steps over which the rate rises; it then falls along a cosine, to a tenth")
-	in.amount(&t.adamW.Rate, "rate", "highest learning rate")
-	in.amount(&t.adamW.Decay, "decay", "weight decay")
-	in.amount(&t.adamW.MaxNorm, "clip", "bound on the gradient's norm; 0 means none")
-	in.amount(&t.adamW.Beta1, "adam-beta1", "AdamW's decay of the gradient's mean")
-	in.amount(&t.adamW.Beta2, "adam-beta2", "AdamW's decay of the gradient's square")
-	in.amount(&t.adamW.Eps, "adam-eps", "AdamW's term beside the gradient's root mean square")
-	in.flags.Int64Var(&t.seed, "seed", t.seed, "decides new weights, batches and samples")
-	in.count(&t.tokenBudget, "token-budget", 1, many, "tokens in one pass through the model; it bounds memory, and changes results only by rounding")
-	in.flags.StringVar(&t.out, "out", "", "`folder` for the checkpoint and the logs")
-	in.flags.BoolVar(&t.resume, "resume", false, "go on from the checkpoint in -out, if there is one; repeat the other flags")
-	in.flags.BoolVar(&t.saveBFloat16, "save-bfloat16", false, "round the saved weights to bfloat16")
-	in.count(&t.saveEvery, "save-every", 1, many, "steps between checkpoints; the last step and Ctrl-C save too")
+// newTraining takes the default of -steps, where 0 leaves it to the library.
+func newTraining(in *invocation, steps int) *training {
+	t := &training{in: in, optimizer: nn.DefaultAdamW(0), evalEvery: 100}
+	t.schedule = train.Schedule{Steps: steps, SaveEvery: 200, Files: []string{curvesName}, Settings: map[string]string{}}
+	s, o := &t.schedule, &t.optimizer
+	in.before = t.adoptRecordedFlags
+	in.count(&s.Steps, "steps", min(steps, 1), many, "steps in the whole run; 0 chooses them for the model and the data")
+	in.count(&t.warmup, "warmup", 0, many, "steps over which the rate rises (default 20, or a fifth of a short run)")
+	in.amount(&o.Rate, "rate", "highest learning rate (default one that suits the model)")
+	choose(in, &t.shape, "schedule", "cosine", schedules, "the rate after the warm-up, where wsd is stable, then decays")
+	choose(in, &o.Matrices, "optimizer", "adamw", optimizers, "the update of the layers' matrices")
+	in.amount(&o.Decay, "decay", "weight decay")
+	in.amount(&o.MaxNorm, "clip", "bound on the gradient's norm; 0 means none")
+	in.amount(&o.Beta1, "adam-beta1", "AdamW's decay of the gradient's mean")
+	in.amount(&o.Beta2, "adam-beta2", "AdamW's decay of the gradient's square")
+	in.amount(&o.Eps, "adam-eps", "AdamW's term beside the gradient's root mean square")
+	in.check("adam-eps", "more than 0", func() bool { return o.Eps > 0 })
+	in.flags.Int64Var(&t.seed, "seed", 1, "decides new weights, batches and samples")
+	in.count(&t.tokenBudget, "token-budget", 0, many, "tokens in one pass through the model (default what fits)")
+	in.flags.StringVar(&s.Dir, "out", "", "`folder` for the checkpoint and the logs")
+	in.flags.BoolVar(&s.Resume, "resume", false, "go on from the checkpoint in -out, if there is one")
+	in.flags.BoolVar(&s.SaveBFloat16, "save-bfloat16", false, "round the saved weights to bfloat16")
+	in.count(&s.SaveEvery, "save-every", 1, many, "steps between checkpoints; a run also saves when it ends or fails")
 	in.count(&t.evalEvery, "eval-every", 1, many, "steps between evaluations")
 	in.check("out", "a folder, not a file", func() bool {
-		info, err := os.Stat(t.out)
+		info, err := os.Stat(s.Dir)
 		return err != nil || info.IsDir()
 	})
-	in.check("resume", "-out beside it", func() bool { return !t.resume || t.out != "" })
+	in.check("resume", "-out beside it", func() bool { return !s.Resume || s.Dir != "" })
 	in.deviceFlags()
+	in.then = append(in.then, in.connectGPUs)
+	return t
 }
 
-// run calls train with a schedule that shows its progress, and a context that Ctrl-C cancels.
-func (t *training) run(label string, train func(context.Context, rl.Schedule) error) error {
+// chooseRate completes the optimiser and the schedule, whose Steps are known by now.
+func (t *training) chooseRate(m model, method train.Method) (err error) {
+	if !t.in.decided("rate") {
+		if t.optimizer.Rate, err = t.schedule.ChooseRate(t.optimizer.Rate, m.Model, method); err != nil {
+			return err
+		}
+	}
+	if !t.in.decided("warmup") {
+		t.warmup = train.Warmup(t.schedule.Steps)
+	}
+	t.schedule.Rate = t.shape(t.optimizer.Rate, t.warmup, t.schedule.Steps)
+	t.in.logf("%d steps, at a rate of up to %.3g\n", t.schedule.Steps, t.optimizer.Rate)
+	return nil
+}
+
+// run calls do with a schedule that shows its progress, and a context that Ctrl-C cancels.
+func (t *training) run(label string, do func(context.Context, train.Schedule) error) error {
 	ctx, release := t.in.interruptible()
 	defer release()
-	done := 0
-	err := train(ctx, rl.Schedule{
-		Steps: t.steps, Rate: rl.Cosine(t.adamW.Rate, t.warmup, t.steps),
-		Dir: t.out, Resume: t.resume, SaveBFloat16: t.saveBFloat16, SaveEvery: t.saveEvery, Settings: t.allSettings(),
-		OnStart: func(step int) {
-			t.announce(step)
-			done, t.progress = step, newProgress(t.in.stderr, label, step, t.steps)
-		},
-		OnStep: func(metrics rl.Metrics) error {
-			done++
-			t.progress.update(metrics)
+	t.recordFlags()
+	s, drawn := t.schedule, 0
+	s.OnStart = func(step int) {
+		if s.Resume {
+			t.in.logf("resuming %s after step %d\n", s.Dir, step)
+		}
+		t.progress = newProgress(t.in.stderr, label, step, s.Steps)
+	}
+	s.OnStep = func(metrics train.Metrics) error { return t.progress.update(metrics) }
+	s.OnSave = func(history []train.Metrics) error {
+		// Drawing takes longer as the history grows, so it must become rarer.
+		if len(history) < drawn+drawn/4 {
 			return nil
-		},
-		OnSave: func(history []rl.Metrics) error {
-			return curves.Draw(filepath.Join(t.out, curvesName), []curves.Series{{Runs: []curves.Run{history}}})
-		},
-	})
+		}
+		drawn = len(history)
+		return t.draw(history)
+	}
+	err := do(ctx, s)
 	t.progress.endLine()
-	return t.advise(err, done)
+	if t.progress != nil && s.Dir != "" && t.in.ranks.Rank() == 0 {
+		if report, _ := train.ReadReport(s.Dir); len(report.Metrics) > drawn { // a run that fails at once has no log
+			err = errors.Join(err, t.draw(report.Metrics))
+		}
+	}
+	return t.advise(err)
 }
 
-func (t *training) announce(step int) {
-	if step > 0 {
-		t.in.logf("resuming %s after step %d\n", t.out, step)
-	} else if t.resume {
-		t.in.logf("%s holds no checkpoint yet, so the run starts from its beginning\n", t.out)
-	}
+func (t *training) draw(run []train.Metrics) error {
+	return drawCurves(filepath.Join(t.schedule.Dir, curvesName), []compare.Group{{Runs: [][]train.Metrics{run}}})
 }
 
 // advise adds to an error the flag that deals with it.
-func (t *training) advise(err error, done int) error {
-	switch {
-	case errors.Is(err, context.Canceled) && t.out != "" && done > 0:
-		return fmt.Errorf("%w after step %d, which is saved in %s: add -resume to go on", errInterrupted, done, t.out)
+func (t *training) advise(err error) error {
+	switch dir := t.schedule.Dir; {
+	case errors.Is(err, context.Canceled) && dir != "" && t.progress != nil:
+		return fmt.Errorf("%w after step %d, which is saved in %s: add -resume to go on", errInterrupted, t.progress.done, dir)
 	case errors.Is(err, context.Canceled):
 		return errInterrupted
 	case errors.Is(err, train.ErrOccupied):
 		return fmt.Errorf("%w: add -resume to go on from it, or name another folder", err)
-	case errors.Is(err, rl.ErrDiverged):
+	case errors.Is(err, train.ErrDiverged):
 		return fmt.Errorf("%w; try a lower -rate", err)
 	}
 	return err
 }
 
-// random returns the random numbers for one purpose in one step. They follow from
-// the seed and the step, which are thus all the random state that a checkpoint needs.
-func random(seed int64, step int, purpose string) *rand.Rand {
-	return rand.New(rand.NewChaCha8(sha256.Sum256(fmt.Appendf(nil, "%d %d %s", seed, step, purpose))))
+// fit takes supervised steps.
+func (t *training) fit(label string, m model, d train.Data, cfg train.Config) (before, after train.Metrics, err error) {
+	if t.schedule.Steps == 0 {
+		t.schedule.Steps = cfg.StepsFor(m.Model, d)
+	}
+	if err := t.chooseRate(m, train.Supervised); err != nil {
+		return nil, nil, err
+	}
+	cfg.Optimizer, cfg.Seed, cfg.Ranks = t.optimizer, t.seed, t.in.ranks
+	cfg.TokenBudget, cfg.EvalEvery = t.tokenBudget, t.evalEvery
+	err = t.run(label, func(ctx context.Context, s train.Schedule) error {
+		before, after, err = train.Fit(ctx, m.Model, d, cfg, s)
+		return err
+	})
+	return before, after, err
 }

@@ -1,0 +1,1 @@
+while read -r line; do echo "{\"reward\": ${#line}}"; done
