@@ -64,7 +64,6 @@ func (s *Set) open(c Config) (err error) {
 			return err
 		}
 		s.Episodes = p.Episodes()
-		others = append(others, rl.EnvironmentReward())
 	}
 	s.Rewards, err = Parse(c.List, others...)
 	if len(s.Rewards) > len(others) {
