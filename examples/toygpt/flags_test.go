@@ -96,7 +96,7 @@ func TestWorkTooLargeForTheHostIsRefusedBeforeItStarts(t *testing.T) {
 		t.Skip("the machine has a terabyte of memory, or does not say")
 	}
 	workspace(t)
-	_, _, err := try(t, "pretrain -layers 128 -hidden 4096 -feed-forward 4096 -out run text.txt")
+	_, _, err := try(t, "pretrain -layers 128 -hidden 4096 -heads 32 -feed-forward 4096 -out run text.txt")
 	require.ErrorContains(t, err, "memory")
 	require.NoDirExists(t, "run")
 }

@@ -34,18 +34,17 @@ func main() {
 }
 
 var commands = map[string]func(*invocation) error{
-	"":           demoCommand,
-	"pretrain":   pretrainCommand,
-	"sft":        sftCommand,
-	"rl":         rlCommand,
-	"eval":       evalCommand,
-	"chat":       chatCommand,
-	"vocabulary": vocabularyCommand,
-	"sample":     sampleCommand,
-	"score":      scoreCommand,
-	"tokenize":   tokenizeCommand,
-	"merge":      mergeCommand,
-	"plot":       plotCommand,
+	"":         demoCommand,
+	"pretrain": pretrainCommand,
+	"sft":      sftCommand,
+	"rl":       rlCommand,
+	"eval":     evalCommand,
+	"chat":     chatCommand,
+	"sample":   sampleCommand,
+	"score":    scoreCommand,
+	"tokenize": tokenizeCommand,
+	"merge":    mergeCommand,
+	"plot":     plotCommand,
 }
 
 // run is the whole program. Results go to stdout and progress to stderr. Once ctx

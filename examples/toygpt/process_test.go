@@ -27,7 +27,7 @@ func TestRewardCommandTeachesWithoutAnswers(t *testing.T) {
 	write(t, "reward.sh", likesSevens)
 	write(t, "tasks.jsonl", `{"prompt": "5+1=", "tests": [1]} {"prompt": "5+3=", "tests": [3]}`)
 	write(t, "test.jsonl", `{"prompt": "5+1=", "tests": [9]}`)
-	const line = "rl -model sft -out run -steps 40 -prompts 4 -rate 1e-3 -eval test.jsonl -eval-samples 50 tasks.jsonl"
+	const line = "rl -model sft -out run -steps 40 -prompts 4 -updates 2 -rate 1e-3 -eval test.jsonl -eval-samples 50 tasks.jsonl"
 	before, after := lastChange(t, "held-out reward", toygpt(t, line, "-max-tokens", "2", "-reward-command", "sh reward.sh"))
 	require.Greater(t, after, before+0.5)
 	asked := strings.Split(strings.TrimSpace(read(t, "asked.jsonl")), "\n")
@@ -50,7 +50,7 @@ func TestRewardCommandThatFailsLosesNoStep(t *testing.T) {
 	sound := read(t, "reward.sh")
 	for name, c := range map[string]struct{ failure, want string }{
 		"exits":    {"exit 3", "exit status 3"},
-		"nonsense": {"echo great", `it answered "great"`},
+		"nonsense": {"echo great", `it wrote "great"`},
 		"hangs":    {"sleep 600", "no answer within 1s"},
 	} {
 		write(t, "reward.sh", "for i in 1 2 3 4 5; do "+answer+"; done; read -r line; "+c.failure)
@@ -128,7 +128,7 @@ func TestSignalledProcessResumesExactly(t *testing.T) {
 while read -r line; do
 	n=$((n+1))
 	if [ $n = 6 ] && [ -n "$SIGNAL" ]; then kill -s $SIGNAL -- -$PPID; sleep 0.2; fi
-	echo "{\"reward\": ${#line}}"
+	case $line in *'"completion":"1'*) echo '{"reward": 1}';; *) echo '{"reward": 0}';; esac
 done`)
 	args := append(strings.Fields("rl -model sft -steps 40 -prompts 2 -group 2 sums.jsonl -reward-command"), "sh reward.sh", "-out")
 	toygpt(t, "", append(args, "unbroken")...)

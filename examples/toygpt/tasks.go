@@ -89,7 +89,7 @@ func (f *taskFlags) with(do func() error) error {
 	if err != nil {
 		return err
 	}
-	f.rewards, f.config.Episodes, f.encoder.CheckAnswer = set.Rewards, set.Episodes, set.CheckAnswer
+	f.rewards, f.encoder.CheckAnswer = set.Rewards, set.CheckAnswer
 	f.in.abort = set.Kill
 	return errors.Join(withColumnFlag(do()), set.Close())
 }
