@@ -56,7 +56,7 @@ func (m *Model) planMemory(longest, tokenBudget int) (plan MemoryPlan, err error
 		return plan, err
 	}
 	f := m.footprint()
-	plan.TokenBudget = cmp.Or(tokenBudget, f.budgetWithin(room.Usable(backend, total-m.lastingBytes()), longest))
+	plan.TokenBudget = cmp.Or(tokenBudget, f.budgetWithin(room.Usable(backend, total-m.lastingBytes())))
 	rows := max(plan.TokenBudget, longest)
 	free, err := room.Make(backend, f.bytes(rows, false))
 	if err != nil {
@@ -130,11 +130,11 @@ func (f footprint) bytes(rows int, recompute bool) int {
 	return plan.Bytes(rows) + f.model.lossBytes(rows)
 }
 
-// budgetWithin halves the default until it fits in so many bytes, or the longest sequence decides the memory.
-func (f footprint) budgetWithin(bytes, longest int) int {
+// budgetWithin halves the default until it fits in so many bytes.
+func (f footprint) budgetWithin(bytes int) int {
 	recompute := f.model.recompute == nil || *f.model.recompute
 	budget := defaultTokenBudget
-	for budget > longest && f.bytes(budget, recompute) > bytes {
+	for budget > 1 && f.bytes(budget, recompute) > bytes {
 		budget /= 2
 	}
 	return budget

@@ -54,7 +54,13 @@ type Config struct {
 	// control, which should learn nothing.
 	ShuffleRewards bool
 
-	// Environment, if set, answers the model, in episodes of at most MaxTurns turns.
+	// Lag lets a step train on the first groups that finish, out of more than it needs. The
+	// others go on under the new weights, for at most so many steps. 0 waits for every group.
+	Lag int
+
+	// Episodes or Environment, if one is set, answers the model, for at most MaxTurns turns.
+	// Episodes needs the Tokenizer, and tasks with a Chat.
+	Episodes    Episodes
 	Environment Environment
 	MaxTurns    int
 
@@ -111,7 +117,12 @@ func (c *Config) completeFor(policy *nn.Model) {
 	if tok := c.Tokenizer; c.Decode == nil && tok != nil {
 		c.Decode = func(tokens []int) string { return tok.Decode(tokens, tokenizer.SkipSpecial) }
 	}
+	if c.Sampling.Decode == nil {
+		c.Sampling.Decode = c.Decode
+	}
 }
+
+func (c *Config) hasTurns() bool { return c.Episodes != nil || c.Environment != nil }
 
 // StopTokens returns those that end a completion: the model's own end tokens, and those with which
 // its tokenizer ends a text or a turn. A base model may know only the first. tok may be nil.
@@ -155,13 +166,18 @@ func (c *Config) check() error {
 	case c.Loss.Objective == nil:
 		return errors.New("Config.Loss has no Objective: start from rl.Default()")
 	case !(c.Sampling.Temperature > 0):
-		return fmt.Errorf("Config.Sampling.Temperature is %v, but the completions of a group only differ above 0", c.Sampling.Temperature)
+		return fmt.Errorf("Config.Sampling.Temperature is %v, but the completions of a group only differ above 0",
+			c.Sampling.Temperature)
 	case c.Reference != nil && c.Loss.Beta == 0:
 		return errors.New("Config.Reference is set, but nothing reads it while Loss.Beta is 0")
 	case c.ReferenceEvery != 0 && (c.Reference != nil || c.Loss.Beta == 0):
 		return errors.New("Config.ReferenceEvery needs a Loss.Beta above 0, and no Config.Reference")
 	case c.GroupSize == 1 && c.Advantages == nil:
 		return errors.New("Config.GroupSize is 1, want 2 or more to compare, unless Config.Advantages is set")
+	case c.Episodes != nil && c.Environment != nil:
+		return errors.New("Config.Episodes and Config.Environment are both set")
+	case c.Episodes != nil && (c.Tokenizer == nil || !c.Tokenizer.HasChatTemplate()):
+		return errors.New("Config.Episodes needs a Config.Tokenizer with a chat template")
 	case c.Timeout < 0:
 		return fmt.Errorf("Config.Timeout is %v, want 0 for none, or more", c.Timeout)
 	}
@@ -178,6 +194,7 @@ func (c *Config) check() error {
 		bounded{"Config.TokenBudget", c.TokenBudget, 0, math.MaxInt32},
 		bounded{"Config.ReferenceEvery", c.ReferenceEvery, 0, math.MaxInt32},
 		bounded{"Config.LengthPenalty", c.LengthPenalty, 0, max(c.Sampling.MaxTokens, 0)},
+		bounded{"Config.Lag", c.Lag, 0, maxCount},
 		bounded{"Config.Refills", c.Refills, 0, maxCount},
 		bounded{"Config.MaxTurns", c.MaxTurns, 1, maxCount},
 	)

@@ -17,12 +17,15 @@ func (t *Trainer) Evaluate(ctx context.Context, tasks []Task, k int, rewards ...
 }
 
 // Evaluate is [Trainer.Evaluate] for a model without a trainer, and takes no memory for one.
-func Evaluate(ctx context.Context, model *nn.Model, cfg Config, tasks []Task, k int, rewards ...Reward) (Evaluation, error) {
+func Evaluate(
+	ctx context.Context, model *nn.Model, cfg Config, tasks []Task, k int, rewards ...Reward,
+) (Evaluation, error) {
 	const name = "rl.Evaluate"
 	a, err := newActor(model, cfg)
 	if err != nil {
 		return Evaluation{}, fail(name, err)
 	}
+	defer a.generator.Release()
 	e, err := a.evaluate(ctx, tasks, k, rewards)
 	return e, fail(name, err)
 }
@@ -42,6 +45,7 @@ func Try(ctx context.Context, model *nn.Model, cfg Config, tasks []Task, k int, 
 	if err != nil {
 		return Attempts{}, fail(name, err)
 	}
+	defer a.generator.Release()
 	attempts, err := a.try(ctx, tasks, k, rewards)
 	return attempts, fail(name, err)
 }
@@ -61,28 +65,18 @@ func (a *actor) try(ctx context.Context, tasks []Task, k int, rewards []Reward) 
 	if len(tasks) == 0 {
 		return attempts, errors.New("there are no tasks")
 	}
+	rewards = a.cfg.allRewards(rewards)
 	err = cmp.Or(checkBounds(bounded{"k", k, 0, maxCount}), checkTasks(a.policy.Config(), tasks...), checkRewards(rewards))
 	if err != nil {
 		return attempts, err
 	}
-	if a.greedy == nil {
-		cfg := a.cfg.Sampling
-		cfg.Temperature, cfg.TopK, cfg.TopP = 0, 0, 0
-		if a.greedy, err = nn.NewGenerator(a.policy, cfg); err != nil {
-			return attempts, err
-		}
-	}
-	// The two generators never hold a cache at once, and training keeps none of this size.
-	a.sampler.Release()
-	defer a.sampler.Release()
-	greedy, err := a.sampleEach(ctx, a.greedy, tasks, 1, rewards)
-	a.greedy.Release()
+	greedy, err := a.sampleEach(ctx, &nn.Sampling{}, tasks, 1, rewards)
 	if err != nil {
 		return attempts, err
 	}
 	attempts = Attempts{Greedy: slices.Concat(greedy...), rewards: rewards}
 	if k > 0 {
-		attempts.Samples, err = a.sampleEach(ctx, a.sampler, tasks, k, rewards)
+		attempts.Samples, err = a.sampleEach(ctx, nil, tasks, k, rewards)
 	}
 	return attempts, err
 }
@@ -91,20 +85,24 @@ func (a *actor) try(ctx context.Context, tasks []Task, k int, rewards []Reward) 
 const evaluatedTogether = 256
 
 // sampleEach returns k scored samples of each task, from seeds that never change.
-func (a *actor) sampleEach(ctx context.Context, g *nn.Generator, tasks []Task, k int, rewards []Reward) (all [][]Sample, err error) {
+func (a *actor) sampleEach(
+	ctx context.Context, sampling *nn.Sampling, tasks []Task, k int, rewards []Reward,
+) (all [][]Sample, err error) {
 	for chunk := range slices.Chunk(tasks, max(evaluatedTogether/k, 1)*a.cfg.Ranks.Size()) {
-		requests := make([]request, len(chunk))
+		groups := make([]*group, len(chunk))
 		for i, task := range chunk {
-			requests[i].task = task
-			for j := range k {
-				requests[i].seeds = append(requests[i].seeds, int64(j*len(tasks)+len(all)+i))
+			seeds := make([]int64, k)
+			for j := range seeds {
+				seeds[j] = int64(j*len(tasks) + len(all) + i)
 			}
+			groups[i] = a.newGroup(task, seeds)
+			groups[i].sampling = sampling
 		}
-		groups, err := a.rollout(ctx, g, requests, rewards)
+		scored, err := a.rollout(ctx, groups, rewards)
 		if err != nil {
 			return nil, err
 		}
-		all = append(all, groups...)
+		all = append(all, scored...)
 	}
 	return all, nil
 }

@@ -2,7 +2,9 @@ package rl
 
 import (
 	"bytes"
+	"cmp"
 	"encoding/gob"
+	"encoding/json"
 	"slices"
 
 	"github.com/logitless/logitless/dist"
@@ -11,10 +13,10 @@ import (
 // part returns part i of items cut into n nearly equal runs.
 func part[T any](items []T, i, n int) []T { return items[len(items)*i/n : len(items)*(i+1)/n] }
 
-// gatherGroups returns every rank's groups, in order of rank, or an error on all if any
+// gather returns every rank's groups, in order of rank, or an error on all if any
 // passes one. Samples are small beside gradients, and a rank that has them all can
 // make every decision of a step just as a single process would.
-func gatherGroups(ranks dist.Group, own [][]Sample, failure error) ([][]Sample, error) {
+func gather[G []Sample | *group](ranks dist.Group, own []G, failure error) ([]G, error) {
 	if ranks.Size() == 1 {
 		return own, failure
 	}
@@ -37,13 +39,34 @@ func gatherGroups(ranks dist.Group, own [][]Sample, failure error) ([][]Sample, 
 	if err := ranks.AllGather(all, encoded.Bytes()); err != nil {
 		return nil, err
 	}
-	var groups [][]Sample
+	var groups []G
 	for data := range slices.Chunk(all, size) {
-		var theirs [][]Sample
+		var theirs []G
 		if err := gob.NewDecoder(bytes.NewReader(data)).Decode(&theirs); err != nil {
 			return nil, err
 		}
 		groups = append(groups, theirs...)
 	}
 	return groups, nil
+}
+
+// GobEncode lets a chat pass between processes, whatever the types of its Variables.
+func (c Chat) GobEncode() ([]byte, error) { return json.Marshal(c) }
+
+// GobDecode undoes GobEncode.
+func (c *Chat) GobDecode(data []byte) error { return json.Unmarshal(data, c) }
+
+// UnmarshalJSON gives the Variables as [json.RawMessage], so that a template reads what it read before.
+func (c *Chat) UnmarshalJSON(data []byte) error {
+	type plain Chat
+	var raw struct {
+		Options struct{ Variables map[string]json.RawMessage }
+	}
+	if err := cmp.Or(json.Unmarshal(data, (*plain)(c)), json.Unmarshal(data, &raw)); err != nil {
+		return err
+	}
+	for name, value := range raw.Options.Variables {
+		c.Options.Variables[name] = value
+	}
+	return nil
 }

@@ -27,6 +27,7 @@ var recipes = map[string]func(*rl.Config){
 	"gspo": func(c *rl.Config) {
 		c.Loss, c.Epochs, c.Scaling, c.ShuffleRewards = grpo.GSPO(), 2, grpo.BatchDeviation, true
 	},
+	"a lag with refills and a tool": func(c *rl.Config) { c.Lag, c.Refills, c.Environment = 2, 1, echo },
 	"cispo with a tool": func(c *rl.Config) {
 		c.Loss = cispo.Config{MaxWeight: 5, Aggregation: grpo.FixedLength, MaxLength: 6, Beta: 0.1, EntropyBonus: 0.01}.GRPO()
 		c.Environment, c.MiniBatches, c.Epochs = echo, 2, 2

@@ -45,7 +45,15 @@ func resumable() rl.Config {
 }
 
 // The test starts itself again and again, and kills each process at a random moment.
-func TestAKilledRunResumesToTheSameBits(t *testing.T) {
+func TestAKilledRunResumesToTheSameBits(t *testing.T) { killAndResume(t, resumable()) }
+
+func TestAKilledRunWithALagResumesToTheSameBits(t *testing.T) {
+	cfg := resumable()
+	cfg.Lag = 3
+	killAndResume(t, cfg)
+}
+
+func killAndResume(t *testing.T, cfg rl.Config) {
 	const variable = "LOGITLESS_TEST_KILLED_RUN"
 	s := rl.Schedule{Steps: 24, Rate: rl.Cosine(2e-2, 3, 24), SaveEvery: 2, Resume: true, Dir: os.Getenv(variable)}
 	e := experiment()
@@ -53,12 +61,12 @@ func TestAKilledRunResumesToTheSameBits(t *testing.T) {
 	if s.Dir != "" {
 		s.OnStart = func(int) { fmt.Println("progress") }
 		s.OnStep = func(rl.Metrics) error { return second(fmt.Println("progress")) }
-		require.NoError(t, second(runOf(t.Context(), t, resumable(), e, s)))
+		require.NoError(t, second(runOf(t.Context(), t, cfg, e, s)))
 		return
 	}
 	s.Dir = t.TempDir()
 	start := time.Now()
-	require.NoError(t, second(runOf(t.Context(), t, resumable(), e, s)))
+	require.NoError(t, second(runOf(t.Context(), t, cfg, e, s)))
 	step := time.Since(start) / time.Duration(s.Steps)
 
 	self, err := os.Executable()

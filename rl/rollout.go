@@ -1,159 +1,288 @@
 package rl
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"fmt"
+	"math"
 	"slices"
+	"strings"
+	"sync/atomic"
 	"time"
 
 	"github.com/logitless/logitless/nn"
+	"github.com/logitless/logitless/tokenizer"
 )
-
-// Environment answers the model in an episode of several turns, as a tool does. It gets
-// the episodes in which the model has just ended a turn (see [Sample.LastTurn]), and
-// returns for each the tokens to append, or none to end it. The model reads those
-// tokens, but is not trained on them. It must not change the episodes.
-type Environment func(ctx context.Context, episodes []Sample) (replies [][]int, err error)
 
 // actor is the part of a trainer that samples and scores.
 type actor struct {
-	cfg             Config
-	policy          *nn.Model
-	sampler, greedy *nn.Generator
-	times           Metrics // of the call under way
-	defaultLength   bool    // whether the Config left Sampling.MaxTokens to the trainer
+	cfg           Config
+	policy        *nn.Model
+	generator     *nn.Generator
+	times         Metrics       // of the call under way
+	defaultLength bool          // whether the Config left Sampling.MaxTokens to the trainer
+	episodes      *atomic.Int64 // that have been given an environment
 }
 
 func newActor(policy *nn.Model, cfg Config) (a actor, err error) {
 	if policy == nil {
 		return a, errors.New("the model is nil")
 	}
-	a = actor{cfg: cfg, policy: policy, times: Metrics{}, defaultLength: cfg.Sampling.MaxTokens == 0}
+	a = actor{cfg: cfg, policy: policy, times: Metrics{}, episodes: new(atomic.Int64)}
+	a.defaultLength = cfg.Sampling.MaxTokens == 0
 	a.cfg.completeFor(policy)
 	if err := a.cfg.check(); err != nil {
 		return a, err
 	}
-	a.sampler, err = nn.NewGenerator(policy, a.cfg.Sampling)
+	a.generator, err = nn.NewGenerator(policy, a.cfg.Sampling)
 	return a, err
 }
 
-// request asks for one sample of a task for each seed.
-type request struct {
-	task  Task
-	seeds []int64
+// group is the attempts at one task. Its exported fields, and theirs, are what processes
+// exchange and what a checkpoint keeps.
+type group struct {
+	Task      Task
+	MaxTokens int // of a turn
+	Attempts  []*attempt
+	Number    int // with a lag, among all groups
+	Born      int // with a lag, the step that started it
+
+	sampling *nn.Sampling // nil for the Config's
 }
 
-// rollout returns a scored group for each request. The ranks share the work, and each
-// gets all the groups.
-func (a *actor) rollout(ctx context.Context, g *nn.Generator, requests []request, rewards []Reward) ([][]Sample, error) {
-	own := part(requests, a.cfg.Ranks.Rank(), a.cfg.Ranks.Size())
+// attempt is a sample under way.
+type attempt struct {
+	Tokens    []int // these are as in a Sample
+	Mask      []bool
+	LogProbs  []float64
+	Messages  []tokenizer.Message
+	Truncated bool
+
+	Seed    int64
+	Stage   stage
+	Turns   int       // that the environment has answered
+	Drawn   int       // tokens of the latest turn
+	Own     []int     // the model's messages, by their index
+	Rewards []float64 // that the environment has given
+
+	group       *group
+	allowance   int // of tokens, in the call of play under way
+	paused      *nn.Paused
+	environment *environment
+}
+
+type stage uint8
+
+const (
+	drawing stage = iota
+	awaiting
+	done
+)
+
+// newGroup asks for one sample of a task for each seed.
+func (a *actor) newGroup(task Task, seeds []int64) *group {
+	g := &group{Task: task, MaxTokens: a.maxTokens(task)}
+	for _, seed := range seeds {
+		g.Attempts = append(g.Attempts, &attempt{Seed: seed})
+	}
+	return g
+}
+
+func (g *group) done() bool {
+	return !slices.ContainsFunc(g.Attempts, func(at *attempt) bool { return at.Stage != done })
+}
+
+// sampleOf returns an attempt that is at the end of a turn.
+func (a *actor) sampleOf(at *attempt) Sample {
+	s := Sample{
+		Task: at.group.Task, Tokens: at.Tokens, Mask: at.Mask, LogProbs: at.LogProbs,
+		Messages: at.Messages, Truncated: at.Truncated,
+	}
+	parts := [][]int{s.Tokens}
+	if a.cfg.Episodes != nil {
+		parts = s.Turns()
+		s.EnvironmentReward = math.NaN()
+	}
+	for _, reward := range at.Rewards {
+		s.EnvironmentReward = addScored(s.EnvironmentReward, reward)
+	}
+	if a.cfg.Decode == nil {
+		return s
+	}
+	var texts []string
+	for _, tokens := range parts {
+		if last := len(tokens) - 1; slices.Contains(a.cfg.Sampling.Stop, tokens[last]) {
+			tokens = tokens[:last]
+		}
+		texts = append(texts, a.cfg.Decode(tokens))
+	}
+	s.Text = strings.Join(texts, "\n")
+	return s
+}
+
+// rollout plays groups to their end, and scores them. The ranks share the work, and each gets all the groups.
+func (a *actor) rollout(ctx context.Context, groups []*group, rewards []Reward) ([][]Sample, error) {
+	own := part(groups, a.cfg.Ranks.Rank(), a.cfg.Ranks.Size())
 	if len(own) == 0 {
-		return gatherGroups(a.cfg.Ranks, nil, nil)
+		return gather[[]Sample](a.cfg.Ranks, nil, nil)
 	}
-	samples, err := a.play(ctx, g, own)
-	if err == nil {
-		err = a.applyRewards(ctx, samples, rewards)
-	}
-	return gatherGroups(a.cfg.Ranks, slices.Collect(slices.Chunk(samples, len(own[0].seeds))), err)
+	samples, err := a.score(ctx, own, rewards)
+	return gather(a.cfg.Ranks, slices.Collect(slices.Chunk(samples, len(own[0].Attempts))), err)
 }
 
-// episode is a sample under way.
-type episode struct {
-	*Sample
-	seed int64
-}
-
-// play samples whole episodes. Without an environment they have one turn.
-func (a *actor) play(ctx context.Context, g *nn.Generator, requests []request) ([]Sample, error) {
-	samples := make([]Sample, len(requests)*len(requests[0].seeds))
-	var live []episode
-	var prompts []nn.Request
-	for _, r := range requests {
-		prompts = append(prompts, nn.Request{Prompt: r.task.Prompt, Seeds: r.seeds, MaxTokens: a.maxTokens(r.task)})
-		for _, seed := range r.seeds {
-			samples[len(live)].Task = r.task
-			live = append(live, episode{&samples[len(live)], seed})
-		}
-	}
-	for turn := 1; len(live) > 0; turn++ {
-		err := a.generate(ctx, g, prompts, live)
-		if err != nil || a.cfg.Environment == nil {
-			return samples, err
-		}
-		live = slices.DeleteFunc(live, func(e episode) bool { return e.Truncated })
-		if live, err = a.answer(ctx, live, turn); err != nil {
-			return nil, fmt.Errorf("the environment, in turn %d: %w", turn, err)
-		}
-		prompts = prompts[:0]
-		for _, e := range live {
-			seed := e.seed + int64(turn)<<32 // apart from the small seeds of an evaluation
-			prompts = append(prompts, nn.Request{Prompt: slices.Concat(e.Task.Prompt, e.Tokens), Seeds: []int64{seed}, MaxTokens: a.maxTokens(e.Task)})
-		}
-	}
-	return samples, nil
-}
-
-// generate adds a turn of the model to each episode.
-func (a *actor) generate(ctx context.Context, g *nn.Generator, prompts []nn.Request, live []episode) error {
-	defer a.times.AddTime("sample", time.Now())
-	completions, err := g.GenerateContext(ctx, prompts)
-	if err != nil {
-		return err
-	}
-	for i, c := range completions {
-		s := live[i].Sample
-		s.Tokens, s.LogProbs, s.Truncated = append(s.Tokens, c.Tokens...), append(s.LogProbs, c.LogProbs...), !c.Stopped
-		if s.Mask != nil {
-			s.Mask = append(s.Mask, slices.Repeat([]bool{true}, len(c.Tokens))...)
-		}
-		if text := s.Tokens; a.cfg.Decode != nil {
-			if c.Stopped {
-				text = text[:len(text)-1]
-			}
-			s.Text = a.cfg.Decode(text)
-		}
-	}
-	return nil
-}
-
-// answer adds the environment's replies, and returns the episodes that go on.
-func (a *actor) answer(ctx context.Context, live []episode, turn int) ([]episode, error) {
-	if len(live) == 0 {
-		return nil, nil
-	}
-	defer a.times.AddTime("environment", time.Now())
-	samples := make([]Sample, len(live))
-	for i, e := range live {
-		samples[i] = *e.Sample
-	}
-	replies, err := call(ctx, a.cfg.Timeout, a.cfg.Environment, samples)
-	if err != nil {
+func (a *actor) score(ctx context.Context, groups []*group, rewards []Reward) (samples []Sample, err error) {
+	if err := a.play(ctx, groups, math.MaxInt); err != nil {
 		return nil, err
 	}
-	model, unfinished := a.policy.Config(), live[:0]
-	for i, e := range live {
-		reply := replies[i]
-		if err := checkTokens(model, "its reply", reply); err != nil {
-			return nil, fmt.Errorf("for the task with ID %d, %w", e.Task.ID, err)
-		}
-		switch {
-		case len(reply) == 0:
-		case turn == a.cfg.MaxTurns || len(e.Task.Prompt)+len(e.Tokens)+len(reply) >= model.Context:
-			e.Truncated = true
-		default:
-			e.appendReply(reply)
-			unfinished = append(unfinished, e)
+	for _, g := range groups {
+		for _, at := range g.Attempts {
+			samples = append(samples, a.sampleOf(at))
 		}
 	}
-	return unfinished, nil
+	return samples, a.applyRewards(ctx, samples, rewards)
 }
 
-func (s *Sample) appendReply(reply []int) {
-	if s.Mask == nil {
-		s.Mask = slices.Repeat([]bool{true}, len(s.Tokens))
+// play lets each attempt draw at most so many more tokens. After an error they hold
+// nothing of the generator's or the environment's, and can be played on.
+func (a *actor) play(ctx context.Context, groups []*group, tokens int) (err error) {
+	var live []*attempt
+	for _, g := range groups {
+		for _, at := range g.Attempts {
+			at.group = g
+			at.allowance = tokens
+			if at.Stage != done {
+				live = append(live, at)
+			}
+		}
 	}
-	s.Tokens = append(s.Tokens, reply...)
-	s.Mask = append(s.Mask, make([]bool, len(reply))...)
-	s.LogProbs = append(s.LogProbs, make([]float64, len(reply))...)
+	if a.cfg.Episodes != nil {
+		err = a.playApart(ctx, live)
+	} else {
+		err = a.playTogether(ctx, live)
+	}
+	if err != nil {
+		_ = a.suspend(groups) // the first error says more
+	}
+	return err
+}
+
+// playTogether takes all attempts through each turn at once. Without an Environment there is only one.
+func (a *actor) playTogether(ctx context.Context, live []*attempt) error {
+	for {
+		start := time.Now()
+		err := a.generate(ctx, only(live, (*attempt).mayDraw))
+		a.times.AddTime("sample", start)
+		asking := only(live, func(at *attempt) bool { return at.Stage == awaiting })
+		if err != nil || len(asking) == 0 {
+			return err
+		}
+		if err := a.answerAll(ctx, asking); err != nil {
+			return fmt.Errorf("the environment, in turn %d: %w", asking[0].Turns+1, err)
+		}
+	}
+}
+
+func only[T any](items []T, keep func(T) bool) []T {
+	return slices.DeleteFunc(slices.Clone(items), func(item T) bool { return !keep(item) })
+}
+
+func (at *attempt) mayDraw() bool { return at.Stage == drawing && at.allowance > 0 }
+
+func (at *attempt) isNew() bool { return len(at.Tokens) == 0 }
+
+// generate takes each attempt to the end of its turn, or of its allowance. New ones of a group share their prompt.
+func (a *actor) generate(ctx context.Context, attempts []*attempt) error {
+	var requests []nn.Request
+	for i, at := range attempts {
+		if i > 0 && at.isNew() && attempts[i-1].isNew() && attempts[i-1].group == at.group {
+			last := &requests[len(requests)-1]
+			last.Seeds = append(last.Seeds, at.Seed)
+			continue
+		}
+		g := at.group
+		rest := g.MaxTokens - at.Drawn
+		requests = append(requests, nn.Request{
+			Prompt:    slices.Concat(g.Task.Prompt, at.Tokens),
+			Seeds:     []int64{at.Seed + int64(at.Turns)<<32}, // apart from the small seeds of an evaluation
+			MaxTokens: min(rest, at.allowance), Drawn: at.Drawn,
+			Sampling: g.sampling, Candidates: g.Task.Candidates,
+			Pause: a.cfg.hasTurns() || at.allowance < rest, Resume: at.paused,
+		})
+	}
+	completions, err := a.generator.GenerateContext(ctx, requests)
+	context := a.policy.Config().Context
+	for i, c := range completions {
+		at := attempts[i]
+		at.extend(c)
+		if c.Stopped || at.Drawn == at.group.MaxTokens || at.length() == context {
+			a.endTurn(at, c.Stopped)
+		}
+	}
+	return err
+}
+
+func (at *attempt) length() int { return len(at.group.Task.Prompt) + len(at.Tokens) }
+
+func (at *attempt) extend(c nn.Completion) {
+	at.Tokens = append(at.Tokens, c.Tokens...)
+	at.LogProbs = append(at.LogProbs, c.LogProbs...)
+	if at.Mask != nil {
+		at.Mask = append(at.Mask, slices.Repeat([]bool{true}, len(c.Tokens))...)
+	}
+	at.Drawn += len(c.Tokens)
+	at.allowance -= len(c.Tokens)
+	at.paused = c.Paused
+}
+
+func (a *actor) endTurn(at *attempt, stopped bool) {
+	at.Truncated = !stopped && len(at.group.Task.Candidates) == 0
+	if a.cfg.Episodes != nil || a.cfg.Environment != nil && !at.Truncated {
+		at.Stage = awaiting
+	} else {
+		at.finish()
+	}
+}
+
+// hasRoom reports whether an attempt can take another turn after a reply.
+func (a *actor) hasRoom(at *attempt, reply []int) bool {
+	return at.Turns+1 < a.cfg.MaxTurns && at.length()+len(reply) < a.policy.Config().Context
+}
+
+// goOn appends the environment's reply, after which the model has the next turn.
+func (at *attempt) goOn(reply []int) {
+	if at.Mask == nil {
+		at.Mask = slices.Repeat([]bool{true}, len(at.Tokens))
+	}
+	at.Tokens = append(at.Tokens, reply...)
+	at.Mask = append(at.Mask, make([]bool, len(reply))...)
+	at.LogProbs = append(at.LogProbs, make([]float64, len(reply))...)
+	at.Stage = drawing
+	at.Drawn = 0
+	at.Turns++
+}
+
+func (at *attempt) finish() {
+	at.Stage = done
+	at.paused.Release()
+	at.paused = nil
+}
+
+// suspend gives back all that groups hold of the generator's and the environment's. They take it again if they go on.
+func (a *actor) suspend(groups []*group) (err error) {
+	var closing []<-chan error
+	for _, g := range groups {
+		for _, at := range g.Attempts {
+			at.paused.Release()
+			at.paused = nil
+			if at.environment != nil {
+				closing = append(closing, at.environment.closeSoon())
+				at.environment = nil
+			}
+		}
+	}
+	for _, closed := range closing {
+		err = cmp.Or(err, <-closed)
+	}
+	return fail("closing an environment", err)
 }

@@ -9,6 +9,7 @@ import (
 	"math"
 	"math/rand/v2"
 
+	"github.com/logitless/logitless/dist"
 	"github.com/logitless/logitless/train"
 )
 
@@ -39,9 +40,14 @@ func (t *Trainer) Run(ctx context.Context, e Experiment, s Schedule) (before, af
 	const name = "Trainer.Run"
 	e.Prompts = cmp.Or(e.Prompts, DefaultPrompts)
 	e.EvalSamples = cmp.Or(e.EvalSamples, 1)
+	e.Rewards = t.cfg.allRewards(e.Rewards)
 	if err := t.checkExperiment(e); err != nil {
 		return before, after, fail(name, err)
 	}
+	if err := t.startAfresh(e); err != nil {
+		return before, after, fail(name, err)
+	}
+	defer func() { err = errors.Join(err, t.Close()) }()
 	if e.Source == nil {
 		e.Source = inEpochs(e.Tasks, t.cfg.Seed)
 	}
@@ -85,12 +91,24 @@ func (t *Trainer) checkExperiment(e Experiment) error {
 	)
 }
 
+// startAfresh drops what earlier steps have left under way, and refuses tasks that the memory cannot hold.
+func (t *Trainer) startAfresh(e Experiment) error {
+	groups := make([]*group, len(e.Tasks))
+	for i, task := range e.Tasks {
+		groups[i] = t.newGroup(task, nil)
+	}
+	return dist.Agree(t.cfg.Ranks, cmp.Or(t.Close(), t.planMemory(groups, e.Prompts)))
+}
+
 // states returns the caller's, and those of the trainer.
 func (t *Trainer) states(e Experiment, callers map[string]train.State) map[string]train.State {
 	states := map[string]train.State{}
 	maps.Copy(states, callers)
 	if e.Source.State != nil {
 		states["rl.Source"] = e.Source.State
+	}
+	if t.cfg.Lag > 0 {
+		states["rl.Lag"] = train.Keep(&t.backlog)
 	}
 	if t.cfg.ReferenceEvery > 0 {
 		states["rl.Reference"] = t.reference

@@ -39,7 +39,7 @@ type Chat struct {
 	Options  tokenizer.ChatOptions // the tools, and the template's variables
 }
 
-// Sample is one completion of a task or, with an [Environment], one episode.
+// Sample is one completion of a task or, with [Episodes] or an [Environment], one episode.
 type Sample struct {
 	Task   Task
 	Tokens []int  // all that follows the prompt, with the stop token if there is one
@@ -49,8 +49,13 @@ type Sample struct {
 	// the loss and over the whole vocabulary. Update computes them if they are nil.
 	LogProbs []float64
 
-	Text      string // Config.Decode of the tokens, without the final stop token
-	Truncated bool   // it was cut off by MaxTokens, MaxTurns or the model's context
+	// Text is Config.Decode of the tokens, without the final stop token. With [Episodes] it has the
+	// model's words alone, with a new line between turns, and Messages are the chat after the task's.
+	Text      string
+	Messages  []tokenizer.Message
+	Truncated bool // it was cut off by MaxTokens, MaxTurns or the model's context
+
+	EnvironmentReward float64 // the sum of those that its [Episode] gave, or NaN if it gave none
 
 	Reward  float64   // the weighted sum of Rewards; NaN means unscored
 	Rewards []float64 // one for each [Reward]
@@ -69,6 +74,21 @@ func (s Sample) LastTurn() []int {
 		start--
 	}
 	return s.Tokens[start:]
+}
+
+// Turns returns the model's own tokens, turn by turn.
+func (s Sample) Turns() (turns [][]int) {
+	start := 0
+	for t := range len(s.Tokens) + 1 {
+		if t < len(s.Tokens) && s.sampled(t) {
+			continue
+		}
+		if t > start {
+			turns = append(turns, s.Tokens[start:t:t])
+		}
+		start = t + 1
+	}
+	return turns
 }
 
 // sampled reports whether token t is the model's own.

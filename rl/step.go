@@ -10,13 +10,16 @@ import (
 	"slices"
 	"time"
 
+	"github.com/logitless/logitless/dist"
 	"github.com/logitless/logitless/internal/graph"
 )
 
 // Step is [Trainer.Rollout] and then [Trainer.Update].
 // If a reward fails, or ctx is done before the updates begin, no weight has changed.
+// With a Lag, it starts groups for tasks, and trains on as many of all that are under way.
 func (t *Trainer) Step(ctx context.Context, tasks []Task, rewards ...Reward) (Metrics, error) {
 	const name = "Trainer.Step"
+	rewards = t.cfg.allRewards(rewards)
 	if err := t.checkStep(tasks, rewards); err != nil {
 		return nil, fail(name, err)
 	}
@@ -29,6 +32,7 @@ func (t *Trainer) Step(ctx context.Context, tasks []Task, rewards ...Reward) (Me
 // far. With Ranks, each gets its share of the groups, which is what [Trainer.Update] takes.
 func (t *Trainer) Rollout(ctx context.Context, tasks []Task, rewards ...Reward) ([][]Sample, error) {
 	const name = "Trainer.Rollout"
+	rewards = t.cfg.allRewards(rewards)
 	if err := t.checkStep(tasks, rewards); err != nil {
 		return nil, fail(name, err)
 	}
@@ -48,7 +52,8 @@ func (t *Trainer) checkPrompts(n int) error {
 	case n < 1 || n > maxSamples/t.cfg.GroupSize:
 		return fmt.Errorf("a step has %d prompts, want 1 to %d", n, maxSamples/t.cfg.GroupSize)
 	case n < t.cfg.MiniBatches:
-		return fmt.Errorf("the groups of %d prompts cannot fill %d mini-batches, since a group stays whole", n, t.cfg.MiniBatches)
+		return fmt.Errorf("the groups of %d prompts cannot fill %d mini-batches, since a group stays whole",
+			n, t.cfg.MiniBatches)
 	}
 	return nil
 }
@@ -92,11 +97,7 @@ func (t *Trainer) collect(ctx context.Context, step int, tasks supply, rewards [
 	}
 	var metrics Metrics
 	for round := 0; round <= t.cfg.Refills && len(open) > 0; round++ {
-		requests, err := t.draw(open, tasks, draws)
-		if err != nil {
-			return nil, nil, err
-		}
-		sampled, err := t.rollout(ctx, t.sampler, requests, rewards)
+		sampled, lag, err := t.sample(ctx, step, open, tasks, draws, rewards)
 		if err != nil {
 			return nil, nil, err
 		}
@@ -108,6 +109,9 @@ func (t *Trainer) collect(ctx context.Context, step int, tasks supply, rewards [
 		}
 		if round == 0 {
 			metrics = describeSamples(sampled, rewards)
+			if t.cfg.Lag > 0 {
+				metrics["lag"] = lag
+			}
 		} else {
 			metrics["refills"] += float64(len(sampled))
 			metrics["tokens"] += countTokens(sampled)
@@ -120,8 +124,45 @@ func (t *Trainer) collect(ctx context.Context, step int, tasks supply, rewards [
 	return groups, metrics, nil
 }
 
-// draw returns a request for each slot.
-func (t *Trainer) draw(slots []int, tasks supply, r *rand.Rand) (requests []request, err error) {
+// sample returns a scored group for each of some slots, and the mean number of steps since they were started.
+func (t *Trainer) sample(
+	ctx context.Context, step int, slots []int, tasks supply, r *rand.Rand, rewards []Reward,
+) (sampled [][]Sample, lag float64, err error) {
+	// Only an empty backlog needs more groups than there are slots, and then takes each several times.
+	starting := make([]int, max(len(slots)+t.cfg.surplus(tasks.prompts)-len(t.backlog.Groups), 0))
+	for i := range starting {
+		starting[i] = slots[i%len(slots)]
+	}
+	groups, err := t.draw(starting, tasks, r)
+	if err == nil {
+		err = t.planMemory(groups, tasks.prompts)
+	}
+	if err := dist.Agree(t.cfg.Ranks, err); err != nil {
+		return nil, 0, err
+	}
+	if t.cfg.Lag == 0 {
+		sampled, err = t.rollout(ctx, groups, rewards)
+		return sampled, 0, err
+	}
+	t.backlog.add(groups, step)
+	return t.overtake(ctx, len(slots), step, tasks.prompts, rewards)
+}
+
+// planMemory refuses groups whose samples could be too long to train on. The replies of an environment are not counted.
+func (t *Trainer) planMemory(groups []*group, prompts int) error {
+	turns := 1
+	if t.cfg.hasTurns() {
+		turns = t.cfg.MaxTurns
+	}
+	context, longest := t.policy.Config().Context, 1
+	for _, g := range groups {
+		longest = max(longest, len(g.Task.Prompt)+turns*min(g.MaxTokens, context))
+	}
+	return t.learner.Plan(min(longest, context), prompts*t.cfg.GroupSize)
+}
+
+// draw returns a new group for each slot.
+func (t *Trainer) draw(slots []int, tasks supply, r *rand.Rand) (groups []*group, err error) {
 	defer func() { err = fail("the Source", err) }()
 	defer graph.Recover(&err)
 	model := t.policy.Config()
@@ -134,9 +175,9 @@ func (t *Trainer) draw(slots []int, tasks supply, r *rand.Rand) (requests []requ
 		for j := range seeds {
 			seeds[j] = r.Int64()
 		}
-		requests = append(requests, request{task, seeds})
+		groups = append(groups, t.newGroup(task, seeds))
 	}
-	return requests, nil
+	return groups, nil
 }
 
 // report shows scored groups to the source of their tasks.
@@ -159,6 +200,7 @@ func shuffleRewards(groups [][]Sample, r *rand.Rand) {
 		a.Reward, b.Reward = b.Reward, a.Reward
 		a.Rewards, b.Rewards = b.Rewards, a.Rewards
 		a.Parts, b.Parts = b.Parts, a.Parts
+		a.EnvironmentReward, b.EnvironmentReward = b.EnvironmentReward, a.EnvironmentReward
 	})
 }
 

@@ -15,6 +15,7 @@ type Trainer struct {
 	learner   train.Learner
 	scorer    train.Scorer // of the policy, for samples that lack their log-probabilities
 	reference *reference
+	backlog   backlog
 
 	configuredRate float64 // 0 for the default
 }
@@ -56,8 +57,8 @@ func newTrainer(policy *nn.Model, given Config) (t *Trainer, err error) {
 }
 
 // Optimizer returns the trainer's optimiser, for a loop of your own to set its rate,
-// save it and restore it. Unless the reference follows the policy, it is all the state
-// that Step has beside the weights.
+// save it and restore it. Unless there is a Lag or the reference follows the policy, it is all
+// the state that Step has beside the weights.
 func (t *Trainer) Optimizer() *nn.Optimizer { return t.optimizer }
 
 // fail heads an error with the name of the call.

@@ -18,7 +18,7 @@ func (t *Trainer) Update(groups [][]Sample) (Metrics, error) {
 	const name = "Trainer.Update"
 	start := time.Now()
 	clear(t.times)
-	groups, err := gatherGroups(t.cfg.Ranks, groups, t.checkGroups(groups))
+	groups, err := gather(t.cfg.Ranks, groups, t.checkGroups(groups))
 	if err == nil {
 		err = t.checkPrompts(len(groups))
 	}

@@ -24,6 +24,7 @@ type Config struct {
 
 	// TokenBudget is the most tokens in one pass through the model; a longer sequence
 	// gets a pass to itself. It bounds memory, and changes results only by rounding.
+	// 0 leaves it to the plan.
 	TokenBudget int
 
 	// HeldOut, if set, has its loss measured before training, every EvalEvery steps and after
@@ -142,7 +143,26 @@ func newFitter(model *nn.Model, data Data, cfg Config) (*fitter, error) {
 	f.learner = Learner{Model: model, Optimizer: optimizer, TokenBudget: cfg.TokenBudget}
 	f.learner.Loss.Objective = crossEntropy{}
 	f.scorer = Scorer{Model: model, TokenBudget: cfg.TokenBudget}
-	return f, f.learner.Check()
+	longest, err := longestIn(data)
+	if err == nil {
+		err = cmp.Or(f.learner.Check(), f.learner.Plan(longest, cfg.Batch))
+	}
+	return f, dist.Agree(cfg.Ranks, err)
+}
+
+// longestIn returns the most tokens in a sequence of data. Where that is not known, its first item stands for all.
+func longestIn(data Data) (longest int, err error) {
+	if known, ok := data.(interface{ Longest() int }); ok {
+		return known.Longest(), nil
+	}
+	examples, inMemory := data.(Examples)
+	if !inMemory {
+		examples, err = data.Item(0)
+	}
+	for _, e := range examples {
+		longest = max(longest, len(e.IDs))
+	}
+	return longest, err
 }
 
 func (f *fitter) loop() Loop {

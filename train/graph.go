@@ -27,14 +27,19 @@ type packedGraph struct {
 
 // graphs are two packed graphs that grow as needed: one for sequences over the
 // whole vocabulary, and one for those with candidates.
-type graphs struct{ whole, restricted packedGraph }
+type graphs struct {
+	whole, restricted packedGraph
+
+	budget  int // rows of a micro-batch, unless one sequence has more
+	longest int // rows of a sequence for which memory has been planned, or 0
+}
 
 // builder returns a graph with room for so many rows and candidates.
 type builder func(grpo.Layout) (packedGraph, error)
 
-// run passes sequences through the model in micro-batches of at most budget rows.
+// run passes sequences through the model in micro-batches.
 // After each pass it calls collect with the positions that the pass's sequences have in the list.
-func (gs *graphs) run(sequences []grpo.Sequence, budget int, build builder, collect func(*packedGraph, []int) error) error {
+func (gs *graphs) run(sequences []grpo.Sequence, build builder, collect func(*packedGraph, []int) error) error {
 	for _, g := range []*packedGraph{&gs.whole, &gs.restricted} {
 		var own []grpo.Sequence
 		var positions []int
@@ -44,8 +49,8 @@ func (gs *graphs) run(sequences []grpo.Sequence, budget int, build builder, coll
 				positions = append(positions, i)
 			}
 		}
-		batches := grpo.Pack(own, budget)
-		if err := g.fit(batches, budget, build); err != nil {
+		batches := grpo.Pack(own, gs.budget)
+		if err := gs.fit(g, batches, build); err != nil {
 			return err
 		}
 		for _, batch := range batches {
@@ -61,9 +66,9 @@ func (gs *graphs) run(sequences []grpo.Sequence, budget int, build builder, coll
 	return nil
 }
 
-// fit builds the graph anew if batches need more room. A graph's memory follows its size,
+// fit builds g anew if batches need more room. A graph's memory follows its size,
 // so it starts small. It grows in steps that are large enough to be rare.
-func (g *packedGraph) fit(batches [][]grpo.Sequence, budget int, build builder) (err error) {
+func (gs *graphs) fit(g *packedGraph, batches [][]grpo.Sequence, build builder) (err error) {
 	var rows, candidates int
 	for _, batch := range batches {
 		rows = max(rows, grpo.CountRows(batch))
@@ -74,10 +79,13 @@ func (g *packedGraph) fit(batches [][]grpo.Sequence, budget int, build builder) 
 	if rows <= g.layout.Rows && candidates <= g.layout.Candidates {
 		return nil
 	}
-	if rows > budget {
+	switch {
+	case rows <= gs.budget:
+		rows = min(1<<bits.Len(uint(rows)), gs.budget)
+	case rows < gs.longest:
+		rows = min(rows+rows/8, gs.longest)
+	default:
 		rows += rows / 8
-	} else {
-		rows = min(1<<bits.Len(uint(rows)), budget)
 	}
 	layout := grpo.Layout{Rows: max(rows, g.layout.Rows), Candidates: max(candidates, g.layout.Candidates)}
 	*g = packedGraph{} // so that its memory can serve the new one

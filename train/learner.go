@@ -18,7 +18,7 @@ type Learner struct {
 	Loss      grpo.Config
 
 	Temperature float64 // 0 means 1
-	TokenBudget int     // the most tokens in a micro-batch; 0 means the default
+	TokenBudget int     // the most tokens in a micro-batch; 0 leaves it to the plan
 
 	// These say which of their optional fields the sequences have, beside those that Loss needs.
 	OldLogProbs, Weights bool
@@ -32,10 +32,33 @@ func (l *Learner) Check() error {
 	return err
 }
 
+// Plan fits the micro-batches to the device, for updates of so many sequences with up to longest tokens.
+// If they cannot fit, its error gives the size needed and what lowers it: see [nn.Model.PlanMemory].
+// Accumulate plans by itself, so call it only to learn of that before any work is done.
+func (l *Learner) Plan(longest, sequences int) error {
+	if longest <= l.graphs.longest {
+		return nil
+	}
+	plan, err := l.Model.PlanMemory(longest, min(l.TokenBudget, longest*sequences))
+	if err != nil {
+		return err
+	}
+	l.graphs.longest = longest
+	l.graphs.budget = cmp.Or(l.TokenBudget, plan.TokenBudget)
+	return nil
+}
+
 // Accumulate runs sequences in micro-batches, whose losses add up since they share the
 // normalizer of [grpo.Config.Normalizer]. If it fails, discard the optimiser's gradients.
 func (l *Learner) Accumulate(sequences []grpo.Sequence, normalizer float64) (sum grpo.Metrics, err error) {
-	err = l.graphs.run(sequences, cmp.Or(l.TokenBudget, DefaultTokenBudget), l.build, func(g *packedGraph, _ []int) error {
+	longest := 1
+	for i := range sequences {
+		longest = max(longest, grpo.CountRows(sequences[i:i+1]))
+	}
+	if err := l.Plan(longest, max(len(sequences), 1)); err != nil {
+		return sum, err
+	}
+	err = l.graphs.run(sequences, l.build, func(g *packedGraph, _ []int) error {
 		if err := g.feed.SetNormalizer(normalizer); err != nil {
 			return err
 		}

@@ -23,7 +23,8 @@ type Scorer struct {
 // Score returns one list for each sequence, with 0 for a masked token.
 func (s *Scorer) Score(sequences []grpo.Sequence) ([][]float64, error) {
 	logProbs := make([][]float64, len(sequences))
-	err := s.graphs.run(sequences, cmp.Or(s.TokenBudget, DefaultTokenBudget), s.build, func(g *packedGraph, positions []int) error {
+	s.graphs.budget = cmp.Or(s.TokenBudget, DefaultTokenBudget)
+	err := s.graphs.run(sequences, s.build, func(g *packedGraph, positions []int) error {
 		if err := ops.Run(g.vm); err != nil {
 			return err
 		}
