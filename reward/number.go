@@ -10,7 +10,8 @@ const unsigned = `(?:(?:[1-9]\d{0,2}(?:,\d{3})+\b|\d+)(?:\.\d+)?|\.\d+)`
 
 var (
 	// The exponent is short, so that no completion can ask for a number that fills the memory.
-	wholeNumber  = regexp.MustCompile(`^(?:([-+]?)\p{Sc} ?|\p{Sc} ?([-+])|([-+]?))(` + unsigned + `(?:[eE][-+]?\d{1,3})?)(?: ?\p{Sc})?\.?$`)
+	wholeNumber = regexp.MustCompile(`^(?:([-+]?)\p{Sc} ?|\p{Sc} ?([-+])|([-+]?))` +
+		`(` + unsigned + `(?:[eE][-+]?\d{1,3})?)(?: ?\p{Sc})?\.?$`)
 	numberInText = regexp.MustCompile(`(?:\B-)?` + unsigned)
 
 	minusSigns = strings.NewReplacer("\u2212", "-")

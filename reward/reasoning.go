@@ -16,8 +16,9 @@ var reasoningMarks = []struct{ open, close string }{
 // A block needs no opening mark, since many chat templates end the prompt with it.
 func afterReasoning(text string) (rest string, closed bool) {
 	for _, marks := range reasoningMarks {
-		if i := strings.LastIndex(text, marks.close); i >= 0 {
-			text = strings.TrimSpace(text[i+len(marks.close):])
+		for strings.Contains(text, marks.close) { // forwards, which is many times as fast as LastIndex
+			_, text, _ = strings.Cut(text, marks.close)
+			text = strings.TrimSpace(text)
 		}
 	}
 	for _, marks := range reasoningMarks {

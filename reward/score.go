@@ -111,7 +111,7 @@ func parseRewards(line string) (map[string]float64, error) {
 		rewards[name] = reward
 	}
 	if err != nil {
-		return nil, fmt.Errorf(`it answered %.200q, want {"reward": number or null} or {"rewards": {"part": number}}`, line)
+		return nil, fmt.Errorf(`it answered %.200q, want {"reward": number or null} or {"rewards": {...}}`, line)
 	}
 	return rewards, nil
 }
