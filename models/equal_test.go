@@ -20,18 +20,36 @@ import (
 const temperature = 0.9
 
 // On a GPU these sizes take the tensor cores, but for the last. The sequences pass the end of a tile of keys.
-func architectures() map[string]layer.Architecture {
+func architectures(t *testing.T) map[string]layer.Architecture {
 	small := models.Llama{Vocab: 300, Hidden: 64, FeedForward: 96, Layers: 2, Heads: 4, KVHeads: 2, Context: 100}
-	return map[string]layer.Architecture{
-		"llama": small, "mistral": models.Mistral(small), "qwen2": models.Qwen2(small), "qwen3": models.Qwen3(small),
-		"gpt2": models.GPT2{Vocab: 300, Hidden: 64, Layers: 2, Heads: 2, Context: 100},
-		"odd":  models.Llama{Vocab: 301, Hidden: 18, FeedForward: 21, Layers: 2, Heads: 3, Context: 100, TiedHead: true},
+	windowed := small
+	windowed.Window = 19
+	all := map[string]layer.Architecture{
+		"odd":         models.Llama{Vocab: 301, Hidden: 18, FeedForward: 21, Layers: 2, Heads: 3, Context: 100, TiedHead: true},
+		"gpt2":        models.GPT2{Vocab: 300, Hidden: 64, Layers: 2, Heads: 2, Context: 100},
+		"mistral":     models.Mistral(windowed),
+		"phi3":        models.Phi3{Llama: windowed, RotaryShare: 0.75},
+		"olmo3":       models.OLMo3{Llama: windowed, Windowed: []bool{false, true}},
+		"gemma3_text": models.Gemma3{Llama: windowed, Windowed: []bool{true, false}, QueryScalar: 9, Softcap: 2},
+		"scaled head": layer.Func(func(b *layer.Builder) layer.Output {
+			out := small.Build(b)
+			out.Scale, out.Softcap = 3, 0.7
+			return out
+		}),
 	}
+	for _, name := range models.Families() {
+		family, err := models.Lookup(name)
+		require.NoError(t, err)
+		if all[name] == nil {
+			all[name] = family.New(small)
+		}
+	}
+	return all
 }
 
 func TestSampledLogProbsEqualTheTrainersToTheBit(t *testing.T) {
 	testenv.EachFloat32(t, func(t *testing.T, env testenv.Env) {
-		for name, a := range architectures() {
+		for name, a := range architectures(t) {
 			for _, rank := range []int{0, 8} {
 				t.Run(fmt.Sprint(name, "/rank", rank), func(t *testing.T) {
 					m, err := nn.Build(a, env.Device, 1)

@@ -25,8 +25,11 @@ import (
 const fixtures = "../testdata/models"
 
 var (
-	families = []string{"llama2", "llama3", "llama-linear", "smollm2", "mistral", "qwen2", "qwen3", "gpt2", "gpt2-bare"}
-	adapters = []string{"qwen2-lora", "gpt2-lora", "llama3-lora"}
+	families = []string{
+		"llama2", "llama3", "llama-linear", "smollm2", "smollm3", "mistral", "mistral-window", "qwen2", "qwen3",
+		"qwen2-yarn", "gpt2", "gpt2-bare", "nanochat", "olmo2", "olmo3", "phi3", "gemma3", "gemma3-multimodal",
+	}
+	adapters = []string{"qwen2-lora", "gpt2-lora", "llama3-lora", "gemma3-lora"}
 )
 
 // results are what transformers computed with one of the fixtures.
@@ -184,12 +187,15 @@ func TestSettingsThatAFamilyLacksAreRefused(t *testing.T) {
 	}
 	biased := with(func(c *models.Llama) { c.MLPBias = true })
 	for want, a := range map[string]layer.Architecture{
-		"Mistral has no biases":   models.Mistral(biased),
-		"Qwen2 always has biases": models.Qwen2(biased),
-		"Qwen3 has no biases":     models.Qwen3(biased),
-		"Factor:-1":               with(func(c *models.Llama) { c.RopeScaling.Factor = -1 }),
-		"OriginalContext:4":       with(func(c *models.Llama) { c.RopeScaling = models.RopeScaling{Factor: 2, OriginalContext: 4} }),
-		"transformer.h.0":         models.GPT2{Vocab: 5, Hidden: 8, Layers: 1, Heads: 3, Context: 8},
+		"Mistral has no such setting as MLPBias": models.Mistral(biased),
+		"Qwen2 has no such setting as MLPBias":   models.Qwen2(biased),
+		"Qwen3 has no such setting as MLPBias":   models.Qwen3(biased),
+		"Llama has no such setting as Window":    with(func(c *models.Llama) { c.Window = 4 }),
+		"Windowed has 2 entries":                 models.Gemma3{Llama: with(func(*models.Llama) {}), Windowed: []bool{true, true}},
+		"1 ShortFactors (short_factor) for 2":    models.Phi3{Llama: with(func(*models.Llama) {}), ShortFactors: []float64{1}},
+		"Factor:-1":                              with(func(c *models.Llama) { c.RopeScaling.Factor = -1 }),
+		"OriginalContext:4":                      with(func(c *models.Llama) { c.RopeScaling = models.RopeScaling{Factor: 2, OriginalContext: 4} }),
+		"transformer.h.0":                        models.GPT2{Vocab: 5, Hidden: 8, Layers: 1, Heads: 3, Context: 8},
 	} {
 		_, err := nn.Build(a, ops.Device{}, 1)
 		require.ErrorContains(t, err, want)

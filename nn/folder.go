@@ -21,6 +21,8 @@ type folder struct {
 	adapter *modelconfig.Adapter // or nil
 	weights *checkpoint.Tensors
 
+	multimodal bool // the weights are those of the text model within it
+
 	state *stateFile // once it is open
 }
 

@@ -17,7 +17,10 @@ import (
 )
 
 // tiny has no two sizes alike, and queries wider than the residual stream.
-var tiny = nn.Config{Vocab: 11, Hidden: 10, FeedForward: 7, Layers: 2, Heads: 4, KVHeads: 2, HeadDim: 4, Context: 40, RopeTheta: 50}
+var tiny = nn.Config{
+	Family: "llama", Vocab: 11, Hidden: 10, FeedForward: 7, Layers: 2, Heads: 4, KVHeads: 2, HeadDim: 4, Context: 40,
+	RopeTheta: 50,
+}
 
 func eachDevice(t *testing.T, test func(*testing.T, testenv.Env)) {
 	testenv.EachFloat32(t, test)

@@ -17,7 +17,7 @@ import (
 
 var errNoArchitecture = errors.New("the architecture is nil")
 
-// Load reads a model of one of the families in package models onto d. name is a
+// Load reads a model of a registered family (see package models) onto d. name is a
 // Hugging Face folder, or a name on the hub, which is downloaded as package hub
 // describes if it is not cached. All of the model's tensors train.
 //
@@ -135,7 +135,8 @@ func (f *folder) declare(a layer.Architecture, name string, d ops.Device) (m *Mo
 
 // match checks that the weights of a whole model are those tensors of m.
 func (f *folder) match(m *Model, tensors []*params.Tensor, source string) error {
-	if err := modelconfig.NormalizeNames(modelconfig.Published(m.architecture), f.weights); err != nil {
+	var err error
+	if f.multimodal, err = modelconfig.NormalizeNames(m.architecture, f.weights); err != nil {
 		return err
 	}
 	isHead := func(t *params.Tensor) bool { return t.Name == modelconfig.HeadName }

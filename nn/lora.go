@@ -12,6 +12,7 @@ import (
 	"github.com/logitless/logitless/internal/device"
 	"github.com/logitless/logitless/internal/graph"
 	"github.com/logitless/logitless/internal/kernel"
+	"github.com/logitless/logitless/internal/modelconfig"
 	"github.com/logitless/logitless/internal/params"
 	"github.com/logitless/logitless/internal/program"
 )
@@ -30,8 +31,6 @@ type LoRA struct {
 
 	Seed int64 // of the matrices A
 }
-
-const maxRank = 1 << 12
 
 type adapter struct {
 	program.Adapter
@@ -74,8 +73,8 @@ func (m *Model) isAdded(t *params.Tensor) bool {
 
 func newAdapter(cfg LoRA, linears []program.Linear) (*adapter, error) {
 	cfg.Alpha, cfg.Targets = cmp.Or(cfg.Alpha, float64(cfg.Rank)), slices.Clone(cfg.Targets)
-	if cfg.Rank < 1 || cfg.Rank > maxRank {
-		return nil, fmt.Errorf("LoRA.Rank is %d, want 1 to %d", cfg.Rank, maxRank)
+	if cfg.Rank < 1 || cfg.Rank > modelconfig.MaxRank {
+		return nil, fmt.Errorf("LoRA.Rank is %d, want 1 to %d", cfg.Rank, modelconfig.MaxRank)
 	}
 	if !positive(cfg.Alpha) {
 		return nil, fmt.Errorf("LoRA.Alpha is %v, want a positive, finite number", cfg.Alpha)

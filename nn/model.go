@@ -43,17 +43,28 @@ var (
 	errFrozen  = errors.New("the model is frozen")
 )
 
-// New returns a Llama on d with random weights, which depend on cfg and seed alone.
+// New returns a model of cfg's family on d, with random weights that depend on cfg and seed alone.
 func New(cfg Config, d ops.Device, seed int64) (*Model, error) {
-	cfg, err := cfg.complete()
+	m, err := newOfFamily(cfg, d, seed)
+	return m, graph.Fail("nn.New", err)
+}
+
+func newOfFamily(cfg Config, d ops.Device, seed int64) (*Model, error) {
+	a, err := cfg.architecture()
 	if err != nil {
-		return nil, graph.Fail("nn.New", err)
+		return nil, err
 	}
-	m, err := build(cfg.llama(), d, seed)
+	m, err := build(a, d, seed)
 	if err != nil {
-		return nil, graph.Fail("nn.New", err)
+		return nil, err
 	}
-	m.cfg = cfg
+	if cfg.KVHeads != 0 && cfg.KVHeads != m.cfg.KVHeads || cfg.HeadDim != 0 && cfg.HeadDim != m.cfg.HeadDim {
+		return nil, fmt.Errorf("the family %s has no such settings as KVHeads and HeadDim: leave them 0", m.cfg.Family)
+	}
+	if err := m.cfg.checkTokens("EndTokens (eos_token_id)", cfg.EndTokens); err != nil {
+		return nil, err
+	}
+	m.addEndTokens(cfg.EndTokens)
 	return m, nil
 }
 
@@ -137,8 +148,9 @@ func (m *Model) checkVersion(what string, version int) error {
 	return nil
 }
 
-// Config returns the sizes of a Llama, Mistral or Qwen, with the defaults filled in.
-// For any other model it has Vocab, Hidden, Context, TiedHead and EndTokens.
+// Config returns the model's sizes, with the defaults filled in. For an architecture of no family,
+// Layers counts those of attention, the heads are the first one's, and Family, FeedForward,
+// NormEps and RopeTheta are zero.
 func (m *Model) Config() Config {
 	cfg := m.cfg
 	cfg.EndTokens = slices.Clone(cfg.EndTokens)

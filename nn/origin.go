@@ -19,13 +19,14 @@ type origin struct {
 	kept       checkpoint.Object // of its config.json
 	companions checkpoint.Companions
 	published  bool
+	multimodal bool // the model is the text model of that folder
 
 	// replaceable is the file of the weights, if it is one that a later save may replace.
 	replaceable fs.FileInfo
 }
 
 func (f *folder) origin(name string) (o origin, err error) {
-	o = origin{name: name, kept: f.config.Kept, published: f.isPublished()}
+	o = origin{name: name, kept: f.config.Kept, published: f.isPublished(), multimodal: f.multimodal}
 	fromHub := name != f.dir && name != ""
 	if !fromHub {
 		if o.name, err = filepath.Abs(f.dir); err != nil {

@@ -90,7 +90,7 @@ func (f *folder) loadAdapter(a layer.Architecture, d ops.Device) (*Model, error)
 
 // declareAdapter checks that f's adapter fits m, makes room for both, and returns the tensors that f holds.
 func (f *folder) declareAdapter(m *Model, inherited []*params.Tensor, base string) ([]*params.Tensor, error) {
-	targets, err := f.targets(m.program.Linears)
+	targets, err := f.targets(m)
 	if err != nil {
 		return nil, fmt.Errorf("%s is for another model than %s: %w", f.dir, base, err)
 	}
@@ -118,7 +118,14 @@ func (f *folder) declareAdapter(m *Model, inherited []*params.Tensor, base strin
 }
 
 // targets returns those of f's adapter, as a LoRA has them.
-func (f *folder) targets(linears []program.Linear) (targets []string, err error) {
+// It first gives the tensors of an adapter on a multimodal model the names that m has.
+func (f *folder) targets(m *Model) (targets []string, err error) {
+	linears := m.program.Linears
+	if m.origin.multimodal {
+		if _, err := modelconfig.TextModel(f.weights); err != nil {
+			return nil, err
+		}
+	}
 	for _, name := range f.weights.Names() {
 		if layer, ok := strings.CutSuffix(name, ".lora_A.weight"); ok {
 			if !slices.ContainsFunc(linears, func(l program.Linear) bool { return l.Name == layer }) {

@@ -12,7 +12,6 @@ import (
 	"github.com/logitless/logitless/internal/kernel"
 	"github.com/logitless/logitless/internal/modelconfig"
 	"github.com/logitless/logitless/internal/params"
-	"github.com/logitless/logitless/internal/program"
 )
 
 // PEFT wraps the model, and within it each layer that has an adapter.
@@ -41,11 +40,20 @@ func (m *Model) saveAdapter(dir string, cfg SaveConfig) (err error) {
 	if config.Base, err = m.saveBase(dir, m.outside(content)); err != nil {
 		return err
 	}
+	name := func(name string) string { return name }
+	if m.origin.multimodal && filepath.Base(config.Base) != checkpoint.BaseFolder {
+		// PEFT loads the whole base, whose other parts have layers with the same endings.
+		name = modelconfig.WithinMultimodal
+		config.Targets = nil
+		for _, l := range m.adapter.layers {
+			config.Targets = append(config.Targets, name(l.Name))
+		}
+	}
 	s := m.newSaving(cfg, content, m.Metadata)
 	s.weightsName, s.configName = checkpoint.AdapterWeightsFile, checkpoint.AdapterConfigFile
 	s.config = config.Bytes()
 	for i, t := range content {
-		s.sources[i].Name = m.adapter.peftName(t)
+		s.sources[i].Name = peftPrefix + name(m.adapter.wrappedName(t))
 	}
 	if s.metadata[baseKey], err = m.fingerprint(m.outside(content)); err != nil {
 		return err
@@ -76,14 +84,18 @@ func (a *adapter) configFile() modelconfig.Adapter {
 	if len(targets) == 0 {
 		targets = endingsOf(a.layers)
 	}
-	return modelconfig.Adapter{Rank: a.cfg.Rank, Alpha: a.cfg.Alpha, Targets: targets, Transposed: a.layers[0].Transposed}
+	return modelconfig.Adapter{
+		Rank: a.cfg.Rank, Alpha: a.cfg.Alpha, Targets: targets, Transposed: a.layers[0].Transposed,
+	}
 }
 
-func (a *adapter) peftName(t *params.Tensor) string {
-	if i := slices.IndexFunc(a.layers, func(l program.Linear) bool { return l.Weight == t || l.Bias == t }); i >= 0 {
-		return peftPrefix + a.layers[i].Name + peftWrapper + strings.TrimPrefix(t.Name, a.layers[i].Name+".")
+func (a *adapter) wrappedName(t *params.Tensor) string {
+	for _, l := range a.layers {
+		if l.Weight == t || l.Bias == t {
+			return l.Name + peftWrapper + strings.TrimPrefix(t.Name, l.Name+".")
+		}
 	}
-	return peftPrefix + t.Name
+	return t.Name
 }
 
 // checkKind returns a difference between f's architecture or adapter and m's.
@@ -97,7 +109,7 @@ func (f *folder) checkKind(m *Model) error {
 		return errors.New("it is an adapter, and this model has none")
 	}
 	there, here := *f.adapter, m.adapter.configFile()
-	targets, err := f.targets(m.program.Linears)
+	targets, err := f.targets(m)
 	if err != nil {
 		return err
 	}

@@ -92,7 +92,7 @@ func (s *saving) writeWhole(dir string) error {
 func (m *Model) configFile() modelconfig.Config {
 	signature := sha256.Sum256(fmt.Append(nil, specsOf(group{tensors: m.program.Tensors})))
 	return modelconfig.Config{
-		Architecture: modelconfig.Published(m.architecture), Signature: fmt.Sprintf("%x", signature[:8]),
+		Architecture: m.architecture, Signature: fmt.Sprintf("%x", signature[:8]),
 		EndTokens: m.cfg.EndTokens, Kept: m.origin.kept,
 	}
 }

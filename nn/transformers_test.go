@@ -12,6 +12,7 @@ import (
 	"github.com/stretchr/testify/require"
 
 	"github.com/logitless/logitless/internal/test/testenv"
+	"github.com/logitless/logitless/models"
 	"github.com/logitless/logitless/nn"
 	"github.com/logitless/logitless/ops"
 )
@@ -56,6 +57,11 @@ func TestTransformersAndPEFTLoadWhatIsSaved(t *testing.T) {
 	require.NoError(t, m.AddLoRA(nn.LoRA{Rank: 2, Targets: []string{"v_proj", "1.mlp.up_proj"}}))
 	require.NoError(t, m.Unfreeze("model.norm", "model.embed_tokens", "model.layers.0.self_attn.v_proj"))
 	save("new-adapter", m, false)
+
+	for _, family := range models.Families() {
+		cfg := nn.Config{Family: family, Vocab: tiny.Vocab, Hidden: 12, Layers: 4, Heads: 2, Context: 40}
+		save("new-"+family, withLargeWeights(t, cfg, ops.Device{}), false)
+	}
 
 	request, err := json.Marshal(map[string]any{"ids": text, "folders": folders})
 	require.NoError(t, err)

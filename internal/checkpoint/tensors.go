@@ -99,11 +99,14 @@ func (t *Tensors) Stat() (fs.FileInfo, error) { return t.files[0].Stat() }
 // Names lists the tensors, sorted.
 func (t *Tensors) Names() []string { return slices.Sorted(maps.Keys(t.ByName)) }
 
-// Rename changes the names by which tensors are found.
+// Rename changes the names by which tensors are found. A new name of "" drops one.
 func (t *Tensors) Rename(rename func(string) string) error {
 	renamed := map[string]Stored{}
 	for _, name := range t.Names() {
 		to := rename(name)
+		if to == "" {
+			continue
+		}
 		if other, taken := renamed[to]; taken {
 			return fmt.Errorf("%s: it holds both %s and %s, which are one tensor", t.Path, other.name, name)
 		}

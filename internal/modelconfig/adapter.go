@@ -3,11 +3,13 @@ package modelconfig
 import (
 	"math"
 	"path/filepath"
-	"slices"
 	"strings"
 
 	"github.com/logitless/logitless/internal/checkpoint"
 )
+
+// MaxRank bounds an adapter.
+const MaxRank = 1 << 12
 
 // Adapter is PEFT's adapter_config.json for LoRA.
 type Adapter struct {
@@ -32,29 +34,31 @@ func ReadAdapter(dir string) (Adapter, error) {
 }
 
 func parseAdapter(object checkpoint.Object) (Adapter, error) {
-	r := newReader(object)
-	r.only("peft_type", `"LORA"`)
-	r.only("task_type", `"CAUSAL_LM"`)
+	r := checkpoint.ReadKeys(object)
+	r.Harmless = harmlessAdapterKeys
+	r.Only("peft_type", `"LORA"`)
+	r.Only("task_type", `"CAUSAL_LM"`)
 	// The other ways to start change the base's weights.
-	r.only("init_lora_weights", "true", "false", `"gaussian"`, `"eva"`, `"orthogonal"`)
+	r.Only("init_lora_weights", "true", "false", `"gaussian"`, `"eva"`, `"orthogonal"`)
 	a := Adapter{
-		Rank: r.size("r", 8, MaxCount), Alpha: r.positive("lora_alpha", 8),
-		Transposed: r.flag("fan_in_fan_out", false), CopiesModules: !isOff(object["modules_to_save"]),
+		Rank: r.Size("r", 8, MaxRank), Alpha: r.Positive("lora_alpha", 8),
+		Transposed: r.Flag("fan_in_fan_out", false), CopiesModules: !checkpoint.IsOff(object["modules_to_save"]),
 	}
-	if r.flag("use_rslora", false) {
+	if r.Flag("use_rslora", false) {
 		a.Alpha *= math.Sqrt(float64(a.Rank))
 	}
 	isList := strings.HasPrefix(string(object["target_modules"]), "[")
-	if isList && isOff(object["layers_to_transform"]) && isOff(object["exclude_modules"]) {
-		take(r, "target_modules", &a.Targets)
+	if isList && checkpoint.IsOff(object["layers_to_transform"]) && checkpoint.IsOff(object["exclude_modules"]) {
+		checkpoint.Take(r, "target_modules", &a.Targets)
 	}
-	return a, r.finish(func(key string) bool { return slices.Contains(harmlessAdapterKeys, key) })
+	return a, r.Finish()
 }
 
 // harmlessAdapterKeys concern PEFT's own training, or show in the adapter's tensors.
 var harmlessAdapterKeys = strings.Fields(`
-	base_model_name_or_path revision peft_version auto_mapping inference_mode lora_dropout megatron_core qalora_group_size
-	eva_config runtime_config ensure_weight_tying target_modules exclude_modules layers_to_transform layers_pattern modules_to_save bias`)
+	base_model_name_or_path revision peft_version auto_mapping inference_mode lora_dropout megatron_core
+	qalora_group_size eva_config runtime_config ensure_weight_tying target_modules exclude_modules
+	layers_to_transform layers_pattern modules_to_save bias`)
 
 func (a Adapter) loraKeys() keys {
 	return keys{"r": a.Rank, "lora_alpha": a.Alpha, "target_modules": a.Targets}
@@ -67,7 +71,8 @@ func (a Adapter) Bytes() []byte {
 		base = keys{"base_model_name_or_path": name, "revision": revision}
 	}
 	return objectOf(base, a.loraKeys(), keys{
-		"peft_type": "LORA", "task_type": "CAUSAL_LM", "fan_in_fan_out": a.Transposed, "bias": "none", "lora_dropout": 0.0,
+		"peft_type": "LORA", "task_type": "CAUSAL_LM", "fan_in_fan_out": a.Transposed,
+		"bias": "none", "lora_dropout": 0.0,
 	}).Bytes()
 }
 

@@ -7,7 +7,6 @@ import (
 	"bytes"
 	"cmp"
 	"encoding/json"
-	"errors"
 	"fmt"
 	"maps"
 	"path/filepath"
@@ -20,30 +19,18 @@ import (
 	"github.com/logitless/logitless/models"
 )
 
-// Bounds far above any model that trains in one process. They keep a damaged
-// config from overflowing a size, or from asking for memory without end.
-const (
-	MaxWidth  = 1 << 18
-	MaxCount  = 1 << 12
-	MaxTokens = 1 << 24
-)
-
-// ownType is the model_type of an architecture that is not of package models.
+// ownType is the model_type of an architecture that is of no registered family.
 const ownType = "logitless"
 
 // Config is a config.json.
 type Config struct {
-	Architecture layer.Architecture // nil for a user's own
-	Signature    string             // of a user's own: a digest of its tensors' names and shapes
+	Architecture layer.Architecture // nil when one of no family is read
+	Signature    string             // of one of no family: a digest of its tensors' names and shapes
 	EndTokens    []int
 	DType        string
 
 	// Kept are the keys that change nothing here but matter to other programs.
 	Kept checkpoint.Object
-}
-
-var families = map[string]func(*reader) layer.Architecture{
-	"llama": readLlama, "mistral": readMistral, "qwen2": readQwen2, "qwen3": readQwen3, "gpt2": readGPT2,
 }
 
 // Read reads dir's config.json.
@@ -59,25 +46,68 @@ func Read(dir string) (Config, error) {
 
 // Parse reads a config of transformers 4 or 5.
 func Parse(object checkpoint.Object) (c Config, err error) {
-	r := newReader(object)
+	r := checkpoint.ReadKeys(object)
 	var kind string
-	switch known := slices.Sorted(maps.Keys(families)); {
-	case !take(r, "model_type", &kind):
-		return c, fmt.Errorf("model_type is missing, want one of %q", known)
+	switch {
+	case !checkpoint.Take(r, "model_type", &kind):
+		return c, fmt.Errorf("model_type is missing, want one of %q", models.Families())
 	case kind == ownType:
-		take(r, "signature", &c.Signature)
-	case families[kind] == nil:
-		return c, cmp.Or(r.err, fmt.Errorf("model_type is %.40q, which is not supported: want one of %q", kind, known))
+		checkpoint.Take(r, "signature", &c.Signature)
 	default:
-		c.Architecture = families[kind](r)
+		if c.Architecture, err = readFamily(r, kind); err != nil {
+			return c, cmp.Or(r.Err, err)
+		}
 	}
-	r.only("is_causal", "true")
-	take(r, "torch_dtype", &c.DType)
-	take(r, "dtype", &c.DType)
-	c.EndTokens = r.tokens("eos_token_id")
-	c.Kept = r.rest
+	r.Only("is_causal", "true")
+	checkpoint.Take(r, "torch_dtype", &c.DType)
+	checkpoint.Take(r, "dtype", &c.DType)
+	c.EndTokens = r.Tokens("eos_token_id")
+	c.Kept = r.Rest
 	maps.DeleteFunc(c.Kept, func(key string, _ json.RawMessage) bool { return isProvenance(key) })
-	return c, r.finish(func(key string) bool { return slices.Contains(harmlessKeys, key) || strings.HasPrefix(key, "summary_") })
+	r.Harmless = append(r.Harmless, harmlessKeys...)
+	return c, r.Finish()
+}
+
+func readFamily(r *checkpoint.Keys, kind string) (layer.Architecture, error) {
+	family, err := models.Lookup(kind)
+	if err != nil {
+		return nil, fmt.Errorf("model_type is %w", err)
+	}
+	if kind == family.Multimodal {
+		enterTextConfig(r)
+	}
+	var classes []string
+	for _, class := range family.Classes {
+		classes = append(classes, fmt.Sprintf("[%q]", class))
+	}
+	r.Only("architectures", classes...)
+	a := family.New(models.Llama{})
+	a.Keys((*models.Keys)(r))
+	return ByValue(a), nil
+}
+
+// enterTextConfig goes on with the text model's config, and the few keys around it that bear on it.
+func enterTextConfig(r *checkpoint.Keys) {
+	text := checkpoint.Object{}
+	if !checkpoint.Take(r, "text_config", &text) {
+		r.Failf("text_config is missing")
+	}
+	for _, key := range []string{"eos_token_id", "dtype", "torch_dtype", "tie_word_embeddings", "quantization_config"} {
+		if value := r.Rest[key]; value != nil {
+			text[key] = value
+		}
+	}
+	delete(text, "model_type")
+	delete(text, "architectures")
+	r.Rest = text
+}
+
+// ByValue returns the struct that a points to, if that is an architecture too.
+func ByValue(a models.Architecture) layer.Architecture {
+	if value, ok := reflect.ValueOf(a).Elem().Interface().(layer.Architecture); ok {
+		return value
+	}
+	return a
 }
 
 // isProvenance reports whether a key tells who wrote the file, which is untrue of a file written here.
@@ -88,12 +118,12 @@ func isProvenance(key string) bool {
 
 // harmlessKeys have no bearing on what a model computes here.
 var harmlessKeys = strings.Fields(`
-	bos_token_id pad_token_id sep_token_id unk_token_id initializer_range is_llama_config pretraining_tp transformers.js_config
-	use_cache return_dict output_attentions output_hidden_states output_past id2label label2id num_labels chunk_size_feed_forward
-	tokenizer_class gradient_checkpointing max_sequence_length task_specific_params prefix
-	n_ctx n_special predict_special_tokens reorder_and_upcast_attn attn_pdrop embd_pdrop resid_pdrop
-	max_length min_length do_sample temperature top_k top_p typical_p repetition_penalty length_penalty diversity_penalty
-	num_beams num_beam_groups num_return_sequences no_repeat_ngram_size encoder_no_repeat_ngram_size`)
+	bos_token_id pad_token_id sep_token_id unk_token_id initializer_range is_llama_config pretraining_tp
+	transformers.js_config tokenizer_class use_cache return_dict output_attentions output_hidden_states output_past
+	id2label label2id num_labels chunk_size_feed_forward gradient_checkpointing max_sequence_length
+	task_specific_params prefix attn_pdrop embd_pdrop resid_pdrop
+	max_length min_length do_sample temperature top_k top_p typical_p repetition_penalty length_penalty
+	diversity_penalty num_beams num_beam_groups num_return_sequences no_repeat_ngram_size encoder_no_repeat_ngram_size`)
 
 // EndTokensIn returns the eos_token_id of one of dir's files, if it has that file.
 func EndTokensIn(dir, name string) ([]int, error) {
@@ -105,9 +135,9 @@ func EndTokensIn(dir, name string) ([]int, error) {
 	if err != nil {
 		return nil, err
 	}
-	r := newReader(object)
-	ids := r.tokens("eos_token_id")
-	return ids, checkpoint.InFile(path, r.err)
+	r := checkpoint.ReadKeys(object)
+	ids := r.Tokens("eos_token_id")
+	return ids, checkpoint.InFile(path, r.Err)
 }
 
 // SameTokens reports whether two lists have the same ids, in any order.
@@ -124,7 +154,7 @@ func WithEndTokens(text []byte, ids []int) (_ []byte, err error) {
 			return nil, err
 		}
 	}
-	if SameTokens(newReader(object).tokens("eos_token_id"), ids) {
+	if SameTokens(checkpoint.ReadKeys(object).Tokens("eos_token_id"), ids) {
 		return nil, nil
 	}
 	checkpoint.Set(object, "eos_token_id", ids)
@@ -150,39 +180,23 @@ func WasWrittenHere(dir, name string) bool {
 	return err == nil && bytes.Equal(again.Bytes(), data)
 }
 
-// Published returns a by value if it is of package models, and otherwise nil.
-func Published(a layer.Architecture) layer.Architecture {
-	if a == nil {
-		return nil
-	}
-	switch a := reflect.Indirect(reflect.ValueOf(a)).Interface().(type) {
-	case models.Llama, models.Mistral, models.Qwen2, models.Qwen3, models.GPT2:
-		return a.(layer.Architecture)
-	}
-	return nil
-}
-
 // architectureKeys are those that decide what the model computes.
 func (c Config) architectureKeys() checkpoint.Object {
-	switch a := c.Architecture.(type) {
-	case models.Llama:
-		return writeLlama(a)
-	case models.Mistral:
-		return writeMistral(a)
-	case models.Qwen2:
-		return writeQwen2(a)
-	case models.Qwen3:
-		return writeQwen3(a)
-	case models.GPT2:
-		return writeGPT2(a)
+	family, a := models.FamilyOf(c.Architecture)
+	if a == nil {
+		return objectOf(keys{"model_type": ownType, "signature": c.Signature})
 	}
-	return objectOf(keys{"model_type": ownType, "signature": c.Signature})
+	written := objectOf(keys{"model_type": family.Type, "architectures": family.Classes[:1]})
+	a.Keys(&models.Keys{Written: written})
+	return written
 }
 
 // Bytes returns the file, which transformers 4 and 5 both read.
 func (c Config) Bytes() []byte {
 	// Ids that were left out would default to the family's own.
-	object := objectOf(keys{"dtype": c.DType, "torch_dtype": c.DType, "bos_token_id": nil, "eos_token_id": c.EndTokens})
+	object := objectOf(keys{
+		"dtype": c.DType, "torch_dtype": c.DType, "bos_token_id": nil, "pad_token_id": nil, "eos_token_id": c.EndTokens,
+	})
 	if len(c.EndTokens) == 1 {
 		checkpoint.Set(object, "eos_token_id", c.EndTokens[0])
 	}
@@ -198,9 +212,12 @@ func SameArchitecture(folder, model Config) error {
 
 // sameKeys compares the given key first, since it explains any other difference.
 func sameKeys(folder, model checkpoint.Object, first string) error {
-	for _, key := range slices.Concat([]string{first}, slices.Sorted(maps.Keys(folder)), slices.Sorted(maps.Keys(model))) {
-		if there, here := canonical(folder[key]), canonical(model[key]); there != here {
-			return errors.New(key + " is " + cmp.Or(there, "absent") + " there, and " + cmp.Or(here, "absent") + " here")
+	all := slices.Concat([]string{first}, slices.Sorted(maps.Keys(folder)), slices.Sorted(maps.Keys(model)))
+	for _, key := range all {
+		there := cmp.Or(checkpoint.Canonical(folder[key]), "absent")
+		here := cmp.Or(checkpoint.Canonical(model[key]), "absent")
+		if there != here {
+			return fmt.Errorf("%s is %s there, and %s here", key, there, here)
 		}
 	}
 	return nil

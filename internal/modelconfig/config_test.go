@@ -55,11 +55,19 @@ func TestSettingsThatChangeTheResultAreRefused(t *testing.T) {
 		{"llama", `"rope_interleaved": true`, "rope_interleaved is true"},
 		{"llama", `"partial_rotary_factor": 0.5`, "partial_rotary_factor is 0.5"},
 		{"llama", `"rope_theta": 70, "rope_parameters": {"rope_theta": 50}`, "rope_theta is 70, but rope_parameters gives it as 50"},
-		{"llama", `"rope_scaling": {"type": "dynamic", "factor": 2}`, `its rope_type is "dynamic"`},
+		{"llama", `"rope_scaling": {"type": "dynamic", "factor": 2}`, `rope_scaling is not supported: its rope_type is "dynamic"`},
 		{"llama", `"rope_scaling": {"type": "linear"}`, "factor is missing"},
 		{"llama", `"architectures": ["LlamaForSequenceClassification"]`, "architectures is"},
 		{"llama", `"pad_token_id": ` + strings.Repeat("[", 9990) + strings.Repeat("]", 9990), "nested more than 32 deep"},
-		{"mistral", `"use_cache": true`, "sliding_window is 4096"},
+		{"llama", `"num_local_experts": 8`, "num_local_experts is 8"},
+		{"llama", `"rope_scaling": {"type": "yarn", "factor": 2, "mscale": 3}`, "its mscale is not implemented"},
+		{"qwen3_moe", `"num_experts": 8`, `model_type is "qwen3_moe", which is not supported: want one of ["gemma3_text" `},
+		{"gemma3_text", `"attn_logit_softcapping": 50`, "attn_logit_softcapping is 50"},
+		{"gemma3_text", `"use_bidirectional_attention": true`, "use_bidirectional_attention is true"},
+		{"gemma3_text", `"layer_types": ["full_attention"]`, "layer_types has 1 entries"},
+		{"gemma3", `"text_config": null`, "text_config is missing"},
+		{"olmo3", `"layer_types": ["linear_attention", "full_attention"]`, `layer_types has "linear_attention"`},
+		{"phi3", `"rope_scaling": {"type": "longrope"}`, "short_factor is missing"},
 		{"qwen2", `"use_sliding_window": true, "max_window_layers": 1`, "sliding_window is 4096"},
 		{"qwen3", `"layer_types": ["full_attention", "sliding_attention"]`, `layer_types has "sliding_attention"`},
 		{"gpt2", `"scale_attn_weights": false`, "scale_attn_weights is false"},
@@ -73,11 +81,14 @@ func TestSettingsThatChangeTheResultAreRefused(t *testing.T) {
 
 func TestPublishedSettingsThatChangeNothingAreAccepted(t *testing.T) {
 	for kind, keys := range map[string]string{
-		"llama":   `"is_causal": true, "pretraining_tp": 1, "unsloth_fixed": true, "max_length": 4096, "_attn_implementation_autoset": true`,
-		"mistral": `"sliding_window": 4096, "max_position_embeddings": 4096`,
-		"qwen2":   `"sliding_window": 16, "use_sliding_window": false, "max_window_layers": 1, "use_mrope": false`,
-		"qwen3":   `"sliding_window": null, "use_sliding_window": true, "max_window_layers": 1, "rope_scaling": null`,
-		"gpt2":    `"n_ctx": 1024, "attn_pdrop": 0.1, "summary_type": "cls_index", "n_inner": null, "task_specific_params": {"a": {"b": 1}}`,
+		"llama":       `"is_causal": true, "pretraining_tp": 1, "unsloth_fixed": true, "max_length": 4096, "_attn_implementation_autoset": true`,
+		"phi3":        `"auto_map": {"AutoConfig": "x.y"}, "full_attn_mod": 1, "interpolate_factor": 1, "lm_head_bias": false`,
+		"smollm3":     `"max_window_layers": 28, "use_sliding_window": false, "sliding_window": null, "pretraining_tp": 2`,
+		"gemma3_text": `"cache_implementation": "hybrid", "attn_logit_softcapping": null, "_sliding_window_pattern": 6`,
+		"mistral":     `"sliding_window": 4096, "max_position_embeddings": 4096`,
+		"qwen2":       `"sliding_window": 16, "use_sliding_window": false, "max_window_layers": 1, "use_mrope": false`,
+		"qwen3":       `"sliding_window": null, "use_sliding_window": true, "max_window_layers": 1, "rope_scaling": null`,
+		"gpt2":        `"n_ctx": 1024, "attn_pdrop": 0.1, "summary_type": "cls_index", "n_inner": null, "task_specific_params": {"a": {"b": 1}}`,
 	} {
 		_, err := parse(kind, keys)
 		assert.NoError(t, err, kind)
@@ -88,9 +99,25 @@ func TestEachFamilyHasItsOwnDefaults(t *testing.T) {
 	for kind, want := range map[string][]int{"llama": {32, 2, 2048}, "mistral": {8, 2, 131072}, "qwen2": {32, 2, 32768}, "qwen3": {32, 128, 32768}} {
 		c, err := parse(kind, `"sliding_window": null`)
 		require.NoError(t, err)
-		sizes, _ := Sizes(c.Architecture)
+		_, a := models.FamilyOf(c.Architecture)
+		sizes := a.Sizes()
 		assert.Equal(t, want, []int{sizes.KVHeads, sizes.HeadDim, sizes.Context}, kind)
 	}
+}
+
+func TestMultimodalConfigOfTransformers4HasItsTextModelsDefaults(t *testing.T) {
+	c, err := parse("gemma3", `"eos_token_id": [1, 106], "vision_config": {"patch_size": 14}, "text_config": {
+		"model_type": "gemma3_text", "hidden_size": 2560, "intermediate_size": 10240, "num_hidden_layers": 7,
+		"rope_scaling": {"factor": 8.0, "rope_type": "linear"}, "sliding_window": 1024}`)
+	require.NoError(t, err)
+	require.Equal(t, []int{1, 106}, c.EndTokens)
+	require.Equal(t, models.Gemma3{
+		Llama: models.Llama{
+			Vocab: 262208, Hidden: 2560, FeedForward: 10240, Layers: 7, Heads: 8, KVHeads: 4, HeadDim: 256, Context: 131072,
+			NormEps: 1e-6, RopeTheta: 1e6, RopeScaling: models.RopeScaling{Factor: 8}, TiedHead: true, Window: 1024,
+		},
+		Windowed: []bool{true, true, true, true, true, false, true}, WindowTheta: 1e4, QueryScalar: 256,
+	}, c.Architecture)
 }
 
 func TestEditedRopeThetaNeverLosesInSilence(t *testing.T) {
@@ -132,7 +159,7 @@ func FuzzConfig(f *testing.F) {
 		require.NoError(t, err)
 		again, err := Parse(object)
 		require.NoError(t, err)
-		require.Equal(t, c.Architecture, again.Architecture)
+		require.NoError(t, SameArchitecture(c, again))
 		require.Equal(t, c.EndTokens, again.EndTokens)
 	})
 }

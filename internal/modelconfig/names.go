@@ -1,8 +1,7 @@
 package modelconfig
 
 import (
-	"maps"
-	"regexp"
+	"slices"
 	"strings"
 
 	"github.com/logitless/logitless/internal/checkpoint"
@@ -13,26 +12,58 @@ import (
 // HeadName is what transformers calls the head of every family.
 const HeadName = "lm_head.weight"
 
-// buffers are constants that older releases of transformers saved beside the weights.
-var buffers = regexp.MustCompile(`\.rotary_emb\.inv_freq$|^transformer\.h\.\d+\.attn\.(masked_)?bias$`)
+// NormalizeNames gives stored tensors the names that the architecture has for them. Of a
+// multimodal checkpoint, which it reports, it leaves the text model alone.
+func NormalizeNames(a layer.Architecture, weights *checkpoint.Tensors) (multimodal bool, err error) {
+	family, _ := models.FamilyOf(a)
+	if family.Multimodal != "" {
+		multimodal, err = TextModel(weights)
+	}
+	if family.Rename == nil || err != nil {
+		return multimodal, err
+	}
+	return multimodal, weights.Rename(family.Rename)
+}
 
-// NormalizeNames gives a published model's tensors the names that package models has for them.
-func NormalizeNames(a layer.Architecture, weights *checkpoint.Tensors) error {
-	_, isGPT2 := a.(models.GPT2)
-	err := weights.Rename(func(name string) string {
-		if first, _, _ := strings.Cut(name, "."); isGPT2 && (first == "h" || first == "wte" || first == "wpe" || first == "ln_f") {
-			return "transformer." + name
+// The text model's place in a multimodal one: in transformers' memory, and in published files.
+const (
+	textPrefix       = "model.language_model."
+	storedTextPrefix = "language_model."
+)
+
+// TextModel names the tensors of a multimodal model, or of its adapter, as those of a text model, and
+// passes over the rest. It reports whether they were such, and otherwise changes nothing.
+func TextModel(weights *checkpoint.Tensors) (bool, error) {
+	isText := func(name string) bool {
+		return strings.HasPrefix(name, textPrefix) || strings.HasPrefix(name, storedTextPrefix)
+	}
+	if !slices.ContainsFunc(weights.Names(), isText) {
+		return false, nil
+	}
+	return true, weights.Rename(func(name string) string {
+		if rest, ok := strings.CutPrefix(name, textPrefix); ok {
+			return "model." + rest
 		}
-		return name
+		if strings.Contains(name, "vision_tower.") || strings.Contains(name, "multi_modal_projector.") {
+			return ""
+		}
+		return strings.TrimPrefix(name, storedTextPrefix)
 	})
-	maps.DeleteFunc(weights.ByName, func(name string, _ checkpoint.Stored) bool { return a != nil && buffers.MatchString(name) })
-	return err
+}
+
+// WithinMultimodal returns the name that a text model's layer or tensor has in a multimodal model.
+func WithinMultimodal(name string) string {
+	if rest, ok := strings.CutPrefix(name, "model."); ok {
+		return textPrefix + rest
+	}
+	return name
 }
 
 // Tie leaves a tied head under the embedding's name alone. Writers keep either name, or both.
 func Tie(weights *checkpoint.Tensors, embedding string) {
 	head, hasHead := weights.ByName[HeadName]
-	if table, hasTable := weights.ByName[embedding]; hasHead && (!hasTable || checkpoint.Equal(table, head)) {
+	table, hasTable := weights.ByName[embedding]
+	if hasHead && (!hasTable || checkpoint.Equal(table, head)) {
 		delete(weights.ByName, HeadName)
 		weights.ByName[embedding] = head
 	}

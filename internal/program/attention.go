@@ -1,6 +1,8 @@
 package program
 
 import (
+	"slices"
+
 	"github.com/logitless/logitless/internal/kernel"
 )
 
@@ -74,4 +76,16 @@ func (g attentionGrad) run(r *Runner, in, out []kernel.Matrix) error {
 		AttentionJob: kernel.AttentionJob{AttentionInput: input, Segments: r.batch.Segments, Out: in[3], Saved: in[4].Buffer},
 		DOut:         in[5], DQ: out[0], DK: out[1], DV: out[2],
 	})
+}
+
+// AttentionSizes returns the number of attention layers, and the sizes of the first.
+func (p *Program) AttentionSizes() (layers, heads, kvHeads, headDim int) {
+	for _, ins := range slices.Backward(p.code) {
+		if a, ok := ins.op.(attention); ok {
+			layers++
+			heads, headDim = a.Heads, ins.in[0].Width/a.Heads
+			kvHeads = ins.in[1].Width / headDim
+		}
+	}
+	return layers, heads, kvHeads, headDim
 }

@@ -1,6 +1,6 @@
 """Has transformers and PEFT write the tiny checkpoints here, with their results.
 
-Run it from this folder: python write.py
+Run it from this folder: python write.py. Each is written from a seed of its own.
 """
 
 import copy
@@ -49,6 +49,7 @@ def randomize(model: Any) -> None:
     for name, weight in model.named_parameters():
         if weight.requires_grad:
             is_gain = name.endswith("weight") and ("norm" in name or ".ln_" in name)
+            is_gain &= "gemma" not in model.config.model_type  # which adds the 1 itself
             values = 0.25 * torch.randn(weight.shape) + float(is_gain)
             weight.data.copy_(values.half().bfloat16())
 
@@ -63,8 +64,9 @@ def run(model: Any, dtype: torch.dtype, texts: torch.Tensor) -> dict[str, torch.
     (-logprobs.mean()).backward()
     results = {"logprobs": logprobs.detach().float()}
     for name, weight in model.named_parameters():
-        if weight.requires_grad:
+        if weight.grad is not None:
             name = name.removeprefix("base_model.model.").replace(".default", "")
+            name = name.replace("language_model.", "")
             name = name.replace(".modules_to_save", "")
             results["gradient." + name] = weight.grad.float()
     return results
@@ -113,6 +115,19 @@ def write_model(
     return folder
 
 
+def write_multimodal(name: str, text: dict[str, Any]) -> None:
+    folder = fresh(name)
+    vision = {"hidden_size": 4, "intermediate_size": 4, "num_hidden_layers": 1}
+    vision |= {"num_attention_heads": 1, "image_size": 4, "patch_size": 2}
+    config = transformers.AutoConfig.for_model(
+        "gemma3", text_config=LLAMA | text, vision_config=vision, mm_tokens_per_image=4
+    )
+    model = transformers.AutoModelForCausalLM.from_config(config)
+    randomize(model)
+    copy.deepcopy(model).bfloat16().save_pretrained(folder)
+    write_results(folder, model)
+
+
 def spell_as_version_4(folder: Path) -> None:
     config = json.loads((folder / "config.json").read_text())
     rope = config["rope_parameters"]
@@ -154,7 +169,40 @@ def write_adapter(name: str, base: str, **keys: Any) -> None:
     write_results(folder, model)
 
 
+def write_recent_families() -> None:
+    """Windows are a fifth of a text. There is no pad token, which would not train."""
+
+    def write(name: str, kind: str, **keys: Any) -> Path:
+        return write_model(name, kind, torch.bfloat16, "1GB", **(tokens | keys))
+
+    tokens = {"pad_token_id": None, "bos_token_id": 1, "eos_token_id": 2}
+    yarn = {"rope_type": "yarn", "factor": 4.0, "original_max_position_embeddings": 16}
+    layers = ["sliding_attention", "full_attention"]
+    windows = {"sliding_window": 5, "layer_types": layers}
+    write("nanochat", "nanochat", final_logit_softcapping=3.0)
+    write("smollm3", "smollm3", no_rope_layer_interval=2)
+    write("olmo2", "olmo2")
+    write("olmo3", "olmo3", rope_scaling=yarn | {"beta_slow": 0.1}, **windows)
+    write("mistral-window", "mistral", sliding_window=5)
+    spell_as_version_4(write("qwen2-yarn", "qwen2", rope_scaling=yarn))
+    longrope = {"short_factor": [1, 1.5, 2], "long_factor": [2, 4, 8]}
+    write(
+        "phi3",
+        "phi3",
+        sliding_window=5,
+        partial_rotary_factor=0.75,
+        original_max_position_embeddings=32,
+        rope_scaling=longrope | {"type": "longrope"},
+    )
+    gemma = tokens | windows | {"head_dim": 6, "query_pre_attn_scalar": 10}
+    write("gemma3", "gemma3_text", final_logit_softcapping=4.0, **gemma)
+    linear = {"rope_type": "linear", "factor": 8.0}
+    write_multimodal("gemma3-multimodal", gemma | {"rope_scaling": linear})
+    write_adapter("gemma3-lora", "gemma3-multimodal", target_modules=["q_proj"])
+
+
 def main() -> None:
+    write_recent_families()
     f32, f16, bf16 = torch.float32, torch.float16, torch.bfloat16
     spell_as_version_4(
         write_model("llama2", "llama", f16, num_key_value_heads=2, pad_token_id=0)
