@@ -49,7 +49,11 @@ func architectures(t *testing.T) map[string]layer.Architecture {
 
 func TestSampledLogProbsEqualTheTrainersToTheBit(t *testing.T) {
 	testenv.EachFloat32(t, func(t *testing.T, env testenv.Env) {
+		everyFamily := testenv.Long() || env.Name == testenv.Best(t).Name || env.Backend().Remote() && env.Name != "pretend"
 		for name, a := range architectures(t) {
+			if !everyFamily && !slices.Contains([]string{"odd", "gpt2", "gemma3_text"}, name) {
+				continue
+			}
 			for _, rank := range []int{0, 8} {
 				t.Run(fmt.Sprint(name, "/rank", rank), func(t *testing.T) {
 					m, err := nn.Build(a, env.Device, 1)

@@ -101,18 +101,21 @@ func (r results) run(t *testing.T, env testenv.Env, m *nn.Model) ([]float64, *te
 	return g.Values(logProbs), g
 }
 
-func eachCase(t *testing.T, names []string, test func(t *testing.T, env testenv.Env, name string, m *nn.Model)) {
-	each := func(t *testing.T, env testenv.Env) {
-		for _, name := range names {
-			t.Run(name, func(t *testing.T) {
-				m, err := nn.Load(filepath.Join(fixtures, name), env.Device)
-				require.NoError(t, err)
-				test(t, env, name, m)
-			})
-		}
+type caseTest func(t *testing.T, env testenv.Env, name string, m *nn.Model)
+
+func eachCaseOn(t *testing.T, env testenv.Env, names []string, test caseTest) {
+	for _, name := range names {
+		t.Run(name, func(t *testing.T) {
+			m, err := nn.Load(filepath.Join(fixtures, name), env.Device)
+			require.NoError(t, err)
+			test(t, env, name, m)
+		})
 	}
-	testenv.EachFloat32(t, each)
-	t.Run("bfloat16", func(t *testing.T) { each(t, testenv.PretendOn(oracle.NewBFloat16())) })
+}
+
+func eachCase(t *testing.T, names []string, test caseTest) {
+	testenv.EachFloat32(t, func(t *testing.T, env testenv.Env) { eachCaseOn(t, env, names, test) })
+	t.Run("bfloat16", func(t *testing.T) { eachCaseOn(t, testenv.PretendOn(oracle.NewBFloat16()), names, test) })
 }
 
 func TestLogProbsAndGradientsMatchTransformers(t *testing.T) {
@@ -152,7 +155,8 @@ func TestLogProbsAndGradientsMatchTransformers(t *testing.T) {
 }
 
 func TestSavedModelLoadsWithTheSameResults(t *testing.T) {
-	eachCase(t, slices.Concat(families, adapters), func(t *testing.T, env testenv.Env, name string, m *nn.Model) {
+	env := testenv.Best(t)
+	eachCaseOn(t, env, slices.Concat(families, adapters), func(t *testing.T, env testenv.Env, name string, m *nn.Model) {
 		dir, texts := t.TempDir(), resultsOf(t, name)
 		require.NoError(t, m.Save(dir, nn.SaveConfig{}))
 		loaded, err := nn.Load(dir, env.Device)

@@ -104,9 +104,9 @@ func TestSaveSparesTheConfigOfPickledWeights(t *testing.T) {
 
 func TestLoadAsOverridesTheConfig(t *testing.T) {
 	dir := copyOf(t, published+"mistral")
-	setKeys(t, filepath.Join(dir, "config.json"), `"sliding_window": 16`)
+	setKeys(t, filepath.Join(dir, "config.json"), `"rope_scaling": {"type": "dynamic", "factor": 2}`)
 	_, err := nn.Load(dir, ops.Device{})
-	require.ErrorContains(t, err, "sliding_window is 16")
+	require.ErrorContains(t, err, "dynamic")
 
 	// Within its window, the model has none.
 	short := &models.Mistral{Vocab: 29, Hidden: 16, FeedForward: 20, Layers: 2, Heads: 2, KVHeads: 1, HeadDim: 6, Context: 16, RopeTheta: 100}
