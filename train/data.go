@@ -93,6 +93,14 @@ func (e Examples) Len() int { return len(e) }
 // Item implements [Data].
 func (e Examples) Item(i int) ([]Example, error) { return e[i : i+1], nil }
 
+// Longest returns the most tokens in a sequence.
+func (e Examples) Longest() (longest int) {
+	for _, example := range e {
+		longest = max(longest, len(example.IDs))
+	}
+	return longest
+}
+
 func (e Examples) check(model nn.Config) error {
 	for i, example := range e {
 		if err := example.check(model); err != nil {

@@ -143,26 +143,16 @@ func newFitter(model *nn.Model, data Data, cfg Config) (*fitter, error) {
 	f.learner = Learner{Model: model, Optimizer: optimizer, TokenBudget: cfg.TokenBudget}
 	f.learner.Loss.Objective = crossEntropy{}
 	f.scorer = Scorer{Model: model, TokenBudget: cfg.TokenBudget}
-	longest, err := longestIn(data)
-	if err == nil {
-		err = cmp.Or(f.learner.Check(), f.learner.Plan(longest, cfg.Batch))
-	}
+	err = cmp.Or(f.learner.Check(), f.learner.Plan(longestIn(data), cfg.Batch))
 	return f, dist.Agree(cfg.Ranks, err)
 }
 
-// longestIn returns the most tokens in a sequence of data. Where that is not known, its first item stands for all.
-func longestIn(data Data) (longest int, err error) {
+// longestIn returns the most tokens in a sequence, if data has a method Longest. Otherwise each step finds out.
+func longestIn(data Data) int {
 	if known, ok := data.(interface{ Longest() int }); ok {
-		return known.Longest(), nil
+		return max(known.Longest(), 1)
 	}
-	examples, inMemory := data.(Examples)
-	if !inMemory {
-		examples, err = data.Item(0)
-	}
-	for _, e := range examples {
-		longest = max(longest, len(e.IDs))
-	}
-	return longest, err
+	return 1
 }
 
 func (f *fitter) loop() Loop {

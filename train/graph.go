@@ -11,9 +11,6 @@ import (
 	"github.com/logitless/logitless/ops"
 )
 
-// DefaultTokenBudget is the most tokens in a micro-batch, unless a setting says otherwise.
-const DefaultTokenBudget = 2048
-
 // packedGraph is a model behind a packed feed, with one of two endings.
 // The zero value has room for no rows.
 type packedGraph struct {

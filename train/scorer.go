@@ -15,15 +15,18 @@ import (
 type Scorer struct {
 	Model       *nn.Model
 	Temperature float64 // 0 means 1
-	TokenBudget int     // the most tokens in a micro-batch; 0 means the default
+	TokenBudget int     // the most tokens in a micro-batch; 0 means 2,048
 
 	graphs graphs
 }
 
+// scoredTogether needs no plan, since scoring keeps the activations of one layer only.
+const scoredTogether = 2048
+
 // Score returns one list for each sequence, with 0 for a masked token.
 func (s *Scorer) Score(sequences []grpo.Sequence) ([][]float64, error) {
 	logProbs := make([][]float64, len(sequences))
-	s.graphs.budget = cmp.Or(s.TokenBudget, DefaultTokenBudget)
+	s.graphs.budget = cmp.Or(s.TokenBudget, scoredTogether)
 	err := s.graphs.run(sequences, s.build, func(g *packedGraph, positions []int) error {
 		if err := ops.Run(g.vm); err != nil {
 			return err
