@@ -118,14 +118,14 @@ func TestWindowsPredictEachTokenOnceWithinItsDocument(t *testing.T) {
 }
 
 func TestALongDocumentHasTheTokensOfTheWholeText(t *testing.T) {
-	text := prose(1, 70_000)
+	text := prose(1, 40_000)
 	for _, base := range []string{byteLevel, sentencePiece} {
 		c := corpusConfig(t, base)
 		want, err := c.Tokenizer.Encode(text, tokenizer.Bare)
 		require.NoError(t, err)
 		plain := open(t, c, write(t, "a.txt", text))
 		got := predicted(sequencesOf(t, plain.Train, 300))
-		require.Greater(t, len(c.Tokenizer.Decode(got)), 256<<10)
+		require.Greater(t, len(c.Tokenizer.Decode(got)), 128<<10)
 		assert.True(t, slices.Equal(want[:len(got)], got))
 		row := open(t, c, write(t, "a.jsonl", fmt.Sprintf(`{"text": %q}`, text)))
 		assert.Equal(t, plain.Train.Digest(), row.Train.Digest())

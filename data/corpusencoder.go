@@ -107,7 +107,7 @@ func (e corpusEncoder) batches(ctx context.Context) iter.Seq2[batch, error] {
 			}
 			b.pieces = append(b.pieces, p)
 			b.bytes += len(p.text)
-			if err == nil && b.bytes < table.PieceBytes/4 {
+			if err == nil && b.bytes < table.PieceBytes/2 {
 				continue
 			}
 			if !yield(b, err) || err != nil {

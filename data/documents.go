@@ -9,7 +9,7 @@ import (
 )
 
 // Documents returns the texts in files or folders, without holding them in memory. A file of plain text is one
-// document, and so is the field column of each row of a table; "" means "text". A document of more than 256 KiB comes
+// document, and so is the field column of each row of a table; "" means "text". A document of more than 64 KiB comes
 // in pieces, which are cut between words. It is an error if there is no text at all.
 func Documents(column string, paths ...string) iter.Seq2[string, error] {
 	return each(pieces(column, paths), func(p piece) (string, error) { return p.text, nil })

@@ -14,7 +14,7 @@ import (
 )
 
 // PieceBytes is the most text that [File.Pieces] gives at once.
-const PieceBytes = 256 << 10
+const PieceBytes = 64 << 10
 
 var errNotText = errors.New("not UTF-8 text: it is binary, or must be saved as UTF-8")
 
