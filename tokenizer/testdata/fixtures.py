@@ -162,6 +162,10 @@ def variants_of_parts() -> list[Json]:
             post_processor=sequence("processors", byte_level(), llama3),
         ),
         *(parts(b, pre_tokenizer=split({"String": " "}, b)) for b in behaviors),
+        parts(
+            "possessive",
+            pre_tokenizer=split({"Regex": r"\p{L}++e|[^\s\]]?+\p{L}+|0*+0|\++|\s++$"}),
+        ),
         parts("inverted", pre_tokenizer=split({"Regex": r"\p{L}+"}, "Removed", True)),
         *(
             parts(
