@@ -63,8 +63,8 @@ func (r *reader) lesson(e entry) (l lesson, err error) {
 	}
 	for _, s := range l.sequences {
 		if n, context := len(s.IDs), r.Model.Context; context > 0 && n > context {
-			return l, fmt.Errorf("the prompt and answer have %d tokens with the end token, but the model's context is %d",
-				n, context)
+			return l, fmt.Errorf(
+				"the prompt and answer have %d tokens with the end token, but the model's context is %d", n, context)
 		}
 		if err := checkIDs(s.IDs, r.Model.Vocab); err != nil {
 			return l, err

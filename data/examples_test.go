@@ -71,7 +71,8 @@ func TestChatsInCellsAndInParquet(t *testing.T) {
 	for _, cell := range []string{
 		"[" + hi + ", " + yes + "]",
 		`[{'role': 'user', 'content': 'Hi', 'name': None}, {'role': 'assistant', 'content': "Yes"}]`,
-		"[{'content': 'Hi', 'role': 'user', 'tool_calls': array([], dtype=object)}\n {'content': 'Yes', 'role': 'gpt'}]",
+		"[{'content': 'Hi', 'role': 'user', 'tool_calls': array([], dtype=object)}\n" +
+			" {'content': 'Yes', 'role': 'gpt'}]",
 	} {
 		for _, column := range []string{"messages", "prompt"} {
 			path := write(t, "a.csv", column+",answer\n\""+strings.ReplaceAll(cell, `"`, `""`)+"\",\n")
@@ -145,6 +146,13 @@ func TestNothingIsDroppedInSilence(t *testing.T) {
 	}
 }
 
+func TestTextThatATemplateDropsBesideACallIsNamed(t *testing.T) {
+	e := encoderOf(t, byteLevel, strings.Replace(brief, "m.content or ''", "m.content if not m.tool_calls", 1))
+	assert.Equal(t, callOfF, taught(t, e, rowsOf(replyWith(`"content": "", "tool_calls": [`+function+`]`))))
+	_, err := e.Examples(rowsOf(replyWith(`"content": "Wait", "tool_calls": [` + function + `]`)))
+	assert.ErrorContains(t, err, "leaves out the text beside a tool call")
+}
+
 func TestPackedArgumentsStayWhereTheTemplateWritesThem(t *testing.T) {
 	e := encoderOf(t, byteLevel, strings.Replace(brief, "call.function | tojson",
 		"call.function.name }}{{ call.function.arguments", 1))
@@ -170,7 +178,7 @@ func TestBadRowsAreRefusedWithTheirLine(t *testing.T) {
 		`{"instruction": "a", "history": [[1]]}`:    `a "history" beside an instruction`,
 		chatOf():                                    `"messages" is empty`,
 		chatOf(`"hi"`):                              `messages[0] is "hi", want {"role"`,
-		chatOf(hi):                                  `the chat has no turn of the assistant to teach, and "answer" is missing`,
+		chatOf(hi):                                  `the chat has no turn of the assistant to teach, and "answer"`,
 		replyWith(`"content": null`):                `messages[1] is`,
 		replyWith(`"content": [{"type": "image"}]`): `messages[1] is`,
 		replyWith(`"tool_calls": [{}]`):             `message 1: the tool call {} has no "name"`,
@@ -225,7 +233,8 @@ func TestWhatExamplesKnow(t *testing.T) {
 	assert.Equal(t, 2, examples.Repeated(heldOut))
 	assert.Equal(t, 2, data.Repeated(heldOut, training))
 
-	for i, other := range [][]string{rows, rows[1:], slices.Concat([]string{`{"prompt": "1", "answer": "=111"}`}, rows[1:])} {
+	otherMask := slices.Concat([]string{`{"prompt": "1", "answer": "=111"}`}, rows[1:])
+	for i, other := range [][]string{rows, rows[1:], otherMask} {
 		again, err := e.Examples(rowsOf(other...))
 		require.NoError(t, err)
 		assert.Equal(t, i == 0, again.Digest() == examples.Digest())

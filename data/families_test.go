@@ -75,8 +75,8 @@ func (c familyCase) check(t *testing.T, tok *tokenizer.Tokenizer, ends []int) {
 		if last := len(got.IDs) - 1; i < len(turns)-1 && slices.Contains(ends, got.IDs[last]) {
 			got.IDs[last] = want.IDs[len(want.IDs)-1] // a chat's last turn may end in another way
 		}
-		require.Equal(t, tok.Decode(want.Context)+"«"+tok.Decode(want.IDs), tok.Decode(got.Context)+"«"+tok.Decode(got.IDs))
-		require.Equal(t, slices.Concat(want.Context, want.IDs), slices.Concat(got.Context, got.IDs))
+		require.Equal(t, want.Context, got.Context, tok.Decode(got.Context))
+		require.Equal(t, want.IDs, got.IDs, tok.Decode(got.IDs))
 		if want.Generable {
 			c.checkReply(t, tok, want)
 		}

@@ -62,6 +62,9 @@ func (r *reader) entry(row Row) (e entry, err error) {
 	if e.messages != nil {
 		return e, r.completeChat(&e)
 	}
+	if row.first("tools") != "" {
+		r.warn(row, `the row's "tools" are left out, since its prompt is plain text and not a chat`)
+	}
 	if strings.HasSuffix(e.text, " ") && r.joinsSpaces() {
 		r.warn(row, "the prompt ends in a space, which this tokenizer joins to the next word: "+
 			"the model may derail unless you remove it")
@@ -81,13 +84,14 @@ func (r *reader) promptColumn(row Row) (name string, holdsChats bool) {
 		chats, prompts = []string{r.MessagesColumn}, []string{r.PromptColumn}
 	}
 	names := slices.DeleteFunc(slices.Concat(chats, prompts), func(name string) bool { return name == "" })
-	name = cmp.Or(row.first(names...), firstPresent(row, names), prompts[0], chats[0])
+	name = cmp.Or(row.choose(names), prompts[0], chats[0])
 	return name, slices.Contains(chats, name) || slices.Contains(chatColumns, name)
 }
 
-func firstPresent(row Row, names []string) string {
-	if i := slices.IndexFunc(names, row.Has); i >= 0 {
-		return names[i]
+// choose returns the first of names whose field holds something, or else the first that is there at all.
+func (r Row) choose(names []string) string {
+	if i := slices.IndexFunc(names, r.Has); i >= 0 {
+		return cmp.Or(r.first(names...), names[i])
 	}
 	return ""
 }
@@ -136,7 +140,7 @@ func (r *reader) readInstruction(e *entry) error {
 
 // readAnswer fails only for an answer that was asked for by name. Who needs one looks at noAnswer.
 func (r *reader) readAnswer(e *entry) (err error) {
-	column := cmp.Or(r.AnswerColumn, e.row.first(answerColumns...), firstPresent(e.row, answerColumns), answerColumns[0])
+	column := cmp.Or(r.AnswerColumn, e.row.choose(answerColumns), answerColumns[0])
 	value, err := e.row.Field(column)
 	switch {
 	case err != nil:

@@ -30,12 +30,13 @@ var (
 	keyOfRole   = regexp.MustCompile(`['"](role|from)['"]\s*:`)
 )
 
-// isChat reports whether a value is a list of objects, or a string that is meant to hold messages.
+// isChat reports whether a value is meant as a list of messages, or as a string that holds one.
 func isChat(value json.RawMessage) bool {
-	if text, isString := stringOf(value); isString {
-		return startOfChat.MatchString(text) && keyOfRole.MatchString(text)
+	text, isString := stringOf(value)
+	if !isString {
+		text = string(value)
 	}
-	return startOfChat.Match(value)
+	return startOfChat.MatchString(text) && keyOfRole.MatchString(text)
 }
 
 func (r Row) messages(column string) ([]tokenizer.Message, error) {

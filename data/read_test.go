@@ -99,7 +99,10 @@ func TestBareQuotesStayText(t *testing.T) {
 
 func TestShardsAndStandardInput(t *testing.T) {
 	dir := t.TempDir()
-	shards := []string{writeIn(t, dir, "a/train-0.jsonl", first), writeIn(t, dir, "a/train-1.json.gz", gzipped(t, second))}
+	shards := []string{
+		writeIn(t, dir, "a/train-0.jsonl", first),
+		writeIn(t, dir, "a/train-1.json.gz", gzipped(t, second)),
+	}
 	for _, name := range []string{"README.md", "dataset_info.json", ".cache/a.json", "a/plot.png"} {
 		writeIn(t, dir, name, "{}")
 	}
@@ -147,7 +150,7 @@ func TestBadFilesAreNamedByLine(t *testing.T) {
 		{"a.jsonl", `{"prompt": "a"` + "\n" + good, ", line 1: the object that starts here is not valid JSON"},
 		{"a.jsonl", `{"prompt": "a}` + "\n" + good, ", line 1: the object that starts here is not valid JSON"},
 		{"a.json", "\n[" + good + ",", ", line 2: unexpected end of JSON"},
-		{"a.json", "[\n" + good + ",\n\n" + `{"prompt": "a"}]`, `, line 4: "answer" is missing; the fields are ["prompt"]`},
+		{"a.json", "[\n" + good + ",\n\n" + `{"prompt": "a"}]`, `, line 4: "answer" is missing`},
 		{"a.json", `["a", 1]`, ", line 1: want one JSON object"},
 		{"a.json", `{"a": ` + strings.Repeat("[", 1e5), ", line 1: the object that starts here is not valid JSON"},
 		{"a.jsonl", `{"prompt": "a", "answer": NaN}`, `, line 1: "answer" is missing: it is null`},

@@ -74,7 +74,8 @@ func (r *reader) task(e entry) (task rl.Task, err error) {
 	case n == 0:
 		return task, errors.New("the prompt has no tokens")
 	case context > 0 && n >= context:
-		return task, fmt.Errorf("the prompt has %d tokens, which leaves no room in the model's context of %d", n, context)
+		return task, fmt.Errorf("the prompt has %d tokens, which leaves no room in the model's context of %d",
+			n, context)
 	}
 	if err := checkIDs(task.Prompt, r.Model.Vocab); err != nil {
 		return task, err
@@ -108,7 +109,9 @@ func (r *reader) candidates(e entry) (tokens []int, err error) {
 			return nil, fmt.Errorf("the choice %.40q is there twice", choice)
 		}
 		tokens = append(tokens, ids[0])
-		answerable = answerable || strings.Contains(strings.ToLower(e.answer), strings.ToLower(strings.TrimSpace(choice)))
+		if strings.Contains(strings.ToLower(e.answer), strings.ToLower(strings.TrimSpace(choice))) {
+			answerable = true
+		}
 	}
 	if !answerable {
 		return nil, fmt.Errorf("the answer %.40q is none of the choices", e.answer)

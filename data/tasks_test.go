@@ -15,7 +15,7 @@ func TestTasks(t *testing.T) {
 	e := encoderOf(t, byteLevel, brief)
 	cases := []struct{ row, prompt, answer string }{
 		{`{"prompt":"1+1=","answer":2.0,"more":[1.50]}`, "1+1=", "2"},
-		{`{"prompt":"1+1="}`, "1+1=", ""},
+		{`{"prompt":"1+1=","answer":[{"for":"a reward program"}]}`, "1+1=", ""},
 		{`{"messages":[` + hi + `,` + yes + `]}`, "u:Hi<|im_end|>a:", "Yes"},
 		{`{"messages":[` + hi + `,` + yes + `],"answer":"Yes"}`, "u:Hi<|im_end|>a:", "Yes"},
 		{`{"prompt":[` + hi + `,` + yes + `],"answer":"5"}`, "u:Hi<|im_end|>a:Yes", "5"},

@@ -1,6 +1,7 @@
 package data
 
 import (
+	"cmp"
 	"encoding/json"
 	"errors"
 	"fmt"
@@ -23,8 +24,12 @@ var reasoningKeys = []string{"reasoning_content", "reasoning", "thinking"}
 
 var question = tokenizer.Message{Role: user, Content: "Hi"}
 
-func replyWith(key, value string) tokenizer.Message {
-	return tokenizer.Message{Role: assistant, Content: "Hello", Extra: map[string]json.RawMessage{key: []byte(value)}}
+func replyWith(content, key, value string) tokenizer.Message {
+	return tokenizer.Message{Role: assistant, Content: content, Extra: map[string]json.RawMessage{key: []byte(value)}}
+}
+
+func callOf(name, arguments, content string) tokenizer.Message {
+	return replyWith(content, "tool_calls", fmt.Sprintf(probeCalls, name, arguments))
 }
 
 // writes reports whether a chat's text holds want. It returns ifRaised for a template that refuses the chat.
@@ -52,7 +57,7 @@ func (r *reader) fit(e *entry) error {
 		}
 	}
 	for i, m := range slices.Concat(e.messages, e.completion) { // the copies share Extra
-		err := errors.Join(r.checkRole(e, m.Role), r.fitCalls(e, m), r.fitReasoning(e, m))
+		err := cmp.Or(r.checkRole(e, m.Role), r.fitCalls(e, m), r.fitReasoning(e, m))
 		if err != nil {
 			return fmt.Errorf("message %d: %w", i, err)
 		}
@@ -72,7 +77,7 @@ func (r *reader) lose(row Row, part string) error {
 
 func (r *reader) checkRole(e *entry, role string) error {
 	m := tokenizer.Message{Role: role, Content: probe}
-	chat := []tokenizer.Message{question, replyWith("tool_calls", fmt.Sprintf(probeCalls, "f", "{}")), m}
+	chat := []tokenizer.Message{question, callOf("f", "{}", ""), m}
 	switch role {
 	case user, assistant:
 		return nil
@@ -85,22 +90,32 @@ func (r *reader) checkRole(e *entry, role string) error {
 	return nil
 }
 
-// fitCalls unpacks arguments that are JSON in a string, as OpenAI's are, unless the template writes those as they are.
-func (r *reader) fitCalls(e *entry, m tokenizer.Message) error {
+func (r *reader) fitCalls(e *entry, m tokenizer.Message) (err error) {
 	const key = "tool_calls"
 	if m.Extra[key] == nil {
 		return nil
 	}
-	if !r.writes(key, probe, true, e.options, question, replyWith(key, fmt.Sprintf(probeCalls, probe, "{}"))) {
+	if !r.writes(key, probe, true, e.options, question, callOf(probe, "{}", "")) {
 		return errors.New("the model's chat template leaves out tool calls")
 	}
+	if m.Content != "" && !r.writes("text", probe, true, e.options, question, callOf("f", "{}", probe)) {
+		if err := r.lose(e.row, "the text beside a tool call"); err != nil {
+			return err
+		}
+	}
+	m.Extra[key], err = r.fitArguments(e, m.Extra[key])
+	return err
+}
+
+// fitArguments unpacks those that are JSON in a string, as OpenAI's are, unless the template writes them as they are.
+func (r *reader) fitArguments(e *entry, calls json.RawMessage) (json.RawMessage, error) {
 	var items []json.RawMessage
-	_ = json.Unmarshal(m.Extra[key], &items) // usualCalls made a list
+	_ = json.Unmarshal(calls, &items) // usualCalls made a list
 	for i, item := range items {
 		call, _ := ordered.Parse(item)
 		function, _ := ordered.Parse(call.Get("function"))
 		if function.Get("name") == nil {
-			return fmt.Errorf(`the tool call %.40s has no "name"`, item)
+			return nil, fmt.Errorf(`the tool call %.40s has no "name"`, item)
 		}
 		arguments := function.Get("arguments")
 		if isEmpty(arguments) {
@@ -110,13 +125,12 @@ func (r *reader) fitCalls(e *entry, m tokenizer.Message) error {
 		}
 		items[i] = call.With("function", function.With("arguments", arguments).JSON()).JSON()
 	}
-	m.Extra[key] = ordered.List(items)
-	return nil
+	return ordered.List(items), nil
 }
 
 func (r *reader) writesPackedArguments(e *entry) bool {
 	const arguments = `{"` + probe + `":1}`
-	reply := replyWith("tool_calls", fmt.Sprintf(probeCalls, "f", ordered.String(arguments)))
+	reply := callOf("f", string(ordered.String(arguments)), "")
 	return r.writes("arguments", arguments, false, e.options, question, reply)
 }
 
@@ -133,7 +147,7 @@ func (r *reader) fitReasoning(e *entry, m tokenizer.Message) error {
 		return nil
 	}
 	for _, key := range reasoningKeys {
-		if r.writes(key, probe, false, e.options, question, replyWith(key, `"`+probe+`"`)) {
+		if r.writes(key, probe, false, e.options, question, replyWith("Hello", key, `"`+probe+`"`)) {
 			m.Extra[key] = ordered.String(reasoning)
 			return nil
 		}

@@ -50,7 +50,8 @@ func (e *encoder) cutAtTokens(tokens *trie, p piece, next func(piece) error) err
 
 // recognizes reports whether a token's text stands for the token, between before and after.
 func (e *encoder) recognizes(token *addedToken, before, after string) bool {
-	if token.Special && (e.specials == noSpecials || e.specials == unbrokenSpecials && strings.HasPrefix(after, breaker)) {
+	broken := e.specials == unbrokenSpecials && strings.HasPrefix(after, breaker)
+	if token.Special && (e.specials == noSpecials || broken) {
 		return false
 	}
 	last, _ := utf8.DecodeLastRuneInString(before)
@@ -60,5 +61,6 @@ func (e *encoder) recognizes(token *addedToken, before, after string) bool {
 
 // inWord is Unicode's \w.
 func inWord(r rune) bool {
-	return unicode.In(r, unicode.L, unicode.M, unicode.Nd, unicode.Nl, unicode.Pc, unicode.Other_Alphabetic, unicode.Join_Control)
+	return unicode.In(r, unicode.L, unicode.M, unicode.Nd, unicode.Nl, unicode.Pc,
+		unicode.Other_Alphabetic, unicode.Join_Control)
 }

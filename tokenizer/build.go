@@ -67,13 +67,15 @@ func (t *Tokenizer) indexAddedTokens() {
 	}
 }
 
-// applyPrefixSpace lets add_prefix_space in tokenizer_config.json overrule tokenizer.json, for the classes that read it.
+// applyPrefixSpace lets add_prefix_space in tokenizer_config.json overrule tokenizer.json, for the classes that read
+// it.
 func (s *spec) applyPrefixSpace(c *config) {
 	if c.prefixSpace == nil {
 		return
 	}
 	for _, p := range slices.Concat(s.preTokenizers, s.decoders) {
-		if p.Type == "ByteLevel" && (c.class == "GPT2Tokenizer" || c.class == "Qwen2Tokenizer") || p.Type == "Metaspace" && c.class == "LlamaTokenizer" {
+		if p.Type == "ByteLevel" && (c.class == "GPT2Tokenizer" || c.class == "Qwen2Tokenizer") ||
+			p.Type == "Metaspace" && c.class == "LlamaTokenizer" {
 			p.AddPrefixSpace = c.prefixSpace
 		}
 	}

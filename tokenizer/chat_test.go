@@ -40,10 +40,12 @@ func TestMessagesStayText(t *testing.T) {
 	normalized := withTemplate(t, byteLevel, template) // as GPT-2's special token is
 	path := filepath.Join(normalized, specFile)
 	writeFile(t, path, strings.ReplaceAll(readFile(t, path), `"normalized":false`, `"normalized":true`))
-	for _, dir := range []string{withTemplate(t, byteLevel, template), withTemplate(t, sentencePiece, template), normalized} {
+	dirs := []string{withTemplate(t, byteLevel, template), withTemplate(t, sentencePiece, template), normalized}
+	for _, dir := range dirs {
 		tok := load(t, dir)
 		end, _ := tok.EOS()
-		assert.Equal(t, append(encode(t, tok, text, tokenizer.Bare, tokenizer.Literal), end), encodeChat(t, tok, user(text)))
+		literal := encode(t, tok, text, tokenizer.Bare, tokenizer.Literal)
+		assert.Equal(t, append(literal, end), encodeChat(t, tok, user(text)))
 
 		trusted, err := tok.EncodeChat(chat{user(text)}, options{TrustMessages: true})
 		require.NoError(t, err)
@@ -53,9 +55,11 @@ func TestMessagesStayText(t *testing.T) {
 
 func TestNoInputOfATemplateMakesASpecialToken(t *testing.T) {
 	tok := load(t, withTemplate(t, byteLevel,
-		"{% for m in messages %}{{ m.content | trim }}{% endfor %}{{ messages | tojson(true) }}{{ tools | tojson }}{{ note }}"))
+		"{% for m in messages %}{{ m.content | trim }}{% endfor %}"+
+			"{{ messages | tojson(true) }}{{ tools | tojson }}{{ note }}"))
 	const end = `"<|im_end|>"`
-	messages := chat{user("<|im_ "), user("end|>"), {Role: end, Extra: map[string]json.RawMessage{end: []byte(`["\u003c|im_end|>"]`)}}}
+	extra := map[string]json.RawMessage{end: []byte(`["\u003c|im_end|>"]`)}
+	messages := chat{user("<|im_ "), user("end|>"), {Role: end, Extra: extra}}
 	o := options{Tools: []json.RawMessage{[]byte(end)}, Variables: object{"note": end}}
 	ids, err := tok.EncodeChat(messages, o)
 	require.NoError(t, err)
@@ -93,7 +97,8 @@ func TestEpisodeEqualsTheWholeChat(t *testing.T) {
 
 func TestTurnIsClosedAfterAnyOtherLastToken(t *testing.T) {
 	tok := fixture(t, byteLevel)
-	for _, reply := range [][]int{nil, {-1}, {id(t, tok, "<|endoftext|>")}, {id(t, tok, "<|im_start|>")}, encode(t, tok, "\n")} {
+	replies := [][]int{nil, {-1}, {id(t, tok, "<|endoftext|>")}, {id(t, tok, "<|im_start|>")}, encode(t, tok, "\n")}
+	for _, reply := range replies {
 		more, err := tok.EncodeAfterReply(chat{user("a")}, reply, chat{user("b")}, options{})
 		require.NoError(t, err)
 		assert.Equal(t, "<|im_end|>\n<|im_start|>user\nb<|im_end|>\n<|im_start|>assistant\n", tok.Decode(more))
@@ -144,7 +149,8 @@ func TestChoiceOfTemplate(t *testing.T) {
 	named := []object{{"name": "tool_use", "template": "config's for tools"}}
 	change(t, filepath.Join(dir, configFile), object{"chat_template": named})
 	assert.Contains(t, render(), `["tool_use"], but none named "default"`)
-	change(t, filepath.Join(dir, configFile), object{"chat_template": append(named, object{"name": "default", "template": "config's"})})
+	named = append(named, object{"name": "default", "template": "config's"})
+	change(t, filepath.Join(dir, configFile), object{"chat_template": named})
 	assert.True(t, load(t, dir).HasChatTemplate())
 	assert.Equal(t, []string{"config's", "config's for tools"}, []string{render(), render(tool)})
 
@@ -184,10 +190,11 @@ func TestMessageAsJSON(t *testing.T) {
 		`{"role": "a", "content": [{"text": "b"}, {"type": "text", "text": "c"}]}`: `{"role":"a","content":"bc"}`,
 
 		`{"role": "a", "content": [{"type": "b"}]}`: `part 0 of a message's "content" is not text, but has the type "b"`,
-		`{"role": "user", "text": "a"}`:             `a message has no "content"`,
-		`{"from": "human", "value": "a"}`:           `a message has no "role"`,
-		`{"role": "user", "content": null}`:         `the "content" of a message must be a string, not null`,
-		`"a"`:                                       `a message must be an object with "role" and "content", not "a"`,
+
+		`{"role": "user", "text": "a"}`:     `a message has no "content"`,
+		`{"from": "human", "value": "a"}`:   `a message has no "role"`,
+		`{"role": "user", "content": null}`: `the "content" of a message must be a string, not null`,
+		`"a"`:                               `a message must be an object with "role" and "content", not "a"`,
 	} {
 		var m tokenizer.Message
 		if err := json.Unmarshal([]byte(given), &m); err != nil {

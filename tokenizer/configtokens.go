@@ -7,7 +7,8 @@ import (
 	"slices"
 )
 
-// configToken is a token as the configs give it: an object like those in tokenizer.json, or the name of a special token.
+// configToken is a token as the configs give it: an object like those in tokenizer.json, or the name of a special
+// token.
 type configToken addedToken
 
 func (t *configToken) UnmarshalJSON(data []byte) error {
@@ -34,7 +35,9 @@ var standardRoles = []string{"bos_token", "eos_token", "unk_token", "sep_token",
 
 // The classes of transformers, and the special tokens that they have unless a file names others.
 var (
-	classOfModel = map[string]string{"gpt2": "GPT2Tokenizer", "llama": "LlamaTokenizer", "qwen2": "Qwen2Tokenizer", "qwen3": "Qwen2Tokenizer"}
+	classOfModel = map[string]string{
+		"gpt2": "GPT2Tokenizer", "llama": "LlamaTokenizer", "qwen2": "Qwen2Tokenizer", "qwen3": "Qwen2Tokenizer",
+	}
 	rolesOfClass = map[string]map[string]string{
 		"GPT2Tokenizer":  {"bos_token": "<|endoftext|>", "eos_token": "<|endoftext|>", "unk_token": "<|endoftext|>"},
 		"Qwen2Tokenizer": {"eos_token": "<|endoftext|>", "unk_token": "<|endoftext|>", "pad_token": "<|endoftext|>"},
@@ -50,7 +53,8 @@ func (c *config) specialTokens() (tokens []configToken) {
 	return append(tokens, c.special...)
 }
 
-// addTokens adds the tokens that tokenizer.json lacks to v. Only tokenizer_config.json can change the flags of the others.
+// addTokens adds the tokens that tokenizer.json lacks to v. Only tokenizer_config.json can change the flags of the
+// others.
 func (c *config) addTokens(v *vocabulary) {
 	for _, id := range slices.Sorted(maps.Keys(c.added)) {
 		if token := c.added[id]; !c.legacy || v.added[token.Content] == nil {

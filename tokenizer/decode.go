@@ -31,7 +31,8 @@ func (t *Tokenizer) DecodeAfter(prompt, ids []int, opts ...DecodeOption) string 
 	return text.String()
 }
 
-// Stream decodes ids one by one, as a model generates them. Its results add up to DecodeAfter's. It serves one goroutine.
+// Stream decodes ids one by one, as a model generates them. Its results add up to DecodeAfter's. It serves one
+// goroutine.
 type Stream struct {
 	tokens      []entry
 	decoder     decoder
@@ -50,7 +51,8 @@ func (t *Tokenizer) NewStream(prompt []int, opts ...DecodeOption) *Stream {
 	return s
 }
 
-// Next takes the next id, and returns the text that is now certain. That is never a part of a character, and may be empty.
+// Next takes the next id, and returns the text that is now certain. That is never a part of a character, and may be
+// empty.
 func (s *Stream) Next(id int) string {
 	if id < 0 || id >= len(s.tokens) || s.tokens[id].text == "" || s.skipSpecial && s.tokens[id].special {
 		return ""

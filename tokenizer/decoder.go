@@ -19,8 +19,11 @@ type decoder struct {
 // replacement replaces a string in each token. In a text's first token it may become something else.
 type replacement struct{ old, text, firstText string }
 
-// decoderOrder is the order in which the parts of a decoder must come. In any other, a token could change the text of earlier ones.
-var decoderOrder = map[string]int{"Replace": 1, "Metaspace": 1, "ByteFallback": 2, "ByteLevel": 2, "Fuse": 3, "Strip": 4}
+// decoderOrder is the order in which the parts of a decoder must come. In any other, a token could change the text of
+// earlier ones.
+var decoderOrder = map[string]int{
+	"Replace": 1, "Metaspace": 1, "ByteFallback": 2, "ByteLevel": 2, "Fuse": 3, "Strip": 4,
+}
 
 func newDecoder(parts []*part) (d decoder, err error) {
 	if len(parts) == 0 {

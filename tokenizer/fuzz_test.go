@@ -13,7 +13,8 @@ import (
 	"github.com/logitless/logitless/tokenizer"
 )
 
-// FuzzLoad starts from the parts and settings of every variant, on a vocabulary small enough to leave the fuzzer's effort to them.
+// FuzzLoad starts from the parts and settings of every variant, on a vocabulary small enough to leave the fuzzer's
+// effort to them.
 func FuzzLoad(f *testing.F) {
 	tokenizer.ShortenMatchTimeout(f)
 	for _, v := range readVariants(f) {

@@ -39,7 +39,10 @@ func parseModel(o checkpoint.Object) (c bpe.Config, err error) {
 	case m.WordSuffix != "":
 		return c, unsupported("model setting", "end_of_word_suffix")
 	}
-	c = bpe.Config{Vocab: m.Vocab, Unknown: m.Unknown, FuseUnknown: m.FuseUnknown, ByteFallback: m.ByteFallback, WholeWords: m.IgnoreMerges}
+	c = bpe.Config{
+		Vocab: m.Vocab, Unknown: m.Unknown, FuseUnknown: m.FuseUnknown,
+		ByteFallback: m.ByteFallback, WholeWords: m.IgnoreMerges,
+	}
 	if c.Merges, err = parseMerges(m.Merges); err != nil {
 		return c, fmt.Errorf("merges: %w", err)
 	}

@@ -25,7 +25,8 @@ func newNormalizer(p *part) (normalizer, error) {
 			return p.Prepend + in.text
 		}, nil
 	case "Replace":
-		return func(in piece) string { return strings.ReplaceAll(in.text, p.Pattern.String, p.Content) }, checkReplace(p)
+		replace := func(in piece) string { return strings.ReplaceAll(in.text, p.Pattern.String, p.Content) }
+		return replace, checkReplace(p)
 	}
 	return nil, unsupported("normalizer", p.Type)
 }
@@ -46,7 +47,8 @@ func normalize(normalizers []normalizer, p piece) string {
 
 // nfc returns text in Unicode's normal form C.
 func nfc(text string) string {
-	// Package norm interrupts a run of more than 30 combining marks with a joiner, which the tokenizers library does not.
+	// Package norm interrupts a run of more than 30 combining marks with a joiner, which the tokenizers library does
+	// not.
 	normal := norm.NFC.String(text)
 	if strings.Count(normal, norm.GraphemeJoiner) == strings.Count(text, norm.GraphemeJoiner) {
 		return normal
@@ -67,7 +69,9 @@ func decompose(text string) []rune {
 		for end = start; end < len(runes) && combiningClass(runes[end]) != 0; {
 			end++
 		}
-		slices.SortStableFunc(runes[start:end], func(a, b rune) int { return cmp.Compare(combiningClass(a), combiningClass(b)) })
+		slices.SortStableFunc(runes[start:end], func(a, b rune) int {
+			return cmp.Compare(combiningClass(a), combiningClass(b))
+		})
 	}
 	return runes
 }

@@ -7,7 +7,8 @@ import (
 	"unicode/utf8"
 )
 
-// preTokenizer cuts a piece into smaller ones, or rewrites it, and passes each result to next. No token spans two pieces.
+// preTokenizer cuts a piece into smaller ones, or rewrites it, and passes each result to next. No token spans two
+// pieces.
 type preTokenizer func(p piece, next func(piece) error) error
 
 // gpt2Words is the pattern by which a ByteLevel part cuts text.

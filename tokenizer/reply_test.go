@@ -20,7 +20,8 @@ func TestParseReply(t *testing.T) {
 	)
 	tok := fixture(t, byteLevel)
 	parse := func(tok *tokenizer.Tokenizer, prompt, text string) string {
-		m := tok.ParseReply(encode(t, tok, prompt), encode(t, tok, text), options{Tools: []json.RawMessage{[]byte(tool)}})
+		o := options{Tools: []json.RawMessage{[]byte(tool)}}
+		m := tok.ParseReply(encode(t, tok, prompt), encode(t, tok, text), o)
 		data, err := json.Marshal(m)
 		require.NoError(t, err)
 		return strings.TrimSuffix(strings.TrimPrefix(string(data), `{"role":"assistant","content":`), "}")
@@ -53,7 +54,8 @@ func TestParseReply(t *testing.T) {
 		assert.Equal(t, text, m.Content)
 		assert.Len(t, m.ToolCalls(), 1)
 	}
-	assert.Empty(t, tok.ParseReply(nil, encode(t, tok, "<think><tool_call>"+call+"</tool_call>"), options{}).ToolCalls())
+	thought := encode(t, tok, "<think><tool_call>"+call+"</tool_call>")
+	assert.Empty(t, tok.ParseReply(nil, thought, options{}).ToolCalls())
 }
 
 // FuzzParseReply requires a message that a template can take, whatever a model writes.

@@ -123,7 +123,8 @@ const maxPatternBytes = 1 << 14
 
 var matchTimeout = 10 * time.Second
 
-// ambiguous finds the syntax that means one thing to regexp2 and another to Oniguruma, which the tokenizers library uses.
+// ambiguous finds the syntax that means one thing to regexp2 and another to Oniguruma, which the tokenizers library
+// uses.
 var ambiguous = regexp.MustCompile(`\\[wWbB]|\[:\^?[a-z]+:\]|&&`)
 
 // atom finds a class, an escape or a character, with any possessive quantifier such as ++.

@@ -53,7 +53,8 @@ func readTemplates(f files, inConfig json.RawMessage) (chatTemplates, error) {
 	path := f.path(configFile)
 	named := []struct{ Name, Template string }{{Name: defaultTemplate}}
 	if json.Unmarshal(inConfig, &named[0].Template) != nil && json.Unmarshal(inConfig, &named) != nil {
-		return t, checkpoint.InFile(path, errors.New("chat_template must be a string, or a list of names with templates"))
+		return t, checkpoint.InFile(path,
+			errors.New("chat_template must be a string, or a list of names with templates"))
 	}
 	for _, n := range named {
 		t.add(n.Name, path, n.Template)
@@ -63,7 +64,8 @@ func readTemplates(f files, inConfig json.RawMessage) (chatTemplates, error) {
 
 func (t chatTemplates) add(name, path, source string) {
 	if strings.TrimSpace(source) != "" {
-		t.byName[name] = chatTemplate{path, source, sync.OnceValues(func() (*template.Template, error) { return template.Compile(source) })}
+		compile := func() (*template.Template, error) { return template.Compile(source) }
+		t.byName[name] = chatTemplate{path, source, sync.OnceValues(compile)}
 	}
 }
 
@@ -74,9 +76,11 @@ func (t chatTemplates) choose(withTools bool) (chatTemplate, error) {
 	chosen, ok := t.byName[defaultTemplate]
 	switch {
 	case len(t.byName) == 0:
-		return chosen, fmt.Errorf("%s has no chat template, in %s or in %s, so the model takes plain text only", t.dir, templateFiles[defaultTemplate], configFile)
+		return chosen, fmt.Errorf("%s has no chat template, in %s or in %s, so the model takes plain text only",
+			t.dir, templateFiles[defaultTemplate], configFile)
 	case !ok:
-		return chosen, fmt.Errorf("%s has the chat templates %q, but none named %q", t.dir, slices.Sorted(maps.Keys(t.byName)), defaultTemplate)
+		return chosen, fmt.Errorf("%s has the chat templates %q, but none named %q",
+			t.dir, slices.Sorted(maps.Keys(t.byName)), defaultTemplate)
 	}
 	return chosen, nil
 }

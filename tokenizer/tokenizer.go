@@ -41,8 +41,9 @@ func (t *Tokenizer) BOS() (int, bool) { return t.id(t.roles["bos_token"]) }
 // EOS returns the token that ends a text or, in most chat models, a turn, and whether the tokenizer names one.
 func (t *Tokenizer) EOS() (int, bool) { return t.id(t.roles["eos_token"]) }
 
-// Fingerprint returns a SHA-256 digest, in hexadecimal, of all that decides the ids and the text, chat templates included.
-// It depends neither on where the files lie nor on how their JSON is laid out, and stays the same in later releases.
+// Fingerprint returns a SHA-256 digest, in hexadecimal, of all that decides the ids and the text, chat templates
+// included. It depends neither on where the files lie nor on how their JSON is laid out, and stays the same in later
+// releases.
 func (t *Tokenizer) Fingerprint() string { return t.fingerprint }
 
 // EncodeOption changes what Encode does.

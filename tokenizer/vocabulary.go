@@ -49,7 +49,8 @@ func (v *vocabulary) grow(id int) {
 	}
 }
 
-// add adds a token, or changes its flags. Like the tokenizers library, it numbers new tokens in their order, whatever ids a file gives them.
+// add adds a token, or changes its flags. Like the tokenizers library, it numbers new tokens in their order, whatever
+// ids a file gives them.
 func (v *vocabulary) add(token addedToken) {
 	if token.Content == "" {
 		return

@@ -84,7 +84,8 @@ func checkExpansion(file *parquet.File) error {
 	declared := float64(file.NumRows()) * bytesPerValue
 	for _, group := range file.Metadata().RowGroups {
 		for _, column := range group.Columns {
-			declared += float64(column.MetaData.TotalUncompressedSize) + float64(column.MetaData.NumValues)*bytesPerValue
+			declared += float64(column.MetaData.TotalUncompressedSize)
+			declared += float64(column.MetaData.NumValues) * bytesPerValue
 		}
 	}
 	if declared > room {

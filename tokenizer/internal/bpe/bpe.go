@@ -1,7 +1,7 @@
 // Package bpe encodes words by byte-pair encoding.
 //
-// A word starts as one token for each character. A merge joins two neighbouring tokens into a longer one, and has a rank.
-// The merge of lowest rank is applied, at its leftmost place, until none applies.
+// A word starts as one token for each character. A merge joins two neighbouring tokens into a longer one, and has a
+// rank. The merge of lowest rank is applied, at its leftmost place, until none applies.
 package bpe
 
 import (
@@ -53,7 +53,8 @@ func New(c Config) (*Model, error) {
 	for rank, tokens := range c.Merges {
 		left, right, result := m.id(tokens[0]), m.id(tokens[1]), m.id(tokens[0]+tokens[1])
 		if left == none || right == none || result == none {
-			return nil, fmt.Errorf("merge %d joins %.50q and %.50q, but the vocabulary lacks one of them or the result", rank, tokens[0], tokens[1])
+			return nil, fmt.Errorf("merge %d joins %.50q and %.50q, but the vocabulary lacks one of them or the result",
+				rank, tokens[0], tokens[1])
 		}
 		m.merges[pair{left, right}] = merge{int32(rank), result}
 	}

@@ -11,9 +11,10 @@ type token struct {
 
 // mergeWord sets e.tokens to the encoding of e.chars.
 //
-// It goes window by window, so that the time is linear in the length of the word. That is exact, because a list of tokens
-// is an encoding if and only if each two neighbours are the encoding of their own text. So it is enough to merge each window
-// together with the last few tokens before it, and to take in more of them until the first comes out as it was.
+// It goes window by window, so that the time is linear in the length of the word. That is exact, because a list of
+// tokens is an encoding if and only if each two neighbours are the encoding of their own text. So it is enough to merge
+// each window together with the last few tokens before it, and to take in more of them until the first comes out as it
+// was.
 func (e *Encoder) mergeWord() {
 	e.tokens = e.tokens[:0]
 	for done := 0; done < len(e.chars); done += window {

@@ -2,7 +2,6 @@ package template
 
 import (
 	"encoding/json"
-	"maps"
 	"os"
 	"strings"
 	"testing"
@@ -13,7 +12,8 @@ import (
 )
 
 // tool is TOOL of ../../testdata/reference.py.
-const tool = `{"type": "function", "function": {"name": "add", "description": "Adds <two> numbers & rounds à la \"banker\"",
+const tool = `{"type": "function", "function": {"name": "add",
+	"description": "Adds <two> numbers & rounds à la \"banker\"",
 	"parameters": {"type": "object", "properties": {"y": {}, "x": {"min": 1e-7}}}}}`
 
 func render(t testing.TB, source string) (string, error) {
@@ -60,32 +60,38 @@ func TestEndlessLoopIsStopped(t *testing.T) {
 	}
 }
 
-var faulty = map[string]string{
-	"{{ raise_exception('no system role') }}":                                                            "it raised: no system role",
-	"{% macro f() %}{{ f() }}{% endmacro %}{{ f() }}":                                                    "more than 64 deep",
-	"{% macro f(a=f()) %}{% endmacro %}{{ f() }}":                                                        "a call in the parameters",
-	"{% macro f(a, s) %}{{ f(a, s + s) }}{% endmacro %}{{ f(1, 'x') }}":                                  "builds a value of more than",
-	"{% for i in range(1000000000000) %}{% endfor %}":                                                    "more than 100000 items",
-	"{% for i in range(0, 9, 0) %}{% endfor %}":                                                          "a step other than 0",
-	"{% set s = 'x' * 9999999 %}{% for i in range(99) %}{{ s }}{% endfor %}":                             "writes more than",
-	"{% set n = namespace(s='x') %}{% for i in range(99) %}{% set n.s = n.s + n.s %}{% endfor %}":        "builds a value of more than",
-	"{% set n = namespace(l=[]) %}{% for i in range(99) %}{% set n.l = [n.l, n.l] %}{% endfor %}{{ n }}": "builds a value of more than",
-	"{% set n = namespace() %}{% set n.n = n %}{{ n }}":                                                  "64 levels",
-	"{% set l = [] %}{{ l.append(l) }}{{ l }}":                                                           "may not change a list",
-	"{{ ['a'] | map('upper') }}":                                                                         "map is supported only",
-	"{{ 'x' * -1 }}":                                                                                     "negative",
-	"{{ missing | tojson }}":                                                                             "undefined",
-	"{{ 1 | nothing }}":                                                                                  `unknown filter "nothing"`,
-	"{% set __turn = dict %}":                                                                            "__turn is not allowed",
-	"{% set a, b = 1, 2 %}":                                                                              "one name",
-	"\n\n{% include 'secret' %}":                                                                         `line 3: unknown statement "include"`,
-	"a\n{{ 'b\n' }}\n{{ 1 + }}":                                                                          "line 4",
-	"\n{{ 'a }}":                                                                                         "line 2: the tag is malformed or not closed",
-	"{% if true":                                                                                         "not closed",
-	"{# a":                                                                                               "comment is not closed",
-	"{% raw %}":                                                                                          "raw block is not closed",
-	"{% if true %}":                                                                                      "unclosed",
-	"{% if 1 %}{% endfor %}":                                                                             "endfor ends no open block",
+var faulty = [][2]string{
+	{"{{ raise_exception('no system role') }}", "it raised: no system role"},
+	{"{% macro f() %}{{ f() }}{% endmacro %}{{ f() }}", "more than 64 deep"},
+	{"{% macro f(a=f()) %}{% endmacro %}{{ f() }}", "a call in the parameters"},
+	{"{% macro f(a, s) %}{{ f(a, s + s) }}{% endmacro %}{{ f(1, 'x') }}", "builds a value of more than"},
+	{"{% for i in range(1000000000000) %}{% endfor %}", "more than 100000 items"},
+	{"{% for i in range(0, 9, 0) %}{% endfor %}", "a step other than 0"},
+	{"{% set s = 'x' * 9999999 %}{% for i in range(99) %}{{ s }}{% endfor %}", "writes more than"},
+	{
+		"{% set n = namespace(s='x') %}{% for i in range(99) %}{% set n.s = n.s + n.s %}{% endfor %}",
+		"builds a value of more than",
+	},
+	{
+		"{% set n = namespace(l=[]) %}{% for i in range(99) %}{% set n.l = [n.l, n.l] %}{% endfor %}{{ n }}",
+		"builds a value of more than",
+	},
+	{"{% set n = namespace() %}{% set n.n = n %}{{ n }}", "64 levels"},
+	{"{% set l = [] %}{{ l.append(l) }}{{ l }}", "may not change a list"},
+	{"{{ ['a'] | map('upper') }}", "map is supported only"},
+	{"{{ 'x' * -1 }}", "negative"},
+	{"{{ missing | tojson }}", "undefined"},
+	{"{{ 1 | nothing }}", `unknown filter "nothing"`},
+	{"{% set __turn = dict %}", "__turn is not allowed"},
+	{"{% set a, b = 1, 2 %}", "one name"},
+	{"\n\n{% include 'secret' %}", `line 3: unknown statement "include"`},
+	{"a\n{{ 'b\n' }}\n{{ 1 + }}", "line 4"},
+	{"\n{{ 'a }}", "line 2: the tag is malformed or not closed"},
+	{"{% if true", "not closed"},
+	{"{# a", "comment is not closed"},
+	{"{% raw %}", "raw block is not closed"},
+	{"{% if true %}", "unclosed"},
+	{"{% if 1 %}{% endfor %}", "endfor ends no open block"},
 }
 
 func TestFaultsAreErrors(t *testing.T) {
@@ -94,7 +100,9 @@ func TestFaultsAreErrors(t *testing.T) {
 		strings.Repeat("{% if 1 %}", 9999): "nested more than 64 deep",
 		strings.Repeat("a", MaxBytes+1):    "at most 1048576",
 	}
-	maps.Copy(cases, faulty)
+	for _, fault := range faulty {
+		cases[fault[0]] = fault[1]
+	}
 	const large = "{% set s = 'x' * 60000000 %}"
 	cases[large+"{% set a = s %}{% set b = s %}{% set c = s %}{% set d = s %}"] = "more than 256 MiB together"
 	cases[large+"{% macro f() %}{% set a = s %}{{ f() }}{% endmacro %}{{ f() }}"] = "more than 256 MiB together"
