@@ -34,7 +34,8 @@ func TestEveryRowAgreesWithFloat64(t *testing.T) {
 	testenv.EachFloat32(t, func(t *testing.T, env testenv.Env) {
 		w, err := newWorkload(toy, env.Device)
 		require.NoError(t, err)
-		for _, r := range slices.Concat(rowsOf("forward", true), rowsOf("train", true), rowsOf("sample", true), rowsOf("sample", false)) {
+		onGPU := slices.Concat(rowsOf("forward", true), rowsOf("train", true), rowsOf("sample", true))
+		for _, r := range append(onGPU, rowsOf("sample", false)...) {
 			t.Run(r.name, func(t *testing.T) {
 				require.True(t, r.fits(toy))
 				o := race(1, func() (*contender, error) { return w.ours(r) })[0]
@@ -109,9 +110,11 @@ func TestRaceGoesOnAfterAFailure(t *testing.T) {
 		}
 	}
 	broken := func() (*contender, error) { return nil, io.ErrClosedPipe }
-	outcomes := race(3, enter("a", nil, 1, 9, 2), broken, nil, enter("b", io.EOF), enter("c", nil, 4), enter("d", nil, 5))
+	outcomes := race(3, enter("a", nil, 1, 9, 2), broken, nil, enter("b", io.EOF), enter("c", nil, 4),
+		enter("d", nil, 5))
 	assert.Equal(t, "abdc"+"cad"+"cda", turns)
-	assert.Equal(t, []*outcome{{seconds: 2}, {err: io.ErrClosedPipe}, nil, {err: io.EOF}, {seconds: 4}, {seconds: 5}}, outcomes)
+	want := []*outcome{{seconds: 2}, {err: io.ErrClosedPipe}, nil, {err: io.EOF}, {seconds: 4}, {seconds: 5}}
+	assert.Equal(t, want, outcomes)
 }
 
 func TestEachContenderFollowsEveryOtherEquallyOften(t *testing.T) {
@@ -132,7 +135,8 @@ func TestEachContenderFollowsEveryOtherEquallyOften(t *testing.T) {
 
 func TestCommandPrintsEveryTable(t *testing.T) {
 	var out strings.Builder
-	require.NoError(t, run(strings.Fields("-shapes 256x32x301 -models 1x32x2x48x301x2x8 -threads 1,2 -rounds 1 -kernel portable"), &out, io.Discard))
+	args := strings.Fields("-shapes 256x32x301 -models 1x32x2x48x301x2x8 -threads 1,2 -rounds 1 -kernel portable")
+	require.NoError(t, run(args, &out, io.Discard))
 	tables := strings.Split(out.String(), "\n### ")[1:]
 	require.Len(t, tables, len(tableNames))
 	for i, rows := range []int{1, 5, 1, 4, 1} {

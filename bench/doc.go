@@ -3,7 +3,7 @@
 //
 //	go run ./bench -python openblas/bin/python -python mkl/bin/python
 //	go run ./bench -tables threads -threads 1,2,4,8,16
-//	go run -tags gpu ./bench -device cuda -python python3 -fused liger,cce
+//	go run -tags gpu ./bench -device cuda -python python3 -fused liger,cce,trl
 //
 // # Timing
 //
@@ -14,9 +14,10 @@
 // before the first timing starts. Our times include bringing the results per row
 // to the host, but for candidate logits; PyTorch's stay on the device.
 //
-// -fused adds Liger (pip install liger-kernel) and Cut Cross-Entropy (pip install
-// cut-cross-entropy). Liger gets chunks of about 1 GiB in place of its slower default.
-// Cut Cross-Entropy keeps its default of skipping small terms of the gradient.
+// -fused adds Liger (pip install liger-kernel), Cut Cross-Entropy (pip install
+// cut-cross-entropy) and the fused head of TRL 1.20 or later. Liger gets chunks of about
+// 1 GiB in place of its slower default. Cut Cross-Entropy keeps its default of skipping
+// small terms of the gradient, and TRL has the chunks that its trainers give it.
 //
 // A product is 2·N·H·V operations. The floor is the stated number of them: bare
 // cuBLAS calls on a GPU, and the peak rate of multiply-adds on a CPU, where a

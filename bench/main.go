@@ -68,23 +68,29 @@ func parse(args []string, log io.Writer) (*settings, error) {
 	flags.SetOutput(log)
 	flags.StringVar(&cfg.device, "device", "cpu", "cpu, or cuda, which is in bfloat16")
 	precision := flags.String("precision", "", "of the CPU: float32, the default, or bfloat16, which has no peer")
-	flags.StringVar(&cfg.kernel, "kernel", "", "a path to force: amx or avx512bf16 in bfloat16, avx512, avx2, neon or portable on the CPU, portable on CUDA")
-	flags.Func("python", "an `interpreter` that has PyTorch, as a peer; repeat it for several builds", func(path string) error {
+	flags.StringVar(&cfg.kernel, "kernel", "",
+		"a path to force: amx or avx512bf16 in bfloat16, avx512, avx2, neon or portable on the CPU, portable on CUDA")
+	flags.Func("python", "an `interpreter` that has PyTorch, as a peer; it may be repeated", func(path string) error {
 		cfg.pythons = append(cfg.pythons, path)
 		return nil
 	})
-	fused := flags.String("fused", "", "more peers on CUDA, which the first -python must have installed: liger, cce or both")
+	fused := flags.String("fused", "",
+		"more peers on CUDA, which the first -python must have installed: some of liger, cce and trl")
 	tables := flags.String("tables", strings.Join(tableNames, ","), "the tables to print")
-	shapes := flags.String("shapes", "", "shapes of heads, by name or as NxHxV (default h256,gpt2,decode on the CPU and gpt2,qwen,llama on CUDA)")
-	models := flags.String("models", "", "whole models, each as LAYERSxHxHEADSxFEEDFORWARDxVxBxT (default those of the device)")
+	shapes := flags.String("shapes", "",
+		"shapes of heads, by name or as NxHxV (default h256,gpt2,decode on the CPU and gpt2,qwen,llama on CUDA)")
+	models := flags.String("models", "",
+		"whole models, each as LAYERSxHxHEADSxFEEDFORWARDxVxBxT (default those of the device)")
 	rows := flags.String("rows", "", "a `regexp` that selects rows by name")
 	threads := flags.String("threads", "", "thread counts for the threads table, such as 1,2,4,8,16")
 	flags.IntVar(&cfg.rounds, "rounds", 8, "turns of each contender in a row")
-	flags.DurationVar(&cfg.compileLimit, "compile-limit", 5*time.Minute, "how long to wait for torch.compile on CUDA; 0 leaves it out")
+	flags.DurationVar(&cfg.compileLimit, "compile-limit", 5*time.Minute,
+		"how long to wait for torch.compile on CUDA; 0 leaves it out")
 	if err := flags.Parse(args); err != nil {
 		return nil, err
 	}
-	cfg.operandType = map[string]kernel.DType{"": kernel.Float32, "float32": kernel.Float32, "bfloat16": kernel.BFloat16}[*precision]
+	types := map[string]kernel.DType{"": kernel.Float32, "float32": kernel.Float32, "bfloat16": kernel.BFloat16}
+	cfg.operandType = types[*precision]
 	switch {
 	case flags.NArg() > 0:
 		return nil, fmt.Errorf("%q is not a flag: see -h", flags.Arg(0))
@@ -109,7 +115,8 @@ func parse(args []string, log io.Writer) (*settings, error) {
 	cfg.models, errs[2] = parseList("-models", *models, defaultModels[cfg.device], parseModel)
 	cfg.threads, errs[3] = parseList("-threads", *threads, nil, parsePositive)
 	cfg.rows, errs[4] = regexp.Compile(*rows)
-	if cfg.fused, errs[5] = parseList("-fused", *fused, nil, parseFused); cfg.fused != nil && (!cfg.onGPU() || cfg.pythons == nil) {
+	cfg.fused, errs[5] = parseList("-fused", *fused, nil, parseFused)
+	if cfg.fused != nil && (!cfg.onGPU() || cfg.pythons == nil) {
 		errs[5] = errors.New("-fused needs -device cuda and -python")
 	}
 	return cfg, errors.Join(errs[:]...)
@@ -140,7 +147,7 @@ func parseTable(name string) (string, error) {
 
 func parseFused(name string) (string, error) {
 	if _, ok := fusedPeers[name]; !ok {
-		return "", fmt.Errorf("%q is neither liger nor cce", name)
+		return "", fmt.Errorf("%q is none of liger, cce and trl", name)
 	}
 	return name, nil
 }

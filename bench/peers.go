@@ -2,7 +2,6 @@ package main
 
 import (
 	"cmp"
-	"embed"
 	"errors"
 	"fmt"
 	"os"
@@ -12,10 +11,9 @@ import (
 	"slices"
 	"sync"
 	"time"
-)
 
-//go:embed peer/*.py
-var peerSource embed.FS
+	programs "github.com/logitless/logitless/bench/peer"
+)
 
 // peer is one column of PyTorch.
 type peer struct {
@@ -31,6 +29,7 @@ var fusedPeers = map[string]struct {
 }{
 	"liger": {"Liger", []kind{noGrad, grpoStep, cispoStep, userStep, crossEntropy, anyUpstream, distill}},
 	"cce":   {"Cut Cross-Entropy", []kind{noGrad, grpoStep, cispoStep, userStep, crossEntropy, anyUpstream}},
+	"trl":   {"TRL", []kind{noGrad, withEntropy, grpoStep, cispoStep, userStep, crossEntropy, anyUpstream}},
 }
 
 // seat identifies a process.
@@ -55,7 +54,9 @@ type peers struct {
 }
 
 func newPeers(cfg *settings, r *report) (*peers, error) {
-	p := &peers{settings: cfg, report: r, processes: map[seat]*process{}, lanes: map[job]int{}, greetings: map[peer]answer{}}
+	p := &peers{
+		settings: cfg, report: r, processes: map[seat]*process{}, lanes: map[job]int{}, greetings: map[peer]answer{},
+	}
 	for _, python := range cfg.pythons {
 		if _, err := exec.LookPath(python); err != nil {
 			return nil, fmt.Errorf("-python: %w", err)
@@ -72,10 +73,8 @@ func newPeers(cfg *settings, r *report) (*peers, error) {
 		return p, nil
 	}
 	var err error
-	if p.dir, err = os.MkdirTemp("", "logitless-bench"); err != nil {
-		return nil, err
-	}
-	return p, os.CopyFS(p.dir, peerSource)
+	p.dir, err = programs.Unpack()
+	return p, err
 }
 
 func (p *peers) close() error {
@@ -126,7 +125,7 @@ func (p *peers) process(who peer, j job) (*process, error) {
 	if j.Kind == wholeModel {
 		compilers = max(runtime.NumCPU()/4, 1) // it has many kernels
 	}
-	cmd := exec.Command(who.python, filepath.Join(p.dir, "peer", "serve.py"), p.device, mode)
+	cmd := exec.Command(who.python, filepath.Join(p.dir, "serve.py"), p.device, mode)
 	cmd.Env = append(os.Environ(), "THP_MEM_ALLOC_ENABLE=1", fmt.Sprint("TORCHINDUCTOR_COMPILE_THREADS=", compilers))
 	for _, name := range []string{"OMP_NUM_THREADS", "MKL_NUM_THREADS", "OPENBLAS_NUM_THREADS"} {
 		cmd.Env = append(cmd.Env, fmt.Sprint(name, "=", at.threads))
@@ -179,7 +178,8 @@ func (p *peers) prepare(jobs []job) (wait func() error) {
 				// A job that fails is tried again by its row, which reports it.
 				_, _ = running.ask(request{Do: "warm", Job: j})
 			}
-			p.progress(fmt.Sprintf("torch.compile is through with %d jobs, the last of them %s", len(queue), queue[len(queue)-1].Kind))
+			last := queue[len(queue)-1].Kind
+			p.progress(fmt.Sprintf("torch.compile is through with %d jobs, the last of them %s", len(queue), last))
 		})
 	}
 	return func() error {

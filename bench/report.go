@@ -121,7 +121,8 @@ func hardware(s *settings) string {
 	if !s.onGPU() {
 		return fmt.Sprint(s.operandType, " on ", text)
 	}
-	if name, err := exec.Command("nvidia-smi", "--id=0", "--query-gpu=name", "--format=csv,noheader").Output(); err == nil {
+	query := exec.Command("nvidia-smi", "--id=0", "--query-gpu=name", "--format=csv,noheader")
+	if name, err := query.Output(); err == nil {
 		return fmt.Sprintf("bfloat16 on %s; host: %s", strings.TrimSpace(string(name)), text)
 	}
 	return "bfloat16 on CUDA; host: " + text

@@ -57,7 +57,8 @@ func (r row) size(s shape) int { return cmp.Or(r.count, s.N*max(r.repeats, 1)) }
 
 // fits reports whether the row means anything at a shape.
 func (r row) fits(s shape) bool {
-	return r.count <= s.N && (!r.rollout || hasRollout(s)) && (r.kind != topAndRank || s.V >= topCount) && (r.kind != sampleTopK || s.V >= topK)
+	return r.count <= s.N && (!r.rollout || hasRollout(s)) && (r.kind != topAndRank || s.V >= topCount) &&
+		(r.kind != sampleTopK || s.V >= topK)
 }
 
 var (

@@ -25,13 +25,17 @@ type section struct {
 	rows  []row
 }
 
-var titles = map[string]string{"forward": "Forward", "train": "Training step", "sample": "Sampling", "threads": "Threads"}
+var titles = map[string]string{
+	"forward": "Forward", "train": "Training step", "sample": "Sampling", "threads": "Threads",
+}
 
 // plan lists what the flags select, and the peers' share of it.
 func (s *suite) plan() (sections []section, models []modelShape, jobs []job) {
 	for _, at := range s.shapes {
 		for _, table := range s.tables {
-			rows := slices.DeleteFunc(rowsOf(table, s.onGPU()), func(r row) bool { return !r.fits(at) || !s.rows.MatchString(r.name) })
+			rows := slices.DeleteFunc(rowsOf(table, s.onGPU()), func(r row) bool {
+				return !r.fits(at) || !s.rows.MatchString(r.name)
+			})
 			if len(rows) == 0 || table == "threads" && s.threads == nil {
 				continue
 			}
@@ -130,7 +134,9 @@ func when(wanted bool, enter entrant) entrant {
 }
 
 // measureHead returns the outcomes of ours, its floor, its base and the peers, stock ops last.
-func (s *suite) measureHead(w *workload, r row, columns []peer, stock bool) (ours, least, base *outcome, others []*outcome) {
+func (s *suite) measureHead(
+	w *workload, r row, columns []peer, stock bool,
+) (ours, least, base *outcome, others []*outcome) {
 	entrants := append([]entrant{
 		func() (*contender, error) { return w.ours(r) },
 		when(r.products > 0, func() (*contender, error) { return floor(s.on, r.size(w.shape), w.H, w.V, r.products) }),
@@ -150,12 +156,15 @@ func (s *suite) headTable(w *workload, part section) {
 		labels = append(labels, "stock Gorgonia")
 	}
 	s.table(fmt.Sprintf("%s, %v", titles[part.table], w.shape),
-		append([]string{"", "ms", "floor, ms (products)", "÷ floor", "÷ another row", "workspace, MiB", "errors", "kernel"}, labels...)...)
+		append([]string{
+			"", "ms", "floor, ms (products)", "÷ floor", "÷ another row", "workspace, MiB", "errors", "kernel",
+		}, labels...)...)
 	for _, r := range part.rows {
 		ours, least, base, others := s.measureHead(w, r, columns, stock)
 		cells := slices.Concat([]string{
 			r.name, ours.milliseconds(),
-			least.cell(func() string { return fmt.Sprintf("%s (%d)", least.milliseconds(), r.products) }), ours.over(least),
+			least.cell(func() string { return fmt.Sprintf("%s (%d)", least.milliseconds(), r.products) }),
+			ours.over(least),
 			base.cell(func() string { return ours.over(base) + " of " + r.base.name }),
 		}, ours.details(), []string{cmp.Or(ours.Kernel, absent)})
 		for _, o := range others {
@@ -176,7 +185,8 @@ func (s *suite) threadsTable(w *workload, rows []row) {
 			runtime.GOMAXPROCS(threads)
 			ours, least, _, others := s.measureHead(w, r, columns, false)
 			first = cmp.Or(first, ours)
-			cells := append([]string{r.name, fmt.Sprint(threads), ours.milliseconds(), first.over(ours), ours.over(least)}, ours.details()...)
+			cells := []string{r.name, fmt.Sprint(threads), ours.milliseconds(), first.over(ours), ours.over(least)}
+			cells = append(cells, ours.details()...)
 			for _, o := range others {
 				cells = append(cells, o.summary(ours))
 			}

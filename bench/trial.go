@@ -109,7 +109,8 @@ func (t *trial) addOp(head ops.Head, hidden *ops.Node, opts []ops.Option) (err e
 	case distill:
 		err = t.addDistill(head, hidden, opts)
 	case sample, sampleTopK, sampleTopP:
-		opts = append(opts, map[kind][]ops.Option{sampleTopK: {ops.WithTopK(topK)}, sampleTopP: {ops.WithTopP(topP)}}[t.kind]...)
+		filters := map[kind][]ops.Option{sampleTopK: {ops.WithTopK(topK)}, sampleTopP: {ops.WithTopP(topP)}}
+		opts = append(opts, filters[t.kind]...)
 		drawn, err := ops.Sample(head, hidden, perRow(t, "seeds", t.targets), opts...)
 		t.ids, t.values = drawn.IDs, drawn.LogProb
 		return err
@@ -145,7 +146,8 @@ func (t *trial) compile(hidden, weight *ops.Node) error {
 		if err != nil {
 			return err
 		}
-		if t.dHidden = grads[0]; !t.frozen {
+		t.dHidden = grads[0]
+		if !t.frozen {
 			t.dWeight = grads[1]
 		}
 	}

@@ -62,7 +62,8 @@ func (t *trial) resultError() (float64, error) {
 		err = cmp.Or(err, readErr)
 		return values
 	}
-	logProbs, entropy, ids, values, rank, cost := read(t.logProbs), read(t.entropy), read(t.ids), read(t.values), read(t.rank), read(t.cost)
+	logProbs, entropy, cost := read(t.logProbs), read(t.entropy), read(t.cost)
+	ids, values, rank := read(t.ids), read(t.values), read(t.rank)
 	if err != nil {
 		return 0, err
 	}

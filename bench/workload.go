@@ -68,7 +68,8 @@ func newWorkload(s shape, on ops.Device) (*workload, error) {
 	}
 	for _, logProb := range w.logProbs {
 		w.old = append(w.old, logProb+float32(mostDrift*(2*random.Float64()-1)))
-		w.dense.advantages = append(w.dense.advantages, float32(math.Copysign(0.5+random.Float64(), random.NormFloat64())))
+		advantage := math.Copysign(0.5+random.Float64(), random.NormFloat64())
+		w.dense.advantages = append(w.dense.advantages, float32(advantage))
 	}
 	w.exact = w.exactRows(sampledRows(s))
 	return w, nil
@@ -104,7 +105,8 @@ func rolloutBatch(s shape) batch {
 		share := 1.0/8 + 7.0/8*float64(member*groupSize+group)/(sequences-1)
 		length := max(1, int(math.Round(share*float64(positions-prompt))))
 		for at := i*positions + prompt; at < i*positions+prompt+length; at++ {
-			if b.mask[at] = true; !slices.Contains(groupsWithEqualRewards, group) {
+			b.mask[at] = true
+			if !slices.Contains(groupsWithEqualRewards, group) {
 				b.advantages[at] = float32(1 - member%2*2)
 			}
 		}
@@ -140,7 +142,8 @@ func normals(seed uint64, n int, deviation float64, operandType kernel.DType) []
 		for c := lo; c < hi; c++ {
 			random := rand.New(rand.NewPCG(seed, uint64(c)))
 			for i := c * chunk; i < min(n, (c+1)*chunk); i++ {
-				if values[i] = float32(deviation * random.NormFloat64()); operandType == kernel.BFloat16 {
+				values[i] = float32(deviation * random.NormFloat64())
+				if operandType == kernel.BFloat16 {
 					values[i] = kernel.ToBF16(values[i]).Float32()
 				}
 			}

@@ -1,4 +1,4 @@
-"""The rows that Liger and Cut Cross-Entropy have kernels for."""
+"""The rows that Liger, Cut Cross-Entropy and TRL have kernels for."""
 
 import functools
 import importlib.metadata
@@ -8,10 +8,13 @@ import torch
 from heads import Batch, Op, Results
 from torch import Tensor
 
-DISTRIBUTIONS = {"liger": "liger-kernel", "cce": "cut-cross-entropy"}
+DISTRIBUTIONS = {"liger": "liger-kernel", "cce": "cut-cross-entropy", "trl": "trl"}
 
 # Liger's default chunks are several times slower. These are as large as our workspace.
 LIGER_CHUNK_BYTES = 1 << 30
+
+# TRL's trainers take this many tokens of the vocabulary at a time.
+TRL_CHUNK = 32768
 
 
 def about(package: str) -> str:
@@ -55,10 +58,34 @@ def cce_log_probs(b: Batch, w: Tensor) -> Tensor:
     return -linear_cross_entropy(b.x, w, b.targets, reduction="none").to(torch.float32)
 
 
+def trl_outputs(b: Batch, w: Tensor, extras: tuple[str, ...] = ()) -> Results:
+    from trl.kernels import ChunkedLogProbFunction
+
+    outputs: Results = ChunkedLogProbFunction.apply(
+        b.x, w, None, b.targets, 1.0, TRL_CHUNK, None, 1.0, extras, None, None
+    )
+    return outputs
+
+
+def trl_log_probs(b: Batch, w: Tensor) -> Tensor:
+    return trl_outputs(b, w)[0]
+
+
+def trl_entropy(b: Batch, w: Tensor) -> Results:
+    return trl_outputs(b, w, ("entropy",))[:2]
+
+
+SCORES = {"liger": liger_log_probs, "cce": cce_log_probs, "trl": trl_log_probs}
+
+# These are more than a loss on a package's log-probabilities.
+OWN_OPS: dict[tuple[str, str], Op] = {
+    ("liger", "cross_entropy"): liger_cross_entropy,
+    ("liger", "distill"): liger_distill,
+    ("trl", "entropy"): trl_entropy,
+}
+
+
 def op_of(package: str, kind: str) -> Op:
-    if package == "liger" and kind == "cross_entropy":
-        return liger_cross_entropy
-    if package == "liger" and kind == "distill":
-        return liger_distill
-    score = liger_log_probs if package == "liger" else cce_log_probs
-    return functools.partial(heads.ON_LOG_PROBS[kind], score=score)
+    if (package, kind) in OWN_OPS:
+        return OWN_OPS[package, kind]
+    return functools.partial(heads.ON_LOG_PROBS[kind], score=SCORES[package])

@@ -1,4 +1,4 @@
-"""The PyTorch peer of the benchmark: serve.py cpu|cuda eager|compile|liger|cce.
+"""The PyTorch peer of the benchmark: serve.py cpu|cuda eager|compile|liger|cce|trl.
 
 It answers each line of JSON on its input with one on its output.
 """

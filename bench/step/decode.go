@@ -5,12 +5,13 @@ import (
 	"math/rand/v2"
 	"time"
 
+	"github.com/logitless/logitless/bench/internal/whole"
 	"github.com/logitless/logitless/nn"
 )
 
 // decode adds a row for each number of sequences. The contenders take turns.
 func (s *settings) decode(w workload, on device, r *report) error {
-	model, err := w.build(on)
+	model, err := whole.Build(w.Model, w.Rank, on.Device)
 	if err != nil {
 		return err
 	}
@@ -40,9 +41,10 @@ func (s *settings) decode(w workload, on device, r *report) error {
 			if seconds == nil {
 				return "–"
 			}
-			return fmt.Sprintf("%.2f", 1e3*median(seconds))
+			return fmt.Sprintf("%.2f", 1e3*whole.Median(seconds))
 		}
-		r.printf("| %s | %d | %s | %s | %s | %s |\n", w.Name+r.suffix, sequences, ms(ours), ms(theirs), ms(reading), ms(multiplying))
+		r.printf("| %s | %d | %s | %s | %s | %s |\n", w.Name+r.suffix, sequences, ms(ours), ms(theirs), ms(reading),
+			ms(multiplying))
 	}
 	r.note("%s: the path is %s.", w.Name, on.Stats().Kernel)
 	return nil
@@ -51,18 +53,19 @@ func (s *settings) decode(w workload, on device, r *report) error {
 // position returns the mean seconds of those after the first token, which ends the prompts.
 func (w workload) position(model *nn.Model, sequences int) (float64, error) {
 	var start time.Time
-	generator, err := nn.NewGenerator(model, nn.GeneratorConfig{MaxTokens: 1 + w.MaxTokens, Temperature: 1, OnToken: func(int, int) {
+	cfg := nn.GeneratorConfig{MaxTokens: 1 + w.MaxTokens, Temperature: 1, OnToken: func(int, int) {
 		if start.IsZero() {
 			start = time.Now()
 		}
-	}})
+	}}
+	generator, err := nn.NewGenerator(model, cfg)
 	if err != nil {
 		return 0, err
 	}
 	defer generator.Release()
 	random, requests := rand.New(rand.NewPCG(0, 0)), make([]nn.Request, sequences)
 	for i := range requests {
-		requests[i] = nn.Request{Prompt: randomIDs(random, w.PromptTokens, w.Model.Vocab), Seeds: []int64{int64(i)}}
+		requests[i] = nn.Request{Prompt: whole.IDs(random, w.PromptTokens, w.Model.Vocab), Seeds: []int64{int64(i)}}
 	}
 	_, err = generator.Generate(requests)
 	return time.Since(start).Seconds() / float64(w.MaxTokens), err

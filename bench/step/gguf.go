@@ -44,7 +44,8 @@ func (g *gguf) tensor(name string, values kernel.Buffer, sizes ...int) {
 	for _, size := range sizes {
 		b, count = littleEndian.AppendUint64(b, uint64(size)), count*size
 	}
-	b = littleEndian.AppendUint32(b, map[kernel.DType]uint32{kernel.Float32: tensorFloat32, kernel.BFloat16: tensorBFloat16}[values.Type])
+	types := map[kernel.DType]uint32{kernel.Float32: tensorFloat32, kernel.BFloat16: tensorBFloat16}
+	b = littleEndian.AppendUint32(b, types[values.Type])
 	g.tensors = littleEndian.AppendUint64(b, uint64(g.size))
 	g.data, g.size = append(g.data, values.Slice(0, count)), g.size+count*values.Type.Size()
 }
@@ -54,7 +55,8 @@ func writeGGUF(out io.Writer, m models.Llama, bfloat16 bool) error {
 	var g gguf
 	g.values = appendString(g.key("general.architecture", ggufString), "llama")
 	g.values = appendString(g.key("tokenizer.ggml.model", ggufString), "none")
-	g.values = littleEndian.AppendUint32(g.key("llama.attention.layer_norm_rms_epsilon", ggufFloat32), math.Float32bits(1e-5))
+	g.values = littleEndian.AppendUint32(g.key("llama.attention.layer_norm_rms_epsilon", ggufFloat32),
+		math.Float32bits(1e-5))
 	for name, n := range map[string]int{
 		"vocab_size": m.Vocab, "context_length": m.Context, "embedding_length": m.Hidden, "block_count": m.Layers,
 		"feed_forward_length": m.FeedForward, "attention.head_count": m.Heads, "attention.head_count_kv": m.KVHeads,
@@ -63,7 +65,8 @@ func writeGGUF(out io.Writer, m models.Llama, bfloat16 bool) error {
 	}
 	g.addTensors(m, bfloat16)
 
-	header := littleEndian.AppendUint64(littleEndian.AppendUint64([]byte("GGUF\x03\x00\x00\x00"), uint64(len(g.data))), uint64(g.valueCount))
+	header := littleEndian.AppendUint64([]byte("GGUF\x03\x00\x00\x00"), uint64(len(g.data)))
+	header = littleEndian.AppendUint64(header, uint64(g.valueCount))
 	header = append(append(header, g.values...), g.tensors...)
 	_, err := out.Write(append(header, make([]byte, -len(header)&(ggufAlignment-1))...))
 	for i := 0; i < len(g.data) && err == nil; i++ {

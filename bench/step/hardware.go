@@ -60,8 +60,12 @@ func (s *settings) limit(work tally, r rates) phases {
 		p.Generate = max(p.Generate, 2*weights*work.tokens/r.operations) + 2*(weights-head)*prompts/r.operations
 		trained -= head * prompts
 	}
-	if p.Train, p.Bytes = 4*trained/r.operations, bytes; work.Rank == 0 {
-		p.Train, p.Optimize, p.Bytes = 6*trained/r.operations, 30*weights/r.bandwidth, 16*weights
+	p.Train = 4 * trained / r.operations
+	p.Bytes = bytes
+	if work.Rank == 0 {
+		p.Train = 6 * trained / r.operations
+		p.Optimize = 30 * weights / r.bandwidth
+		p.Bytes = 16 * weights
 		if s.bfloat16() {
 			p.Bytes += bytes
 		}

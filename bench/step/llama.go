@@ -45,7 +45,8 @@ func (l *llama) position(sequences int) (seconds float64, err error) {
 	for _, flash := range []string{"on", "off"} {
 		// llama.cpp can exit before its last line is written, so a case that we do not read follows ours.
 		args := fmt.Sprintf("-npp %d -ntg %d -npl %d,1 -c %d -t %d -fa %s --output-format jsonl",
-			l.PromptTokens, l.MaxTokens, sequences, sequences*(l.PromptTokens+l.MaxTokens), runtime.GOMAXPROCS(0), flash)
+			l.PromptTokens, l.MaxTokens, sequences, sequences*(l.PromptTokens+l.MaxTokens), runtime.GOMAXPROCS(0),
+			flash)
 		answer, err := exec.Command(l.program, append(strings.Fields(args), "-m", l.path)...).Output()
 		if exit, ok := errors.AsType[*exec.ExitError](err); ok {
 			return 0, fmt.Errorf("llama.cpp: %w: %s", err, exit.Stderr)

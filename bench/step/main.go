@@ -56,6 +56,7 @@ import (
 	"strconv"
 	"strings"
 
+	"github.com/logitless/logitless/bench/internal/whole"
 	"github.com/logitless/logitless/ops"
 	"github.com/logitless/logitless/ops/cuda"
 )
@@ -90,7 +91,8 @@ func run(args []string, out, log io.Writer) error {
 	defer runtime.GOMAXPROCS(runtime.GOMAXPROCS(0))
 	for _, name := range cfg.rows {
 		for _, threads := range cfg.threads {
-			if runtime.GOMAXPROCS(threads); threads > 0 {
+			runtime.GOMAXPROCS(threads)
+			if threads > 0 {
 				r.suffix = fmt.Sprint(", threads: ", threads)
 			}
 			if err := cfg.measure(name, &r, log); err != nil {
@@ -113,19 +115,25 @@ func parse(args []string, log io.Writer) (*settings, error) {
 	flags.Func("decode", "time decoding alone on the CPU, for these `counts` of sequences", countsFlag(&cfg.sequences))
 	flags.StringVar(&cfg.llama, "llama", "", "the `program` llama-batched-bench, as the peer of -decode")
 	flags.BoolVar(&cfg.portable, "portable", false, "rule out the Hopper kernels")
-	rows := flags.String("rows", "", "some of "+strings.Join(names, ", ")+" (default smol-short on the CPU, and those that are not short on CUDA)")
+	rows := flags.String("rows", "", "some of "+strings.Join(names, ", ")+
+		" (default smol-short on the CPU, and those that are not short on CUDA)")
 	flags.StringVar(&cfg.python, "python", "", "an `interpreter` that has transformers, as a peer")
-	peers := flags.String("peers", "qwen:eager,qwen:compiled,smol-short:eager", "the rows that -python runs, each eager, compiled or trl")
+	peers := flags.String("peers", "qwen:eager,qwen:compiled,smol-short:eager",
+		"the rows that -python runs, each eager, compiled or trl")
 	flags.IntVar(&cfg.steps, "steps", 9, "steps to time")
-	flags.IntVar(&cfg.tokenBudget, "token-budget", 0, "rows of a micro-batch (default that of package rl, and one group for smol-lora-short)")
-	flags.Float64Var(&cfg.bandwidth, "bandwidth", 3.0e12, "bytes a second, for the limit on CUDA; the default is an H100's")
+	flags.IntVar(&cfg.tokenBudget, "token-budget", 0,
+		"rows of a micro-batch (default that of package rl, and one group for smol-lora-short)")
+	flags.Float64Var(&cfg.bandwidth, "bandwidth", 3.0e12,
+		"bytes a second, for the limit on CUDA; the default is an H100's")
 	flags.Float64Var(&cfg.rate, "rate", 798e12, "operations a second, likewise")
 	if err := flags.Parse(args); err != nil {
 		return nil, err
 	}
 	cfg.rows, cfg.peers = strings.Split(*rows, ","), strings.Split(*peers, ",")
 	if *rows == "" && cfg.device == "cuda" {
-		cfg.rows = slices.DeleteFunc(slices.Clone(names), func(name string) bool { return strings.HasSuffix(name, "-short") })
+		cfg.rows = slices.DeleteFunc(slices.Clone(names), func(name string) bool {
+			return strings.HasSuffix(name, "-short")
+		})
 	} else if *rows == "" {
 		cfg.rows = []string{"smol-short"}
 	}
@@ -208,7 +216,7 @@ func (s *settings) open() (on device, err error) {
 		on.Device, err = s.openCPU()
 		return on, err
 	}
-	on.opening, err = timed(func() (err error) {
+	on.opening, err = whole.Timed(func() (err error) {
 		on.Device, err = cuda.Open(cuda.Config{Portable: s.portable})
 		return err
 	})

@@ -7,8 +7,8 @@ import (
 	"math/rand/v2"
 	"runtime"
 	"slices"
-	"time"
 
+	"github.com/logitless/logitless/bench/internal/whole"
 	"github.com/logitless/logitless/internal/kernel"
 	"github.com/logitless/logitless/nn"
 	"github.com/logitless/logitless/rl"
@@ -16,27 +16,13 @@ import (
 
 const warmUpSteps = 2
 
-func timed(f func() error) (seconds float64, err error) {
-	start := time.Now()
-	err = f()
-	return time.Since(start).Seconds(), err
-}
-
-func (w workload) build(on device) (*nn.Model, error) {
-	model, err := nn.Build(randomLlama(w.Model), on.Device, 1)
-	if err == nil && w.Rank > 0 {
-		err = model.AddLoRA(nn.LoRA{Rank: w.Rank, Alpha: float64(2 * w.Rank)})
-	}
-	return model, err
-}
-
 // ours adds the row of package rl, and that of the limit for the same tokens.
 func (s *settings) ours(w workload, on device, r *report) error {
 	bandwidth := s.peakBandwidth(w)
 	if s.device == "cpu" {
 		resetPeakMemory()
 	}
-	model, err := w.build(on)
+	model, err := whole.Build(w.Model, w.Rank, on.Device)
 	if err != nil {
 		return err
 	}
@@ -47,7 +33,7 @@ func (s *settings) ours(w workload, on device, r *report) error {
 	}
 	cfg := rl.Default()
 	cfg.GroupSize, cfg.TokenBudget = groupSize, cmp.Or(s.tokenBudget, w.tokenBudget(), cfg.TokenBudget)
-	cfg.Sampling.MaxTokens, cfg.Sampling.Stop = w.MaxTokens, w.stopTokens()
+	cfg.Sampling.MaxTokens, cfg.Sampling.Stop = w.MaxTokens, whole.StopTokens(w.Model.Vocab, w.StopGap)
 	trainer, err := rl.New(model, cfg)
 	if err != nil {
 		return err
@@ -61,14 +47,17 @@ func (s *settings) ours(w workload, on device, r *report) error {
 			runtime.GOMAXPROCS(threads)
 		}
 		work := tally{workload: w}
-		metrics, err := trainer.Step(context.Background(), w.tasks(random), rl.Reward{Name: "random", Weight: 1, Score: work.score})
+		reward := rl.Reward{Name: "random", Weight: 1, Score: work.score}
+		metrics, err := trainer.Step(context.Background(), w.tasks(random), reward)
 		if err != nil {
 			return err
 		}
 		drift = max(drift, metrics["drift"], -metrics["drift"])
-		limits, steps = append(limits, s.limit(work, rates{bandwidth, s.peakOperations(w)})), append(steps, phases{
-			Generate: metrics["time/sample"], Score: metrics["time/score"], Train: metrics["time/train"], Optimize: metrics["time/optimize"],
-			Step: metrics["time/step"], Positions: work.positions, Tokens: work.tokens, Bytes: s.memory(on),
+		limits = append(limits, s.limit(work, rates{bandwidth, s.peakOperations(w)}))
+		steps = append(steps, phases{
+			Generate: metrics["time/sample"], Score: metrics["time/score"], Train: metrics["time/train"],
+			Optimize: metrics["time/optimize"], Step: metrics["time/step"],
+			Positions: work.positions, Tokens: work.tokens, Bytes: s.memory(on),
 		})
 	}
 	r.row(w.Name, steps[warmUpSteps:])
@@ -102,7 +91,7 @@ func (w workload) firstToken(model *nn.Model, on device, r *report) error {
 		return err
 	}
 	defer generator.Release()
-	seconds, err := timed(func() error {
+	seconds, err := whole.Timed(func() error {
 		_, err := generator.Generate([]nn.Request{{Prompt: make([]int, w.PromptTokens), Seeds: []int64{1}}})
 		return err
 	})
@@ -121,8 +110,11 @@ func (t *tally) score(_ context.Context, samples []rl.Sample) ([]float64, error)
 	rewards := make([]float64, len(samples))
 	for i, s := range samples {
 		n := float64(len(s.Tokens))
-		if t.positions, t.tokens = max(t.positions, n), t.tokens+n; t.rewardsDiffer(s.Task.ID) {
-			rewards[i], t.trained = float64(i%2), t.trained+n+float64(len(s.Task.Prompt))/groupSize
+		t.positions = max(t.positions, n)
+		t.tokens += n
+		if t.rewardsDiffer(s.Task.ID) {
+			rewards[i] = float64(i % 2)
+			t.trained += n + float64(len(s.Task.Prompt))/groupSize
 		}
 	}
 	return rewards, nil

@@ -4,6 +4,8 @@ import (
 	"fmt"
 	"io"
 	"slices"
+
+	"github.com/logitless/logitless/bench/internal/whole"
 )
 
 // phases is one step, in seconds. The peer writes it as JSON.
@@ -28,10 +30,12 @@ func (r *report) printf(format string, args ...any) {
 
 func (r *report) header(decoding bool) {
 	if decoding {
-		r.printf("| ms a position | sequences | ours | llama.cpp | reading the weights | float32 multiply-adds |\n|---|---|---|---|---|---|\n")
+		r.printf("| ms a position | sequences | ours | llama.cpp | reading the weights | float32 multiply-adds |\n" +
+			"|---|---|---|---|---|---|\n")
 		return
 	}
-	r.printf("| ms | generate (a position) | score | train | optimize | step | tokens | GiB |\n|---|---|---|---|---|---|---|---|\n")
+	r.printf("| ms | generate (a position) | score | train | optimize | step | tokens | GiB |\n" +
+		"|---|---|---|---|---|---|---|---|\n")
 }
 
 func (r *report) row(name string, steps []phases) {
@@ -41,12 +45,16 @@ func (r *report) row(name string, steps []phases) {
 		}
 		return values
 	}
-	ms := func(of func(p phases) float64) float64 { return 1e3 * median(column(of)) }
+	ms := func(of func(p phases) float64) float64 { return 1e3 * whole.Median(column(of)) }
 	r.printf("| %s | %.0f (%.2f) | %.0f | %.0f | %.0f | %.0f | %.0f | %.2f |\n", name+r.suffix,
-		ms(func(p phases) float64 { return p.Generate }), ms(func(p phases) float64 { return p.Generate / p.Positions }),
-		ms(func(p phases) float64 { return p.Score }), ms(func(p phases) float64 { return p.Train }),
-		ms(func(p phases) float64 { return p.Optimize }), ms(func(p phases) float64 { return p.Step }),
-		median(column(func(p phases) float64 { return p.Tokens })), slices.Max(column(func(p phases) float64 { return p.Bytes }))/(1<<30))
+		ms(func(p phases) float64 { return p.Generate }),
+		ms(func(p phases) float64 { return p.Generate / p.Positions }),
+		ms(func(p phases) float64 { return p.Score }),
+		ms(func(p phases) float64 { return p.Train }),
+		ms(func(p phases) float64 { return p.Optimize }),
+		ms(func(p phases) float64 { return p.Step }),
+		whole.Median(column(func(p phases) float64 { return p.Tokens })),
+		slices.Max(column(func(p phases) float64 { return p.Bytes }))/(1<<30))
 }
 
 func (r *report) note(format string, args ...any) {
@@ -60,5 +68,3 @@ func (r *report) finish() error {
 	}
 	return r.err
 }
-
-func median(values []float64) float64 { return slices.Sorted(slices.Values(values))[len(values)/2] }

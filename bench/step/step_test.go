@@ -21,7 +21,8 @@ func TestThreadsGiveTheSameBits(t *testing.T) {
 	digests := map[string]bool{}
 	for _, precision := range []string{"float32", "bfloat16"} {
 		var out strings.Builder
-		require.NoError(t, run([]string{"-rows", "tiny-short", "-steps", "1", "-threads", "1,3", "-precision", precision}, &out, io.Discard))
+		args := []string{"-rows", "tiny-short", "-steps", "1", "-threads", "1,3", "-precision", precision}
+		require.NoError(t, run(args, &out, io.Discard))
 		found := regexp.MustCompile(`digest (\w+)`).FindAllStringSubmatch(out.String(), -1)
 		require.Len(t, found, 2)
 		assert.Equal(t, found[0][1], found[1][1])
@@ -49,7 +50,8 @@ func TestThreeGroupsInEightHaveEqualRewards(t *testing.T) {
 func TestBadFlags(t *testing.T) {
 	for args, want := range map[string]string{
 		"-rows gpt": `"gpt" is none of`, "-steps 0": "-steps is 0", "-device tpu": `"tpu"`, "qwen": "not a flag",
-		"-precision int8": `"int8"`, "-threads 0": `"0" is not a positive`, "-device cuda -decode 1": "are for -device cpu",
+		"-precision int8": `"int8"`, "-threads 0": `"0" is not a positive`,
+		"-device cuda -decode 1": "are for -device cpu",
 	} {
 		assert.ErrorContains(t, run(strings.Fields(args), io.Discard, io.Discard), want)
 	}

@@ -1,12 +1,11 @@
 package main
 
 import (
-	"math"
 	"math/rand/v2"
 	"slices"
 	"strings"
 
-	"github.com/logitless/logitless/layer"
+	"github.com/logitless/logitless/bench/internal/whole"
 	"github.com/logitless/logitless/models"
 	"github.com/logitless/logitless/rl"
 )
@@ -24,7 +23,8 @@ const groupSize = 8
 
 func shape(vocab, hidden, feedForward, layers, heads, kvHeads int) models.Llama {
 	return models.Llama{
-		Vocab: vocab, Hidden: hidden, FeedForward: feedForward, Layers: layers, Heads: heads, KVHeads: kvHeads, Context: 8192, TiedHead: true,
+		Vocab: vocab, Hidden: hidden, FeedForward: feedForward, Layers: layers, Heads: heads, KVHeads: kvHeads,
+		Context: 8192, TiedHead: true,
 	}
 }
 
@@ -66,56 +66,15 @@ func (w workload) tokenBudget() int {
 	return w.PromptTokens + groupSize*w.MaxTokens
 }
 
-func (w workload) stopTokens() (stop []int) {
-	for id := 0; id < w.Model.Vocab; id += w.StopGap {
-		stop = append(stop, id)
-	}
-	return stop
-}
-
 func (w workload) tasks(random *rand.Rand) []rl.Task {
 	tasks := make([]rl.Task, w.Prompts)
 	for i := range tasks {
-		tasks[i] = rl.Task{ID: i, Prompt: randomIDs(random, w.PromptTokens, w.Model.Vocab)}
+		tasks[i] = rl.Task{ID: i, Prompt: whole.IDs(random, w.PromptTokens, w.Model.Vocab)}
 	}
 	return tasks
-}
-
-func randomIDs(random *rand.Rand, n, vocab int) []int {
-	ids := make([]int, n)
-	for i := range ids {
-		ids[i] = random.IntN(vocab)
-	}
-	return ids
 }
 
 // rewardsDiffer spreads the equal groups evenly. The peer repeats it.
 func (w workload) rewardsDiffer(group int) bool { return (group+1)*w.EqualGroups%8 >= w.EqualGroups }
 
-// weights counts those of the products, with the head.
-func (w workload) weights() float64 {
-	m := w.Model
-	layer := m.Hidden * (2*m.Hidden + 2*m.Hidden/m.Heads*m.KVHeads + 3*m.FeedForward)
-	return float64(m.Vocab*m.Hidden + m.Layers*layer)
-}
-
-// randomLlama has weights that are exact in bfloat16, as a published checkpoint's
-// are. They repeat, since drawing billions would take longer than the benchmark.
-type randomLlama models.Llama
-
-func (m randomLlama) Build(b *layer.Builder) layer.Output {
-	const period = 1_000_003
-	var drawn []float32
-	return models.Llama(m).Build(b.WithInit(func(values []float32, random *rand.Rand) {
-		if len(values) == m.Hidden { // a norm's
-			layer.Constant(1)(values, random)
-			return
-		}
-		for len(drawn) < period {
-			drawn = append(drawn, math.Float32frombits(math.Float32bits(float32(0.02*random.NormFloat64()))&^0xffff))
-		}
-		for done := copy(values, drawn[random.IntN(period):]); done < len(values); {
-			done += copy(values[done:], drawn)
-		}
-	}))
-}
+func (w workload) weights() float64 { return whole.Weights(w.Model) }
