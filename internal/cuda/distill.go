@@ -18,7 +18,9 @@ const mostPartRows = 8 * tileRows
 type distillRoutes struct{ student, teacher, backward route }
 
 func (b *Backend) distillRoutes(student, teacher kernel.HeadShape) distillRoutes {
-	r := distillRoutes{b.route(student, kernel.ScorePass), b.route(teacher, kernel.ScorePass), b.route(student, kernel.TrainPass)}
+	r := distillRoutes{
+		b.route(student, kernel.ScorePass), b.route(teacher, kernel.ScorePass), b.route(student, kernel.TrainPass),
+	}
 	r.student.keepsLogits, r.teacher.keepsLogits = true, true
 	return r
 }
@@ -47,7 +49,8 @@ func (r distillRoutes) rows(budget int) (blockRows, partRows int) {
 		return rows / tileRows * tileRows
 	}
 	partRows = wholeTiles(largestFitting(mostPartRows, func(rows int) bool { return r.bytes(4*rows, rows) <= budget }))
-	return wholeTiles(largestFitting(mostRows, func(rows int) bool { return r.bytes(rows, partRows) <= budget })), partRows
+	blockRows = wholeTiles(largestFitting(mostRows, func(rows int) bool { return r.bytes(rows, partRows) <= budget }))
+	return blockRows, partRows
 }
 
 // DistillWorkspace implements kernel.Distiller.
@@ -128,7 +131,8 @@ func (d *distiller) distillBlock(first, count int, divergences driver.Ptr) {
 	for r := 0; r < count; r += d.student.capacity {
 		d.part(first+r, min(d.student.capacity, count-r), r, divergences.Add(4*r))
 	}
-	if d.c.Mark(); d.dx != 0 {
+	d.c.Mark()
+	if d.dx != 0 {
 		d.multiplyBackward(d.blockMatrix(), count)
 	}
 }
@@ -138,8 +142,9 @@ func (d *distiller) part(first, count, r int, divergences driver.Ptr) {
 	p := distillParams{
 		Student: d.student.keepBlock(first, count), Teacher: d.teacher.keepBlock(first, count),
 		Mix: d.distill.Mix, Weight: d.distill.Weight, Squash: d.squash,
-		Sums: d.student.scratch[blockPiece], Segments: ceilDiv(d.Vocab, segment), Count: count, Divergences: divergences,
-		Block: d.scratch[blockPiece].Add(r * d.stride() * d.operandType.Size()), Stride: d.stride(), Exact: driver.Bool(d.dBias != 0),
+		Sums: d.student.scratch[blockPiece], Segments: ceilDiv(d.Vocab, segment), Count: count,
+		Divergences: divergences, Exact: driver.Bool(d.dBias != 0),
+		Block: d.scratch[blockPiece].Add(r * d.stride() * d.operandType.Size()), Stride: d.stride(),
 	}
 	module, grid := typed("distill.cu", d.operandType), d.segments(count)
 	driver.LaunchStruct(d.c, module.Kernel("sum_segments"), grid, p)

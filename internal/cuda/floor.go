@@ -17,7 +17,8 @@ import (
 // twice. run waits for the products. Their memory goes when run is collected.
 func (b *Backend) BareProducts(n, h, v, count int) (run func() error, err error) {
 	if count != 1 && count != 3 && count != 4 || min(n, h, v) < 1 {
-		return nil, fmt.Errorf("%s: bare products need positive sizes and a count of 1, 3 or 4, not N %d, H %d, V %d and %d", b, n, h, v, count)
+		return nil, fmt.Errorf("%s: bare products need positive sizes and a count of 1, 3 or 4, "+
+			"not N %d, H %d, V %d and %d", b, n, h, v, count)
 	}
 	v = roundUp(v, 128)
 	var x, w, z, dx, dw kernel.Buffer

@@ -16,7 +16,8 @@ func (t *trainer) blockMatrix() driver.Matrix {
 // allow that, since they lack only a factor and the target's entry.
 func (t *trainer) multiplyAhead(count int) {
 	dz := t.blockMatrix()
-	t.launch("train.cu", "clear_targets", t.backend.dev.Spread(count), dz.Ptr, driver.Int(dz.Stride), t.scratch[rowsPiece], driver.Int(count))
+	t.launch("train.cu", "clear_targets", t.backend.dev.Spread(count), dz.Ptr, driver.Int(dz.Stride),
+		t.scratch[rowsPiece], driver.Int(count))
 	t.multiplyByWeight(dz, count)
 }
 
@@ -35,8 +36,9 @@ func (t *trainer) differentiate(listed, count int) driver.Matrix {
 		driver.LaunchStruct(t.c, typed("train.cu", t.operandType).Kernel("differentiate"), t.segments(listed),
 			differentiateParams{l, grads, dz.Ptr, dz.Stride})
 	case t.keep == keepOffsets:
-		t.launch("train.cu", "differentiate_offsets", driver.Grid{X: ceilDiv(dz.Stride, 8*256), Y: listed, Threads: 256},
-			dz.Ptr, driver.Int(dz.Stride), grads, rows, t.partials().Ref, driver.Int(t.capacity), driver.Float(t.squash))
+		grid := driver.Grid{X: ceilDiv(dz.Stride, 8*256), Y: listed, Threads: 256}
+		t.launch("train.cu", "differentiate_offsets", grid, dz.Ptr, driver.Int(dz.Stride), grads, rows,
+			t.partials().Ref, driver.Int(t.capacity), driver.Float(t.squash))
 	default:
 		grid := driver.Grid{X: listed, Threads: 512}
 		if listed == count { // no row moves
@@ -59,7 +61,8 @@ func (t *trainer) backward(dz driver.Matrix, listed int) {
 
 func (t *trainer) addColumns(dz driver.Matrix, listed int) {
 	t.c.Launch(typed("train.cu", dz.Type).Kernel("add_columns"), driver.Grid{X: ceilDiv(t.Vocab, 64), Threads: 512},
-		t.dBias, dz.Ptr, driver.Int(dz.Stride), driver.Bool(t.Identity), driver.Int(t.Vocab), t.scratch[settingsPiece], t.scratch[rowsPiece], driver.Int(listed))
+		t.dBias, dz.Ptr, driver.Int(dz.Stride), driver.Bool(t.Identity), driver.Int(t.Vocab), t.scratch[settingsPiece],
+		t.scratch[rowsPiece], driver.Int(listed))
 }
 
 func (t *trainer) multiplyBackward(dz driver.Matrix, listed int) {
@@ -75,9 +78,12 @@ func (t *trainer) multiplyBackward(dz driver.Matrix, listed int) {
 }
 
 func (t *trainer) multiplyDX(dz driver.Matrix, listed int) {
-	args := []driver.Arg{t.dx, t.scratch[dxPiece], t.scratch[settingsPiece], t.scratch[rowsPiece], driver.Int(listed), driver.Int(t.H)}
+	args := []driver.Arg{
+		t.dx, t.scratch[dxPiece], t.scratch[settingsPiece], t.scratch[rowsPiece], driver.Int(listed), driver.Int(t.H),
+	}
 	if w := t.weight(); t.ahead {
-		t.launch("train.cu", "scatter_with_targets", warpEach(listed), append(args, w.Data, driver.Int(w.TokenStride), driver.Int(w.HiddenStride))...)
+		args = append(args, w.Data, driver.Int(w.TokenStride), driver.Int(w.HiddenStride))
+		t.launch("train.cu", "scatter_with_targets", warpEach(listed), args...)
 	} else if t.dx != 0 {
 		t.multiplyByWeight(dz, listed)
 		t.launch("train.cu", "scatter_scaled", warpEach(listed), args...)
@@ -87,7 +93,10 @@ func (t *trainer) multiplyDX(dz driver.Matrix, listed int) {
 func (t *trainer) multiplyByWeight(dz driver.Matrix, rows int) {
 	dx := floatMatrix(t.scratch[dxPiece], t.H)
 	for lo, hi := range evenRuns(0, t.Vocab) {
-		t.c.Gemm(driver.Gemm{M: rows, N: t.H, K: hi - lo, A: fromColumn(dz, lo), B: t.byToken(t.w, t.operandType, lo), C: dx, Beta: addIf(lo > 0)})
+		t.c.Gemm(driver.Gemm{
+			M: rows, N: t.H, K: hi - lo, A: fromColumn(dz, lo), B: t.byToken(t.w, t.operandType, lo), C: dx,
+			Beta: addIf(lo > 0),
+		})
 	}
 }
 
@@ -95,7 +104,8 @@ func (t *trainer) multiplyDW(dz driver.Matrix, listed int) {
 	x := t.gatherScaled(listed, t.H, t.H)
 	for lo, hi := range evenRuns(0, t.Vocab) {
 		t.c.Gemm(driver.Gemm{
-			M: hi - lo, N: t.H, K: listed, A: fromColumn(dz, lo).T(), B: x, C: t.byToken(t.dw, kernel.Float32, lo), Beta: addIf(t.dwWritten),
+			M: hi - lo, N: t.H, K: listed, A: fromColumn(dz, lo).T(), B: x, C: t.byToken(t.dw, kernel.Float32, lo),
+			Beta: addIf(t.dwWritten),
 		})
 	}
 }
@@ -105,8 +115,8 @@ func (t *trainer) multiplyDW(dz driver.Matrix, listed int) {
 func (t *trainer) gatherScaled(listed, width, slot int) driver.Matrix {
 	runs := ceilDiv(t.H, width)
 	x := driver.Matrix{Ptr: t.scratch[hiddenPiece], Type: t.operandType, Stride: runs * slot}
-	t.launch("train.cu", "gather_scaled", warpEach(listed*runs), x.Ptr, t.x, t.scratch[settingsPiece], t.scratch[rowsPiece],
-		driver.Int(listed), driver.Int(t.H), driver.Int(width), driver.Int(slot))
+	t.launch("train.cu", "gather_scaled", warpEach(listed*runs), x.Ptr, t.x, t.scratch[settingsPiece],
+		t.scratch[rowsPiece], driver.Int(listed), driver.Int(t.H), driver.Int(width), driver.Int(slot))
 	return x
 }
 

@@ -8,16 +8,17 @@ import (
 	"github.com/logitless/logitless/internal/cuda/driver"
 )
 
-// These are the twins of the structs and constants of the head's kernels, which
-// explain them. Fields keep the same order and size.
+// These are the twins of the structs and constants of the head's kernels, which explain them.
+// A test in package kernels finds each twin by its comment, and compares their fields.
 
-// From head.cuh and score.cu.
+// These repeat head.cuh.
 const (
 	segmentThreads = 256
 	segment        = 4096
 	tileColumns    = 256
 )
 
+// rowInfo is Row in head.cuh.
 type rowInfo struct {
 	Live, Target int32
 	Gain, Guess  float32
@@ -50,6 +51,7 @@ type kept struct {
 	Stride, Vocab int
 }
 
+// summarizeParams is Summarize in score.cu.
 type summarizeParams struct {
 	Logits   logits
 	Partials partials
@@ -58,16 +60,20 @@ type summarizeParams struct {
 	Keep     driver.Arg
 }
 
-type summary struct{ Ref, Sum, Dot, Target float32 }
+// summary is Summary in head.cuh.
+type summary struct {
+	Moments struct{ Ref, Sum, Dot float32 }
+	Target  float32
+}
 
+// mergeParams is Merge in score.cu.
 type mergeParams struct {
 	Partials                 partials
 	Count                    int
 	Rows, Summaries, Guesses driver.Ptr
 }
 
-// From hopper_tiles.cuh, hopper_head.cu and hopper_dw.cu. Blank fields pad a
-// struct to a multiple of a TensorMap's alignment.
+// These repeat hopper_tiles.cuh.
 const (
 	tileRows      = 128
 	hopperThreads = 384
@@ -80,6 +86,7 @@ type sweep struct {
 	Policy             uint64
 }
 
+// fusedParams is Fused in hopper_head.cu.
 type fusedParams struct {
 	X, W, Kept           driver.TensorMap
 	Sweep                sweep
@@ -89,19 +96,19 @@ type fusedParams struct {
 	Count, Vocab, Hidden int
 	Draws                draws
 	KeptPolicy           uint64
-	_                    [2]int
+	_                    [2]int // the struct is aligned to 64 bytes
 }
 
+// accumulateParams is Accumulate in hopper_dw.cu.
 type accumulateParams struct {
 	A, B, C                      driver.TensorMap
 	Sweep                        sweep
 	Rows, Columns, Stride, Depth int
 	Addend                       driver.Ptr
-	_                            [6]int
+	_                            [6]int // likewise
 }
 
-// From train.cu.
-
+// rowGrad is RowGrad in train.cu.
 type rowGrad struct {
 	Source                         int32
 	Ref, TargetU                   float32
@@ -111,19 +118,21 @@ type rowGrad struct {
 	TargetID, _                    int32
 }
 
+// differentiateParams is Differentiate in train.cu.
 type differentiateParams struct {
 	Logits       logits
 	Grads, Block driver.Ptr
 	Stride       int
 }
 
-// From draw.cuh, cut.cuh and select.cu.
+// These repeat draw.cuh and cut.cuh.
 const (
 	idBits        = 23
 	pickBytes     = 16
 	searchThreads = 1024
 )
 
+// choice is Choice in draw.cuh.
 type choice struct {
 	NoiseKey uint64
 	TopP     float64
@@ -136,6 +145,7 @@ type draws struct {
 	FirstID        int
 }
 
+// selection is Selection in select.cu.
 type selection struct {
 	Full            summary
 	KeptSum, DrawnU float32
@@ -146,18 +156,18 @@ type selection struct {
 
 type selectResults struct{ Selections, Lists, Drawn driver.Ptr }
 
+// selectParams is Select in select.cu.
 type selectParams struct {
-	Kept         kept
-	Rows         driver.Ptr
-	Partials     partials
-	Draws        draws
-	Results      selectResults
+	Kept     kept
+	Rows     driver.Ptr
+	Partials partials
+	Draws    draws
+	selectResults
 	K, TopK      int
 	Rank, Pivots driver.Arg
 }
 
-// From distill.cu.
-
+// termsBytes is the size of Terms in distill.cu.
 const termsBytes = 8
 
 type distillSide struct {
@@ -165,6 +175,7 @@ type distillSide struct {
 	Rows, Summaries driver.Ptr
 }
 
+// distillParams is Distill in distill.cu.
 type distillParams struct {
 	Student, Teacher    distillSide
 	Mix, Weight, Squash float64
@@ -175,13 +186,12 @@ type distillParams struct {
 	Exact               driver.Arg
 }
 
-// From project.cu.
-
 type weight struct {
 	Data                      driver.Ptr
 	TokenStride, HiddenStride int
 }
 
+// projectParams is Project in project.cu.
 type projectParams struct {
 	X           driver.Ptr
 	W           weight

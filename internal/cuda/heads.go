@@ -123,7 +123,8 @@ func (h *head) fetchRows(first, count int, settings driver.Ptr, bytes int) {
 
 func (h *head) fetch(rows driver.Ptr, rowBytes int, settings driver.Ptr, settingBytes int) {
 	h.launch("score.cu", "fetch", h.backend.dev.Spread((rowBytes+settingBytes)/8),
-		h.scratch[rowsPiece], rows, driver.Int(rowBytes/8), h.scratch[settingsPiece], settings, driver.Int(settingBytes/8))
+		h.scratch[rowsPiece], rows, driver.Int(rowBytes/8), h.scratch[settingsPiece], settings,
+		driver.Int(settingBytes/8))
 }
 
 func (h *head) launch(file, name string, grid driver.Grid, args ...driver.Arg) {
@@ -184,7 +185,10 @@ func (h *head) weight() weight {
 // byToken views memory that is laid out like W as [tokens,H], from one token on.
 func (h *head) byToken(ptr driver.Ptr, t kernel.DType, token int) driver.Matrix {
 	w := h.weight()
-	return driver.Matrix{Ptr: ptr.Add(token * w.TokenStride * t.Size()), Type: t, Stride: w.TokenStride * w.HiddenStride, Trans: h.Transposed}
+	return driver.Matrix{
+		Ptr: ptr.Add(token * w.TokenStride * t.Size()), Type: t, Stride: w.TokenStride * w.HiddenStride,
+		Trans: h.Transposed,
+	}
 }
 
 // byRow views operand-precision memory as [rows,H].

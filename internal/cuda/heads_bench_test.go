@@ -126,7 +126,9 @@ func BenchmarkProject(b *testing.B) {
 		against(b, gpu, "download", floor, func() error { return gpu.Copy(z, shared.Z) })
 		for i, job := range []*kernel.ProjectJob{shared, perRow} {
 			name := []string{"shared", "per_row"}[i]
-			against(b, gpu, name+"/forward", floor, func() error { return errors.Join(gpu.Project(job), gpu.Copy(z, job.Z)) })
+			against(b, gpu, name+"/forward", floor, func() error {
+				return errors.Join(gpu.Project(job), gpu.Copy(z, job.Z))
+			})
 			against(b, gpu, name+"/backward", floor, func() error { return gpu.ProjectGrad(job, p.grads) })
 		}
 	})

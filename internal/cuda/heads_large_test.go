@@ -26,7 +26,8 @@ func TestEveryPassGivesTheSameBits(t *testing.T) {
 			forEachPath(t, func(t *testing.T, b *Backend, _ string) {
 				p := newProblem(t, b, 2100, 576, 90000)
 				p.batch.Vocab -= 3
-				p.batch.Targets, p.batch.InvTemp = spreadIDs(2100, p.batch.Vocab), slices.Repeat([]float64{1 / 0.7}, 2100)
+				p.batch.Targets = spreadIDs(2100, p.batch.Vocab)
+				p.batch.InvTemp = slices.Repeat([]float64{1 / 0.7}, 2100)
 				edit(p)
 				p.checkBits(t)
 			})
@@ -48,7 +49,8 @@ func (p *problem) checkBits(t *testing.T) {
 		slices.Reverse(few.batch.Targets)
 		for _, few.batch.Workspace = range []int{0, 40 << 20} {
 			check := func(pass string, i int, logProb float64) {
-				require.Equal(t, want[few.batch.Live[i]], logProb, "%s of every %d rows in %d bytes", pass, every, few.batch.Workspace)
+				require.Equal(t, want[few.batch.Live[i]], logProb, "%s of every %d rows in %d bytes", pass, every,
+					few.batch.Workspace)
 			}
 			score, filtered := few.score(every > 1), few.sample(0.9)
 			for i, row := range few.batch.Live {
@@ -59,7 +61,8 @@ func (p *problem) checkBits(t *testing.T) {
 			for i, m := range score.Moments {
 				check("Score", i, m.LogProb(m.Target))
 				check("top-p", i, filtered.Selections[i].Full.LogProb(filtered.Selections[i].Full.Target))
-				require.Equal(t, allFiltered.Selections[few.batch.Live[i]], filtered.Selections[i], "top-p of every %d rows", every)
+				require.Equal(t, allFiltered.Selections[few.batch.Live[i]], filtered.Selections[i],
+					"top-p of every %d rows", every)
 			}
 			train, _ := few.train(func(i int, logProb float64) float64 {
 				check("Train", i, logProb)

@@ -128,7 +128,8 @@ func (p *problem) train(weight func(i int, logProb float64) float64) (job *kerne
 		for r, m := range moments {
 			logProb := m.LogProb(m.Target)
 			g := weight(first+r, logProb)
-			logProbs[first+r], logitGrads[r] = float32(logProb), kernel.LogitGrad{LogSumExp: m.LogSumExp(), Target: g, Prob: -g}
+			logProbs[first+r] = float32(logProb)
+			logitGrads[r] = kernel.LogitGrad{LogSumExp: m.LogSumExp(), Target: g, Prob: -g}
 		}
 		return nil
 	}
@@ -137,7 +138,9 @@ func (p *problem) train(weight func(i int, logProb float64) float64) (job *kerne
 
 func (p *problem) sample(topP float64) *kernel.SelectJob {
 	n := len(p.batch.Live)
-	job := &kernel.SelectJob{Batch: p.batch, TopP: slices.Repeat([]float64{topP}, n), Selections: make([]kernel.Selection, n)}
+	job := &kernel.SelectJob{
+		Batch: p.batch, TopP: slices.Repeat([]float64{topP}, n), Selections: make([]kernel.Selection, n),
+	}
 	for i := range n {
 		job.Draws = append(job.Draws, kernel.Draw{Key: kernel.KeyOf(int64(i))})
 	}
@@ -146,7 +149,9 @@ func (p *problem) sample(topP float64) *kernel.SelectJob {
 
 func (p *problem) list(k int) *kernel.SelectJob {
 	n := len(p.batch.Live)
-	return &kernel.SelectJob{Batch: p.batch, Rank: true, K: k, Top: make([]kernel.Token, n*k), Selections: make([]kernel.Selection, n)}
+	return &kernel.SelectJob{
+		Batch: p.batch, Rank: true, K: k, Top: make([]kernel.Token, n*k), Selections: make([]kernel.Selection, n),
+	}
 }
 
 func (p *problem) project(k int) *kernel.ProjectJob {
@@ -202,12 +207,15 @@ func TestManyTiles(t *testing.T) {
 			train, logProbs := p.train(func(i int, _ float64) float64 { return float64(i%5 - 2) })
 			train.Dense = dense
 			require.NoError(t, b.Train(train))
-			out := map[string][]float32{"trained": logProbs, "DX": download(t, b, p.grads.DX), "DW": download(t, b, p.grads.DW)}
+			out := map[string][]float32{
+				"trained": logProbs, "DX": download(t, b, p.grads.DX), "DW": download(t, b, p.grads.DW),
+			}
 			if p.grads.DBias.Present() {
 				out["DBias"] = download(t, b, p.grads.DBias)
 			}
 			for _, m := range score.Moments {
-				out["scored"], out["entropy"] = append(out["scored"], float32(m.LogProb(m.Target))), append(out["entropy"], float32(m.Entropy()))
+				out["scored"] = append(out["scored"], float32(m.LogProb(m.Target)))
+				out["entropy"] = append(out["entropy"], float32(m.Entropy()))
 			}
 			return out
 		}
@@ -234,7 +242,8 @@ func TestManyTiles(t *testing.T) {
 func TestEveryHeadKernel(t *testing.T) {
 	forEachPath(t, func(t *testing.T, b *Backend, path string) {
 		whole := newProblem(t, b, 600, 72, 9003)
-		whole.batch.Bias, whole.grads.DBias = whole.random(kernel.Float32, 9003, 1), whole.random(kernel.Float32, 9003, 1)
+		whole.batch.Bias = whole.random(kernel.Float32, 9003, 1)
+		whole.grads.DBias = whole.random(kernel.Float32, 9003, 1)
 		whole.batch.Workspace = 12 << 20
 		for _, p := range []*problem{whole, whole.with(func(row int) bool { return row%100 == 0 })} {
 			sample := p.sample(1)

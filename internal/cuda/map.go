@@ -11,12 +11,14 @@ import (
 // These repeat map.cu.
 const mapRun = 8
 
+// mapParams is Map<Matrix> in map.cu.
 type mapParams struct {
 	Y, X, Z           matrix
 	Rows, Width, Func int
 	Factor            float64
 }
 
+// mapGradParams is MapGrad in map.cu.
 type mapGradParams struct {
 	DX, DZ, DY, X, Z  matrix
 	Rows, Width, Func int

@@ -42,7 +42,7 @@ func (b *Backend) hopperTile(p product) hopperTile {
 	for _, most := range []int{64, 128} {
 		rows := roundUp(ceilDiv(p.M, ceilDiv(p.M, most)), 8)
 		for _, columns := range hopperColumns {
-			// A few rows wait for memory. Narrow tiles end at different times, so the next kernel starts loading sooner.
+			// Few rows wait for memory. Narrow tiles end at different times, so the next kernel loads sooner.
 			if p.M > 64 || columns <= 80 {
 				tiles = append(tiles, hopperTile{rows, columns})
 			}

@@ -23,6 +23,7 @@ type normRuns struct {
 	Eps                  float64
 }
 
+// normParams is Norm<Matrix, Matrix> in norm.cu.
 type normParams struct {
 	Y, X         matrix
 	Weight, Bias driver.Ptr
@@ -30,6 +31,7 @@ type normParams struct {
 	Subgroup     int
 }
 
+// normGradParams is NormGrad<Matrix, Matrix> in norm.cu.
 type normGradParams struct {
 	DX, Addend, DY, X, Rounded matrix
 	Weight, Partial            driver.Ptr

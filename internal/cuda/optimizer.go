@@ -46,6 +46,7 @@ func (b *Backend) AdamW(job kernel.AdamWJob) error {
 // These repeat optimizer.cu.
 const combineRun = 8
 
+// combineParams is Combine in optimizer.cu.
 type combineParams struct {
 	Y, X, Z           matrix
 	Rows, Width, Func int

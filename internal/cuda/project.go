@@ -22,7 +22,8 @@ func (b *Backend) onProjection(job *kernel.ProjectJob, f func(*projector)) error
 		h.fused = false
 		h.c.Record(h.name(), 0)
 		pr := &projector{head: h, ids: job.IDs, p: projectParams{
-			X: h.x, W: h.weight(), Bias: h.bias, Squash: h.squash, Hidden: h.H, Count: len(job.Live), K: job.K, Z: float32s(h.c, job.Z),
+			X: h.x, W: h.weight(), Bias: h.bias, Squash: h.squash, Hidden: h.H, Count: len(job.Live), K: job.K,
+			Z: float32s(h.c, job.Z),
 		}}
 		if job.PerRow && job.IDs != nil {
 			pr.p.IDStride, pr.ids = job.K, b.liveLists(job)
@@ -102,7 +103,8 @@ func (pr *projector) projectEach() {
 // hasFewShared reports whether project_few suits the job. It reads X again for every 16 tokens.
 func (pr *projector) hasFewShared() bool {
 	const mostTokens = 64
-	return pr.p.IDStride == 0 && pr.p.K <= mostTokens && pr.operandType == kernel.BFloat16 && !pr.Transposed && pr.H%8 == 0 && (pr.x|pr.w)%16 == 0
+	return pr.p.IDStride == 0 && pr.p.K <= mostTokens && pr.operandType == kernel.BFloat16 && !pr.Transposed &&
+		pr.H%8 == 0 && (pr.x|pr.w)%16 == 0
 }
 
 // multiplyShared takes a list that all rows share through cuBLAS, and reports
@@ -121,7 +123,9 @@ func (pr *projector) multiplyShared() bool {
 	columns := min(pr.p.K, mostColumns, max(1, budget/2/(listedBytes+4)))
 	stride := roundUp(columns, 4)
 	sizes := func(rows int) []int { return []int{columns * listedBytes, rows * gatheredBytes, 4 * rows * stride} }
-	rows := largestFitting(pr.batch.X.Len/pr.H, func(rows int) bool { return driver.ScratchSize(sizes(rows)...) <= budget })
+	rows := largestFitting(pr.batch.X.Len/pr.H, func(rows int) bool {
+		return driver.ScratchSize(sizes(rows)...) <= budget
+	})
 	if rows == 0 {
 		return false
 	}
@@ -143,7 +147,9 @@ func (pr *projector) multiplyShared() bool {
 			if x == 0 {
 				x = pr.gatherHidden(scratch[1], pr.uploadRows().Add(bytesOf[rowInfo](r)), p.Count)
 			}
-			pr.c.Gemm(driver.Gemm{M: p.Count, N: p.Columns, K: pr.H, A: pr.byRow(x), B: w.T(), C: floatMatrix(p.Products, stride)})
+			pr.c.Gemm(driver.Gemm{
+				M: p.Count, N: p.Columns, K: pr.H, A: pr.byRow(x), B: w.T(), C: floatMatrix(p.Products, stride),
+			})
 			p.Rows = pr.uploadRows().Add(bytesOf[rowInfo](r))
 			pr.launch("finish_products", pr.backend.dev.Spread(p.Count*p.Columns), p)
 		}
@@ -179,7 +185,8 @@ func (b *Backend) ProjectGrad(job *kernel.ProjectJob, grads kernel.HeadGrads) er
 			terms *= p.Count
 		}
 		warps := min(32, 1+terms/max(1, 8*tokens))
-		pr.launch("add_token_grad", driver.Grid{X: tokens, Y: ceilDiv(end-p.First, 256), Threads: 32 * warps, Shared: 4 * 256 * warps}, p)
+		grid := driver.Grid{X: tokens, Y: ceilDiv(end-p.First, 256), Threads: 32 * warps, Shared: 4 * 256 * warps}
+		pr.launch("add_token_grad", grid, p)
 	})
 }
 

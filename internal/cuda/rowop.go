@@ -10,12 +10,12 @@ import (
 	"github.com/logitless/logitless/internal/kernel"
 )
 
-// These repeat rowop.cuh.
 type rowOpRows struct {
 	Start         driver.Ptr
 	Stride, Width int
 }
 
+// rowOpParams is logitless::Job in rowop.cuh.
 type rowOpParams struct {
 	Y     rowOpRows
 	X, DX [kernel.MaxRowOpInputs]rowOpRows

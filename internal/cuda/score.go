@@ -132,11 +132,13 @@ func (f forward) merge(r, count int, summaries, guesses driver.Ptr) {
 func (f forward) toMoments(moments []kernel.Moments, first int, summaries []summary) {
 	for r, invTemp := range f.batch.InvTemp[first:][:len(summaries)] {
 		m, s, gain := &moments[r], &summaries[r], f.unit*invTemp
-		*m = kernel.Moments{Ref: gain * float64(s.Ref), Sum: float64(s.Sum), Target: gain * float64(s.Target)}
+		*m = kernel.Moments{
+			Ref: gain * float64(s.Moments.Ref), Sum: float64(s.Moments.Sum), Target: gain * float64(s.Target),
+		}
 		if f.total {
-			m.Total = gain * float64(s.Dot)
+			m.Total = gain * float64(s.Moments.Dot)
 		} else if f.entropy {
-			m.Dot = math.Ln2 * float64(s.Dot)
+			m.Dot = math.Ln2 * float64(s.Moments.Dot)
 		}
 	}
 }

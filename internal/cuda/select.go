@@ -32,7 +32,8 @@ func (b *Backend) Select(job *kernel.SelectJob) error {
 			var to selectResults
 			block.selections, to.Selections = driver.Mapped[selection](h.c, count)
 			block.lists, to.Lists = driver.Mapped[uint64](h.c, count*job.K)
-			if s.queue(first, count, to); h.c.Sync() {
+			s.queue(first, count, to)
+			if h.c.Sync() {
 				s.report(block)
 			}
 			h.c.Recycle()
@@ -96,7 +97,7 @@ func (s selector) queue(first, count int, to selectResults) {
 	s.multiply(0, count)
 
 	p := selectParams{
-		Kept: s.kept(), Rows: s.scratch[rowsPiece], Partials: s.partials(), Draws: s.draws, Results: to,
+		Kept: s.kept(), Rows: s.scratch[rowsPiece], Partials: s.partials(), Draws: s.draws, selectResults: to,
 		K: job.K, TopK: s.topK(), Rank: driver.Bool(job.Rank), Pivots: driver.Bool(job.Pivots != nil),
 	}
 	module := kernels.Module{File: "select.cu", Defines: fmt.Sprint("SEARCH=", s.keepsLogits)}

@@ -45,7 +45,8 @@ func (b *Backend) Train(job *kernel.TrainJob) error {
 		if !h.reserve() {
 			return
 		}
-		if t.keep = keepOffsets; h.fused && h.Softcap == 0 && !job.LogProbs && !job.Total {
+		t.keep = keepOffsets
+		if h.fused && h.Softcap == 0 && !job.LogProbs && !job.Total {
 			t.keep = keepExponentials
 		}
 		t.clearGrads()
@@ -153,7 +154,8 @@ func (t *trainer) block(first, count int, gradsOf gradsFunc) {
 	}
 	launch(0)
 	for part := range len(cuts) - 1 {
-		if c.Mark(); part+2 < len(cuts) {
+		c.Mark()
+		if part+2 < len(cuts) {
 			launch(part + 1)
 		} else if t.ahead {
 			t.multiplyAhead(count)
@@ -177,8 +179,9 @@ func (t *trainer) block(first, count int, gradsOf gradsFunc) {
 
 func (t *trainer) guess(count int) {
 	if w := t.weight(); !t.replayed {
-		t.launch("score.cu", "guess_refs", warpEach(count), t.scratch[rowsPiece], driver.Int(count), t.hidden, driver.Int(t.H),
-			w.Data, driver.Int(w.TokenStride), driver.Int(w.HiddenStride), t.bias, driver.Float(guessHeadroom))
+		t.launch("score.cu", "guess_refs", warpEach(count), t.scratch[rowsPiece], driver.Int(count), t.hidden,
+			driver.Int(t.H), w.Data, driver.Int(w.TokenStride), driver.Int(w.HiddenStride),
+			t.bias, driver.Float(guessHeadroom))
 	}
 }
 
@@ -215,10 +218,12 @@ func (t *trainer) takeGrads(rows *blockRows, lo, hi int, gradsOf gradsFunc) {
 			continue
 		}
 		rows.grads[r] = rowGrad{
-			Source: int32(r), Ref: sum.Ref, TargetU: sum.Target, RefLogProb: float32(gain*float64(sum.Ref) - grad.LogSumExp),
-			Target: float32(grad.Target), Prob: float32(grad.Prob), LogProb: float32(grad.LogProb), Uniform: float32(grad.Uniform),
+			Source: int32(r), Ref: sum.Moments.Ref, TargetU: sum.Target,
+			RefLogProb: float32(gain*float64(sum.Moments.Ref) - grad.LogSumExp),
+			Target:     float32(grad.Target), Prob: float32(grad.Prob), LogProb: float32(grad.LogProb),
+			Uniform: float32(grad.Uniform),
 		}
-		if rows.guesses != nil && !(gain*math.Abs(float64(sum.Ref-rows.guesses[r])) <= safeMiss) {
+		if rows.guesses != nil && !(gain*math.Abs(float64(sum.Moments.Ref-rows.guesses[r])) <= safeMiss) {
 			rows.missed = true
 		}
 	}

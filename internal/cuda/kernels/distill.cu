@@ -67,7 +67,9 @@ template <Kind kind>
 DEVICE Terms visit(const Distill& p, bool write, float rowPull) {
     constexpr int RUNS = PER_THREAD / PER_LANE;
     int r = blockIdx.y, stride = p.stride;
-    auto firstOf = [](int run) { return (int)(blockIdx.x * SEGMENT + (run * SEGMENT_THREADS + threadIdx.x) * PER_LANE); };
+    auto firstOf = [](int run) {
+        return (int)(blockIdx.x * SEGMENT + (run * SEGMENT_THREADS + threadIdx.x) * PER_LANE);
+    };
     Kept::Run studentRuns[RUNS], teacherRuns[RUNS];
 #pragma unroll
     for (int run = 0; run < RUNS; run++) {
@@ -75,7 +77,8 @@ DEVICE Terms visit(const Distill& p, bool write, float rowPull) {
         studentRuns[run] = p.student.kept.at(r, first), teacherRuns[run] = p.teacher.kept.at(r, first);
     }
     Softmax student(p.student, r), teacher(p.teacher, r);
-    float studentShare = fmax(1 - p.mix, 1e-30), teacherShare = fmax(p.mix, 1e-30), weight = p.weight, squash = p.squash;
+    float studentShare = fmax(1 - p.mix, 1e-30), teacherShare = fmax(p.mix, 1e-30);
+    float weight = p.weight, squash = p.squash;
     Terms sum = {0, 0};
 #pragma unroll
     for (int run = 0; run < RUNS; run++) {
@@ -88,7 +91,8 @@ DEVICE Terms visit(const Distill& p, bool write, float rowPull) {
             Terms terms = termsOf<kind>(logProb, teacher.logProb(teacherRuns[run].u[i]), studentShare, teacherShare);
             sum.divergence += terms.divergence;
             sum.pull += terms.pull;
-            rounded.at[i] = exact.u[i] = weight * fmaf(-fastExp(logProb), rowPull, terms.pull) * derivativeAt(u, student.gain, squash);
+            exact.u[i] = weight * fmaf(-fastExp(logProb), rowPull, terms.pull) * derivativeAt(u, student.gain, squash);
+            rounded.at[i] = exact.u[i];
         }
         if (write) *(Pack<T, PER_LANE>*)(p.block + r * p.stride + firstOf(run)) = rounded;
         if (write && p.exact) *(Kept::Run*)(p.teacher.kept.u + r * p.teacher.kept.stride + firstOf(run)) = exact;
@@ -98,7 +102,8 @@ DEVICE Terms visit(const Distill& p, bool write, float rowPull) {
 
 // sum_segments also writes the gradient of KL(teacher‖student).
 KERNEL __launch_bounds__(SEGMENT_THREADS, 4) sum_segments(Distill p) {
-    Terms sum = p.mix == 0 ? visit<FORWARD>(p, p.block, -1) : p.mix == 1 ? visit<REVERSE>(p, false, 0) : visit<MIXED>(p, false, 0);
+    Terms sum = p.mix == 0 ? visit<FORWARD>(p, p.block, -1)
+              : p.mix == 1 ? visit<REVERSE>(p, false, 0) : visit<MIXED>(p, false, 0);
     sum = {blockReduce(sum.divergence, Plus()), blockReduce(sum.pull, Plus())};
     if (threadIdx.x == 0) p.sums[blockIdx.y * p.segments + blockIdx.x] = sum;
 }
@@ -108,7 +113,10 @@ KERNEL sum_rows(Distill p) {
     i64 r = warpIndex();
     if (r >= p.count) return;
     Terms *sums = p.sums + r * p.segments, sum = {0, 0};
-    for (int i = threadIdx.x % 32; i < p.segments; i += 32) sum.divergence += sums[i].divergence, sum.pull += sums[i].pull;
+    for (int i = threadIdx.x % 32; i < p.segments; i += 32) {
+        sum.divergence += sums[i].divergence;
+        sum.pull += sums[i].pull;
+    }
     sum = {warpReduce(sum.divergence, Plus()), warpReduce(sum.pull, Plus())};
     if (threadIdx.x % 32 > 0) return;
     sums[0] = sum;

@@ -68,7 +68,12 @@ struct Race {
     // Tokens enter in rising order.
     DEVICE void enter(int tokenOffset, float tokenU, float tokenE) {
         float tokenWait = waitingTime(noiseBits(noise + tokenOffset * GOLDEN));
-        if (greedy ? tokenU > u : tokenE * wait > e * tokenWait) e = tokenE, wait = tokenWait, u = tokenU, offset = tokenOffset;
+        if (greedy ? tokenU > u : tokenE * wait > e * tokenWait) {
+            e = tokenE;
+            wait = tokenWait;
+            u = tokenU;
+            offset = tokenOffset;
+        }
     }
 
     DEVICE Pick pick() const { return {greedy ? (float)(u == ref) : e / wait, u, first + offset}; }
@@ -84,7 +89,8 @@ struct Draws {
 };
 
 // drawInTile returns the winner among the tokens first + i·step of a tile whose largest u is ref.
-DEVICE Pick drawInTile(const Draws& draws, int r, int first, int step, const float (&u)[PER_LANE], float ref, float gain) {
+DEVICE Pick drawInTile(const Draws& draws, int r, int first, int step, const float (&u)[PER_LANE], float ref,
+                       float gain) {
     Race race(draws.choices[r], draws.firstID, first, ref);
 #pragma unroll
     for (int i = 0; i < PER_LANE; i++) race.enter(step * i, u[i], fastExp2((u[i] - shiftFor(ref)) * (gain * LOG2E)));

@@ -99,8 +99,9 @@ DEVICE void loadLogits(const Logits& l, int r, int first, int step, float (&u)[n
     const float* products = productsOf(l, r);
     int end = l.end;
     float squash = l.squash;
+    // Under a condition, loads would wait for each other.
 #pragma unroll
-    for (int i = 0; i < n; i++) u[i] = products[min(first + i * step, end - 1)];  // under a condition, loads would wait for each other
+    for (int i = 0; i < n; i++) u[i] = products[min(first + i * step, end - 1)];
 #pragma unroll
     for (int i = 0; i < n; i++) u[i] = first + i * step < end ? u[i] + 0.0f : -INF;
     if (l.bias == nullptr && squash == 0) return;
@@ -115,7 +116,9 @@ DEVICE int tokenAt(const Logits& l, int i) {
     return (int)l.first + blockIdx.x * SEGMENT + i * SEGMENT_THREADS + threadIdx.x;
 }
 
-DEVICE void loadSegment(const Logits& l, int r, float (&u)[PER_THREAD]) { loadLogits(l, r, tokenAt(l, 0), SEGMENT_THREADS, u); }
+DEVICE void loadSegment(const Logits& l, int r, float (&u)[PER_THREAD]) {
+    loadLogits(l, r, tokenAt(l, 0), SEGMENT_THREADS, u);
+}
 
 // Kept is u for whole rows, as the forward pass leaves it for kernels that need a second look. A row
 // is whole tiles, with −Inf beyond the vocabulary, so that loads need no conditions.
@@ -134,7 +137,9 @@ struct Kept {
         return {a.x, a.y, a.z, a.w, b.x, b.y, b.z, b.w};
     }
 
-    DEVICE void prefetch(int r, int first) const { asm volatile("prefetch.global.L2 [%0];" ::"l"(u + r * stride + first)); }
+    DEVICE void prefetch(int r, int first) const {
+        asm volatile("prefetch.global.L2 [%0];" ::"l"(u + r * stride + first));
+    }
 };
 
 // derivativeAt returns that of z by x·W_v + bias_v.

@@ -93,7 +93,8 @@ struct Strip {
     DEVICE void reduce(const Fused& p, u32 out, F pause) {
         if (does(LOGITS)) keepLogits(p, 0, out);
         findRefAndTarget(p);
-        float shift = shiftFor(ref), gain2 = row.gain * LOG2E, toGuess = fastExp2((ref - row.guess) * gain2), sum = 0, dot = 0;
+        float shift = shiftFor(ref), gain2 = row.gain * LOG2E, toGuess = fastExp2((ref - row.guess) * gain2);
+        float sum = 0, dot = 0;
         int first = token + threadIdx.x % 4 * 2;
         Race race(does(DRAW) ? p.draws.choices[min(r(), (int)p.count - 1)] : Choice{}, p.draws.firstID, first, ref);
         u32 pairs[32];
@@ -141,7 +142,8 @@ struct Strip {
         __syncwarp();  // the boxes are filled
         if (lane > 0 || firstRow >= (int)p.count) return;
 #pragma unroll
-        for (int box = 0; box < 4; box++) storeBox(p.kept, column + boxColumns * box, firstRow, out + box * 1024, p.keptPolicy);
+        for (int box = 0; box < 4; box++)
+            storeBox(p.kept, column + boxColumns * box, firstRow, out + box * 1024, p.keptPolicy);
         commitStores();
     }
 
@@ -149,7 +151,8 @@ struct Strip {
         send(p, out, token, 64, [&](u32 lane) {
 #pragma unroll
             for (int i = 0; i < 8; i++) {
-                storeMatrices(out + i / 2 * 1024 + lane % 8 * 128 + ((i % 2 * 4 + lane / 8) ^ lane % 8) * 16, pairs + 4 * i);
+                storeMatrices(out + i / 2 * 1024 + lane % 8 * 128 + ((i % 2 * 4 + lane / 8) ^ lane % 8) * 16,
+                              pairs + 4 * i);
             }
         });
     }
@@ -160,7 +163,8 @@ struct Strip {
 #pragma unroll
             for (int j = 0; j < 16; j++) {
                 u32 chunk = (j % 4 * 2 + lane % 4 / 2) ^ lane / 4;
-                storePair(out + j / 4 * 1024 + lane / 4 * 128 + chunk * 16 + lane % 2 * 8, u[32 * half + 2 * j], u[32 * half + 2 * j + 1]);
+                storePair(out + j / 4 * 1024 + lane / 4 * 128 + chunk * 16 + lane % 2 * 8, u[32 * half + 2 * j],
+                          u[32 * half + 2 * j + 1]);
             }
         });
     }
@@ -187,7 +191,8 @@ DEVICE void consume(const Fused& p, Ring ring, int warp) {
         }
 
         // All this finishes behind the product too.
-        int firstRow = tile.row + warpRows * warp, token = tile.across * TILE_COLUMNS, r = firstRow + threadIdx.x % 32 / 4;
+        int firstRow = tile.row + warpRows * warp, token = tile.across * TILE_COLUMNS;
+        int r = firstRow + threadIdx.x % 32 / 4;
         Row upper = p.rows[min(r, count - 1)], lower = p.rows[min(r + 8, count - 1)];
         bool biased = p.bias || token + TILE_COLUMNS > (int)p.vocab;
         Bias bias;
@@ -212,6 +217,7 @@ DEVICE void consume(const Fused& p, Ring ring, int warp) {
 }
 
 KERNEL __launch_bounds__(THREADS, 1) fused(const __grid_constant__ Fused p) {
-    takeRoles([&](Ring ring) { loadTiles<false, TRANSPOSED>(ring, p.sweep, p.x, p.w, p.hidden, min((int)p.count, TILE_ROWS)); },
+    const int rows = min((int)p.count, TILE_ROWS);
+    takeRoles([&](Ring ring) { loadTiles<false, TRANSPOSED>(ring, p.sweep, p.x, p.w, p.hidden, rows); },
               [&](Ring ring, int warp) { consume(p, ring, warp); });
 }

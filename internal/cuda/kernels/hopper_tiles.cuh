@@ -50,9 +50,11 @@ struct Tiles {
     DEVICE bool take(const Sweep& s, const Ring& ring) {
         int next = taken == 0 ? blockIdx.x / clusterSize() : receive(ring.slot(taken - 1), (taken - 1) / SLOTS % 2);
         taken++;
-        int staying = s.bandOfColumns ? s.across : s.down, streaming = s.bandOfColumns ? s.down : s.across, band = s.band;
+        int staying = s.bandOfColumns ? s.across : s.down, streaming = s.bandOfColumns ? s.down : s.across;
+        int band = s.band;
         if (next >= staying * streaming) return false;
-        int start = next / (band * streaming) * band, within = next - start * streaming, size = min(band, staying - start);
+        int start = next / (band * streaming) * band, within = next - start * streaming;
+        int size = min(band, staying - start);
         int i = start + within % size, j = within / size;
         row = ((s.bandOfColumns ? j : i) * clusterSize() + rankInCluster()) * TILE_ROWS;
         across = s.bandOfColumns ? i : j;
@@ -65,7 +67,8 @@ template <bool transposed>
 struct Operand {
     static constexpr int SPAN = transposed ? 64 : 128, BOX_BYTES = SPAN * DEPTH * 2;
 
-    DEVICE static void load(u32 dst, const TensorMap& map, int first, int box, int k, u32 barrier, bool forPair = false, u64 policy = 0) {
+    DEVICE static void load(u32 dst, const TensorMap& map, int first, int box, int k, u32 barrier, bool forPair = false,
+                            u64 policy = 0) {
         int column = transposed ? first + box * SPAN : k, row = transposed ? k : first + box * SPAN;
         if (forPair) loadBoxForPair(dst + box * BOX_BYTES, map, column, row, barrier);
         else if (policy) loadBox(dst + box * BOX_BYTES, map, column, row, barrier, policy);
@@ -84,7 +87,8 @@ __device__ u32 tickets;
 // loadTiles is the work of the loading thread. The copy engine is slow to fill absent rows with zeros, so a short
 // A has a box of only aRows. The tile's other rows then hold whatever was there, and their sums mean nothing.
 template <bool transposedA, bool transposedB>
-DEVICE void loadTiles(Ring ring, const Sweep& sweep, const TensorMap& a, const TensorMap& b, int depth, int aRows = TILE_ROWS) {
+DEVICE void loadTiles(Ring ring, const Sweep& sweep, const TensorMap& a, const TensorMap& b, int depth,
+                      int aRows = TILE_ROWS) {
     typedef Operand<transposedA> A;
     typedef Operand<transposedB> B;
     for (Tiles tile; tile.take(sweep, ring);) {

@@ -111,7 +111,8 @@ func CheckArch(major, minor int) error {
 	if version, ok := firstToolkit[capability]; ok {
 		toolkit = "CUDA " + version + " or later"
 	}
-	return fmt.Errorf("%s cannot compile for compute capability %d.%d: build and run with %s", compiler(), major, minor, toolkit)
+	return fmt.Errorf("%s cannot compile for compute capability %d.%d: build and run with %s",
+		compiler(), major, minor, toolkit)
 }
 
 // firstToolkit is the first CUDA to know each capability that 12.1 does not.

@@ -20,7 +20,8 @@ struct Slab {
 
     DEVICE int2 corner(int i) const {  // x across the slab, y along K
         const int piece = i * THREADS + threadIdx.x;
-        return alongK ? make_int2(piece % WIDTH, piece / WIDTH * 4) : make_int2(piece % (WIDTH / 4) * 4, piece / (WIDTH / 4));
+        if (alongK) return make_int2(piece % WIDTH, piece / WIDTH * 4);
+        return make_int2(piece % (WIDTH / 4) * 4, piece / (WIDTH / 4));
     }
 
     DEVICE void fetch(int k) {
@@ -80,5 +81,6 @@ KERNEL __launch_bounds__(THREADS, 2) multiply(const __grid_constant__ Product p)
 #pragma unroll
     for (int r = 0; r < OWN_ROWS; r++)
 #pragma unroll
-        for (int q = 0; q < OWN_QUADS; q++) finish(p, place.row + down + r, place.column + q * 4 * ACROSS + across, sums[r][q]);
+        for (int q = 0; q < OWN_QUADS; q++)
+            finish(p, place.row + down + r, place.column + q * 4 * ACROSS + across, sums[r][q]);
 }

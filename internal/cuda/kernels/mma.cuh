@@ -5,8 +5,13 @@
 
 DEVICE int laneIndex() { return threadIdx.x % 32; }
 
+// The name of this variable tells the tests how much shared memory a module's launches must ask for.
+template <int BYTES>
+__device__ __attribute__((used)) char dynamicSharedBytes;
+
 template <class Layout>
 DEVICE Layout& sharedMemory() {
+    (void)&dynamicSharedBytes<sizeof(Layout)>;
     extern __shared__ __align__(128) uint4 dynamicShared[];
     return *(Layout*)dynamicShared;
 }

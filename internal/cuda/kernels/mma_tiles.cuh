@@ -115,7 +115,7 @@ public:
         : a(a, tile.row, m, k), left(b, tile.left, n, k), right(b, tile.right, n, k),
           steps((k + S::DEPTH - 1) / S::DEPTH) {}
 
-    DEVICE static char* stage(int i) { return &sharedMemory<char>() + i * S::STAGE_BYTES; }
+    DEVICE static char* stage(int i) { return sharedMemory<char[S::STAGES][S::STAGE_BYTES]>()[i]; }
 
     // start begins to fill all stages but the last. It calls awaitA once B is on its way.
     template <class F>

@@ -87,7 +87,8 @@ func (p program) compile() ([]byte, error) {
 	defer C.nvrtcDestroyProgram(&handle)
 
 	var size C.size_t
-	if status = C.nvrtcCompileProgram(handle, C.int(len(p.options)), cStrings(p.options...)); status != C.NVRTC_SUCCESS {
+	status = C.nvrtcCompileProgram(handle, C.int(len(p.options)), cStrings(p.options...))
+	if status != C.NVRTC_SUCCESS {
 		C.nvrtcGetProgramLogSize(handle, &size)
 		log := make([]C.char, size+1)
 		C.nvrtcGetProgramLog(handle, &log[0])
@@ -97,7 +98,8 @@ func (p program) compile() ([]byte, error) {
 		return nil, p.failure(status, "")
 	}
 	cubin := make([]byte, size)
-	if status = C.nvrtcGetCUBIN(handle, (*C.char)(unsafe.Pointer(unsafe.SliceData(cubin)))); status != C.NVRTC_SUCCESS {
+	status = C.nvrtcGetCUBIN(handle, (*C.char)(unsafe.Pointer(unsafe.SliceData(cubin))))
+	if status != C.NVRTC_SUCCESS {
 		return nil, p.failure(status, "")
 	}
 	return cubin, nil

@@ -62,7 +62,8 @@ KERNEL __launch_bounds__(256) project_few(Project p) {
 #pragma unroll
     for (int half = 0; half < 2; half++) {
         x[half] = (const uint4*)(p.x + p.liveAt(min(firstRow + 8 * half + group, p.count - 1)) * p.hidden);
-        w[half] = (const uint4*)(p.w.data + p.w.index(max(0, p.idAt(0, min(firstColumn + 8 * half + group, p.k - 1))), 0));
+        int v = max(0, p.idAt(0, min(firstColumn + 8 * half + group, p.k - 1)));
+        w[half] = (const uint4*)(p.w.data + p.w.index(v, 0));
     }
     float sum[2][4] = {};
 #pragma unroll 4

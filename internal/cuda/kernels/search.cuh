@@ -43,7 +43,9 @@ struct Tokens {
         for (int base = (isHelper() * SEARCH_THREADS + threadIdx.x) / 32; base < tiles; base += 32 * warps) {
             u32 left = __ballot_sync(ALL_LANES, base + lane * warps < tiles && wanted(base + lane * warps));
             if (left == 0) continue;
-            auto firstOf = [&](u32 set) { return (base + max(__ffs(set) - 1, 0) * warps) * TILE_COLUMNS + lane * PER_LANE; };
+            auto firstOf = [&](u32 set) {
+                return (base + max(__ffs(set) - 1, 0) * warps) * TILE_COLUMNS + lane * PER_LANE;
+            };
             auto rest = [](u32 set) { return set & set - 1; };
             Kept::Run run = kept.at(r, firstOf(left));
 #pragma unroll 1
@@ -94,7 +96,8 @@ struct Searcher {
         int tiles = tokens.partials.tiles;
         if (k > tiles) return 0;
         Cut ofTiles = cutByDigits(h, k - 1, 2, [&](Tally tally) {
-            for (int tile = threadIdx.x; tile < tiles; tile += SEARCH_THREADS) tally.add(keyOf(tokens.refOf(tile), tile), 1);
+            for (int tile = threadIdx.x; tile < tiles; tile += SEARCH_THREADS)
+                tally.add(keyOf(tokens.refOf(tile), tile), 1);
         });
         return max(ofTiles.key, leastKeyOf(-INF));
     }
@@ -108,7 +111,8 @@ struct Searcher {
         share.paired = k == 0 && clusterSize() > 1;
         h.clear();
         if (threadIdx.x == 0) count = 0;
-        if (k == 0 && floor.u == -INF) fillBins(share, floor, [&](float u, int) { return tokens.massOf(u); });  // all are admitted
+        if (k == 0 && floor.u == -INF)  // all are admitted
+            fillBins(share, floor, [&](float u, int) { return tokens.massOf(u); });
         else fillBins(share, floor, [&](float u, int token) { return floor.admits(u, token) ? weigh(u) : 0; });
         u64 limit = h.locate(share.paired, [&](u64 total) { return k ? k - 1 : min((u64)(topP * total), total - 1); });
         u64 before = h.before;
@@ -130,7 +134,10 @@ struct Searcher {
             int bins[PER_LANE];
             u64 weights[PER_LANE];
 #pragma unroll
-            for (int i = 0; i < PER_LANE; i++) bins[i] = tokens.binOf(run.u[i]), weights[i] = weigh(run.u[i], first + i);
+            for (int i = 0; i < PER_LANE; i++) {
+                bins[i] = tokens.binOf(run.u[i]);
+                weights[i] = weigh(run.u[i], first + i);
+            }
             h.add(bins, weights);
         });
     }

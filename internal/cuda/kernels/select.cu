@@ -98,7 +98,8 @@ DEVICE void search(const Select& p, const Tokens& tokens, Selection& s) {
         tokens.eachRun(floor, [&](int first, const Kept::Run& run) {
 #pragma unroll
             for (int i = 0; i < PER_LANE; i++) {
-                if (floor.admits(run.u[i], first + i)) p.lists[tokens.r * p.k + atomicAdd(&searcher.count, 1)] = keyOf(run.u[i], first + i);
+                if (floor.admits(run.u[i], first + i))
+                    p.lists[tokens.r * p.k + atomicAdd(&searcher.count, 1)] = keyOf(run.u[i], first + i);
             }
         });
     }

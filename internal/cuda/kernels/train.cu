@@ -27,7 +27,8 @@ struct Differentiator {
 
     // ofLogit leaves out the target's own term.
     DEVICE float ofLogit(float logProb) const {
-        return logProb == -INF ? s.uniform : fmaf(fastExp2(logProb * LOG2E), fmaf(s.logProb, logProb, s.prob), s.uniform);
+        if (logProb == -INF) return s.uniform;
+        return fmaf(fastExp2(logProb * LOG2E), fmaf(s.logProb, logProb, s.prob), s.uniform);
     }
 
     DEVICE float derivative(float u) const { return derivativeAt(u, gain, squash); }
@@ -118,11 +119,13 @@ KERNEL factor_exponentials(bf16* block, i64 stride, RowGrad* grads, const Row* r
 
 // gather_scaled lines hidden states up with the listed rows, for dW. Each run of width elements
 // starts a slot of dst. One warp a run.
-KERNEL gather_scaled(T* dst, const T* x, const RowGrad* grads, const Row* rows, i64 count, i64 hidden, i64 width, i64 slot) {
+KERNEL gather_scaled(T* dst, const T* x, const RowGrad* grads, const Row* rows, i64 count, i64 hidden, i64 width,
+                     i64 slot) {
     int runs = (hidden + width - 1) / width;
     i64 i = warpIndex() / runs, first = warpIndex() % runs * width;
     if (i >= count) return;
-    warpScaleRow(dst + warpIndex() * slot, x + rows[grads[i].source].live * hidden + first, min(width, hidden - first), grads[i].factor);
+    warpScaleRow(dst + warpIndex() * slot, x + rows[grads[i].source].live * hidden + first, min(width, hidden - first),
+                 grads[i].factor);
 }
 
 // scatter_scaled puts the listed rows' gradients into DX. One warp a row.
@@ -148,7 +151,8 @@ KERNEL scatter_with_targets(float* dx, const float* src, const RowGrad* grads, c
     float factor = Differentiator{s, row.gain, 0}.at(row.guess);
 #pragma unroll 8
     for (int h = threadIdx.x % 32; h < hidden; h += 32) {
-        dx[row.live * hidden + h] = fmaf(factor, src[s.source * hidden + h], row.target < 0 ? 0.0f : s.atTarget * w.at(row.target, h));
+        float ofTarget = row.target < 0 ? 0.0f : s.atTarget * w.at(row.target, h);
+        dx[row.live * hidden + h] = fmaf(factor, src[s.source * hidden + h], ofTarget);
     }
 }
 
