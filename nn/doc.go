@@ -6,11 +6,11 @@
 // layer, and [New] makes a Llama.
 //
 // A [Model] owns its parameters and lends them to any number of graphs, so one
-// update by [AdamW] reaches the training graph, the scoring graph and the
+// update by an [Optimizer] reaches the training graph, the scoring graph and the
 // [Generator] alike. A step is:
 //
-//	for each micro-batch: set the inputs, ops.Run, AdamW.Accumulate
-//	AdamW.Step
+//	for each micro-batch: set the inputs, ops.Run, Optimizer.Accumulate
+//	Optimizer.Step
 //
 // Choose what trains first, with [Model.Freeze], [Model.AddParameter] or
 // [Model.AddLoRA]. Graphs and optimisers from before such a change are refused.

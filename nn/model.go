@@ -33,7 +33,7 @@ type Model struct {
 	frozen     bool
 	adapterOff bool
 	recompute  *bool     // nil leaves it to the free memory
-	optimizers *sync.Map // the *AdamW of each attached graph, by a weak pointer to the graph
+	optimizers *sync.Map // the *attachment of each attached graph, by a weak pointer to the graph
 }
 
 var (
