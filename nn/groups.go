@@ -99,7 +99,7 @@ func (c OptimizerConfig) check() error {
 	}
 	for i, g := range c.Groups {
 		if err := g.check(); err != nil {
-			return fmt.Errorf("Groups[%d]: %w", i, err)
+			return fmt.Errorf("group %d: %w", i, err)
 		}
 	}
 	return nil
@@ -128,8 +128,9 @@ func (c OptimizerConfig) groupsOf(m *Model) (groups []optim.Group, err error) {
 	rest := m.trainable()
 	for i, g := range append(slices.Clone(c.Groups), Group{}) {
 		var tensors []*params.Tensor
-		if tensors, rest, err = g.take(rest); err != nil {
-			return nil, fmt.Errorf("Groups[%d]: %w", i, err)
+		tensors, rest, err = g.take(rest)
+		if err := cmp.Or(err, checkShapes(g.Rule, tensors)); err != nil {
+			return nil, fmt.Errorf("group %d: %w", i, err)
 		}
 		var ofMatrices, ofOthers []optim.Member
 		for _, t := range tensors {
@@ -144,9 +145,6 @@ func (c OptimizerConfig) groupsOf(m *Model) (groups []optim.Group, err error) {
 		}
 		groups = g.appendTo(groups, c.Matrices, ofMatrices)
 		groups = g.appendTo(groups, c.ruleOf(g), ofOthers)
-		if err := checkShapes(g.Rule, tensors); err != nil {
-			return nil, fmt.Errorf("Groups[%d]: %w", i, err)
-		}
 	}
 	return groups, nil
 }

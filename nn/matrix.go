@@ -87,7 +87,7 @@ func (m Matrix) combine(name string, f kernel.Combination, a, b float64, operand
 	var stored [2]kernel.Matrix
 	for i, x := range operands {
 		if m.transposed || x.transposed || x.stored.Rows != m.stored.Rows || x.stored.Cols != m.stored.Cols {
-			m.w.Fail(fmt.Errorf("Matrix.%s: the result is %v and an operand is %v, want one shape and no transpose",
+			m.w.Fail(fmt.Errorf("the result of %s is %v and an operand is %v, want one shape and no transpose",
 				name, m, x))
 		}
 		stored[i] = x.stored

@@ -25,7 +25,10 @@ func TestAdamWSumsClipsAndDecays(t *testing.T) {
 		cfg := nn.AdamWConfig{Rate: 1, Beta1: 0.8, Beta2: 0.9, Eps: 1e-3, Decay: 0.3, MaxNorm: 0.5}
 		m := withLargeWeights(t, tiny, env.Device)
 		o, want := newAdamW(t, m, cfg), weightsOf(t, m)
-		graphs := []*textGraph{newTrainingGraph(t, m, randomTexts(1, 2, 6, tiny.Vocab)), newTrainingGraph(t, m, randomTexts(2, 3, 4, tiny.Vocab))}
+		graphs := []*textGraph{
+			newTrainingGraph(t, m, randomTexts(1, 2, 6, tiny.Vocab)),
+			newTrainingGraph(t, m, randomTexts(2, 3, 4, tiny.Vocab)),
+		}
 		mean, square := map[string][]float64{}, map[string][]float64{}
 		for name, w := range want {
 			mean[name], square[name] = make([]float64, len(w)), make([]float64, len(w))
@@ -56,7 +59,8 @@ func TestAdamWSumsClipsAndDecays(t *testing.T) {
 					if !strings.Contains(name, "norm") {
 						w[i] *= 1 - rate*cfg.Decay
 					}
-					w[i] -= rate * m[i] / (1 - math.Pow(cfg.Beta1, step)) / (math.Sqrt(v[i]/(1-math.Pow(cfg.Beta2, step))) + cfg.Eps)
+					root := math.Sqrt(v[i] / (1 - math.Pow(cfg.Beta2, step)))
+					w[i] -= rate * m[i] / (1 - math.Pow(cfg.Beta1, step)) / (root + cfg.Eps)
 				}
 				testenv.Near(t, name, w, got, 1e-6)
 			}
@@ -158,7 +162,8 @@ func memoryStats() (stats runtime.MemStats) {
 }
 
 func TestSteadyStepAllocatesNoTensor(t *testing.T) {
-	if build, ok := debug.ReadBuildInfo(); ok && slices.Contains(build.Settings, debug.BuildSetting{Key: "-race", Value: "true"}) {
+	build, ok := debug.ReadBuildInfo()
+	if ok && slices.Contains(build.Settings, debug.BuildSetting{Key: "-race", Value: "true"}) {
 		t.Skip("under the race detector, a sync.Pool drops what it holds")
 	}
 	cfg := nn.Config{Vocab: 2048, Hidden: 64, FeedForward: 64, Layers: 1, Heads: 2, Context: 16, TiedHead: true}

@@ -98,7 +98,7 @@ func orthogonal(t *testing.T, x mat.Matrix) *mat.Dense {
 	for i := range values {
 		s := values[i] / mat.Norm(x, 2)
 		for range 5 {
-			s = 3.4445*s - 4.7750*math.Pow(s, 3) + 2.0315*math.Pow(s, 5)
+			s = 3.4445*s - 4.7750*s*s*s + 2.0315*math.Pow(s, 5)
 		}
 		values[i] = s
 	}
@@ -146,7 +146,8 @@ func TestMuonMatchesFloat64(t *testing.T) {
 			cfg.Matrices = nn.Muon{Momentum: momentum, Size: size}
 			d := drive(t, env, m, cfg)
 			linear := slices.DeleteFunc(m.Trainable(), func(name string) bool {
-				return !strings.Contains(name, "_proj.") && !strings.Contains(name, ".c_") || strings.Contains(name, "bias")
+				inLinear := strings.Contains(name, "_proj.") || strings.Contains(name, ".c_")
+				return !inLinear || strings.HasSuffix(name, ".bias")
 			})
 			require.NotEmpty(t, linear)
 			momenta := map[string]*mat.Dense{}
@@ -240,7 +241,8 @@ func TestOwnRuleCanBeAdamW(t *testing.T) {
 		}
 		text := randomTexts(3, 1, 8, tiny.Vocab)[0]
 		logProbTolerance, _ := tolerance(env)
-		testenv.Near(t, "log-probabilities", plainOf(t, got.model).logProbs(text), score(t, got.model, text), logProbTolerance)
+		plain := plainOf(t, got.model)
+		testenv.Near(t, "log-probabilities", plain.logProbs(text), score(t, got.model, text), logProbTolerance)
 	})
 }
 
@@ -299,7 +301,8 @@ func TestGroupsHaveTheirOwnRateAndDecay(t *testing.T) {
 		for name, got := range falls {
 			rate, _ := settings(name)
 			var want mat.Dense
-			want.Apply(func(_, _ int, g float64) float64 { return rate * g / (math.Abs(g) + cfg.Eps) }, d.gradients[name])
+			firstStep := func(_, _ int, g float64) float64 { return rate * g / (math.Abs(g) + cfg.Eps) }
+			want.Apply(firstStep, d.gradients[name])
 			requireNearMatrix(t, name, &want, got, 1e-6)
 		}
 	})
@@ -310,10 +313,10 @@ func TestBadGroupsAndRulesAreRefused(t *testing.T) {
 	require.NoError(t, m.Freeze("lm_head"))
 	mlp := []string{"mlp"}
 	for want, groups := range map[string][]nn.Group{
-		"Groups[0]: it names no tensor":          {{RateFactor: 2}},
-		`Groups[0]: "q_pro" names no tensor`:     {{Names: []string{"k_proj", "q_pro"}}},
+		"group 0: it names no tensor":            {{RateFactor: 2}},
+		`group 0: "q_pro" names no tensor`:       {{Names: []string{"k_proj", "q_pro"}}},
 		`"lm_head" names no tensor that trains`:  {{Names: []string{"lm_head"}}},
-		`Groups[1]: "up_proj" names no tensor`:   {{Names: mlp}, {Names: []string{"up_proj"}}},
+		`group 1: "up_proj" names no tensor`:     {{Names: mlp}, {Names: []string{"up_proj"}}},
 		"RateFactor is -1":                       {{Names: mlp, RateFactor: -1}},
 		"Decay is NaN":                           {{Names: mlp, Decay: new(math.NaN())}},
 		"Muon.Momentum is 1":                     {{Names: mlp, Rule: nn.Muon{Momentum: 1}}},
@@ -332,11 +335,13 @@ func TestBadGroupsAndRulesAreRefused(t *testing.T) {
 
 func TestRuleThatFailsLeavesNothingToSave(t *testing.T) {
 	for want, mistake := range map[string]func(p nn.Parameter){
-		"the result is 16×10 and an operand is 2×3": func(p nn.Parameter) { p.Weight.Sign(p.Weight.Zeros(2, 3)) },
-		"the operands are 16×10 and 16×10":          func(p nn.Parameter) { p.Weight.Product(p.Gradient, p.Gradient) },
-		"the result is one of the operands":         func(p nn.Parameter) { p.Weight.Product(p.Weight, p.Weight.Zeros(10, 10)) },
-		"the shape is 0×1":                          func(p nn.Parameter) { p.Weight.Zeros(0, 1).Norm() },
-		"index out of range":                        func(p nn.Parameter) { p.Weight.Sign(p.State[0]) },
+		"Sign is 16×10 and an operand is 2×3": func(p nn.Parameter) { p.Weight.Sign(p.Weight.Zeros(2, 3)) },
+		"the operands are 16×10 and 16×10":    func(p nn.Parameter) { p.Weight.Product(p.Gradient, p.Gradient) },
+		"the result is one of the operands": func(p nn.Parameter) {
+			p.Weight.Product(p.Weight, p.Weight.Zeros(10, 10))
+		},
+		"the shape is 0×1":   func(p nn.Parameter) { p.Weight.Zeros(0, 1).Norm() },
+		"index out of range": func(p nn.Parameter) { p.Weight.Sign(p.State[0]) },
 	} {
 		env, dir := testenv.Best(t), t.TempDir()
 		cfg := nn.DefaultAdamW(0.1)
@@ -430,14 +435,17 @@ func TestVersion3CheckpointOpensWhole(t *testing.T) {
 
 // Runs record these, so they never change.
 func TestSettingsKeepTheirSpelling(t *testing.T) {
-	want := map[string]string{"Rate": "0.01", "Beta1": "0.9", "Beta2": "0.999", "Eps": "1e-08", "Decay": "0", "MaxNorm": "1"}
+	want := map[string]string{
+		"Rate": "0.01", "Beta1": "0.9", "Beta2": "0.999", "Eps": "1e-08", "Decay": "0", "MaxNorm": "1",
+	}
 	require.Equal(t, want, nn.DefaultAdamW(0.01).Settings())
 
 	cfg := everyRule()
 	cfg.Groups[1].Rule = nn.Adam{Beta1: 0.8, Beta2: 0.95, Eps: 1e-10}
 	want["Decay"] = "0.1"
 	want["Matrices"] = "Muon(momentum 0.95, size 0.2)"
-	want["Groups"] = "z.weight: rate factor 2, a rule; a.weight: rate factor 1, decay 0, Adam(betas 0.8 0.95, eps 1e-10)"
+	want["Groups"] = "z.weight: rate factor 2, a rule; " +
+		"a.weight: rate factor 1, decay 0, Adam(betas 0.8 0.95, eps 1e-10)"
 	require.Equal(t, want, cfg.Settings())
 }
 
@@ -516,7 +524,9 @@ func TestTwoRanksReachTheWeightsOfOneProcess(t *testing.T) {
 // BenchmarkStep times the update of a Llama with 124 million parameters, on the best device.
 func BenchmarkStep(b *testing.B) {
 	env := testenv.Best(b)
-	size := nn.Config{Vocab: 50304, Hidden: 768, FeedForward: 2048, Layers: 12, Heads: 12, Context: 1024, TiedHead: true}
+	size := nn.Config{
+		Vocab: 50304, Hidden: 768, FeedForward: 2048, Layers: 12, Heads: 12, Context: 1024, TiedHead: true,
+	}
 	m, err := nn.New(size, env.Device, 1)
 	require.NoError(b, err)
 	g := newTrainingGraph(b, m, randomTexts(1, 1, 1025, size.Vocab))

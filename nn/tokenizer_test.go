@@ -94,7 +94,7 @@ func requireMeanRows(t *testing.T, m, grown *nn.Model) {
 }
 
 func TestGrownRefusesWhatCannotGrow(t *testing.T) {
-	for setup, want := range map[string]string{"own": "want a struct with the field Vocab", "adapter": "merge it first"} {
+	for setup, want := range map[string]string{"own": "with the field Vocab", "adapter": "merge it first"} {
 		_, err := setups[setup](t, ops.Device{}).Grown(1000)
 		require.ErrorContains(t, err, want)
 	}

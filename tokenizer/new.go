@@ -38,7 +38,8 @@ func (b BPE) files() (files, error) {
 	spec := checkpoint.Object{"version": json.RawMessage(`"1.0"`), "pre_tokenizer": byteLevel, "decoder": byteLevel}
 	if b.Pattern != "" {
 		pattern, _ := json.Marshal(b.Pattern) // strings always encode
-		split := fmt.Sprintf(`{"type": "Split", "pattern": {"Regex": %s}, "behavior": "Isolated", "invert": false}`, pattern)
+		split := fmt.Sprintf(`{"type": "Split", "pattern": {"Regex": %s}, "behavior": "Isolated", "invert": false}`,
+			pattern)
 		spec["pre_tokenizer"] = fmt.Appendf(nil, `{"type": "Sequence", "pretokenizers": [%s, %s]}`, split, byteLevel)
 	}
 	checkpoint.Set(spec, "model", model)

@@ -99,7 +99,8 @@ func TestAddedTokensFollowTheOthers(t *testing.T) {
 		for _, tok := range []*tokenizer.Tokenizer{added, load(t, saved(t, added))} {
 			require.Equal(t, size+2, tok.Size())
 			require.Equal(t, encode(t, base, corpus), encode(t, tok, corpus))
-			require.Equal(t, []int{size + 1, size, end}, encode(t, tok, "<control><plain>"+base.Decode([]int{end}), tokenizer.Bare))
+			text := "<control><plain>" + base.Decode([]int{end})
+			require.Equal(t, []int{size + 1, size, end}, encode(t, tok, text, tokenizer.Bare))
 			require.False(t, slices.Contains(encode(t, tok, "<control>", tokenizer.Literal), size+1))
 			require.Equal(t, "<plain>", tok.Decode([]int{size, size + 1, end}, tokenizer.SkipSpecial))
 			require.True(t, tok.HasChatTemplate())

@@ -84,11 +84,12 @@ func (g *group) place(store *params.Store, weights, gradients params.View) {
 	for i, m := range g.Members {
 		offsets = append(offsets, offsets[i]+m.Size())
 		g.tensors = append(g.tensors, span(i, i))
-		next := i + 1
-		if next == len(g.Members) || g.Members[next].Decay != m.Decay || !store.Follows(m.Tensor, g.Members[next].Tensor) {
-			g.stretches = append(g.stretches, span(first, i))
-			first = next
+		rest := g.Members[i+1:]
+		if len(rest) > 0 && rest[0].Decay == m.Decay && store.Follows(m.Tensor, rest[0].Tensor) {
+			continue
 		}
+		g.stretches = append(g.stretches, span(first, i))
+		first = i + 1
 	}
 }
 

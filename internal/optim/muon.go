@@ -125,7 +125,10 @@ func (w *Workspace) orthogonalize(x kernel.Matrix, count int) {
 		C: square.Buffer, A: gram.Buffer, B: gram.Buffer,
 		Count: count, M: short, N: short, K: short,
 	}
-	makeTerm := kernel.ProductsJob{C: term.Buffer, A: gram.Buffer, B: x.Buffer, Count: count, M: rows, N: cols, K: short}
+	makeTerm := kernel.ProductsJob{
+		C: term.Buffer, A: gram.Buffer, B: x.Buffer,
+		Count: count, M: rows, N: cols, K: short,
+	}
 	if tall {
 		makeTerm.A, makeTerm.B = makeTerm.B, makeTerm.A
 	}

@@ -90,7 +90,8 @@ func TestGPT2GivesTiktokensIDs(t *testing.T) {
 }
 
 func newModel(t *testing.T, vocab int) *nn.Model {
-	m, err := nn.New(nn.Config{Vocab: vocab, Hidden: 4, FeedForward: 4, Layers: 1, Heads: 2, Context: 8}, ops.Device{}, 1)
+	cfg := nn.Config{Vocab: vocab, Hidden: 4, FeedForward: 4, Layers: 1, Heads: 2, Context: 8}
+	m, err := nn.New(cfg, ops.Device{}, 1)
 	require.NoError(t, err)
 	return m
 }
@@ -195,7 +196,9 @@ func TestTransformersLoadsWhatIsSaved(t *testing.T) {
 	want := map[string]result{}
 	var folders []string
 	for i, tok := range []*tokenizer.Tokenizer{
-		named(t, "bytes"), must(named(t, "bytes").WithChat()), must(must(named(t, "gpt2").WithChat()).WithTokens(added...)),
+		named(t, "bytes"),
+		must(named(t, "bytes").WithChat()),
+		must(must(named(t, "gpt2").WithChat()).WithTokens(added...)),
 		must(must(tokenizer.Load("../testdata/bytelevel")).WithTokens(added...)),
 		must(must(tokenizer.Load("../testdata/sentencepiece")).WithTokens(added...)),
 	} {

@@ -44,8 +44,8 @@ func checkSumSquares(tr *trial, n int) {
 
 func checkAdamW(tr *trial, n int) {
 	job := kernel.AdamWJob{
-		Rate: 0.25, Beta1: 0.9, Beta2: pick(tr.rng, 0.95, 0.999), Eps: pick(tr.rng, 1e-8, 0.1), Decay: pick(tr.rng, 0, 0.3),
-		GradScale: pick(tr.rng, 1, 0.4), Step: pick(tr.rng, 1, 2, 1000),
+		Rate: 0.25, Beta1: 0.9, Beta2: pick(tr.rng, 0.95, 0.999), Eps: pick(tr.rng, 1e-8, 0.1),
+		Decay: pick(tr.rng, 0, 0.3), GradScale: pick(tr.rng, 1, 0.4), Step: pick(tr.rng, 1, 2, 1000),
 	}
 	withOperand := tr.rng.IntN(3) > 0
 	tr.describe("%+v, Operand: %t", job, withOperand)
@@ -60,13 +60,16 @@ func checkAdamW(tr *trial, n int) {
 		grad[1], m[1], v[1] = 0, 0, 0
 	}
 	c := tr.both(func(r *rig) tensors {
-		job.Param, job.M, job.V = r.inOut("Param", tr.fullType, param), r.inOut("M", tr.fullType, m), r.inOut("V", tr.fullType, v)
+		job.Param = r.inOut("Param", tr.fullType, param)
+		job.M, job.V = r.inOut("M", tr.fullType, m), r.inOut("V", tr.fullType, v)
 		job.Grad = r.in("Grad", tr.fullType, grad)
 		if withOperand {
 			job.Operand = r.out("Operand", tr.operandType, n)
 		}
 		r.must(r.AdamW(job))
-		return tensors{"Param": r.read(job.Param), "M": r.read(job.M), "V": r.read(job.V), "Operand": r.read(job.Operand)}
+		return tensors{
+			"Param": r.read(job.Param), "M": r.read(job.M), "V": r.read(job.V), "Operand": r.read(job.Operand),
+		}
 	})
 	for _, name := range []string{"Param", "M", "V"} {
 		c.expectType(name, 1, tr.fullType)
