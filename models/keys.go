@@ -1,8 +1,10 @@
 package models
 
 import (
+	"bytes"
 	"cmp"
 	"encoding/json"
+	"reflect"
 	"slices"
 	"strconv"
 
@@ -30,8 +32,11 @@ func (k *Keys) Errorf(format string, args ...any) { k.file().Failf(format, args.
 func Value[T any](k *Keys, key string, field *T) {
 	if k.Reading() {
 		checkpoint.Take(k.file(), key, field)
-	} else {
-		checkpoint.Set(k.Written, key, *field)
+		return
+	}
+	checkpoint.Set(k.Written, key, *field)
+	if reflect.TypeFor[T]().Kind() == reflect.Float64 && !bytes.ContainsAny(k.Written[key], ".e") {
+		k.Written[key] = append(k.Written[key], ".0"...) // transformers refuses an integer for a float
 	}
 }
 

@@ -108,7 +108,7 @@ func TestLoadAsOverridesTheConfig(t *testing.T) {
 	_, err := nn.Load(dir, ops.Device{})
 	require.ErrorContains(t, err, "dynamic")
 
-	// Within its window, the model has none.
+	// Within its context, such a model has no scaling.
 	short := &models.Mistral{Vocab: 29, Hidden: 16, FeedForward: 20, Layers: 2, Heads: 2, KVHeads: 1, HeadDim: 6, Context: 16, RopeTheta: 100}
 	m, err := nn.LoadAs(short, dir, ops.Device{})
 	require.NoError(t, err)
