@@ -127,19 +127,6 @@ var matchTimeout = 10 * time.Second
 // uses.
 var ambiguous = regexp.MustCompile(`\\[wWbB]|\[:\^?[a-z]+:\]|&&`)
 
-// atom finds a class, an escape or a character, with any possessive quantifier such as ++.
-var atom = regexp.MustCompile(`(?s)(\[(?:\\.|[^\]\\])*\]|\\[pP]\{[^}]*\}|\\.|[^)])([?*+]\+)?`)
-
-// withAtomicGroups writes each possessive quantifier as the atomic group that it stands for, which regexp2 knows.
-func withAtomicGroups(pattern string) string {
-	return atom.ReplaceAllStringFunc(pattern, func(match string) string {
-		if atom.FindStringSubmatch(match)[2] == "" {
-			return match
-		}
-		return "(?>" + strings.TrimSuffix(match, "+") + ")"
-	})
-}
-
 // findRegexp compiles a pattern. Package regexp lacks the look-ahead that published ones use.
 func findRegexp(pattern string) (finder, error) {
 	if pattern == "" || len(pattern) > maxPatternBytes {
@@ -148,7 +135,7 @@ func findRegexp(pattern string) (finder, error) {
 	if syntax := ambiguous.FindString(strings.ReplaceAll(pattern, `\\`, "")); syntax != "" {
 		return nil, unsupported("Split pattern with", syntax)
 	}
-	re, err := regexp2.Compile(withAtomicGroups(pattern), regexp2.Multiline)
+	re, err := regexp2.Compile(withoutPossessives(pattern), regexp2.Multiline)
 	if err != nil {
 		return nil, fmt.Errorf("a Split pattern is not supported: %w", err)
 	}
