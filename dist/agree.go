@@ -21,7 +21,8 @@ func Agree(g Group, err error) error {
 	var failed byte
 	var message string
 	if err != nil {
-		failed, message = 1, err.Error()
+		failed = 1
+		message = err.Error()
 	}
 	all := make([]byte, g.Size())
 	if err := g.AllGather(all, []byte{failed}); err != nil {
@@ -44,7 +45,8 @@ func Agree(g Group, err error) error {
 // gatherText returns the start of every rank's text.
 func gatherText(g Group, text string) (texts []string, err error) {
 	const most = 512
-	own, all := make([]byte, most), make([]byte, most*g.Size())
+	own := make([]byte, most)
+	all := make([]byte, most*g.Size())
 	copy(own, text)
 	if err := g.AllGather(all, own); err != nil {
 		return nil, err

@@ -39,11 +39,15 @@ func Normalizer(g Group, cfg grpo.Config, sequences, tokens int) (float64, error
 
 // MergeMetrics merges every rank's metrics.
 func MergeMetrics(g Group, m grpo.Metrics) (grpo.Metrics, error) {
-	s, err := Sum(g, m.Loss, float64(m.Tokens), float64(m.ClippedLow), float64(m.ClippedHigh), m.SumKL, m.SumEntropy, m.SumDrift)
+	s, err := Sum(g, m.Loss, float64(m.Tokens), float64(m.ClippedLow), float64(m.ClippedHigh),
+		m.SumKL, m.SumEntropy, m.SumDrift)
 	if err != nil {
 		return grpo.Metrics{}, err
 	}
-	return grpo.Metrics{Loss: s[0], Tokens: int(s[1]), ClippedLow: int(s[2]), ClippedHigh: int(s[3]), SumKL: s[4], SumEntropy: s[5], SumDrift: s[6]}, nil
+	return grpo.Metrics{
+		Loss: s[0], Tokens: int(s[1]), ClippedLow: int(s[2]), ClippedHigh: int(s[3]),
+		SumKL: s[4], SumEntropy: s[5], SumDrift: s[6],
+	}, nil
 }
 
 // SumGradients sums the gradients of params over the ranks, in place, between a
@@ -79,9 +83,9 @@ func gradientsOf(params gorgonia.Nodes) (gradients []tensor.Tensor, err error) {
 		seen[value.Uintptr()] = true
 		switch v := value.(type) {
 		case *gorgonia.F32:
-			gradients = append(gradients, tensor.New(tensor.WithShape(1), tensor.WithBacking(unsafe.Slice((*float32)(v), 1))))
+			gradients = append(gradients, asVector((*float32)(v)))
 		case *gorgonia.F64:
-			gradients = append(gradients, tensor.New(tensor.WithShape(1), tensor.WithBacking(unsafe.Slice((*float64)(v), 1))))
+			gradients = append(gradients, asVector((*float64)(v)))
 		case tensor.Tensor:
 			gradients = append(gradients, v)
 		default:
@@ -89,4 +93,9 @@ func gradientsOf(params gorgonia.Nodes) (gradients []tensor.Tensor, err error) {
 		}
 	}
 	return gradients, nil
+}
+
+// asVector returns a tensor in the memory of a scalar.
+func asVector[F float32 | float64](scalar *F) tensor.Tensor {
+	return tensor.New(tensor.WithShape(1), tensor.WithBacking(unsafe.Slice(scalar, 1)))
 }

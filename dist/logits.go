@@ -33,7 +33,8 @@ func SwapLogits(s Shard, plan Plan, h ops.Head, hidden *ops.Node, opts ...ops.Op
 		return nil, err
 	}
 	if plan.ranks != s.Group.Size() || plan.rank != s.Group.Rank() {
-		return nil, fmt.Errorf("%s: the plan is for rank %d of %d, but the shard for rank %d of %d", name, plan.rank, plan.ranks, s.Group.Rank(), s.Group.Size())
+		return nil, fmt.Errorf("%s: the plan is for rank %d of %d, but the shard for rank %d of %d",
+			name, plan.rank, plan.ranks, s.Group.Rank(), s.Group.Size())
 	}
 	if err := plan.checkRows(p.Rows()); err != nil {
 		return nil, graph.Fail(name, err)
@@ -52,12 +53,16 @@ func planLogits(name string, s Shard, h ops.Head, hidden *ops.Node, opts []ops.O
 
 // buildLogits completes an op that sends this rank's columns of parts times as
 // many rows as it keeps, and receives every rank's columns of those that it keeps.
-func buildLogits(p *head.Plan, s Shard, shape tensor.Shape, parts int, exchange func(dst, src []byte) error) (*ops.Node, error) {
+func buildLogits(
+	p *head.Plan, s Shard, shape tensor.Shape, parts int, exchange func(dst, src []byte) error,
+) (*ops.Node, error) {
 	if err := graph.CheckShape("the logits", shape); err != nil {
 		return nil, err
 	}
-	out, tokens := p.HostOutput(p.Dtype, shape), p.LocalTokens()
-	kept, element := shape.TotalSize()/s.Vocab, int(p.Dtype.Size())
+	out := p.HostOutput(p.Dtype, shape)
+	tokens := p.LocalTokens()
+	kept := shape.TotalSize() / s.Vocab
+	element := int(p.Dtype.Size())
 	var sent, received []byte
 	err := p.Build(func() error {
 		z, err := tokens.Logits()
@@ -65,9 +70,11 @@ func buildLogits(p *head.Plan, s Shard, shape tensor.Shape, parts int, exchange 
 		if err != nil {
 			return err
 		}
-		stride, own := widest*element, s.Tokens*element
+		stride := widest * element
+		own := s.Tokens * element
 		if sent == nil {
-			sent, received = make([]byte, parts*kept*stride), make([]byte, len(sizes)*kept*stride)
+			sent = make([]byte, parts*kept*stride)
+			received = make([]byte, len(sizes)*kept*stride)
 		}
 		for row := range min(p.Rows(), parts*kept) {
 			copy(sent[row*stride:], z.Bytes()[row*own:][:own])

@@ -25,7 +25,8 @@ func NewPlan(g Group, requests, tokensPerRequest int) (Plan, error) {
 		return Plan{}, graph.Fail("NewPlan", errNoGroup)
 	}
 	if requests < 1 || tokensPerRequest < 1 || requests > graph.MaxBatch/tokensPerRequest {
-		return Plan{}, fmt.Errorf("NewPlan: %d requests of %d tokens, want 1 to %d rows in all", requests, tokensPerRequest, graph.MaxBatch)
+		return Plan{}, fmt.Errorf("NewPlan: %d requests of %d tokens, want 1 to %d rows in all",
+			requests, tokensPerRequest, graph.MaxBatch)
 	}
 	return Plan{rank: g.Rank(), ranks: g.Size(), requests: requests, tokens: tokensPerRequest}, nil
 }
@@ -46,7 +47,8 @@ func (p Plan) checkRows(rows int) error {
 		return errors.New("the Plan did not come from NewPlan")
 	}
 	if rows != p.requests*p.tokens && rows != p.ranks*p.Rows() {
-		return fmt.Errorf("hidden has %d rows, but the plan has %d requests of %d tokens, or %d rows when padded", rows, p.requests, p.tokens, p.ranks*p.Rows())
+		return fmt.Errorf("hidden has %d rows, but the plan has %d requests of %d tokens, or %d rows when padded",
+			rows, p.requests, p.tokens, p.ranks*p.Rows())
 	}
 	return nil
 }
@@ -67,10 +69,12 @@ func (p Plan) Hidden(hidden *ops.Node, opts ...ops.Option) (*ops.Node, error) {
 	first, end := p.Requests()
 	indices := make([]int, p.Rows())
 	for i := range indices {
-		if indices[i] = first*p.tokens + i; indices[i] >= end*p.tokens {
+		indices[i] = first*p.tokens + i
+		if indices[i] >= end*p.tokens {
 			indices[i] = -1
 		}
 	}
 	value := tensor.New(tensor.WithShape(len(indices)), tensor.WithBacking(indices))
-	return ops.SelectRows(hidden, gorgonia.NodeFromAny(hidden.Graph(), value, gorgonia.WithName(fmt.Sprintf("rows of plan %v", p))), opts...)
+	rows := gorgonia.NodeFromAny(hidden.Graph(), value, gorgonia.WithName(fmt.Sprintf("rows of plan %v", p)))
+	return ops.SelectRows(hidden, rows, opts...)
 }

@@ -25,7 +25,8 @@ type Shard struct {
 // end. rows is that size, for this rank's Head.Weight.
 func EvenShard(g Group, vocab int) (s Shard, rows int, err error) {
 	if g == nil || vocab < 1 || vocab > graph.MaxAxis {
-		return s, 0, fmt.Errorf("EvenShard: the group is %v and the vocabulary %d, want a group and 1 to %d tokens", g, vocab, graph.MaxAxis)
+		return s, 0, fmt.Errorf("EvenShard: the group is %v and the vocabulary %d, want a group and 1 to %d tokens",
+			g, vocab, graph.MaxAxis)
 	}
 	rows = (vocab + g.Size() - 1) / g.Size()
 	first := min(g.Rank()*rows, vocab)
@@ -40,7 +41,10 @@ func EvenShard(g Group, vocab int) (s Shard, rows int, err error) {
 // Ranks exchange a few numbers for each row, never the logits. Top-p would need
 // them, so it is refused unless it follows [ops.WithTopK] or [ops.WithCandidates].
 func WithShard(s Shard) ops.Option {
-	return func(o *head.Options) { o.Given, o.Shard = o.Given|head.Sharded, member{s} }
+	return func(o *head.Options) {
+		o.Given |= head.Sharded
+		o.Shard = member{s}
+	}
 }
 
 // member is a Shard as package head sees it.
@@ -52,7 +56,8 @@ func (m member) Tokens() (here, total int, err error) {
 		return 0, 0, errors.New("the shard's Group is nil")
 	}
 	if s.Vocab < 1 || s.Vocab > graph.MaxAxis || s.First < 0 || s.Tokens < 0 || s.Tokens > s.Vocab-s.First {
-		return 0, 0, fmt.Errorf("the shard has %d tokens from %d on, outside a vocabulary of %d", s.Tokens, s.First, s.Vocab)
+		return 0, 0, fmt.Errorf("the shard has %d tokens from %d on, outside a vocabulary of %d",
+			s.Tokens, s.First, s.Vocab)
 	}
 	return s.Tokens, s.Vocab, nil
 }
@@ -62,9 +67,11 @@ func (m member) Heads(local kernel.Backend) kernel.Heads {
 }
 
 func (m member) Agree(description string, digest uint32, err error) error {
-	s, h := m.shard, fnv.New32a()
+	s := m.shard
+	h := fnv.New32a()
 	_, _ = h.Write([]byte(description)) // never fails
-	all, err := gather(s.Group, []float64{float64(h.Sum32()), float64(digest), float64(s.First), float64(s.Tokens)}, err)
+	own := []float64{float64(h.Sum32()), float64(digest), float64(s.First), float64(s.Tokens)}
+	all, err := gather(s.Group, own, err)
 	if err != nil {
 		return err
 	}
@@ -78,9 +85,11 @@ func (m member) Agree(description string, digest uint32, err error) error {
 			}
 			return fmt.Errorf("rank 0 runs %s, but rank %d runs %s", texts[0], rank, texts[rank])
 		case got[1] != all[0][1]:
-			return fmt.Errorf("ranks 0 and %d differ in an input for each row (targets, mask, advantages, seeds and the like), or in its gradient", rank)
+			return fmt.Errorf("ranks 0 and %d differ in an input for each row "+
+				"(targets, mask, advantages, seeds and the like), or in its gradient", rank)
 		case got[2] != next:
-			return fmt.Errorf("the shard of rank %d starts at token %.0f, but those before it hold %.0f", rank, got[2], next)
+			return fmt.Errorf("the shard of rank %d starts at token %.0f, but those before it hold %.0f",
+				rank, got[2], next)
 		}
 		next += got[3]
 	}
@@ -94,7 +103,8 @@ func (m member) Agree(description string, digest uint32, err error) error {
 func (s Shard) sizes(err error) (sizes []int, largest int, _ error) {
 	all, err := gather(s.Group, []float64{float64(s.Tokens)}, err)
 	for _, got := range all {
-		sizes, largest = append(sizes, int(got[0])), max(largest, int(got[0]))
+		sizes = append(sizes, int(got[0]))
+		largest = max(largest, int(got[0]))
 	}
 	return sizes, largest, err
 }

@@ -73,7 +73,8 @@ func (s *sharded) merge(moments []kernel.Moments, total bool, err error) ([]kern
 
 func (s *sharded) Score(job *kernel.ScoreJob) (err error) {
 	local := *job
-	local.Targets, local.Moments = s.localIDs(job.Targets), noMoments(len(job.Live))
+	local.Targets = s.localIDs(job.Targets)
+	local.Moments = noMoments(len(job.Live))
 	if s.Tokens > 0 {
 		err = s.local.Score(&local)
 	}
@@ -84,11 +85,13 @@ func (s *sharded) Score(job *kernel.ScoreJob) (err error) {
 
 func (s *sharded) Train(job *kernel.TrainJob) error {
 	local := *job
-	local.Targets, local.Divisible = s.localIDs(job.Targets), false
+	local.Targets = s.localIDs(job.Targets)
+	local.Divisible = false
 	var ended error // a failed exchange, of which every rank knows already
 	local.Differentiate = func(first int, moments []kernel.Moments, logitGrads []kernel.LogitGrad) error {
 		var merged []kernel.Moments
-		if merged, ended = s.merge(moments, job.Total, nil); ended != nil {
+		merged, ended = s.merge(moments, job.Total, nil)
+		if ended != nil {
 			return ended
 		}
 		return job.Differentiate(first, merged, logitGrads)
@@ -97,7 +100,8 @@ func (s *sharded) Train(job *kernel.TrainJob) error {
 	if s.Tokens == 0 {
 		train = s.trainPadding
 	}
-	if err := train(&local); ended == nil {
+	err := train(&local)
+	if ended == nil {
 		return s.sum(job.Grads.DX, err)
 	}
 	return ended
@@ -138,13 +142,16 @@ func (s *sharded) Project(job *kernel.ProjectJob) (err error) {
 	if s.host.Len != job.Z.Len {
 		s.host = kernel.NewHost(job.Z.Type, job.Z.Len)
 	}
-	if clear(s.host.Bytes()); s.Tokens > 0 {
-		if err = s.local.Project(&local); err == nil {
+	clear(s.host.Bytes())
+	if s.Tokens > 0 {
+		err = s.local.Project(&local)
+		if err == nil {
 			err = s.local.Copy(s.host, job.Z)
 		}
 	}
 	for _, row := range job.Live {
-		first, list := int(row)*job.K, 0
+		first := int(row) * job.K
+		list := 0
 		if job.PerRow {
 			list = first
 		}

@@ -11,9 +11,11 @@ import (
 // be. Under top-k the kept tokens are all among those, so the filters and the
 // draw run on the merged list.
 func (s *sharded) Select(job *kernel.SelectJob) error {
-	rows, listed := len(job.Live), max(job.K, job.TopK)
+	rows := len(job.Live)
+	listed := max(job.K, job.TopK)
 	local := kernel.SelectJob{Batch: job.Batch, Rank: job.Rank, FirstID: s.First, K: min(listed, s.Tokens)}
-	local.Targets, local.Top = s.localIDs(job.Targets), make([]kernel.Token, rows*local.K)
+	local.Targets = s.localIDs(job.Targets)
+	local.Top = make([]kernel.Token, rows*local.K)
 	if job.TopK == 0 {
 		local.Draws = job.Draws
 	}
@@ -120,9 +122,11 @@ func (s *sharded) mergeLists(job, local *kernel.SelectJob, listed int) error {
 			job.Kept[i] = int32(copy(job.Top[i*job.K:][:job.K], tokens))
 			continue
 		}
-		z, ids := make([]float64, len(tokens)), make([]int32, len(tokens))
+		z := make([]float64, len(tokens))
+		ids := make([]int32, len(tokens))
 		for j, t := range tokens {
-			z[j], ids[j] = t.Z, t.ID
+			z[j] = t.Z
+			ids[j] = t.ID
 		}
 		ranker.Row(job, i, z, ids)
 	}

@@ -44,7 +44,8 @@ func Patch(model any, build func(head ops.Head) error) error {
 	defer owner.SetLMHead(original)
 	owner.SetLMHead(Identity{})
 	if _, patched := owner.LMHead().(Identity); !patched {
-		return graph.Fail("Patch", fmt.Errorf("SetLMHead left the head of %T as it was: does it have a pointer receiver?", owner))
+		return graph.Fail("Patch", fmt.Errorf("SetLMHead left the head of %T as it was: "+
+			"does it have a pointer receiver?", owner))
 	}
 	return build(head)
 }
@@ -63,7 +64,8 @@ func findModel(model any) (Model, error) {
 		case Wrapper:
 			model = m.Unwrap()
 		default:
-			return nil, fmt.Errorf("%T is neither a Model, with LMHead() Layer and SetLMHead(Layer), nor a Wrapper, with Unwrap() any", model)
+			return nil, fmt.Errorf("%T is neither a Model, with LMHead() Layer and SetLMHead(Layer), nor a Wrapper, "+
+				"with Unwrap() any", model)
 		}
 	}
 	return nil, fmt.Errorf("no Model within %d wrappers: does %T unwrap to itself?", maxWrappers, model)
@@ -82,7 +84,9 @@ func plainHead(layer Layer) (ops.Head, error) {
 	case Identity, *Identity:
 		return ops.Head{}, &NotPlainError{Reason: "it is Identity already, as it is inside another Patch"}
 	default:
-		return ops.Head{}, &NotPlainError{Reason: fmt.Sprintf("it is a %T, which may compute more than a Dense does", layer)}
+		return ops.Head{}, &NotPlainError{
+			Reason: fmt.Sprintf("it is a %T, which may compute more than a Dense does", layer),
+		}
 	}
 }
 

@@ -33,7 +33,8 @@ func split(logits *ops.Node) (hidden *ops.Node, head ops.Head, err error) {
 		return nil, head, err
 	}
 	if found.product.Deriv() != nil || found.hidden.Deriv() != nil || found.weight.Deriv() != nil {
-		return nil, head, errors.New("gorgonia.Grad has run on this graph, and a second Grad would return the same gradients: split the logits before it")
+		return nil, head, errors.New("gorgonia.Grad has run on this graph, " +
+			"and a second Grad would return the same gradients: split the logits before it")
 	}
 	head = ops.Head{Weight: found.weight, Bias: found.bias, Transposed: found.transposed}
 	if head.Bias != nil && !slices.Equal(head.Bias.Shape(), []int{1, found.v}) {
@@ -55,7 +56,8 @@ func reshaped(n *ops.Node, shape tensor.Shape) (*ops.Node, error) {
 	}
 	cpu := device.Handle{}.Backend()
 	op := graph.New("Split", cpu)
-	in, out := op.Differentiable(n.Name(), n, graph.FullType(n)), op.HostOutput(n.Dtype(), shape)
+	in := op.Differentiable(n.Name(), n, graph.FullType(n))
+	out := op.HostOutput(n.Dtype(), shape)
 	err := op.Build(
 		func() error { return cpu.Copy(out.Buffer, in.Buffer) },
 		func() error { return cpu.Copy(in.Grad, out.Grad) })

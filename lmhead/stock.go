@@ -47,7 +47,8 @@ func recognise(logits *ops.Node) (stockHead, error) {
 	last := beforeReshapes(logits)
 	found, err := recogniseLast(last)
 	if err == nil && (lastAxis(logits) != found.v || lastAxis(last) != found.v) {
-		err = notPlain(logits, "a reshape cuts up the product's rows of %d tokens, on the way to logits of shape %v", found.v, logits.Shape())
+		err = notPlain(logits, "a reshape cuts up the product's rows of %d tokens, on the way to logits of shape %v",
+			found.v, logits.Shape())
 	}
 	return found, err
 }
@@ -61,7 +62,8 @@ func recogniseLast(n *ops.Node) (stockHead, error) {
 	case n.Op() == nil:
 		return stockHead{}, notPlain(n, "the logits are the input %s, not a matrix product", n.Name())
 	default:
-		return stockHead{}, notPlain(n, "the logits come from the op %q, where only a matrix product, a bias and reshapes may be", graph.OpName(n))
+		return stockHead{}, notPlain(n, "the logits come from the op %q, "+
+			"where only a matrix product, a bias and reshapes may be", graph.OpName(n))
 	}
 }
 
@@ -78,7 +80,8 @@ func recogniseProduct(product *ops.Node) stockHead {
 		h: lastAxis(x), v: graph.Size(w) / lastAxis(x),
 	}
 	for is(found.weight, graph.Transpose) {
-		found.weight, found.transposed = operand(found.weight), !found.transposed
+		found.weight = operand(found.weight)
+		found.transposed = !found.transposed
 	}
 	return found
 }
@@ -89,16 +92,20 @@ func recogniseSum(sum *ops.Node) (stockHead, error) {
 	if !isProduct(beforeReshapes(terms[0])) {
 		slices.Reverse(terms)
 	}
-	product, addend := beforeReshapes(terms[0]), terms[1]
+	product := beforeReshapes(terms[0])
+	addend := terms[1]
 	if !isProduct(product) {
-		return stockHead{}, notPlain(sum, "the logits are a sum, and not of one matrix product and one bias: is an adapter added on?")
+		return stockHead{}, notPlain(sum, "the logits are a sum, and not of one matrix product and one bias: "+
+			"is an adapter added on?")
 	}
 	found := recogniseProduct(product)
 	found.bias = addend
-	for graph.Size(found.bias) > found.v && is(found.bias, graph.Reshape, graph.Repeat) && lastAxis(operand(found.bias)) == found.v {
+	for graph.Size(found.bias) > found.v && is(found.bias, graph.Reshape, graph.Repeat) &&
+		lastAxis(operand(found.bias)) == found.v {
 		found.bias = operand(found.bias)
 	}
-	for is(found.bias, graph.Reshape, graph.Repeat) && graph.Size(operand(found.bias)) == found.v && graph.Size(found.bias) == found.v {
+	for is(found.bias, graph.Reshape, graph.Repeat) && graph.Size(operand(found.bias)) == found.v &&
+		graph.Size(found.bias) == found.v {
 		found.bias = operand(found.bias)
 	}
 	// If the product is the second half of a low-rank adapter, the other term
@@ -109,9 +116,11 @@ func recogniseSum(sum *ops.Node) (stockHead, error) {
 	}
 	switch {
 	case graph.DependsOn(trunk)(found.bias) && !is(found.bias, graph.Repeat):
-		return found, notPlain(addend, "a second function of the hidden states, such as an adapter, is added to the product")
+		return found, notPlain(addend, "a second function of the hidden states, such as an adapter, "+
+			"is added to the product")
 	case graph.Size(found.bias) != found.v || is(found.bias, graph.Repeat):
-		return found, notPlain(addend, "what is added to the product is not one bias of %d tokens for all rows", found.v)
+		return found, notPlain(addend, "what is added to the product is not one bias of %d tokens for all rows",
+			found.v)
 	}
 	return found, nil
 }

@@ -47,10 +47,12 @@ func (m *Model) HiddenPacked(ids, segments *ops.Node) (*ops.Node, error) {
 		return nil, graph.Fail(name, err)
 	}
 	if ids.Dims() != 1 || segments.Dims() != 2 || segments.Shape()[1] != 2 {
-		return nil, graph.Fail(name, fmt.Errorf("ids has shape %v and segments %v, want (N) and (S, 2)", ids.Shape(), segments.Shape()))
+		return nil, graph.Fail(name, fmt.Errorf("ids has shape %v and segments %v, want (N) and (S, 2)",
+			ids.Shape(), segments.Shape()))
 	}
 	p := m.newPass(name, m.program)
-	given, table := graph.HostInput[int](p.op, "ids", ids), graph.HostInput[int](p.op, "segments", segments)
+	given := graph.HostInput[int](p.op, "ids", ids)
+	table := graph.HostInput[int](p.op, "segments", segments)
 	var packer program.Packer
 	return p.build(ids.Graph(), ids.Shape(), func() error {
 		if err := packer.Pack(&p.batch, table.Data, len(given.Data), m.program.Context); err != nil {
@@ -74,7 +76,8 @@ func (m *Model) Apply(block string, x *ops.Node) (*ops.Node, error) {
 	if err != nil {
 		return nil, graph.Fail(name, err)
 	}
-	p, rows := m.newPass(name, layers), x.Shape()[:x.Dims()-1]
+	p := m.newPass(name, layers)
+	rows := x.Shape()[:x.Dims()-1]
 	if err := p.setSequences("x", rows); err != nil {
 		return nil, graph.Fail(name, err)
 	}
@@ -86,7 +89,8 @@ func (m *Model) layersFor(block string, x *ops.Node) (layers *program.Program, e
 	if err := cmp.Or(m.check(), graph.CheckNode("x", x, []graph.Dtype{tensor.Float32})); err != nil {
 		return nil, err
 	}
-	if layers = m.program; block != "" {
+	layers = m.program
+	if block != "" {
 		layers, err = m.program.Block(block)
 	}
 	switch {
@@ -97,7 +101,8 @@ func (m *Model) layersFor(block string, x *ops.Node) (layers *program.Program, e
 	case x.Graph() == nil:
 		return nil, errors.New("x belongs to no graph")
 	case x.Dims() != 2 && x.Dims() != 3 || x.Shape()[x.Dims()-1] != layers.Input.Width:
-		return nil, fmt.Errorf("x has shape %v, but %s takes (B, T, %d) or (T, %[3]d)", x.Shape(), cmp.Or(block, "the model"), layers.Input.Width)
+		return nil, fmt.Errorf("x has shape %v, but %s takes (B, T, %d) or (T, %[3]d)",
+			x.Shape(), cmp.Or(block, "the model"), layers.Input.Width)
 	}
 	return layers, nil
 }
@@ -119,7 +124,8 @@ func (p *pass) setSequences(name string, shape tensor.Shape) error {
 	if len(shape) != 1 && len(shape) != 2 {
 		return fmt.Errorf("%s has shape %v, want (B, T) or (T)", name, shape)
 	}
-	rows, length := shape.TotalSize(), shape[len(shape)-1]
+	rows := shape.TotalSize()
+	length := shape[len(shape)-1]
 	if context := p.program.Context; context > 0 && length > context {
 		return fmt.Errorf("%s has %d positions, but the model's context is %d", name, length, context)
 	}
@@ -133,10 +139,12 @@ func (p *pass) setSequences(name string, shape tensor.Shape) error {
 }
 
 func (p *pass) setTokens(ids []int) error {
-	tokens, vocab := slices.Grow(p.batch.Tokens[:0], len(ids))[:len(ids)], p.program.Vocab
+	tokens := slices.Grow(p.batch.Tokens[:0], len(ids))[:len(ids)]
+	vocab := p.program.Vocab
 	for i, id := range ids {
 		if id < 0 || id >= vocab {
-			return fmt.Errorf("at position %v: id %d is outside the vocabulary of %d", graph.Position(p.rows, i), id, vocab)
+			return fmt.Errorf("at position %v: id %d is outside the vocabulary of %d",
+				graph.Position(p.rows, i), id, vocab)
 		}
 		tokens[i] = int32(id)
 	}

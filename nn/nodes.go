@@ -39,7 +39,8 @@ func (m *Model) checkGraph(g *gorgonia.ExprGraph) error {
 	if g == nil {
 		return errors.New("the graph is nil")
 	}
-	ours, current := m.name+".", m.nodePrefix()
+	ours := m.name + "."
+	current := m.nodePrefix()
 	for _, n := range g.AllNodes() {
 		if n.IsVar() && strings.HasPrefix(n.Name(), ours) && !strings.HasPrefix(n.Name(), current) {
 			return m.checkVersion("graph", -1)
@@ -51,15 +52,17 @@ func (m *Model) checkGraph(g *gorgonia.ExprGraph) error {
 // runNode returns a run's variable in g, and adds it if need be. Each graph gets a
 // tensor of its own over the shared memory, since a machine writes to its headers.
 func (m *Model) runNode(g *gorgonia.ExprGraph, run *params.Run) *ops.Node {
-	name, shape := run.Tensors[0].Name, tensor.Shape(run.Tensors[0].Shape)
+	name := run.Tensors[0].Name
+	shape := tensor.Shape(run.Tensors[0].Shape)
 	if n := m.variable(g, name); n != nil {
 		return n
 	}
 	if len(run.Tensors) > 1 {
 		shape = tensor.Shape{run.Operand.Len}
 	}
+	value := graph.Wrap(m.store.Backend, run.Operand, shape.Clone())
 	return gorgonia.NewTensor(g, gorgonia.Float32, len(shape), gorgonia.WithName(m.nodePrefix()+name),
-		gorgonia.WithShape(shape.Clone()...), gorgonia.WithValue(graph.Wrap(m.store.Backend, run.Operand, shape.Clone())))
+		gorgonia.WithShape(shape.Clone()...), gorgonia.WithValue(value))
 }
 
 // node returns a tensor that is a run of its own as a node of g, or nil for nil.
@@ -99,7 +102,8 @@ func (m *Model) head(g *gorgonia.ExprGraph) (head ops.Head, err error) {
 	if head.Bias, err = m.node(g, m.program.HeadBias); err != nil {
 		return head, err
 	}
-	head.Scale, head.Softcap = m.program.HeadScale, m.program.HeadSoftcap
+	head.Scale = m.program.HeadScale
+	head.Softcap = m.program.HeadSoftcap
 	head.Frozen = !m.trains(m.program.Head) && !m.trains(m.program.HeadBias)
 	return head, nil
 }

@@ -25,7 +25,8 @@ func planCandidates(spec head.Spec, ids *Node, opts []Option, honoured head.Kind
 // list: it gives −Inf and has no gradient. An empty list is an error. The result
 // comes to the host, unless [WithDeviceResult] is given.
 func CandidateLogits(h Head, hidden, ids *Node, opts ...Option) (*Node, error) {
-	p, list, err := planCandidates(head.Spec{Name: "CandidateLogits", Head: head.Params(h), Hidden: hidden, Pass: head.NoPass}, ids, opts, head.Common|head.DeviceResult)
+	spec := head.Spec{Name: "CandidateLogits", Head: head.Params(h), Hidden: hidden, Pass: head.NoPass}
+	p, list, err := planCandidates(spec, ids, opts, head.Common|head.DeviceResult)
 	if err != nil {
 		return nil, err
 	}
@@ -48,11 +49,13 @@ func CandidateLogits(h Head, hidden, ids *Node, opts ...Option) (*Node, error) {
 // CandidateLogProbs is [CandidateLogits] normalised over the whole vocabulary.
 // To normalise over the list alone, see [WithCandidates].
 func CandidateLogProbs(h Head, hidden, ids *Node, opts ...Option) (*Node, error) {
-	p, list, err := planCandidates(head.Spec{Name: "CandidateLogProbs", Head: head.Params(h), Hidden: hidden, Pass: kernel.TrainPass}, ids, opts, head.Common)
+	spec := head.Spec{Name: "CandidateLogProbs", Head: head.Params(h), Hidden: hidden, Pass: kernel.TrainPass}
+	p, list, err := planCandidates(spec, ids, opts, head.Common)
 	if err != nil {
 		return nil, err
 	}
-	out, k := p.Output(list.K), list.K
+	out := p.Output(list.K)
+	k := list.K
 	var logits kernel.Buffer
 	forward := func() error {
 		scored, err := p.Score(head.Wanted{})
@@ -64,7 +67,8 @@ func CandidateLogProbs(h Head, hidden, ids *Node, opts ...Option) (*Node, error)
 		}
 		out.Clear()
 		for i, s := range scored {
-			logSumExp, first := s.LogSumExp, int(p.Live[i])*k
+			logSumExp := s.LogSumExp
+			first := int(p.Live[i]) * k
 			for at := first; at < first+k; at++ {
 				// The two passes round differently, which must not give a probability above 1.
 				out.Set(at, min(logits.At(at)-logSumExp, 0))

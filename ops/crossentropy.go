@@ -9,13 +9,16 @@ import (
 	"github.com/logitless/logitless/internal/kernel"
 )
 
-var errSmoothingForbidden = errors.New("label smoothing gives every token a share, but a token is forbidden: its logit is -Inf")
+var errSmoothingForbidden = errors.New("label smoothing gives every token a share, but a token is forbidden: " +
+	"its logit is -Inf")
 
 // CrossEntropy returns the mean of −log-probability over the rows that are not
 // masked, as a scalar, and 0 if there are none. It computes its gradients in the
 // same pass, in three matrix products. It also takes [WithLabelSmoothing] and [WithZLoss].
 func CrossEntropy(h Head, hidden, targets *Node, opts ...Option) (*Node, error) {
-	spec := head.Spec{Name: "CrossEntropy", Head: head.Params(h), Hidden: hidden, Targets: targets, Pass: kernel.TrainPass}
+	spec := head.Spec{
+		Name: "CrossEntropy", Head: head.Params(h), Hidden: hidden, Targets: targets, Pass: kernel.TrainPass,
+	}
 	p, err := planScoring(spec, opts, scoring|head.LabelSmoothing|head.ZLoss)
 	if err != nil {
 		return nil, err
@@ -24,7 +27,8 @@ func CrossEntropy(h Head, hidden, targets *Node, opts ...Option) (*Node, error) 
 	p.Settings = func() string { return fmt.Sprintf("label smoothing %v, z-loss %v", c.smoothing, c.zLoss) }
 	out := p.HostOutput(p.Dtype, nil)
 	forward := func() error {
-		c.sum, c.share = 0, 1/float64(max(len(p.Live), 1))
+		c.sum = 0
+		c.share = 1 / float64(max(len(p.Live), 1))
 		err := p.Fuse(head.Objective{Wanted: head.Wanted{Total: c.smoothing > 0}, Dense: true, Evaluate: c.evaluate})
 		out.Set(0, c.sum*c.share)
 		return err

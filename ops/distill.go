@@ -23,7 +23,9 @@ import (
 // run. A mix in between allows any tokens to be forbidden.
 //
 // A step takes four matrix products, and holds the logits of one block of rows at a time.
-func Distill(student Head, hidden *Node, teacher Head, teacherHidden *Node, mix float64, opts ...Option) (*Node, error) {
+func Distill(
+	student Head, hidden *Node, teacher Head, teacherHidden *Node, mix float64, opts ...Option,
+) (*Node, error) {
 	spec := head.Spec{Name: "Distill", Head: head.Params(student), Hidden: hidden, Pass: head.NoPass}
 	spec.Others = []*Node{teacherHidden, teacher.Weight, teacher.Bias}
 	if !(mix >= 0 && mix <= 1) {

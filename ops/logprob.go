@@ -29,13 +29,17 @@ func planScoring(spec head.Spec, opts []Option, honoured head.Kind) (*head.Plan,
 // computed again, in a fourth. [CrossEntropy] and the losses of grpo and cispo take
 // three in any workspace.
 func LinearLogProb(h Head, hidden, targets *Node, opts ...Option) (*Node, error) {
-	spec := head.Spec{Name: "LinearLogProb", Head: head.Params(h), Hidden: hidden, Targets: targets, Pass: kernel.TrainPass}
+	spec := head.Spec{
+		Name: "LinearLogProb", Head: head.Params(h), Hidden: hidden, Targets: targets, Pass: kernel.TrainPass,
+	}
 	return logProb(planScoring(spec, opts, scoring))
 }
 
 // LogProbFromLogits is [LinearLogProb] for logits [...,V] that exist already.
 func LogProbFromLogits(logits, targets *Node, opts ...Option) (*Node, error) {
-	spec := head.Spec{Name: "LogProbFromLogits", Identity: true, Hidden: logits, Targets: targets, Pass: kernel.TrainPass}
+	spec := head.Spec{
+		Name: "LogProbFromLogits", Identity: true, Hidden: logits, Targets: targets, Pass: kernel.TrainPass,
+	}
 	return logProb(planScoring(spec, opts, scoring&^(head.Candidates|head.Sharded)))
 }
 
@@ -59,7 +63,9 @@ func logProb(p *head.Plan, err error) (*Node, error) {
 //
 // It also takes [WithTopK] and [WithTopP]; a target that they drop gets −Inf.
 func LinearLogProbNoGrad(h Head, hidden, targets *Node, opts ...Option) (*Node, error) {
-	spec := head.Spec{Name: "LinearLogProbNoGrad", Head: head.Params(h), Hidden: hidden, Targets: targets, Pass: kernel.ScorePass}
+	spec := head.Spec{
+		Name: "LinearLogProbNoGrad", Head: head.Params(h), Hidden: hidden, Targets: targets, Pass: kernel.ScorePass,
+	}
 	p, err := planScoring(spec, opts, scoring|head.Filters)
 	if err != nil {
 		return nil, err

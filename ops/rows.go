@@ -30,19 +30,25 @@ func LastRows(lengths []int, capacity int) (Rows, error) {
 // PromptRows chooses each request's rows from starts[i] on, to score its prompt.
 // A start equal to the length chooses none, as for a chunk with nothing left to score.
 func PromptRows(lengths, starts []int, capacity int) (Rows, error) {
-	rows, err := chooseWithin(lengths, "start offset", starts, capacity, func(start, length int) (int, int) { return start, length })
+	rows, err := chooseWithin(lengths, "start offset", starts, capacity, func(start, length int) (int, int) {
+		return start, length
+	})
 	return rows, graph.Fail("PromptRows", err)
 }
 
 // AcceptedRows chooses the first accepted[i] rows of each request: the tokens
 // that speculative decoding has kept of its draft.
 func AcceptedRows(lengths, accepted []int, capacity int) (Rows, error) {
-	rows, err := chooseWithin(lengths, "accepted count", accepted, capacity, func(count, _ int) (int, int) { return 0, count })
+	rows, err := chooseWithin(lengths, "accepted count", accepted, capacity, func(count, _ int) (int, int) {
+		return 0, count
+	})
 	return rows, graph.Fail("AcceptedRows", err)
 }
 
 // chooseWithin is chooseRows given one cut, between 0 and its length, for each request.
-func chooseWithin(lengths []int, name string, cuts []int, capacity int, span func(cut, length int) (int, int)) (Rows, error) {
+func chooseWithin(
+	lengths []int, name string, cuts []int, capacity int, span func(cut, length int) (int, int),
+) (Rows, error) {
 	if len(cuts) != len(lengths) {
 		return Rows{}, fmt.Errorf("%d %ss for %d requests", len(cuts), name, len(lengths))
 	}
@@ -71,13 +77,15 @@ func chooseRows(lengths []int, capacity int, span func(request int) (from, to in
 			return Rows{}, fmt.Errorf("request %d: %w", i, err)
 		}
 		if chosen := len(rows.Indices) + to - from; chosen > capacity {
-			return Rows{}, fmt.Errorf("request %d brings the rows to %d, beyond the capacity of %d", i, chosen, capacity)
+			return Rows{}, fmt.Errorf("request %d brings the rows to %d, beyond the capacity of %d",
+				i, chosen, capacity)
 		}
 		for row := first + from; row < first+to; row++ {
 			rows.Mask[len(rows.Indices)] = true
 			rows.Indices = append(rows.Indices, row)
 		}
-		rows.Offsets, first = append(rows.Offsets, len(rows.Indices)), first+length
+		rows.Offsets = append(rows.Offsets, len(rows.Indices))
+		first += length
 	}
 	for len(rows.Indices) < capacity {
 		rows.Indices = append(rows.Indices, -1)

@@ -31,7 +31,9 @@ func Sample(h Head, hidden, seeds *Node, opts ...Option) (Sampled, error) {
 	if err := p.DrawWith(seeds); err != nil {
 		return Sampled{}, graph.Fail(spec.Name, err)
 	}
-	ids, logProb, full := p.IntOutput(), p.Output(), p.Output()
+	ids := p.IntOutput()
+	logProb := p.Output()
+	full := p.Output()
 	err = p.Build(func() error {
 		job, err := p.Select(head.Query{})
 		if err != nil {

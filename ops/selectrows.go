@@ -22,16 +22,27 @@ import (
 func SelectRows(hidden, indices *Node, opts ...Option) (*Node, error) {
 	const name = "SelectRows"
 	options, err := head.Collect(opts, head.Device)
-	if err = cmp.Or(err, graph.CheckNode("hidden", hidden, graph.Floats), graph.CheckNode("indices", indices, graph.Integers)); err != nil {
+	err = cmp.Or(err,
+		graph.CheckNode("hidden", hidden, graph.Floats),
+		graph.CheckNode("indices", indices, graph.Integers),
+	)
+	if err != nil {
 		return nil, graph.Fail(name, err)
 	}
 	if hidden.Dims() == 0 {
 		return nil, graph.Fail(name, errors.New("hidden is a scalar, want at least one axis"))
 	}
-	backend, width := options.Backend(hidden), hidden.Shape()[hidden.Dims()-1]
-	count, shape := graph.Size(hidden)/width, slices.Concat(indices.Shape(), tensor.Shape{width})
+	backend := options.Backend(hidden)
+	width := hidden.Shape()[hidden.Dims()-1]
+	count := graph.Size(hidden) / width
+	shape := slices.Concat(indices.Shape(), tensor.Shape{width})
 	_, err = backend.OperandType(graph.FullType(hidden))
-	if err = cmp.Or(err, graph.CheckShape("hidden, flattened,", tensor.Shape{count, width}), graph.CheckShape("the result", shape), graph.CheckShape("indices, flattened,", tensor.Shape{graph.Size(indices)})); err != nil {
+	err = cmp.Or(err,
+		graph.CheckShape("hidden, flattened,", tensor.Shape{count, width}),
+		graph.CheckShape("the result", shape),
+		graph.CheckShape("indices, flattened,", tensor.Shape{graph.Size(indices)}),
+	)
+	if err != nil {
 		return nil, graph.Fail(name, err)
 	}
 
@@ -44,7 +55,8 @@ func SelectRows(hidden, indices *Node, opts ...Option) (*Node, error) {
 		rows = rows[:0]
 		for i, row := range given.Data {
 			if row < -1 || row >= count {
-				return fmt.Errorf("at position %v: index %d is outside the %d rows of hidden", graph.Position(indices.Shape(), i), row, count)
+				return fmt.Errorf("at position %v: index %d is outside the %d rows of hidden",
+					graph.Position(indices.Shape(), i), row, count)
 			}
 			rows = append(rows, int32(row))
 		}

@@ -22,7 +22,9 @@ type Stats struct {
 // pass, for an entropy bonus or a z-loss. They share one backward pass too.
 // targets may be nil.
 func LinearStats(h Head, hidden, targets *Node, opts ...Option) (Stats, error) {
-	spec := head.Spec{Name: "LinearStats", Head: head.Params(h), Hidden: hidden, Targets: targets, Pass: kernel.TrainPass}
+	spec := head.Spec{
+		Name: "LinearStats", Head: head.Params(h), Hidden: hidden, Targets: targets, Pass: kernel.TrainPass,
+	}
 	p, err := plan(spec, opts, scoring)
 	if err != nil {
 		return Stats{}, err
@@ -45,7 +47,8 @@ func LinearStats(h Head, hidden, targets *Node, opts ...Option) (Stats, error) {
 	}
 	backward := func() error {
 		return p.Backward(func(_ int, row int32) head.Upstream {
-			g, at := packed.Grad, int(row)
+			g := packed.Grad
+			at := int(row)
 			return head.Upstream{LogProb: g.At(at), Entropy: g.At(n + at), LogSumExp: g.At(2*n + at)}
 		})
 	}

@@ -13,7 +13,8 @@ func ToHost(x *Node) (*Node, error) {
 		return nil, graph.Fail(name, err)
 	}
 	op := graph.New(name, Device{}.backend())
-	in, out := op.Resident("x", x), op.HostOutput(x.Dtype(), x.Shape())
+	in := op.Resident("x", x)
+	out := op.HostOutput(x.Dtype(), x.Shape())
 	return built(out, op.Build(
 		func() error { return in.Backend().Copy(out.Buffer, in.Buffer) },
 		func() error { return in.Backend().Copy(in.Grad, out.Grad) }))

@@ -28,7 +28,9 @@ type Top struct {
 // A token that [WithTopK] or [WithTopP] drops keeps its place in IDs, with −Inf;
 // as a target it ranks last.
 func TopLogProbs(h Head, hidden, targets *Node, k int, opts ...Option) (Top, error) {
-	spec := head.Spec{Name: "TopLogProbs", Head: head.Params(h), Hidden: hidden, Targets: targets, Pass: kernel.SelectPass}
+	spec := head.Spec{
+		Name: "TopLogProbs", Head: head.Params(h), Hidden: hidden, Targets: targets, Pass: kernel.SelectPass,
+	}
 	p, err := plan(spec, opts, head.Common|head.IgnoreIndex|head.Filters|head.RawLogits)
 	if err != nil {
 		return Top{}, err
@@ -47,20 +49,24 @@ func TopLogProbs(h Head, hidden, targets *Node, k int, opts ...Option) (Top, err
 	p.Settings = func() string { return fmt.Sprint("k ", k) }
 	t := topOp{plan: p, k: k}
 	if targets != nil {
-		t.logProb, t.rank = p.Output(), p.IntOutput()
+		t.logProb = p.Output()
+		t.rank = p.IntOutput()
 	}
 	if k > 0 {
-		t.ids, t.logProbs = p.IntOutput(k), p.Output(k)
+		t.ids = p.IntOutput(k)
+		t.logProbs = p.Output(k)
 	}
 	if err := p.Build(t.forward, nil); err != nil {
 		return Top{}, err
 	}
 	var top Top
 	if targets != nil {
-		top.LogProb, top.Rank = t.logProb.Node, t.rank.Node
+		top.LogProb = t.logProb.Node
+		top.Rank = t.rank.Node
 	}
 	if k > 0 {
-		top.IDs, top.LogProbs = t.ids.Node, t.logProbs.Node
+		top.IDs = t.ids.Node
+		top.LogProbs = t.logProbs.Node
 	}
 	return top, nil
 }
@@ -83,13 +89,15 @@ func (t topOp) forward() error {
 		}
 	}
 	for i, s := range job.Selections {
-		row, m := int(p.Live[i]), s.Moments
+		row := int(p.Live[i])
+		m := s.Moments
 		if p.Has(head.RawLogits) {
 			m = kernel.Moments{Sum: 1} // subtracts nothing
 		}
 		if t.rank != nil {
 			t.logProb.Set(row, m.LogProb(s.Target))
-			if t.rank.Ints[row] = s.Rank; math.IsInf(s.Target, -1) {
+			t.rank.Ints[row] = s.Rank
+			if math.IsInf(s.Target, -1) {
 				t.rank.Ints[row] = p.Vocab
 			}
 		}
@@ -135,10 +143,13 @@ func (t Top) Trim(offsets, k []int) ([][]TopRow, error) {
 			return nil, fmt.Errorf("Trim: request %d has k = %d, want 0 to the %d that were computed", i, keep, width)
 		}
 		if offsets[i] < 0 || offsets[i] > offsets[i+1] || offsets[i+1] > rows {
-			return nil, fmt.Errorf("Trim: request %d has offsets %d to %d, outside the %d rows", i, offsets[i], offsets[i+1], rows)
+			return nil, fmt.Errorf("Trim: request %d has offsets %d to %d, outside the %d rows",
+				i, offsets[i], offsets[i+1], rows)
 		}
 		for at := offsets[i] * width; at < offsets[i+1]*width; at += width {
-			requests[i] = append(requests[i], TopRow{IDs: ids[at : at+keep : at+keep], LogProbs: logProbs[at : at+keep : at+keep]})
+			requests[i] = append(requests[i], TopRow{
+				IDs: ids[at : at+keep : at+keep], LogProbs: logProbs[at : at+keep : at+keep],
+			})
 		}
 	}
 	return requests, nil

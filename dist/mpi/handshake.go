@@ -20,7 +20,9 @@ const (
 )
 
 func (c call) String() string {
-	return [...]string{"AllGather", "AllToAll", "Sum of float32", "Sum of float64", "Close", "a collective with bad arguments"}[c]
+	return [...]string{
+		"AllGather", "AllToAll", "Sum of float32", "Sum of float64", "Close", "a collective with bad arguments",
+	}[c]
 }
 
 // collective runs do if every rank is making the same call. MPI itself would hang
@@ -32,7 +34,8 @@ func (g *Group) collective(kind call, size int, invalid error, do func() error) 
 	if g.world == nil {
 		return errors.New("mpi: the Group did not come from Open")
 	}
-	own, all := []float64{float64(kind), float64(size)}, make([]float64, 2*g.size)
+	own := []float64{float64(kind), float64(size)}
+	all := make([]float64, 2*g.size)
 	if invalid != nil {
 		own[0] = float64(refused)
 	}
@@ -41,8 +44,11 @@ func (g *Group) collective(kind call, size int, invalid error, do func() error) 
 	}
 	var err error
 	for rank := range g.size {
-		if other, otherSize := call(all[2*rank]), int(all[2*rank+1]); other != kind || otherSize != size {
-			err = fmt.Errorf("mpi: rank %d called %v (size %d) while rank %d called %v (size %d)", rank, other, otherSize, g.rank, kind, size)
+		other := call(all[2*rank])
+		otherSize := int(all[2*rank+1])
+		if other != kind || otherSize != size {
+			err = fmt.Errorf("mpi: rank %d called %v (size %d) while rank %d called %v (size %d)",
+				rank, other, otherSize, g.rank, kind, size)
 			if other == closing {
 				g.ended = fmt.Errorf("mpi: rank %d has left the job", rank)
 			}
@@ -64,6 +70,7 @@ func (g *Group) collective(kind call, size int, invalid error, do func() error) 
 
 // fail notes a failure of MPI itself, after which it promises nothing.
 func (g *Group) fail(kind call, cause error) error {
-	g.ended, g.broken = fmt.Errorf("mpi: %v: %w", kind, cause), true
+	g.ended = fmt.Errorf("mpi: %v: %w", kind, cause)
+	g.broken = true
 	return g.ended
 }

@@ -80,7 +80,8 @@ func (g *Group) AllGather(dst, src []byte) error {
 func (g *Group) AllToAll(dst, src []byte) error {
 	var err error
 	if len(dst) != len(src) || len(src)%g.size != 0 || len(src)/g.size > math.MaxInt32 {
-		err = fmt.Errorf("buffers of %d and %d bytes are not the same %d equal parts of at most 2 GiB", len(src), len(dst), g.size)
+		err = fmt.Errorf("buffers of %d and %d bytes are not the same %d equal parts of at most 2 GiB",
+			len(src), len(dst), g.size)
 	}
 	g.mu.Lock()
 	defer g.mu.Unlock()
@@ -130,6 +131,7 @@ func (g *Group) Close() error {
 		leave = g.world.abort
 	}
 	err = errors.Join(err, leave())
-	g.world, g.ended = nil, errors.New("mpi: the group is closed")
+	g.world = nil
+	g.ended = errors.New("mpi: the group is closed")
 	return err
 }

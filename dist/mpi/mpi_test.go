@@ -66,7 +66,8 @@ func TestRanksSumALongTensorOutsideTheHeap(t *testing.T) {
 	}
 	require.NoError(t, g.Sum(tensor.New(tensor.WithBacking(own))))
 	require.True(t, slices.Equal(want, own))
-	require.True(t, bytes.HasPrefix(g.Buffer(), kernel.Host(want[4<<20:]).Bytes()), "MPI has written the last part there")
+	require.True(t, bytes.HasPrefix(g.Buffer(), kernel.Host(want[4<<20:]).Bytes()),
+		"MPI has written the last part there")
 	require.NoError(t, g.Close())
 }
 

@@ -82,7 +82,8 @@ func (l *library) startJoin(id []byte, rank, size int) error {
 	return l.dev.Do(func(call *driver.Call) {
 		var comm C.ncclComm_t
 		var stream C.CUstream
-		call.Fail(describe(C.start_join(&comm, &stream, (*C.ncclUniqueId)(unsafe.Pointer(&id[0])), C.int(rank), C.int(size))))
+		call.Fail(describe(C.start_join(&comm, &stream, (*C.ncclUniqueId)(unsafe.Pointer(&id[0])),
+			C.int(rank), C.int(size))))
 		l.comm, l.stream = comm, stream
 	})
 }
@@ -90,7 +91,8 @@ func (l *library) startJoin(id []byte, rank, size int) error {
 func (l *library) startSum(b kernel.Buffer) error {
 	return l.dev.Do(func(call *driver.Call) {
 		// NCCL has a stream of its own, so the device's must have finished with b.
-		if data := call.Ptr(b); call.Sync() {
+		data := call.Ptr(b)
+		if call.Sync() {
 			call.Fail(describe(C.start_sum(l.comm, l.stream, C.uintptr_t(data), C.size_t(b.Len))))
 		}
 	})

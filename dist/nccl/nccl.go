@@ -95,7 +95,8 @@ func (g *Group) wait() error {
 		}
 		waited := time.Since(start)
 		if waited > g.limit {
-			return fmt.Errorf("not finished after %v, so another rank has probably failed: %w", g.limit, os.ErrDeadlineExceeded)
+			return fmt.Errorf("not finished after %v, so another rank has probably failed: %w",
+				g.limit, os.ErrDeadlineExceeded)
 		}
 		// A sleep takes about a millisecond, which only a long sum can afford.
 		if waited > 100*time.Millisecond {
@@ -145,7 +146,8 @@ func (g *Group) Sum(t tensor.Tensor) error {
 	if backend != nil {
 		onDevice = uint64(b.Len)
 	}
-	own, all := binary.LittleEndian.AppendUint64(nil, onDevice), make([]byte, 8*g.Size())
+	own := binary.LittleEndian.AppendUint64(nil, onDevice)
+	all := make([]byte, 8*g.Size())
 	if err := g.host.AllGather(all, own); err != nil {
 		return fmt.Errorf("nccl: Sum: %w", err)
 	}

@@ -25,13 +25,13 @@ type scoring struct {
 // firstSeen returns the earliest position that a query at position t sees.
 func (s scoring) firstSeen(t int) int { return max(0, t+1-int(s.window)) }
 
-// stretch returns how many weighted values are summed at a time. Under a window, whose
+// kBlock returns how many weighted values are summed at a time. Under a window, whose
 // start differs from query to query, they are summed in one go.
-func (s scoring) stretch() int {
+func (s scoring) kBlock() int {
 	if s.window < math.MaxInt32 {
 		return math.MaxInt32 / 2
 	}
-	return stretchSteps
+	return kBlockSteps
 }
 
 // scaleLanes returns the factor in every lane.

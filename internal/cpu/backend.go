@@ -89,11 +89,15 @@ func NewVariant(name string, operandType kernel.DType) (*Backend, error) {
 			return newBackend(v, operandType), nil
 		}
 	}
-	return nil, fmt.Errorf("cpu: no variant %q for %v on this processor, which runs %s", name, operandType, strings.Join(Variants(operandType), ", "))
+	return nil, fmt.Errorf("cpu: no variant %q for %v on this processor, which runs %s",
+		name, operandType, strings.Join(Variants(operandType), ", "))
 }
 
 func newBackend(v simd.Variant, operandType kernel.DType) *Backend {
-	return &Backend{variant: v, operandType: operandType, single: newEngine(v.Float32, &singlePools), double: newEngine(v.Float64, &doublePools)}
+	return &Backend{
+		variant: v, operandType: operandType, single: newEngine(v.Float32, &singlePools),
+		double: newEngine(v.Float64, &doublePools),
+	}
 }
 
 func newEngine[F kernel.Float](r *simd.Routines[F], p *pools[F]) engine[F] {

@@ -37,29 +37,37 @@ type backward[F kernel.Float] struct {
 }
 
 func newBackward[F kernel.Float](h *head[F], grads kernel.HeadGrads) *backward[F] {
-	return &backward[F]{head: h, dx: rowMajor(kernel.View[F](grads.DX), h.H), dw: kernel.View[F](grads.DW), dbias: kernel.View[F](grads.DBias)}
+	return &backward[F]{
+		head: h, dx: rowMajor(kernel.View[F](grads.DX), h.H), dw: kernel.View[F](grads.DW),
+		dbias: kernel.View[F](grads.DBias),
+	}
 }
 
 func (g *backward[F]) block(forward *sweep[F], grads []kernel.LogitGrad) {
 	g.forward, g.grads = forward, grads
 	both := g.scratch.active.take(2 * len(grads))
-	active, xRows := both[:0], both[len(grads):][:0]
+	active := both[:0]
+	xRows := both[len(grads):][:0]
 	for r, s := range grads {
 		if !s.IsZero() || g.addend != nil {
-			active, xRows = append(active, int32(r)), append(xRows, g.Live[forward.first+r])
+			active = append(active, int32(r))
+			xRows = append(xRows, g.Live[forward.first+r])
 		}
 	}
 	groups := ceilDiv(len(active), backwardRows)
 	for i := range groups {
 		lo, hi := share(len(active), g.panel, groups, i)
-		g.group, g.xRows, g.padded = active[lo:hi], xRows[lo:hi], roundUp(hi-lo, g.Lanes)
+		g.group = active[lo:hi]
+		g.xRows = xRows[lo:hi]
+		g.padded = roundUp(hi-lo, g.Lanes)
 		g.runGroup()
 	}
 }
 
 func (g *backward[F]) runGroup() {
 	g.describeRows()
-	splits, h := backwardSplits(&g.HeadShape), depth(&g.HeadShape)
+	splits := backwardSplits(&g.HeadShape)
+	h := depth(&g.HeadShape)
 	g.partial = g.scratch.partial.take(splits * g.padded * h)
 	if g.dw != nil && g.w.isBF16() {
 		g.packBF16Rows()
@@ -75,11 +83,14 @@ func (g *backward[F]) runGroup() {
 		lo, hi := share(g.Vocab, chunk, splits, task/bands)
 		for v := lo; v < hi; v += chunk {
 			// The extra vector keeps a power of two from crowding the cache's sets.
-			p := patch[F]{width: g.padded + g.Lanes, rows: len(g.group), token: v, tokens: min(chunk, hi-v), split: task / bands}
+			p := patch[F]{
+				width: g.padded + g.Lanes, rows: len(g.group), token: v, tokens: min(chunk, hi-v), split: task / bands,
+			}
 			p.z = w.spare.take(chunk * p.width)
 			g.logitGrads(&p)
 			if g.dbias != nil && left == 0 {
-				sums, dbias := w.block.take(p.tokens), g.dbias[v:][:p.tokens]
+				sums := w.block.take(p.tokens)
+				dbias := g.dbias[v:][:p.tokens]
 				g.Dots(sums, g.ones[:p.rows], p.z, p.width)
 				g.Add(dbias, dbias, sums)
 			}
@@ -110,7 +121,8 @@ func (g *backward[F]) describeRows() {
 		top := int(r) / g.panel * g.panel
 		g.sources[i] = source{top*g.Vocab + int(r) - top, min(g.panel, g.forward.rows-top)}
 
-		s, invTemp := g.grads[r], g.InvTemp[g.forward.first+int(r)]
+		s := g.grads[r]
+		invTemp := g.InvTemp[g.forward.first+int(r)]
 		if math.IsInf(s.LogSumExp, -1) {
 			continue // every token is forbidden
 		}
@@ -118,7 +130,8 @@ func (g *backward[F]) describeRows() {
 		g.ref[i] = F(s.LogSumExp)
 		lost := s.LogSumExp - float64(g.ref[i])
 		scale := g.Batch.Scale * invTemp * math.Exp(-lost)
-		g.constant[i], g.linear[i] = F(scale*(s.Prob-s.LogProb*lost)), F(scale*s.LogProb)
+		g.constant[i] = F(scale * (s.Prob - s.LogProb*lost))
+		g.linear[i] = F(scale * s.LogProb)
 		g.uniform[i] = F(g.Batch.Scale * invTemp * s.Uniform)
 		if g.Batch.Softcap != 0 {
 			g.invCap[i] = F(1 / (g.Batch.Softcap * invTemp))
@@ -131,7 +144,8 @@ func (g *backward[F]) packRows() {
 	g.packed = g.scratch.packed.take(rows * roundUp(g.H, g.Lanes))
 	g.ranges(ceilDiv(g.H, g.panel), g.panel*rows*elementCost, func(_ *worker[F], lo, hi int) {
 		for j := lo * g.panel; j < hi*g.panel; j += g.panel {
-			cols, dst := min(g.panel, g.H-j), g.packed[j*rows:]
+			cols := min(g.panel, g.H-j)
+			dst := g.packed[j*rows:]
 			if g.Transposed {
 				g.toLanes(dst, rows, g.x.full.from(0, j), g.xRows, cols)
 				continue
@@ -149,15 +163,19 @@ func (g *backward[F]) logitGrads(p *patch[F]) {
 	kept := g.forward.kept
 	for lane := 0; lane < p.rows; lane += g.Lanes {
 		end := lane + g.Lanes
-		dz, sources := p.z[lane:], g.sources[lane:min(end, p.rows)]
-		z, stride := dz, p.width
-		if first := sources[0]; len(sources) == g.Lanes && sources[g.Lanes-1] == (source{first.offset + g.Lanes - 1, first.stride}) {
+		dz := p.z[lane:]
+		sources := g.sources[lane:min(end, p.rows)]
+		z := dz
+		stride := p.width
+		first := sources[0]
+		if len(sources) == g.Lanes && sources[g.Lanes-1] == (source{first.offset + g.Lanes - 1, first.stride}) {
 			stride = first.stride
 			z = span(kept[first.offset+p.token*stride:], stride, p.tokens, g.Lanes)
 		} else {
 			g.compact(dz, p, sources)
 		}
-		g.LogitGrad(dz, p.width, z, stride, p.tokens, g.ref[lane:end], g.constant[lane:end], g.linear[lane:end], g.invCap[lane:end])
+		g.LogitGrad(dz, p.width, z, stride, p.tokens, g.ref[lane:end], g.constant[lane:end], g.linear[lane:end],
+			g.invCap[lane:end])
 	}
 	g.addUniform(p)
 	g.addKept(p)
@@ -227,7 +245,8 @@ func (g *backward[F]) weightGrads(w *worker[F], p *patch[F], left, right int) {
 		cols := min(g.panel, right-j)
 		from, to := share(p.tokens, 1, panels, i)
 		addTo(&product[F]{
-			m: p.tokens, n: cols, k: p.rows, a: dz, b: rowMajor(g.packed[j*p.rows:], roundUp(cols, g.Lanes)), packed: true,
+			m: p.tokens, n: cols, k: p.rows, a: dz,
+			b: rowMajor(g.packed[j*p.rows:], roundUp(cols, g.Lanes)), packed: true,
 			c: g.dw[p.token*g.H+j:], ldc: g.H, next: g.weights(p.token+from, to-from),
 		})
 	}
@@ -237,14 +256,17 @@ func (g *backward[F]) weightGrads(w *worker[F], p *patch[F], left, right int) {
 func (g *backward[F]) hiddenGrads(w *worker[F], p *patch[F], left, right int, add bool) {
 	for top := 0; top < p.rows; top += g.panel {
 		q := g.hiddenProduct(p, top, left, right, add)
-		q.a, q.b, q.packed = g.w.full.from(p.token, left).transposed(), rowMajor(p.z[top:], p.width), true
+		q.a = g.w.full.from(p.token, left).transposed()
+		q.b = rowMajor(p.z[top:], p.width)
+		q.packed = true
 		w.multiply(&q)
 	}
 }
 
 // hiddenProduct returns that of one panel of rows, without its operands. It fetches the logits of the next chunk.
 func (g *backward[F]) hiddenProduct(p *patch[F], top, left, right int, add bool) product[F] {
-	width, s := min(g.panel, g.padded-top), g.sources[top]
+	width := min(g.panel, g.padded-top)
+	s := g.sources[top]
 	q := product[F]{
 		m: right - left, n: width, k: p.tokens, c: g.partial[(p.split*g.padded+top)*g.H+left*width:], ldc: width,
 		next: window(g.forward.kept, s.offset+(p.token+chunk)*s.stride, chunk*s.stride),
@@ -262,7 +284,8 @@ func (g *backward[F]) sumSplits(splits, h int) {
 	g.ranges(ceilDiv(g.padded, g.panel)*bands, splits*g.panel*band*elementCost, func(_ *worker[F], lo, hi int) {
 		for i := lo; i < hi; i++ {
 			top, left := i/bands*g.panel, i%bands*band
-			width, cols := min(g.panel, g.padded-top), min(band, h-left)
+			width := min(g.panel, g.padded-top)
+			cols := min(band, h-left)
 			at := top*h + left*width
 			sum := g.partial[at:][:cols*width]
 			for split := 1; split < splits; split++ {

@@ -10,7 +10,7 @@ import (
 
 type halves = matrix[kernel.BF16]
 
-// pairSteps is the stretch of a product of pairs. A panel of b stays in the first cache for that long.
+// pairSteps is the k-block of a product of pairs. A panel of b stays in the first cache for that long.
 const pairSteps = 288
 
 func (e *engine[F]) paired() bool { return e.BF16.Pairs > 0 }
@@ -23,11 +23,11 @@ func (e *engine[F]) steps(k int) int {
 	return roundUp(ceilDiv(k, 2), e.BF16.Pairs)
 }
 
-func (e *engine[F]) bf16Stretch() int {
+func (e *engine[F]) bf16KBlock() int {
 	if e.paired() {
 		return pairSteps
 	}
-	return stretchSteps
+	return kBlockSteps
 }
 
 // left returns a[m,k] as a row-major left operand: in place if it can, or else in dst.
@@ -78,7 +78,8 @@ func (e *engine[F]) downSteps(dst matrix[F], b halves, k, first, count, cols int
 	}
 	for i := whole; i < count; i++ {
 		pairs := simd.Halves(dst.row(i, cols))
-		if clear(pairs); 2*(first+i) < k {
+		clear(pairs)
+		if 2*(first+i) < k {
 			for j, x := range b.row(k-1, cols) {
 				pairs[2*j] = x
 			}
@@ -88,7 +89,8 @@ func (e *engine[F]) downSteps(dst matrix[F], b halves, k, first, count, cols int
 
 // right packs b[k,cols], which is at most a panel wide, as a right operand.
 func (w *worker[F]) right(dst []F, b halves, k, cols int) matrix[F] {
-	steps, width := w.steps(k), roundUp(cols, w.Lanes)
+	steps := w.steps(k)
+	width := roundUp(cols, w.Lanes)
 	if b.colStride != 1 {
 		w.pack(dst, w.left(&w.packed, b.transposed(), cols, k).transposed(), steps, cols)
 		return rowMajor(dst, width)
@@ -102,13 +104,16 @@ func (w *worker[F]) right(dst []F, b halves, k, cols int) matrix[F] {
 
 // multiplyBF16 is multiply for operands from left and right. p.k counts elements, not steps.
 func (w *worker[F]) multiplyBF16(p *product[F]) {
-	p.k, p.stretch, p.packed = w.steps(p.k), w.bf16Stretch(), true
+	p.k = w.steps(p.k)
+	p.kBlock = w.bf16KBlock()
+	p.packed = true
 	w.multiplyWith(w.BF16.Tiles, p)
 }
 
 // thinBF16 reports whether so few rows can take multiplyThinBF16 past the rows of weights[n,k].
 func (e *engine[F]) thinBF16(rows int, weights halves, k int) bool {
-	return rows <= len(e.BF16.Thin) && k%8 == 0 && (!e.paired() || k == 2*e.steps(k)) && weights.colStride == 1 && weights.rowStride%2 == 0
+	return rows <= len(e.BF16.Thin) && k%8 == 0 && (!e.paired() || k == 2*e.steps(k)) && weights.colStride == 1 &&
+		weights.rowStride%2 == 0
 }
 
 // multiplyThinBF16 sets c[m,n] to a·weightsᵀ, for an a from left.
@@ -119,7 +124,7 @@ func (w *worker[F]) multiplyThinBF16(c, a matrix[F], weights halves, m, n, k int
 	}
 	w.multiplyThinWith(w.BF16.Thin[m-1], each, &product[F]{
 		m: m, n: n, k: k / 2, a: a, b: rowMajor(simd.Pairs[F](weights.data), weights.rowStride/2).transposed(),
-		c: c.data, ldc: c.rowStride, stretch: w.bf16Stretch() / each,
+		c: c.data, ldc: c.rowStride, kBlock: w.bf16KBlock() / each,
 	})
 }
 

@@ -15,7 +15,8 @@ func pickBF16(dst *buffer[kernel.BF16], src halves, rows []int32, cols int) halv
 
 // packBF16Rows lays the block out as right operands, or a thin one as a left operand.
 func (s *sweep[F]) packBF16Rows() {
-	steps, live := s.steps(s.H), s.Live[s.first:][:s.rows]
+	steps := s.steps(s.H)
+	live := s.Live[s.first:][:s.rows]
 	s.packed = s.scratch.packed.take(roundUp(s.rows, s.Lanes) * steps)
 	s.ranges(ceilDiv(s.rows, s.panel), s.panel*s.H*elementCost, func(w *worker[F], lo, hi int) {
 		for top := lo * s.panel; top < hi*s.panel; top += s.panel {
@@ -54,7 +55,8 @@ func (g *backward[F]) bf16Grads(w *worker[F], p *patch[F], left, right int, add 
 	weights := w.left(&w.extra, g.w.bf16.from(p.token, left).transposed(), right-left, p.tokens)
 	for top := 0; top < p.rows; top += g.panel {
 		q := g.hiddenProduct(p, top, left, right, add)
-		q.a, q.b = weights, w.right(w.block.take(w.steps(p.tokens)*q.n), dz.from(0, top), p.tokens, min(g.panel, p.rows-top))
+		q.a = weights
+		q.b = w.right(w.block.take(w.steps(p.tokens)*q.n), dz.from(0, top), p.tokens, min(g.panel, p.rows-top))
 		w.multiplyBF16(&q)
 	}
 }
@@ -71,15 +73,19 @@ func (g *backward[F]) bf16WeightGrads(w *worker[F], p *patch[F], dz matrix[F], l
 		}
 		var turned matrix[F] // the part of a transposed dW
 		if g.Transposed {
-			turned, q.c, q.ldc = rowMajor(g.dw[j*g.V+p.token:], g.V), w.block.take(p.tokens*cols), cols
+			turned = rowMajor(g.dw[j*g.V+p.token:], g.V)
+			q.c = w.block.take(p.tokens * cols)
+			q.ldc = cols
 			w.place(q.c, cols, turned.transposed(), p.tokens, cols)
 		} else {
-			q.c, q.ldc = g.dw[p.token*g.H+j:], g.H
+			q.c = g.dw[p.token*g.H+j:]
+			q.ldc = g.H
 		}
 		if g.written {
 			q.addend = q.c
 		}
-		if w.multiplyBF16(&q); g.Transposed {
+		w.multiplyBF16(&q)
+		if g.Transposed {
 			w.transpose(turned.data, g.V, q.c, cols, p.tokens, cols)
 		}
 	}

@@ -47,7 +47,9 @@ func bf16MatMul(e *engine[float32], job *kernel.MatMulJob) {
 		return
 	}
 	if job.TransB && l.m <= laneRows && l.m < l.n {
-		l.turned, l.m, l.n, l.a, l.b = true, l.n, l.m, l.b.transposed(), l.a.transposed()
+		l.turned = true
+		l.m, l.n = l.n, l.m
+		l.a, l.b = l.b.transposed(), l.a.transposed()
 	}
 	scratch := l.borrow()
 	defer l.giveBack(scratch)
@@ -83,9 +85,11 @@ func (l *bf16Linear) panelAt(j int) matrix[float32] {
 
 // packRight works in pieces that read along the rows of b as it is stored.
 func (l *bf16Linear) packRight() {
-	depth, cols := l.k, l.panel
+	depth := l.k
+	cols := l.panel
 	if l.b.colStride == 1 {
-		depth, cols = 32, l.n // whole steps in every variant
+		depth = 32
+		cols = l.n // whole steps in every variant
 	}
 	across := ceilDiv(l.n, cols)
 	l.ranges(ceilDiv(l.k, depth)*across, depth*cols*elementCost/2, func(w *worker[float32], lo, hi int) {
@@ -133,7 +137,9 @@ func (l *bf16Linear) block(w *worker[float32], a matrix[float32], top, left, row
 	if l.turned {
 		byRow := rowMajor(w.spare.take(cols*rows), rows)
 		w.transpose(byRow.data, rows, sums.data, stride, rows, cols)
-		sums, top, left, rows, cols = byRow, left, top, cols, rows
+		sums = byRow
+		top, left = left, top
+		rows, cols = cols, rows
 	}
 	l.finish(w, sums, top, left, rows, cols)
 }

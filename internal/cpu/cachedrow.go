@@ -45,12 +45,12 @@ func (c *cachedAttention) scoreKeys(w *worker[float32], p matrix[float32], queri
 	}
 }
 
-// sumValues weighs values lo to hi by each row of p, in the stretches that multiply takes.
+// sumValues weighs values lo to hi by each row of p, in the k-blocks that multiply takes.
 func (c *cachedAttention) sumValues(w *worker[float32], out []float32, p matrix[float32], past *history, lo, hi int) {
 	clear(out)
-	for first := 0; first < hi; first += c.stretch() {
+	for first := 0; first < hi; first += c.kBlock() {
 		sums := w.spare.zeros(len(out))
-		for t := first; t < min(hi, first+c.stretch()); t += pageSize {
+		for t := first; t < min(hi, first+c.kBlock()); t += pageSize {
 			skipped, slots := max(0, lo-t), min(pageSize, hi-t)
 			values := w.readRow(&w.staged[0], &past.values, past.page(t), slots*c.headDim)[skipped*c.headDim:]
 			for q := 0; q*c.headDim < len(out); q++ {

@@ -65,7 +65,7 @@ func TestBitsIgnoreThreads(t *testing.T) {
 }
 
 // The conformance suite's sizes stop short of these paths: thin tiles and other
-// products in several stretches, a block in several groups, and a
+// products in several k-blocks, a block in several groups, and a
 // shared list in several pieces.
 func TestLargeSizesMatchTheOracle(t *testing.T) {
 	run := func(t *testing.T, b kernel.Backend, n, h, v int) (results [][]float64) {

@@ -15,7 +15,8 @@ func (b *Backend) DistillWorkspace(student, teacher kernel.HeadShape) int {
 
 // Distill implements kernel.Distiller.
 func (b *Backend) Distill(job *kernel.DistillJob) error {
-	bytes, live := b.DistillWorkspace(job.Student.HeadShape, job.Teacher.HeadShape), len(job.Student.Live)
+	bytes := b.DistillWorkspace(job.Student.HeadShape, job.Teacher.HeadShape)
+	live := len(job.Student.Live)
 	rows, err := rowsWithin(job.Student.Workspace, bytes, defaultWorkspace[kernel.TrainPass])
 	if err != nil {
 		return err
@@ -38,7 +39,8 @@ type comparison[F kernel.Float] struct {
 }
 
 func (e *engine[F]) distill(job *kernel.DistillJob, rows int) {
-	student, teacher := e.open(&job.Student), e.open(&job.Teacher)
+	student := e.open(&job.Student)
+	teacher := e.open(&job.Teacher)
 	defer student.close()
 	defer teacher.close()
 	e.zero(job.Grads.DX)
@@ -48,7 +50,8 @@ func (e *engine[F]) distill(job *kernel.DistillJob, rows int) {
 		c := comparison[F]{e, job, s, &sweep[F]{head: teacher, first: s.first, rows: s.rows}}
 		c.student.runKeeping()
 		c.teacher.runKeeping()
-		if grads := c.run(); job.Grads.DX.Present() {
+		grads := c.run()
+		if job.Grads.DX.Present() {
 			g.addend = c.teacher.kept
 			g.block(s, grads)
 		}
@@ -57,19 +60,22 @@ func (e *engine[F]) distill(job *kernel.DistillJob, rows int) {
 }
 
 func (s *sweep[F]) runKeeping() {
-	s.kept, s.moments = s.scratch.logits.take(s.rows*s.Vocab), s.scratch.moments.take(s.rows)
+	s.kept = s.scratch.logits.take(s.rows * s.Vocab)
+	s.moments = s.scratch.moments.take(s.rows)
 	s.run()
 }
 
 // run fills the block's divergences, and returns the part of its gradient that is not the pulls.
 func (c comparison[F]) run() []kernel.LogitGrad {
 	s := c.student
-	splits, panels := forwardSplits(&s.HeadShape), ceilDiv(s.rows, c.panel)
+	splits := forwardSplits(&s.HeadShape)
+	panels := ceilDiv(s.rows, c.panel)
 	sums := s.scratch.sums.zeros(2 * splits * s.rows) // for each split and row: the divergence and the pull
 	c.each(splits*panels, threadsFor(cost(s.rows, s.Vocab, 8*elementCost)), func(w *worker[F], task int) {
 		split, top := task/panels, task%panels*c.panel
 		lo, hi := share(s.Vocab, chunk, splits, split)
-		rows, panelSums := min(c.panel, s.rows-top), sums[2*(split*s.rows+top):]
+		rows := min(c.panel, s.rows-top)
+		panelSums := sums[2*(split*s.rows+top):]
 		direct := c.directKL(top, rows)
 		for v := lo; v < hi; v += chunk {
 			p := patch[F]{row: top, rows: rows, width: roundUp(rows, c.Lanes), token: v, tokens: min(chunk, hi-v)}
@@ -82,7 +88,8 @@ func (c comparison[F]) run() []kernel.LogitGrad {
 	for r := range grads {
 		var divergence, pull float64
 		for at := 2 * r; at < len(sums); at += 2 * s.rows {
-			divergence, pull = divergence+sums[at], pull+sums[at+1]
+			divergence += sums[at]
+			pull += sums[at+1]
 		}
 		switch both := s.moments[r].Sum * c.teacher.moments[r].Sum; {
 		case both == 0:
@@ -103,7 +110,8 @@ func (s *sweep[F]) keptPatch(p *patch[F]) []F {
 
 // exponentials returns keptPatch and exp(z − Ref), as [tokens,width].
 func (s *sweep[F]) exponentials(w *worker[F], p *patch[F], into *buffer[F]) (z, e []F) {
-	z, e = s.keptPatch(p), into.take(p.tokens*p.width)
+	z = s.keptPatch(p)
+	e = into.take(p.tokens * p.width)
 	padded := z
 	if p.rows < p.width {
 		s.pack(e, rowMajor(z, p.rows), p.tokens, p.rows)
@@ -122,29 +130,40 @@ func (s *sweep[F]) exponentials(w *worker[F], p *patch[F], into *buffer[F]) (z, 
 
 // compare adds a patch to each of its rows' pair of sums, and stores its pulls.
 func (c comparison[F]) compare(w *worker[F], p *patch[F], sums []float64) {
-	h, mix := c.student.Batch, c.job.Mix
+	h := c.student.Batch
+	mix := c.job.Mix
 	studentZ, studentE := c.student.exponentials(w, p, &w.block)
 	teacherZ, teacherE := c.teacher.exponentials(w, p, &w.spare)
 	for r := range p.rows {
-		sm, tm, invTemp := &c.student.moments[p.row+r], &c.teacher.moments[p.row+r], h.InvTemp[c.student.first+p.row+r]
-		shift, studentUnit, teacherUnit := sm.LogSumExp()-tm.LogSumExp(), 1/sm.Sum, 1/tm.Sum
-		factor, limit := c.job.Weight*h.Scale*invTemp, h.Softcap*invTemp
+		sm := &c.student.moments[p.row+r]
+		tm := &c.teacher.moments[p.row+r]
+		invTemp := h.InvTemp[c.student.first+p.row+r]
+		shift := sm.LogSumExp() - tm.LogSumExp()
+		studentUnit := 1 / sm.Sum
+		teacherUnit := 1 / tm.Sum
+		factor := c.job.Weight * h.Scale * invTemp
+		limit := h.Softcap * invTemp
 		var divergences, pulls float64
 		for at, lane := r, r; at < len(studentZ); at, lane = at+p.rows, lane+p.width {
-			z, s, t := float64(studentZ[at]), float64(studentE[lane])*studentUnit, float64(teacherE[lane])*teacherUnit
+			z := float64(studentZ[at])
+			s := float64(studentE[lane]) * studentUnit
+			t := float64(teacherE[lane]) * teacherUnit
 			gap := float64(teacherZ[at]) - z + shift
 			var divergence, pull float64
 			switch {
 			case !(math.Abs(gap) <= math.MaxFloat64):
 				divergence, pull = forbiddenTerms(s, t, gap, mix)
 			case mix == 0:
-				divergence, pull = t*gap, -t
+				divergence = t * gap
+				pull = -t
 			case mix == 1:
-				divergence, pull = -s*gap, -s*gap
+				divergence = -s * gap
+				pull = -s * gap
 			default:
 				divergence, pull = mixedTerms(s, t, gap, mix)
 			}
-			divergences, pulls = divergences+divergence, pulls+pull
+			divergences += divergence
+			pulls += pull
 			if limit != 0 {
 				pull *= max(1-z*z/(limit*limit), 0)
 			}

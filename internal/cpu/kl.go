@@ -14,17 +14,24 @@ type directKL[F kernel.Float] struct {
 }
 
 func (c comparison[F]) directKL(top, rows int) (d directKL[F]) {
-	h, mix := c.student.Batch, c.job.Mix
+	h := c.student.Batch
+	mix := c.job.Mix
 	if mix != 0 && mix != 1 || h.Softcap != 0 || rows%c.Lanes != 0 {
 		return d
 	}
-	if d.a, d.b, d.teacher = c.student, c.teacher, c.teacher; mix == 0 {
+	d.a = c.student
+	d.b = c.teacher
+	d.teacher = c.teacher
+	if mix == 0 {
 		d.a, d.b = d.b, d.a
 	}
 	for r := range rows {
-		a, b := &d.a.moments[top+r], &d.b.moments[top+r]
-		d.ref[r], d.shift[r] = F(a.Ref), F(b.LogSumExp()-a.LogSumExp())
-		if factor := F(c.job.Weight * h.Scale * h.InvTemp[c.student.first+top+r] / a.Sum); mix == 0 {
+		a := &d.a.moments[top+r]
+		b := &d.b.moments[top+r]
+		d.ref[r] = F(a.Ref)
+		d.shift[r] = F(b.LogSumExp() - a.LogSumExp())
+		factor := F(c.job.Weight * h.Scale * h.InvTemp[c.student.first+top+r] / a.Sum)
+		if mix == 0 {
 			d.constant[r] = -factor
 		} else {
 			d.linear[r] = factor
@@ -38,11 +45,14 @@ func (d *directKL[F]) compare(w *worker[F], p *patch[F], sums []float64) bool {
 	if d.a == nil {
 		return false
 	}
-	a, b, pulls := d.a.keptPatch(p), d.b.keptPatch(p), w.block.take(p.tokens*p.rows)
+	a := d.a.keptPatch(p)
+	b := d.b.keptPatch(p)
+	pulls := w.block.take(p.tokens * p.rows)
 	for lane := 0; lane < p.rows; lane += w.Lanes {
 		end := lane + w.Lanes
 		w.Diverge(pulls[lane:], a[lane:], b[lane:], p.rows, p.tokens,
-			d.ref[lane:end], d.shift[lane:end], d.constant[lane:end], d.linear[lane:end], w.sum[lane:end], w.dot[lane:end])
+			d.ref[lane:end], d.shift[lane:end], d.constant[lane:end], d.linear[lane:end],
+			w.sum[lane:end], w.dot[lane:end])
 	}
 	for _, dot := range w.dot[:p.rows] {
 		if !(math.Abs(float64(dot)) <= math.MaxFloat64) {
@@ -53,7 +63,8 @@ func (d *directKL[F]) compare(w *worker[F], p *patch[F], sums []float64) bool {
 	for r := range p.rows {
 		total := d.a.moments[p.row+r].Sum
 		divergence := float64(w.dot[r]) / total
-		if sums[2*r] += divergence; d.a == d.teacher {
+		sums[2*r] += divergence
+		if d.a == d.teacher {
 			sums[2*r+1] -= float64(w.sum[r]) / total
 		} else {
 			sums[2*r+1] += divergence

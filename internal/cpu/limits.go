@@ -11,7 +11,8 @@ import (
 func (b *Backend) PeakFLOPS(d time.Duration) float64 {
 	const rounds = 1 << 14 // some tens of microseconds between chances of preemption
 	var calls atomic.Int64
-	threads, start := runtime.GOMAXPROCS(0), time.Now()
+	threads := runtime.GOMAXPROCS(0)
+	start := time.Now()
 	spread(threads, threads, func(int) {
 		for done := false; !done; done = time.Since(start) >= d {
 			b.variant.Spin(rounds)
@@ -25,7 +26,10 @@ func (b *Backend) PeakFLOPS(d time.Duration) float64 {
 // when they do nothing else. Less than a mebibyte at its end is left out.
 func (b *Backend) Bandwidth(data []float32) float64 {
 	const piece, streams, line = 1 << 18, 4, cacheLine / 4
-	pieces, start := len(data)/piece, time.Now()
-	spread(pieces, runtime.GOMAXPROCS(0), func(i int) { b.variant.Read(row(data, i, piece), piece/streams, piece/streams/line) })
+	pieces := len(data) / piece
+	start := time.Now()
+	spread(pieces, runtime.GOMAXPROCS(0), func(i int) {
+		b.variant.Read(row(data, i, piece), piece/streams, piece/streams/line)
+	})
 	return float64(pieces) * 4 * piece / time.Since(start).Seconds()
 }

@@ -10,11 +10,15 @@ import (
 // Map implements kernel.Layers.
 func (b *Backend) Map(job kernel.MapJob) error {
 	return guarded("Map", func() {
-		y, x, z, n := operandOf(job.Y), operandOf(job.X), operandOf(job.Z), job.Y.Cols
+		y := operandOf(job.Y)
+		x := operandOf(job.X)
+		z := operandOf(job.Z)
+		n := job.Y.Cols
 		b.single.ranges(job.Y.Rows, 3*n*elementCost, func(w *worker[float32], lo, hi int) {
 			for i := lo; i < hi; i++ {
 				out := rowRoom(&w.staged[0], &y, i, n)
-				w.apply(job.Func, float32(job.Factor), out, w.readRow(&w.staged[1], &x, i, n), w.readRow(&w.staged[2], &z, i, n))
+				w.apply(job.Func, float32(job.Factor), out, w.readRow(&w.staged[1], &x, i, n),
+					w.readRow(&w.staged[2], &z, i, n))
 				w.writeRow(&y, i, out)
 			}
 		})
@@ -57,11 +61,18 @@ func sigmoid[F kernel.Float](x F) F { return F(1 / (1 + math.Exp(-float64(x)))) 
 // MapGrad implements kernel.Layers.
 func (b *Backend) MapGrad(job kernel.MapGradJob) error {
 	return guarded("MapGrad", func() {
-		dx, dz, dy, x, z, n := operandOf(job.DX), operandOf(job.DZ), operandOf(job.DY), operandOf(job.X), operandOf(job.Z), job.DY.Cols
+		dx := operandOf(job.DX)
+		dz := operandOf(job.DZ)
+		dy := operandOf(job.DY)
+		x := operandOf(job.X)
+		z := operandOf(job.Z)
+		n := job.DY.Cols
 		b.single.ranges(job.DY.Rows, 4*n*elementCost, func(w *worker[float32], lo, hi int) {
 			for i := lo; i < hi; i++ {
-				first, second := rowRoom(&w.staged[0], &dx, i, n), rowRoom(&w.staged[1], &dz, i, n)
-				w.applyGrad(job.Func, first, second, w.readRow(&w.staged[2], &dy, i, n), w.readRow(&w.staged[3], &x, i, n), w.readRow(&w.staged[4], &z, i, n))
+				first := rowRoom(&w.staged[0], &dx, i, n)
+				second := rowRoom(&w.staged[1], &dz, i, n)
+				w.applyGrad(job.Func, first, second, w.readRow(&w.staged[2], &dy, i, n),
+					w.readRow(&w.staged[3], &x, i, n), w.readRow(&w.staged[4], &z, i, n))
 				w.writeRow(&dx, i, first)
 				w.writeRow(&dz, i, second)
 			}

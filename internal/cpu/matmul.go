@@ -6,8 +6,8 @@ import "github.com/logitless/logitless/internal/kernel"
 const laneRows = 128
 
 // linear is a MatMulJob with its operands in view. Every path adds up an element
-// in the same order: the first stretchSteps products, the addend, each further
-// stretch of products, and the bias.
+// in the same order: the first kBlockSteps products, the addend, each further
+// k-block of products, and the bias.
 type linear struct {
 	*engine[float32]
 	m, n, k         int
@@ -41,7 +41,9 @@ func (b *Backend) MatMul(job kernel.MatMulJob) error {
 }
 
 func newLinear(e *engine[float32], job *kernel.MatMulJob) *linear {
-	l := &linear{engine: e, a: view(job.A), b: view(job.B), c: view(job.C), addend: view(job.Addend), bias: floats(job.Bias)}
+	l := &linear{
+		engine: e, a: view(job.A), b: view(job.B), c: view(job.C), addend: view(job.Addend), bias: floats(job.Bias),
+	}
 	l.m, l.n, l.k = job.Size()
 	l.threads = threadsFor(cost(max(l.m, l.Lanes), l.n, l.k))
 	if job.TransA {
@@ -65,7 +67,8 @@ func (l *linear) start(top, bottom, left, right int) product[float32] {
 		c: l.c.from(top, left).data, ldc: l.c.rowStride,
 	}
 	if l.addend.data != nil {
-		if p.addend = l.addend.from(top, left).data; l.addend.rowStride != p.ldc {
+		p.addend = l.addend.from(top, left).data
+		if l.addend.rowStride != p.ldc {
 			l.place(p.c, p.ldc, l.addend.from(top, left), p.m, p.n)
 			p.addend = p.c
 		}
@@ -118,12 +121,14 @@ func (l *linear) byLanes() {
 
 // lanesPatch computes cols columns from j on, for the panel of rows that starts at top.
 func (l *linear) lanesPatch(w *worker[float32], packed []float32, top, j, cols int) {
-	rows, weights := min(l.panel, l.m-top), l.b.transposed().from(j, 0)
+	rows := min(l.panel, l.m-top)
+	weights := l.b.transposed().from(j, 0)
 	width := roundUp(rows, l.Lanes)
 	from, to := fetchShare(cols, top/l.panel, ceilDiv(l.m, l.panel))
 	p := product[float32]{
 		m: cols, n: width, k: l.k, a: weights, b: rowMajor(packed, width), packed: true, streamed: l.m <= l.panel,
-		c: w.block.take(cols * width), ldc: width, next: window(weights.data, from*weights.rowStride, (to-from)*weights.rowStride),
+		c: w.block.take(cols * width), ldc: width,
+		next: window(weights.data, from*weights.rowStride, (to-from)*weights.rowStride),
 	}
 	if l.addend.data != nil {
 		w.pack(p.c, l.addend.from(top, j).transposed(), cols, rows)

@@ -60,13 +60,17 @@ func (e *engine[F]) place(dst []F, stride int, src matrix[F], rows, cols int) {
 
 // transpose writes the rows of src as columns of dst.
 func (e *engine[F]) transpose(dst []F, dstStride int, src []F, srcStride, rows, cols int) {
-	fastRows, fastCols := rows&^3, cols&^3
+	fastRows := rows &^ 3
+	fastCols := cols &^ 3
 	for i := 0; i < fastRows && fastCols > 0; {
-		n, turn := 4, e.Transpose4
+		n := 4
+		turn := e.Transpose4
 		if e.TransposeLanes != nil && i+e.Lanes <= rows {
-			n, turn = e.Lanes, e.TransposeLanes
+			n = e.Lanes
+			turn = e.TransposeLanes
 		}
-		turn(span(dst[i:], dstStride, fastCols, n), dstStride, span(src[i*srcStride:], srcStride, n, fastCols), srcStride, fastCols/4)
+		turn(span(dst[i:], dstStride, fastCols, n), dstStride, span(src[i*srcStride:], srcStride, n, fastCols),
+			srcStride, fastCols/4)
 		i += n
 	}
 	for i := range rows {

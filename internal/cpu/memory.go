@@ -93,7 +93,9 @@ func (b *Backend) Add(dst, x, y kernel.Buffer) error {
 }
 
 func (e *engine[F]) add(dst, a, b kernel.Buffer) {
-	sum, x, y := kernel.View[F](dst), kernel.View[F](a), kernel.View[F](b)
+	sum := kernel.View[F](dst)
+	x := kernel.View[F](a)
+	y := kernel.View[F](b)
 	e.elementwise(len(sum), func(lo, hi int) { e.Add(sum[lo:hi], x[lo:hi], y[lo:hi]) })
 }
 

@@ -9,10 +9,14 @@ import (
 // Norm implements kernel.Layers. LayerNorm is RMSNorm of what is left when the mean is taken off.
 func (b *Backend) Norm(job kernel.NormJob) error {
 	return guarded("Norm", func() {
-		ys, xs, weight, bias := runsOf(job.Y, job.Weight.Len), runsOf(job.X, job.Weight.Len), floats(job.Weight), floats(job.Bias)
+		ys := runsOf(job.Y, job.Weight.Len)
+		xs := runsOf(job.X, job.Weight.Len)
+		weight := floats(job.Weight)
+		bias := floats(job.Bias)
 		b.single.ranges(job.X.Rows*xs.perRow, 2*len(weight)*elementCost, func(w *worker[float32], lo, hi int) {
 			for i := lo; i < hi; i++ {
-				y, x := ys.room(&w.staged[0], i), xs.read(w, &w.staged[1], i)
+				y := ys.room(&w.staged[0], i)
+				x := xs.read(w, &w.staged[1], i)
 				if job.Center {
 					x = w.center(y, x)
 				}
@@ -29,11 +33,18 @@ func (b *Backend) Norm(job kernel.NormJob) error {
 // NormGrad implements kernel.Layers.
 func (b *Backend) NormGrad(job kernel.NormGradJob) error {
 	return guarded("NormGrad", func() {
-		weight, width := floats(job.Weight), job.Weight.Len
-		dxs, addends, dys, xs := runsOf(job.DX, width), runsOf(job.Addend, width), runsOf(job.DY, width), runsOf(job.X, width)
+		weight := floats(job.Weight)
+		width := job.Weight.Len
+		dxs := runsOf(job.DX, width)
+		addends := runsOf(job.Addend, width)
+		dys := runsOf(job.DY, width)
+		xs := runsOf(job.X, width)
 		rounded := runsOf(job.Rounded, width)
-		b.single.sumOver(floats(job.DWeight), job.X.Rows*xs.perRow, width, 4*elementCost, func(w *worker[float32], dWeight []float32, i int) {
-			dx, dy, x := w.block.take(width), dys.read(w, &w.staged[0], i), xs.read(w, &w.staged[1], i)
+		runs := job.X.Rows * xs.perRow
+		b.single.sumOver(floats(job.DWeight), runs, width, 4*elementCost, func(w *worker[float32], dWeight []float32, i int) {
+			dx := w.block.take(width)
+			dy := dys.read(w, &w.staged[0], i)
+			x := xs.read(w, &w.staged[1], i)
 			if job.Center {
 				x = w.center(w.spare.take(width), x)
 			}

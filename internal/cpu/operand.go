@@ -124,8 +124,12 @@ func (e *engine[F]) zip(dst matrix[F], src matrix[kernel.BF16], rows, cols int) 
 }
 
 // convertRows gives the whole vectors of each row to one routine, and the rest to another.
-func convertRows[D, S kernel.Element](dst matrix[D], src matrix[S], rows, srcRows, cols, lanes int, vectors, rest func([]D, int, []S, int, int, int)) {
-	to, from, whole := span(dst.data, dst.rowStride, rows, cols), span(src.data, src.rowStride, srcRows, cols), cols&^(lanes-1)
+func convertRows[D, S kernel.Element](
+	dst matrix[D], src matrix[S], rows, srcRows, cols, lanes int, vectors, rest func([]D, int, []S, int, int, int),
+) {
+	to := span(dst.data, dst.rowStride, rows, cols)
+	from := span(src.data, src.rowStride, srcRows, cols)
+	whole := cols &^ (lanes - 1)
 	if whole > 0 {
 		vectors(to, dst.rowStride, from, src.rowStride, int(uint32(whole)/uint32(lanes)), rows)
 	}

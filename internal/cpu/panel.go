@@ -113,7 +113,7 @@ func (s *sequence) softmax(q *queries) []float32 {
 func (s *sequence) toQueries(dst matrix[float32], weights []float32, src matrix[float32], q *queries) {
 	s.multiply(&product[float32]{
 		m: q.rows, n: s.headDim, k: q.seen, a: rowMajor(weights, q.width).transposed(), b: src.from(q.from, 0),
-		c: dst.from(q.top, q.column).data, ldc: dst.rowStride, stretch: s.stretch(),
+		c: dst.from(q.top, q.column).data, ldc: dst.rowStride, kBlock: s.kBlock(),
 	})
 }
 

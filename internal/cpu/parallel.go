@@ -24,9 +24,9 @@ const (
 	nextPatience = 250 * time.Microsecond
 )
 
-// crew is the helper goroutines of the whole process. They join the latest job,
+// threadPool is the helper goroutines of the whole process. They join the latest job,
 // and exit when there has been none for a while.
-var crew struct {
+var threadPool struct {
 	latest  atomic.Pointer[job]
 	helpers atomic.Int32
 }
@@ -35,13 +35,13 @@ var crew struct {
 // then finds in its cache what its last task prefetched, or what it wrote in the last
 // job. When its own queue is empty, it takes tasks from the others.
 type job struct {
-	do       func(task int)
-	tasks    int64
-	queues   []queue
-	seats    atomic.Int32 // helpers that may still join
-	finished atomic.Int64
-	done     sync.WaitGroup
-	failure  atomic.Pointer[failure]
+	do        func(task int)
+	tasks     int64
+	queues    []queue
+	unclaimed atomic.Int32 // queues that no helper has taken yet
+	finished  atomic.Int64
+	done      sync.WaitGroup
+	failure   atomic.Pointer[failure]
 }
 
 // queue fills a cache line, so that its owner has that to itself.
@@ -57,7 +57,7 @@ type failure struct{ cause any }
 // threadsFor returns how many threads work of the given cost should get. A
 // helper that is still polling need not be woken, so a single task repays it.
 func threadsFor(cost int64) int {
-	awake := int64(crew.helpers.Load()) + 1
+	awake := int64(threadPool.helpers.Load()) + 1
 	threads := max(cost/threadCost, min(cost/taskCost, awake))
 	if threads < 2 {
 		return 1
@@ -84,16 +84,16 @@ func spread(tasks, threads int, do func(task int)) {
 		j.queues[i].next.Store(int64(lo))
 		j.queues[i].end = int64(hi)
 	}
-	j.seats.Store(helpers)
+	j.unclaimed.Store(helpers)
 	j.done.Add(1)
-	crew.latest.Store(j)
-	for n := crew.helpers.Load(); n < helpers; n = crew.helpers.Load() {
-		if crew.helpers.CompareAndSwap(n, n+1) {
+	threadPool.latest.Store(j)
+	for n := threadPool.helpers.Load(); n < helpers; n = threadPool.helpers.Load() {
+		if threadPool.helpers.CompareAndSwap(n, n+1) {
 			go help()
 		}
 	}
 	j.work(0)
-	crew.latest.CompareAndSwap(j, nil)
+	threadPool.latest.CompareAndSwap(j, nil)
 	j.done.Wait()
 	if f := j.failure.Load(); f != nil {
 		panic(f.cause)
@@ -102,23 +102,25 @@ func spread(tasks, threads int, do func(task int)) {
 
 func help() {
 	var j *job
-	var seat int32
+	var claimed int32
 	join := func() bool {
-		if j = crew.latest.Load(); j == nil || j.seats.Load() <= 0 {
+		j = threadPool.latest.Load()
+		if j == nil || j.unclaimed.Load() <= 0 {
 			return false
 		}
-		seat = j.seats.Add(-1)
-		return seat >= 0
+		claimed = j.unclaimed.Add(-1)
+		return claimed >= 0
 	}
 	for {
 		if !poll(nextPatience, join) {
 			// A caller may have counted on this helper just before it left.
-			if crew.helpers.Add(-1); !join() {
+			threadPool.helpers.Add(-1)
+			if !join() {
 				return
 			}
-			crew.helpers.Add(1)
+			threadPool.helpers.Add(1)
 		}
-		j.work(int(seat) + 1)
+		j.work(int(claimed) + 1)
 	}
 }
 
@@ -171,9 +173,10 @@ func (w *worker[F]) hasPrepared(key int) bool {
 func (e *engine[F]) each(tasks, threads int, do func(w *worker[F], task int)) {
 	call := calls.Add(1)
 	spread(tasks, threads, func(task int) {
-		w := e.hire()
+		w := e.borrowWorker()
 		if w.call != call {
-			w.call, w.prepared = call, -1
+			w.call = call
+			w.prepared = -1
 		}
 		do(w, task)
 		e.workers.Put(w)

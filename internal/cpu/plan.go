@@ -55,7 +55,8 @@ func backwardSplits(s *kernel.HeadShape) int {
 // vector of a block are not counted.
 func rowBytes(s *kernel.HeadShape, pass kernel.Pass) int {
 	const moments, grad, index = int(unsafe.Sizeof(kernel.Moments{})), int(unsafe.Sizeof(kernel.LogitGrad{})), 4
-	elements, bytes := depth(s)+1, (forwardSplits(s)+1)*moments
+	elements := depth(s) + 1
+	bytes := (forwardSplits(s) + 1) * moments
 	switch pass {
 	case kernel.TrainPass:
 		elements += s.Vocab + backwardSplits(s)*depth(s) + factorCount

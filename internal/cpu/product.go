@@ -9,8 +9,8 @@ import (
 )
 
 const (
-	// A product goes over k in stretches, so that a panel of b stays in the second cache.
-	stretchSteps = 1024
+	// A product goes over k in blocks, called k-blocks, so that a panel of b stays in the second cache.
+	kBlockSteps = 1024
 
 	// unpackedRows is the most rows for which packing b costs more than it gains.
 	unpackedRows = 64
@@ -26,7 +26,7 @@ type product[F kernel.Float] struct {
 	c, addend []F // addend is absent, or laid out like c
 	ldc       int
 	packed    bool // b is row-major, and padded to whole vectors
-	stretch   int  // steps of k that are summed at a time, if not the usual number
+	kBlock    int  // steps of k that are summed at a time, if not the usual number
 	streamed  bool // a comes from memory, and next is a little further along it
 	next      []F  // memory to fetch into the cache meanwhile
 }
@@ -35,22 +35,26 @@ type product[F kernel.Float] struct {
 func (w *worker[F]) multiply(p *product[F]) { w.multiplyWith(w.Tiles, p) }
 
 func (w *worker[F]) multiplyWith(tiles [][]simd.Tile[F], p *product[F]) {
-	stretch, rows := cmp.Or(p.stretch, stretchSteps), tiles[min(ceilDiv(p.n, w.Lanes), len(tiles))-1][0].Rows
-	if !p.streamed || p.k <= stretch {
-		w.byStretches(tiles, p, stretch, rows)
+	kBlock := cmp.Or(p.kBlock, kBlockSteps)
+	rows := tiles[min(ceilDiv(p.n, w.Lanes), len(tiles))-1][0].Rows
+	if !p.streamed || p.k <= kBlock {
+		w.byKBlocks(tiles, p, kBlock, rows)
 		return
 	}
-	// Each tile goes through all its stretches, so that a is read in the order in which it is fetched.
+	// Each tile goes through all its k-blocks, so that a is read in the order in which it is fetched.
 	for i := 0; i < p.m; i += rows {
 		part := *p
-		part.m, part.a, part.c, part.addend = min(rows, p.m-i), p.a.from(i, 0), p.c[i*p.ldc:], tail(p.addend, i*p.ldc)
+		part.m = min(rows, p.m-i)
+		part.a = p.a.from(i, 0)
+		part.c = p.c[i*p.ldc:]
+		part.addend = tail(p.addend, i*p.ldc)
 		part.next = p.next[len(p.next)/p.m*i:][:len(p.next)/p.m*part.m]
-		w.byStretches(tiles, &part, stretch, rows)
+		w.byKBlocks(tiles, &part, kBlock, rows)
 	}
 }
 
-// byStretches takes all rows through one stretch of a panel after another. Its tallest tile has so many rows.
-func (w *worker[F]) byStretches(tiles [][]simd.Tile[F], p *product[F], stretch, rows int) {
+// byKBlocks takes all rows through one k-block of a panel after another. Its tallest tile has so many rows.
+func (w *worker[F]) byKBlocks(tiles [][]simd.Tile[F], p *product[F], kBlock, rows int) {
 	ahead := prefetch{at: address(p.next)}
 	if len(p.next) > 0 {
 		steps := ceilDiv(p.m, rows) * ceilDiv(p.n, w.panel) * p.k
@@ -61,15 +65,18 @@ func (w *worker[F]) byStretches(tiles [][]simd.Tile[F], p *product[F], stretch, 
 		width := roundUp(cols, w.Lanes)
 		part := product[F]{m: p.m, n: width, c: p.c[j:], addend: tail(p.addend, j), ldc: p.ldc}
 		if cols < width {
-			part.c, part.ldc = w.edge.take(p.m*width), width
+			part.c = w.edge.take(p.m * width)
+			part.ldc = width
 			if part.addend != nil {
 				w.pack(part.c, rowMajor(part.addend, p.ldc), p.m, cols)
 				part.addend = part.c
 			}
 		}
 		inPlace := p.packed || p.b.colStride == 1 && cols == width && p.m <= unpackedRows
-		for k := 0; k < p.k; k += stretch {
-			part.k, part.a, part.b = min(stretch, p.k-k), p.a.from(0, k), p.b.from(k, j)
+		for k := 0; k < p.k; k += kBlock {
+			part.k = min(kBlock, p.k-k)
+			part.a = p.a.from(0, k)
+			part.b = p.b.from(k, j)
 			if !inPlace {
 				packed := w.packed.take(part.k * w.panel)
 				part.b = rowMajor(packed, w.pack(packed, part.b, part.k, cols))
@@ -91,24 +98,28 @@ type prefetch struct {
 
 // runTiles computes a product that is as wide as the tiles.
 func runTiles[F kernel.Float](tiles []simd.Tile[F], p *product[F], ahead *prefetch) {
-	a, b := p.a, p.b
+	a := p.a
+	b := p.b
 	a.data = span(a.data, a.rowStride, p.m, (p.k-1)*a.colStride+1)
 	b.data = span(b.data, b.rowStride, p.k, p.n)
-	c, addend := span(p.c, p.ldc, p.m, p.n), p.addend
+	c := span(p.c, p.ldc, p.m, p.n)
+	addend := p.addend
 	if addend != nil {
 		addend = span(addend, p.ldc, p.m, p.n)
 	}
 	i := 0
 	for _, tile := range tiles {
 		for ; i+tile.Rows <= p.m; i += tile.Rows {
-			rows, fetch := a.data[i*a.rowStride:], *ahead
+			rows := a.data[i*a.rowStride:]
+			fetch := *ahead
 			if fetch.step == 0 && a.colStride > 1 {
 				// The processor does not foresee a walk down columns.
 				fetch = prefetch{address(rows) + 2*cacheLine, a.colStride * int(unsafe.Sizeof(rows[0]))}
 			} else if fetch.step == 0 {
 				fetch.at = address(rows)
 			}
-			tile.Multiply(c[i*p.ldc:], tail(addend, i*p.ldc), p.ldc, rows, a.rowStride, a.colStride, b.data, b.rowStride, p.k, fetch.at, fetch.step)
+			tile.Multiply(c[i*p.ldc:], tail(addend, i*p.ldc), p.ldc, rows, a.rowStride, a.colStride, b.data,
+				b.rowStride, p.k, fetch.at, fetch.step)
 			ahead.at += uintptr(ahead.step * p.k)
 		}
 	}

@@ -34,7 +34,8 @@ func (b *Backend) Project(job *kernel.ProjectJob) (err error) {
 }
 
 func (e *engine[F]) project(job *kernel.ProjectJob, rows int) {
-	h, z := e.open(&job.Batch), kernel.View[F](job.Z)
+	h := e.open(&job.Batch)
+	z := kernel.View[F](job.Z)
 	defer h.close()
 	if len(job.Live)*job.K < len(z) {
 		e.zero(job.Z)
@@ -48,10 +49,12 @@ func (e *engine[F]) project(job *kernel.ProjectJob, rows int) {
 		})
 		return
 	}
-	blocks, pieces := ceilDiv(len(job.Live), listRows), ceilDiv(job.K, listTokens)
+	blocks := ceilDiv(len(job.Live), listRows)
+	pieces := ceilDiv(job.K, listTokens)
 	e.each(blocks*pieces, listThreads(job), func(w *worker[F], task int) {
 		top, left := task/pieces*listRows, task%pieces*listTokens
-		live, tokens := window(job.Live, top, listRows), min(listTokens, job.K-left)
+		live := window(job.Live, top, listRows)
+		tokens := min(listTokens, job.K-left)
 		var products []F
 		if tiled(job) {
 			products = h.listProducts(w, live, job.IDs[left:][:tokens])
@@ -61,7 +64,8 @@ func (e *engine[F]) project(job *kernel.ProjectJob, rows int) {
 		for i, n := range live {
 			out := row(z, int(n), job.K)[left:]
 			for k, id := range listed(job, int(n))[left:][:tokens] {
-				if out[k] = F(math.Inf(-1)); id >= 0 {
+				out[k] = F(math.Inf(-1))
+				if id >= 0 {
 					out[k] = F(h.logit(float64(products[i*tokens+k]), int(id), job.InvTemp[top+i]))
 				}
 			}
@@ -71,9 +75,12 @@ func (e *engine[F]) project(job *kernel.ProjectJob, rows int) {
 
 // listProducts returns x·W_v for the given rows and tokens.
 func (h *head[F]) listProducts(w *worker[F], live, ids []int32) []F {
-	x, weights := w.pick(&w.spare, h.x, live, h.H), w.pick(&w.extra, h.w, ids, h.H)
+	x := w.pick(&w.spare, h.x, live, h.H)
+	weights := w.pick(&w.extra, h.w, ids, h.H)
 	products := w.block.take(len(live) * len(ids))
-	w.multiply(&product[F]{m: len(live), n: len(ids), k: h.H, a: x, b: weights.transposed(), c: products, ldc: len(ids)})
+	w.multiply(&product[F]{
+		m: len(live), n: len(ids), k: h.H, a: x, b: weights.transposed(), c: products, ldc: len(ids),
+	})
 	return products
 }
 
@@ -89,7 +96,8 @@ func (h *head[F]) listDots(w *worker[F], job *kernel.ProjectJob, live []int32, l
 				continue
 			}
 			if id != last {
-				weights, last = h.token(w, int(id), 0, h.H), id
+				weights = h.token(w, int(id), 0, h.H)
+				last = id
 			}
 			h.Dots(products[i*tokens+k:][:1], w.readRow(&w.staged[0], &h.x, int(n), h.H), weights, 0)
 		}

@@ -22,8 +22,11 @@ func (e *engine[F]) projectGrad(job *kernel.ProjectJob, grads kernel.HeadGrads) 
 	defer h.close()
 	bands := min(listThreads(job), ceilDiv(job.H, e.panel))
 	e.each(bands, bands, func(w *worker[F], band int) {
-		g := listGrads[F]{head: h, job: job, dz: kernel.View[F](job.Z), dx: kernel.View[F](grads.DX), dw: kernel.View[F](grads.DW)}
-		if g.left, g.right = share(job.H, e.panel, bands, band); band == 0 {
+		g := listGrads[F]{
+			head: h, job: job, dz: kernel.View[F](job.Z), dx: kernel.View[F](grads.DX), dw: kernel.View[F](grads.DW),
+		}
+		g.left, g.right = share(job.H, e.panel, bands, band)
+		if band == 0 {
 			g.dbias = kernel.View[F](grads.DBias)
 		}
 		if !tiled(job) {
@@ -52,7 +55,10 @@ func (g *listGrads[F]) addColumn(w *worker[F], k int) {
 		}
 		if id != last {
 			g.addToToken(last, sum, biasSum)
-			weights, sum, biasSum, last = g.token(w, int(id), g.left, g.right), w.spare.zeros(g.right-g.left), 0, id
+			weights = g.token(w, int(id), g.left, g.right)
+			sum = w.spare.zeros(g.right - g.left)
+			biasSum = 0
+			last = id
 		}
 		d := g.dz[n*g.job.K+k]
 		biasSum += float64(d)
@@ -66,8 +72,10 @@ func (g *listGrads[F]) addColumn(w *worker[F], k int) {
 
 // addPiece adds the gradients of the shared ids from entry k on.
 func (g *listGrads[F]) addPiece(w *worker[F], k int, ids []int32) {
-	tokens, cols := len(ids), g.right-g.left
-	weights, sums := w.pick(&w.extra, g.w.from(0, g.left), ids, cols), w.sums.zeros(tokens*cols)
+	tokens := len(ids)
+	cols := g.right - g.left
+	weights := w.pick(&w.extra, g.w.from(0, g.left), ids, cols)
+	sums := w.sums.zeros(tokens * cols)
 	var biasSums [listTokens]float64
 	for top := 0; top < len(g.Live); top += listRows {
 		live := window(g.Live, top, listRows)
@@ -83,7 +91,9 @@ func (g *listGrads[F]) addPiece(w *worker[F], k int, ids []int32) {
 		}
 		if g.dw != nil {
 			x := w.pick(&w.spare, g.x.from(0, g.left), live, cols)
-			w.multiply(&product[F]{m: tokens, n: cols, k: len(live), a: dz.transposed(), b: x, c: sums, addend: sums, ldc: cols})
+			w.multiply(&product[F]{
+				m: tokens, n: cols, k: len(live), a: dz.transposed(), b: x, c: sums, addend: sums, ldc: cols,
+			})
 		}
 		dx := w.spare.take(len(live) * cols)
 		w.multiply(&product[F]{m: len(live), n: cols, k: tokens, a: dz, b: weights, c: dx, ldc: cols})

@@ -24,7 +24,8 @@ func (r *rotation) turnBack(heads []float32, position int) {
 
 func (r *rotation) rotate(a, b []float32, n, position int) {
 	if r.angles != nil {
-		angles, half := r.angles[position*r.headDim:][:r.headDim], r.headDim/2
+		angles := r.angles[position*r.headDim:][:r.headDim]
+		half := r.headDim / 2
 		r.Rotate(angles[:half], angles[half:], a, b, r.headDim, n/r.headDim)
 	}
 }
@@ -41,7 +42,9 @@ func (r *rotation) turnRow(w *worker[float32], m *operand[float32], i, n, positi
 // Rotary implements kernel.Layers.
 func (b *Backend) Rotary(job kernel.RotaryJob) error {
 	return guarded("Rotary", func() {
-		y, x, n := operandOf(job.Y), operandOf(job.X), job.X.Cols
+		y := operandOf(job.Y)
+		x := operandOf(job.X)
+		n := job.X.Cols
 		r := rotation{&b.single, floats(job.Angles), job.HeadDim - job.Unturned}
 		turn := r.turn
 		if job.Back {

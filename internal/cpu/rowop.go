@@ -30,7 +30,9 @@ func (b *Backend) RowOpGrad(job kernel.RowOpGradJob) error {
 }
 
 // runRowOp calls do with row i of each input, for every i.
-func (b *Backend) runRowOp(op *kernel.RowOp, inputs []kernel.Matrix, do func(w *worker[float32], i int, x [][]float32)) error {
+func (b *Backend) runRowOp(
+	op *kernel.RowOp, inputs []kernel.Matrix, do func(w *worker[float32], i int, x [][]float32),
+) error {
 	err := guarded("RowOp", func() {
 		b.single.ranges(inputs[0].Rows, inputs[0].Cols*len(inputs)*userCost, func(w *worker[float32], lo, hi int) {
 			defer clear(w.opRows[:]) // an idle worker must not keep the operands alive

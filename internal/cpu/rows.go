@@ -8,7 +8,8 @@ func (b *Backend) GatherRows(dst, src kernel.Buffer, rows []int32, width int) er
 }
 
 func (e *engine[F]) gatherRows(dst, src kernel.Buffer, rows []int32, width int) {
-	to, from := kernel.Dense(dst, width), kernel.Dense(src, width)
+	to := kernel.Dense(dst, width)
+	from := kernel.Dense(src, width)
 	e.ranges(len(rows), width*elementCost, func(_ *worker[F], lo, hi int) {
 		for i := lo; i < hi; i++ {
 			if rows[i] < 0 {
@@ -27,7 +28,8 @@ func (b *Backend) ScatterRows(dst, src kernel.Buffer, rows []int32, width int) e
 
 // scatterRows gives each row of dst to one task, which adds to it in order.
 func (e *engine[F]) scatterRows(dst, src kernel.Buffer, rows []int32, width int) {
-	to, from := kernel.View[F](dst), kernel.View[F](src)
+	to := kernel.View[F](dst)
+	from := kernel.View[F](src)
 	tasks := threadsFor(cost(len(rows), width, elementCost))
 	spread(tasks, tasks, func(task int) {
 		for i, r := range rows {

@@ -89,7 +89,7 @@ var (
 	doublePools pools[float64]
 )
 
-func (e *engine[F]) hire() *worker[F] {
+func (e *engine[F]) borrowWorker() *worker[F] {
 	w, ok := e.workers.Get().(*worker[F])
 	if !ok {
 		w = new(worker[F])
@@ -104,9 +104,11 @@ func (p *pools[F]) borrow() *arena[F] {
 	for len(p.idle) > 0 {
 		last := len(p.idle) - 1
 		a := p.idle[last].Value()
-		if p.idle = p.idle[:last]; a != nil {
+		p.idle = p.idle[:last]
+		if a != nil {
 			p.alive.Get()
-			a.lastReplay, a.replay = a.replay, 0
+			a.lastReplay = a.replay
+			a.replay = 0
 			return a
 		}
 	}

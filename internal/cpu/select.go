@@ -19,7 +19,8 @@ func (b *Backend) Select(job *kernel.SelectJob) error {
 	if job.K > 0 || job.TopK > 0 || job.Rank || slices.ContainsFunc(job.TopP, func(p float64) bool { return p < 1 }) {
 		return guarded("Select", func() { e.rank(job, rows) })
 	}
-	bytes, workspace := sampleBytes(&job.HeadShape), job.Workspace
+	bytes := sampleBytes(&job.HeadShape)
+	workspace := job.Workspace
 	if workspace == 0 {
 		workspace = max(bytes, defaultWorkspace[kernel.ScorePass])
 	}
@@ -99,8 +100,11 @@ func hopeful(gap float64) uint32 {
 // challenge lets the tokens in one lane of a patch compete with their split's
 // leader. floor is a score that some token of the row has reached, in any split.
 // Tokens below it cannot win, so whichever value a thread sees, the draw is the same.
-func challenge[F kernel.Float](best *leader, floor *atomic.Uint64, p *patch[F], lane int, draw kernel.Draw, firstID int) {
-	toBeat, peak := max(best.noisy, math.Float64frombits(floor.Load())), float64(p.peaks[lane])
+func challenge[F kernel.Float](
+	best *leader, floor *atomic.Uint64, p *patch[F], lane int, draw kernel.Draw, firstID int,
+) {
+	toBeat := max(best.noisy, math.Float64frombits(floor.Load()))
+	peak := float64(p.peaks[lane])
 	enter := func(t int, z, noisy float64) {
 		if noisy > best.noisy {
 			*best = leader{kernel.Token{ID: int32(p.token + t), Z: z}, noisy}
@@ -117,12 +121,15 @@ func challenge[F kernel.Float](best *leader, floor *atomic.Uint64, p *patch[F], 
 		}
 		return
 	}
-	first, end := firstID+p.token, firstID+p.token+p.tokens
+	first := firstID + p.token
+	end := firstID + p.token + p.tokens
 	for id := first; ; id++ {
-		if id = nextHopeful(draw.Key, id, end, hopeful(toBeat-peak)); id == end {
+		id = nextHopeful(draw.Key, id, end, hopeful(toBeat-peak))
+		if id == end {
 			return
 		}
-		z, noise := float64(p.z[(id-first)*p.width+lane]), kernel.NoiseBits(draw.Key, id)
+		z := float64(p.z[(id-first)*p.width+lane])
+		noise := kernel.NoiseBits(draw.Key, id)
 		if z+mostNoise(noise) >= toBeat {
 			enter(id-first, z, z+kernel.Gumbel(noise))
 		}

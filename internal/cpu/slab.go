@@ -19,12 +19,13 @@ type slab struct {
 func (l *linear) bySlabs() {
 	scratch := l.borrow()
 	defer l.giveBack(scratch)
-	s, slabs := &slab{linear: l}, ceilDiv(l.n, slabCols)
-	s.packed = scratch.packed.take(min(l.k, stretchSteps) * roundUp(ceilDiv(l.n, slabs), l.panel))
+	s := &slab{linear: l}
+	slabs := ceilDiv(l.n, slabCols)
+	s.packed = scratch.packed.take(min(l.k, kBlockSteps) * roundUp(ceilDiv(l.n, slabs), l.panel))
 	for i := range slabs {
 		left, right := share(l.n, l.panel, slabs, i)
-		for s.left, s.cols, s.first = left, right-left, 0; s.first < l.k; s.first += stretchSteps {
-			s.steps = min(stretchSteps, l.k-s.first)
+		for s.left, s.cols, s.first = left, right-left, 0; s.first < l.k; s.first += kBlockSteps {
+			s.steps = min(kBlockSteps, l.k-s.first)
 			s.fill()
 			s.run()
 		}
@@ -39,16 +40,19 @@ func (s *slab) panelAt(j int) matrix[float32] {
 
 // fill packs the slab, in pieces that read along the rows of b as it is stored.
 func (s *slab) fill() {
-	steps, cols := s.steps, s.panel
+	steps := s.steps
+	cols := s.panel
 	if s.b.colStride == 1 {
-		steps, cols = 16, s.cols
+		steps = 16
+		cols = s.cols
 	}
 	across := ceilDiv(s.cols, cols)
 	s.ranges(ceilDiv(s.steps, steps)*across, steps*cols*elementCost, func(w *worker[float32], lo, hi int) {
 		for i := lo; i < hi; i++ {
 			k, left := i/across*steps, i%across*cols
 			for j := left; j < min(left+cols, s.cols); j += s.panel {
-				w.pack(s.panelAt(j).from(k, 0).data, s.b.from(s.first+k, s.left+j), min(steps, s.steps-k), min(s.panel, s.cols-j))
+				w.pack(s.panelAt(j).from(k, 0).data, s.b.from(s.first+k, s.left+j), min(steps, s.steps-k),
+					min(s.panel, s.cols-j))
 			}
 		}
 	})
@@ -81,13 +85,17 @@ func (s *slab) run() {
 }
 
 func (s *slab) runPanel(w *worker[float32], a matrix[float32], top, bottom, j int) {
-	left, cols := s.left+j, min(s.panel, s.cols-j)
+	left := s.left + j
+	cols := min(s.panel, s.cols-j)
 	c := s.c.from(top, left).data
 	p := product[float32]{m: bottom - top, n: cols, c: c, addend: c, ldc: s.c.rowStride}
 	if s.first == 0 {
 		p = s.start(top, bottom, left, left+cols)
 	}
-	p.k, p.a, p.b, p.packed = s.steps, a, s.panelAt(j), true
+	p.k = s.steps
+	p.a = a
+	p.b = s.panelAt(j)
+	p.packed = true
 	p.next = window(s.packed[:s.cols*s.steps], (j+s.panel)*s.steps, s.panel*s.steps)
 	w.multiply(&p)
 }

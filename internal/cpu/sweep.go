@@ -67,7 +67,8 @@ type sweep[F kernel.Float] struct {
 
 func (s *sweep[F]) run() {
 	s.packRows()
-	splits, panels := forwardSplits(&s.HeadShape), ceilDiv(s.rows, s.panel)
+	splits := forwardSplits(&s.HeadShape)
+	panels := ceilDiv(s.rows, s.panel)
 	if s.moments != nil {
 		s.splitMoments = s.scratch.splitMoments.take(splits * s.rows)
 	}
@@ -144,7 +145,8 @@ func (s *sweep[F]) runSplit(w *worker[F], split, splits, top, bottom int) {
 			p.width = roundUp(p.rows, s.Lanes)
 			from, to := fetchShare(chunk, i, panels)
 			if panels == 1 && s.w.isBF16() && !s.paired() {
-				from, to = chunk, 2*chunk // this chunk has been widened already
+				from = chunk
+				to = 2 * chunk // this chunk has been widened already
 			}
 			s.runPatch(w, p, weights, s.weights(v+from, to-from))
 		}
@@ -166,7 +168,8 @@ func (s *sweep[F]) chunkOfW(w *worker[F], v, tokens int) matrix[F] {
 func (s *sweep[F]) runPatch(w *worker[F], p patch[F], weights matrix[F], next []F) {
 	kept := tail(s.kept, p.row*s.Vocab+p.token*p.rows)
 	if kept != nil && p.rows == p.width {
-		p.z, kept = kept[:p.tokens*p.width], nil
+		p.z = kept[:p.tokens*p.width]
+		kept = nil
 	} else {
 		p.z = w.block.take(p.tokens * p.width)
 	}
@@ -192,16 +195,19 @@ func (s *sweep[F]) products(w *worker[F], p *patch[F], weights matrix[F], next [
 	case s.isThin():
 		byRow := rowMajor(w.spare.take(p.rows*p.tokens), p.tokens)
 		if s.w.isBF16() {
-			w.multiplyThinBF16(byRow, rowMajor(s.packed, s.steps(s.H)), s.w.bf16.from(p.token, 0), p.rows, p.tokens, s.H)
+			w.multiplyThinBF16(byRow, rowMajor(s.packed, s.steps(s.H)), s.w.bf16.from(p.token, 0),
+				p.rows, p.tokens, s.H)
 		} else {
 			w.multiplyThin(&product[F]{
-				m: p.rows, n: p.tokens, k: s.H, a: rowMajor(s.packed, s.H), b: weights.transposed(), c: byRow.data, ldc: p.tokens,
+				m: p.rows, n: p.tokens, k: s.H, a: rowMajor(s.packed, s.H), b: weights.transposed(),
+				c: byRow.data, ldc: p.tokens,
 			})
 		}
 		w.pack(p.z, byRow.transposed(), p.tokens, p.rows)
 	case s.w.isBF16():
 		w.multiplyBF16(&product[F]{
-			m: p.tokens, n: p.width, k: s.H, a: weights, b: rowMajor(s.packed[p.row*s.steps(s.H):], p.width), c: p.z, ldc: p.width,
+			m: p.tokens, n: p.width, k: s.H, a: weights, b: rowMajor(s.packed[p.row*s.steps(s.H):], p.width),
+			c: p.z, ldc: p.width,
 			next: next, streamed: s.rows <= s.panel,
 		})
 	default:
@@ -215,12 +221,15 @@ func (s *sweep[F]) products(w *worker[F], p *patch[F], weights matrix[F], next [
 
 // finishLogits turns products into logits, and leaves each row's largest in w.peak.
 func (s *sweep[F]) finishLogits(w *worker[F], p *patch[F]) {
-	bias, biasStride := w.noBias[:], 0
+	bias := w.noBias[:]
+	biasStride := 0
 	if s.bias != nil {
-		bias, biasStride = s.bias[p.token:][:p.tokens], 1
+		bias = s.bias[p.token:][:p.tokens]
+		biasStride = 1
 	}
 	for lane := 0; lane < p.width; lane += s.Lanes {
-		scales, peak := s.scales[p.row+lane:][:s.Lanes], w.peak[lane:][:s.Lanes]
+		scales := s.scales[p.row+lane:][:s.Lanes]
+		peak := w.peak[lane:][:s.Lanes]
 		if s.Batch.Softcap == 0 {
 			s.Affine(p.z[lane:], p.width, p.tokens, bias, biasStride, scales, peak)
 			continue
@@ -236,19 +245,23 @@ func (s *sweep[F]) finishLogits(w *worker[F], p *patch[F]) {
 // is in F, which keeps a large vocabulary accurate.
 func (s *sweep[F]) accumulate(w *worker[F], p *patch[F]) {
 	moments := s.splitMoments[p.split*s.rows+p.row:][:p.rows]
-	peaks, refs, sums := p.peaks[:len(moments)], w.ref[:len(moments)], w.sum[:len(moments)]
+	peaks := p.peaks[:len(moments)]
+	refs := w.ref[:len(moments)]
+	sums := w.sum[:len(moments)]
 	for r := range moments {
 		m := &moments[r]
 		if peak := float64(peaks[r]); peak > m.Ref+refSlack {
 			raise(m, peak)
 		}
-		if refs[r] = F(m.Ref); m.Ref < -math.MaxFloat64 {
+		refs[r] = F(m.Ref)
+		if m.Ref < -math.MaxFloat64 {
 			refs[r] = 0
 		}
 	}
 	clear(w.ref[p.rows:p.width])
 	for lane := 0; lane < p.width; lane += s.Lanes {
-		if end := lane + s.Lanes; s.entropy {
+		end := lane + s.Lanes
+		if s.entropy {
 			s.ExpSum(w.discard[:], 0, p.z[lane:], p.width, p.tokens, w.ref[lane:end], w.sum[lane:end], w.dot[lane:end])
 		} else {
 			s.Sum(p.z[lane:], p.width, p.tokens, w.ref[lane:end], w.sum[lane:end])
@@ -310,7 +323,9 @@ func (e *engine[F]) score(job *kernel.ScoreJob, rows int) {
 	h := e.open(&job.Batch)
 	defer h.close()
 	h.sweeps(rows, func(s *sweep[F]) {
-		s.moments, s.entropy, s.total = job.Moments[s.first:][:s.rows], job.Entropy, job.Total
+		s.moments = job.Moments[s.first:][:s.rows]
+		s.entropy = job.Entropy
+		s.total = job.Total
 		s.run()
 	})
 }

@@ -25,7 +25,8 @@ func (b *Backend) Train(job *kernel.TrainJob) error {
 func longestBlock(ends []int) (rows int) {
 	first := 0
 	for _, end := range ends {
-		rows, first = max(rows, end-first), end
+		rows = max(rows, end-first)
+		first = end
 	}
 	return rows
 }
@@ -43,7 +44,8 @@ func (e *engine[F]) train(job *kernel.TrainJob, room int) error {
 	longest := longestBlock(job.Ends)
 	if len(h.scratch.logits) < longest*job.Vocab {
 		h.scratch.logits.take(room * job.Vocab)
-		h.scratch.partial.take(backwardSplits(&job.HeadShape) * min(roundUp(room, e.Lanes), backwardRows) * depth(&job.HeadShape))
+		groupRows := min(roundUp(room, e.Lanes), backwardRows)
+		h.scratch.partial.take(backwardSplits(&job.HeadShape) * groupRows * depth(&job.HeadShape))
 	}
 	logits := h.scratch.logits.take(longest * job.Vocab)
 	h.scratch.packed.take(roundUp(longest, e.Lanes) * depth(&job.HeadShape))
@@ -51,7 +53,10 @@ func (e *engine[F]) train(job *kernel.TrainJob, room int) error {
 	first := 0
 	for _, end := range job.Ends {
 		rows := end - first
-		s := &sweep[F]{head: h, first: first, rows: rows, moments: h.scratch.moments.take(rows), entropy: job.Entropy, total: job.Total, kept: logits}
+		s := &sweep[F]{
+			head: h, first: first, rows: rows, moments: h.scratch.moments.take(rows), entropy: job.Entropy,
+			total: job.Total, kept: logits,
+		}
 		if job.Replay == 0 || job.Replay != h.scratch.lastReplay {
 			s.run()
 			h.scratch.replay = job.Replay

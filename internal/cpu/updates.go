@@ -11,14 +11,16 @@ func (b *Backend) SumSquares(x kernel.Buffer) (total float64, err error) {
 	// Only the sum over a piece is in float32.
 	const piece = 512
 	err = guarded("SumSquares", func() {
-		e, values := &b.single, floats(x)
+		e := &b.single
+		values := floats(x)
 		scratch := e.borrow()
 		defer e.giveBack(scratch)
 		sums := scratch.sums.take(ceilDiv(len(values), piece))
 		e.ranges(len(sums), piece*elementCost, func(w *worker[float32], lo, hi int) {
 			for i := lo; i < hi; i++ {
 				s := window(values, i*piece, piece)
-				if sums[i] = w.dotOf(s, s); math.IsInf(sums[i], 1) {
+				sums[i] = w.dotOf(s, s)
+				if math.IsInf(sums[i], 1) {
 					sums[i] = sumSquares64(s)
 				}
 			}
@@ -41,7 +43,10 @@ func sumSquares64(values []float32) (sum float64) {
 // AdamW implements kernel.Updates.
 func (b *Backend) AdamW(job kernel.AdamWJob) error {
 	return guarded("AdamW", func() {
-		param, m, v, grad := floats(job.Param), floats(job.M), floats(job.V), floats(job.Grad)
+		param := floats(job.Param)
+		m := floats(job.M)
+		v := floats(job.V)
+		grad := floats(job.Grad)
 
 		// The corrections for bias go into the rate and eps.
 		root := math.Sqrt(1 - math.Pow(job.Beta2, float64(job.Step)))
@@ -60,7 +65,9 @@ func (b *Backend) AdamW(job kernel.AdamWJob) error {
 // Combine implements kernel.Updates.
 func (b *Backend) Combine(job kernel.CombineJob) error {
 	return guarded("Combine", func() {
-		y, x, z := operandOf(job.Y), operandOf(job.X), operandOf(job.Z)
+		y := operandOf(job.Y)
+		x := operandOf(job.X)
+		z := operandOf(job.Z)
 		n := job.Y.Cols
 		b.single.ranges(job.Y.Rows, 3*n*elementCost, func(w *worker[float32], lo, hi int) {
 			// A row is finished apart, since Y may be either input.

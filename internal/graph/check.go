@@ -68,8 +68,8 @@ func checkOneGrad(nodes gorgonia.Nodes) error {
 			return operand.Deriv() != nil && operand.Deriv().ID() >= source.ID()
 		}
 		if !slices.ContainsFunc(Children(n), isReached) {
-			return fmt.Errorf("the gradient of %s is lost, since a second gorgonia.Grad keeps the gradients of the first: "+
-				"add up the costs and call Grad once, or build a graph for each", n.Name())
+			return fmt.Errorf("the gradient of %s is lost, since a second gorgonia.Grad keeps the gradients "+
+				"of the first: add up the costs and call Grad once, or build a graph for each", n.Name())
 		}
 	}
 	return nil

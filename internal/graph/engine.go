@@ -30,7 +30,8 @@ func (e engine) Memcpy(dst, _ tensor.Memory) error {
 }
 
 func (e engine) Add(_, other tensor.Tensor, opts ...tensor.FuncOpt) (tensor.Tensor, error) {
-	a, b := e.t, tensorOf(other)
+	a := e.t
+	b := tensorOf(other)
 	if b == nil || b.backend != a.backend || a.buffer.Len != b.buffer.Len {
 		return nil, fmt.Errorf("cannot add a tensor of another device or shape to a %v", a)
 	}

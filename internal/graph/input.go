@@ -33,12 +33,14 @@ func HostInput[T Number](o *Op, name string, n *gorgonia.Node) *List[T] {
 		return list
 	}
 	var scratch []T
-	size, dtype := Size(n), n.Dtype()
+	size := Size(n)
+	dtype := n.Dtype()
 	bytes := func() []byte {
 		return unsafe.Slice((*byte)(unsafe.Pointer(&list.Data[0])), size*int(unsafe.Sizeof(list.Data[0])))
 	}
 	o.inputs = append(o.inputs, &input{name: name, node: n, bytes: bytes, load: func(v gorgonia.Value) (err error) {
-		if err = checkValue(v, dtype, size); err == nil {
+		err = checkValue(v, dtype, size)
+		if err == nil {
 			list.Data, err = elements(v, &scratch)
 		}
 		return err
@@ -72,7 +74,8 @@ func (o *Op) Constant(name string, n *gorgonia.Node, t kernel.DType) *Operand {
 		operand.Buffer, err = operand.buffer(v)
 		return err
 	}}
-	o.inputs, o.operands = append(o.inputs, &operand.input), append(o.operands, operand)
+	o.inputs = append(o.inputs, &operand.input)
+	o.operands = append(o.operands, operand)
 	return operand
 }
 
@@ -95,7 +98,9 @@ func (o *Op) Resident(name string, n *gorgonia.Node) *Operand {
 			backend = t.backend
 		}
 		if backend != operand.backend {
-			operand.backend, operand.Grad, operand.grad.device = backend, kernel.Buffer{}, nil
+			operand.backend = backend
+			operand.Grad = kernel.Buffer{}
+			operand.grad.device = nil
 		}
 		return load(v)
 	}
@@ -150,7 +155,8 @@ func (s *stage) buffer(v gorgonia.Value) (b kernel.Buffer, err error) {
 		return b, err
 	}
 	t, resident := v.(*Tensor)
-	switch s.resident = resident; {
+	s.resident = resident
+	switch {
 	case resident && s.backend != nil && t.backend != s.backend:
 		return b, fmt.Errorf("it is a %v, but the op was built for another Device (%v): "+
 			"put the operands on one Device, and give that or none to WithDevice", t, s.backend)

@@ -18,7 +18,8 @@ func Locate(t tensor.Tensor) (kernel.Buffer, kernel.Backend, error) {
 			return t.buffer, t.backend, nil
 		}
 	case *tensor.Dense:
-		if t == nil || !IsFloat(t.Dtype()) || t.RequiresIterator() || t.Len() != sizeOf(t.Shape()) || !t.IsNativelyAccessible() {
+		if t == nil || !IsFloat(t.Dtype()) || t.RequiresIterator() ||
+			t.Len() != sizeOf(t.Shape()) || !t.IsNativelyAccessible() {
 			return kernel.Buffer{}, nil, errors.New("the tensor must be contiguous, and float32 or float64")
 		}
 		if t.Dtype() == tensor.Float64 {

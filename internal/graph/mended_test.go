@@ -137,7 +137,8 @@ func TestStockGradientsAreThoseOfFiniteDifferences(t *testing.T) {
 		op    stockOp
 		shape []int
 	}{
-		"Abs": {unary(gorgonia.Abs), vector}, "Sin": {unary(gorgonia.Sin), vector}, "Cos": {unary(gorgonia.Cos), vector},
+		"Abs": {unary(gorgonia.Abs), vector}, "Sin": {unary(gorgonia.Sin), vector},
+		"Cos": {unary(gorgonia.Cos), vector},
 		"Log": {unary(gorgonia.Log), vector}, "Log2": {unary(gorgonia.Log2), vector}, "Pow": {gorgonia.Pow, vector},
 		"Log1p": {unary(gorgonia.Log1p), vector}, "Expm1": {unary(gorgonia.Expm1), vector},
 		"Sqrt": {unary(gorgonia.Sqrt), vector}, "InverseSqrt": {unary(gorgonia.InverseSqrt), vector},

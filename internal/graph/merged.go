@@ -61,8 +61,8 @@ func checkMerges(nodes gorgonia.Nodes) error {
 			return s.merged()
 		}
 		if stockType(n) == "softmaxOp" && madeTwice(n) {
-			return fmt.Errorf("%s was made twice, and Gorgonia takes the SoftMax and the LogSoftMax of %s for one node: "+
-				"make the SoftMax once, and take its Log", n.Name(), Children(n)[0].Name())
+			return fmt.Errorf("%s was made twice, and Gorgonia takes the SoftMax and the LogSoftMax of %s "+
+				"for one node: make the SoftMax once, and take its Log", n.Name(), Children(n)[0].Name())
 		}
 	}
 	return nil
@@ -158,8 +158,8 @@ func checkConcatGradients(nodes gorgonia.Nodes) error {
 				return ok && s.axis == want.axis && s.start == want.start && s.end == want.end
 			}
 			if part.Deriv() != nil && !slices.ContainsFunc(consumers(want.source), isWanted) {
-				return fmt.Errorf("%s would give %s the gradient of another part, since Gorgonia compares bounds modulo %d: "+
-					"reshape each part to have an axis of length 1, and join them along that",
+				return fmt.Errorf("%s would give %s the gradient of another part, since Gorgonia compares "+
+					"bounds modulo %d: reshape each part to have an axis of length 1, and join them along that",
 					n.Name(), part.Name(), sliceHashPeriod)
 			}
 		}

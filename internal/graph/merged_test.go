@@ -30,7 +30,9 @@ func TestMergedSlicesAreRefused(t *testing.T) {
 			t.Run(fmt.Sprint(c, name), func(t *testing.T) {
 				g := newRandomGraph(t, 1)
 				fused := g.input(2, c.parts*c.width)
-				parts := tabulate(c.taken, func(i int) *gorgonia.Node { return g.columns(fused, i*c.width, c.width).Node })
+				parts := tabulate(c.taken, func(i int) *gorgonia.Node {
+					return g.columns(fused, i*c.width, c.width).Node
+				})
 				squares := tabulate(c.taken, func(i int) *gorgonia.Node { return g.Must(gorgonia.Square(parts[i])) })
 				end(g, fused.Node, g.Must(gorgonia.ReduceAdd(squares)))
 				for _, err := range []error{g.Try(), g.Try(), ops.Check(g.ExprGraph)} {

@@ -101,7 +101,8 @@ func (n *node) SymDiff(children gorgonia.Nodes, output, upstream *gorgonia.Node)
 
 // DoDiff exists because a LispMachine takes its absence for a zero gradient.
 func (n *node) DoDiff(gorgonia.ExecutionContext, gorgonia.Nodes, *gorgonia.Node) error {
-	return Fail(n.owner.name, errors.New("a LispMachine cannot differentiate this op: use gorgonia.Grad and a TapeMachine"))
+	return Fail(n.owner.name, errors.New("a LispMachine cannot differentiate this op: "+
+		"use gorgonia.Grad and a TapeMachine"))
 }
 
 func (n *node) Type() hm.Type {

@@ -69,9 +69,11 @@ func (o *Op) Build(forward, backward func() error) error {
 	wrt := make([]bool, len(o.inputs))
 	var g *gorgonia.ExprGraph
 	for i, in := range o.inputs {
-		children[i], wrt[i] = in.node, in.differentiable && backward != nil
+		children[i] = in.node
+		wrt[i] = in.differentiable && backward != nil
 		if j := slices.Index(children, in.node); j < i {
-			return Fail(o.name, fmt.Errorf("%s and %s are the same node: Gorgonia merges inputs of one shape unless their names differ", o.inputs[j].name, in.name))
+			return Fail(o.name, fmt.Errorf("%s and %s are the same node: "+
+				"Gorgonia merges inputs of one shape unless their names differ", o.inputs[j].name, in.name))
 		}
 		switch other := in.node.Graph(); {
 		case g == nil:

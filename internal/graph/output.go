@@ -35,8 +35,11 @@ func (o *Op) HostOutput(dtype Dtype, shape tensor.Shape) *Output {
 // DeviceOutput declares a float result in the back end's memory, stored as t.
 func (o *Op) DeviceOutput(t kernel.DType, shape tensor.Shape) *Output {
 	out := o.HostOutput(DtypeOf(t), shape)
-	out.backend, out.stored, out.remote = o.backend, t, isOpaque(o.backend, t)
-	out.upstream.backend, out.upstream.as = o.backend, FullTypeOf(out.dtype)
+	out.backend = o.backend
+	out.stored = t
+	out.remote = isOpaque(o.backend, t)
+	out.upstream.backend = o.backend
+	out.upstream.as = FullTypeOf(out.dtype)
 	return out
 }
 
@@ -80,7 +83,8 @@ func (out *Output) publish() {
 	if out.remote {
 		out.device = newTensor(out.backend, out.Buffer, out.shape)
 	} else {
-		out.host, out.ints = out.Buffer, out.Ints
+		out.host = out.Buffer
+		out.ints = out.Ints
 	}
 }
 

@@ -71,7 +71,8 @@ func checkPlacement(g *gorgonia.ExprGraph) error {
 		}
 		for _, child := range Children(n) {
 			if places.of(child) != nil {
-				return fmt.Errorf("%s would get %s, but %w: put ops.ToHost between them", n.Name(), child.Name(), errOnDevice)
+				return fmt.Errorf("%s would get %s, but %w: put ops.ToHost between them",
+					n.Name(), child.Name(), errOnDevice)
 			}
 		}
 	}

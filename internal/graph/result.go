@@ -37,7 +37,9 @@ func (r *result) value(n *gorgonia.Node) gorgonia.Value {
 		return r.hostValue()
 	}
 	if r.spare == nil {
-		r.spare = &result{dtype: r.dtype, shape: r.shape, ints: slices.Clone(r.ints), host: kernel.NewHost(r.host.Type, r.host.Len)}
+		r.spare = &result{
+			dtype: r.dtype, shape: r.shape, ints: slices.Clone(r.ints), host: kernel.NewHost(r.host.Type, r.host.Len),
+		}
 	}
 	copy(r.spare.ints, r.ints)
 	copy(r.spare.host.Bytes(), r.host.Bytes())

@@ -74,7 +74,8 @@ func CheckShape(name string, shape tensor.Shape) error {
 			return fmt.Errorf("%s has shape %v, which is empty", name, shape)
 		}
 		if d > MaxAxis || size > MaxElements/d {
-			return fmt.Errorf("%s has shape %v, beyond the limits of %d along an axis and %d elements", name, shape, MaxAxis, MaxElements)
+			return fmt.Errorf("%s has shape %v, beyond the limits of %d along an axis and %d elements",
+				name, shape, MaxAxis, MaxElements)
 		}
 		size *= d
 	}
@@ -140,7 +141,8 @@ func CheckOptional(name string, n *gorgonia.Node, dtypes []Dtype, shapes ...tens
 func Position(shape tensor.Shape, i int) []int {
 	at := make([]int, len(shape))
 	for axis := len(shape) - 1; axis >= 0; axis-- {
-		at[axis], i = i%shape[axis], i/shape[axis]
+		at[axis] = i % shape[axis]
+		i = i / shape[axis]
 	}
 	return at
 }

@@ -186,8 +186,10 @@ func bindsDual(machine gorgonia.VM, n *gorgonia.Node) bool {
 }
 
 var (
-	unwatchingFlags = sync.OnceValue(func() uint32 { return flagsWith(gorgonia.BindDualValues(), gorgonia.TraceExec()) })
-	dualFlag        = sync.OnceValue(func() uint32 { return flagsWith(gorgonia.BindDualValues()) &^ flagsWith() })
+	unwatchingFlags = sync.OnceValue(func() uint32 {
+		return flagsWith(gorgonia.BindDualValues(), gorgonia.TraceExec())
+	})
+	dualFlag = sync.OnceValue(func() uint32 { return flagsWith(gorgonia.BindDualValues()) &^ flagsWith() })
 )
 
 func flagsWith(opts ...gorgonia.VMOpt) uint32 {

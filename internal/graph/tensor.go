@@ -45,7 +45,8 @@ func Upload(backend kernel.Backend, t tensor.Tensor) (tensor.Tensor, error) {
 		return nil, errors.New("the tensor is nil")
 	}
 	if !IsFloat(t.Dtype()) || t.Dims() == 0 {
-		return nil, fmt.Errorf("the tensor is %v of shape %v: only float tensors live on a device", t.Dtype(), t.Shape())
+		return nil, fmt.Errorf("the tensor is %v of shape %v: only float tensors live on a device",
+			t.Dtype(), t.Shape())
 	}
 	if err := CheckShape("the tensor", t.Shape()); err != nil {
 		return nil, err

@@ -74,7 +74,8 @@ func checkValue(v gorgonia.Value, dtype Dtype, size int) error {
 		return errors.New("no value is bound")
 	}
 	if v.Dtype() != dtype || sizeOf(v.Shape()) != size {
-		return fmt.Errorf("its value is %v of shape %v, but the node has %d elements of %v", v.Dtype(), v.Shape(), size, dtype)
+		return fmt.Errorf("its value is %v of shape %v, but the node has %d elements of %v",
+			v.Dtype(), v.Shape(), size, dtype)
 	}
 	return nil
 }

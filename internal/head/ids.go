@@ -39,7 +39,10 @@ func (p *Plan) ListIDs(name string, n *gorgonia.Node) (*IDs, error) {
 	if len(shape) == 0 || len(shape) > 1 && !slices.Equal(shape[:len(shape)-1], p.Lead) {
 		return nil, fmt.Errorf("%s has shape %v, want (K), or %v followed by K", name, shape, p.Lead)
 	}
-	list := &IDs{K: shape[len(shape)-1], plan: p, heads: p.heads, name: name, perRow: len(shape) > 1, input: graph.HostInput[int](p.Op, name, n)}
+	list := &IDs{
+		K: shape[len(shape)-1], plan: p, heads: p.heads, name: name, perRow: len(shape) > 1,
+		input: graph.HostInput[int](p.Op, name, n),
+	}
 	p.lists = append(p.lists, list)
 	return list, graph.CheckShape("the result", slices.Concat(p.Lead, []int{list.K}))
 }
@@ -73,7 +76,8 @@ func (l *IDs) read() error {
 				return p.At(row, err)
 			}
 		}
-		if targets := p.targets.Data; l.exclusive && targets != nil && !slices.Contains(l.of(row), int32(targets[row])) {
+		targets := p.targets.Data
+		if l.exclusive && targets != nil && !slices.Contains(l.of(row), int32(targets[row])) {
 			return p.At(row, fmt.Errorf("target id %d is not among %s", targets[row], l.name))
 		}
 	}
@@ -84,21 +88,25 @@ func (l *IDs) read() error {
 // no branch and takes four at a time, since a GPU waits for it.
 func toInt32(to []int32, ids []int, vocab int) bool {
 	var signs int
-	last, i := vocab-1, 0
+	last := vocab - 1
+	i := 0
 	for to = to[:len(ids)]; i+4 <= len(ids); i += 4 {
-		out, in := (*[4]int32)(to[i:i+4:i+4]), (*[4]int)(ids[i:i+4:i+4])
+		out := (*[4]int32)(to[i : i+4 : i+4])
+		in := (*[4]int)(ids[i : i+4 : i+4])
 		a, b, c, d := in[0], in[1], in[2], in[3]
 		out[0], out[1], out[2], out[3] = int32(a), int32(b), int32(c), int32(d)
 		signs |= a | b | c | d | (last - a) | (last - b) | (last - c) | (last - d)
 	}
 	for ; i < len(ids); i++ {
-		to[i], signs = int32(ids[i]), signs|ids[i]|(last-ids[i])
+		to[i] = int32(ids[i])
+		signs |= ids[i] | (last - ids[i])
 	}
 	return signs >= 0
 }
 
 func (l *IDs) check(list []int) error {
-	vocab, padded := l.plan.Vocab, 0
+	vocab := l.plan.Vocab
+	padded := 0
 	for k, id := range list {
 		if uint(id) < uint(vocab) {
 			continue

@@ -106,12 +106,16 @@ func (p *Plan) checkHead() error {
 		return fmt.Errorf("%s is a scalar, want at least one axis", p.hiddenName())
 	}
 	width := shape[len(shape)-1]
-	p.Lead, p.Dtype, p.rows = shape[:len(shape)-1], hidden.Dtype(), graph.Size(hidden)/width
+	p.Lead = shape[:len(shape)-1]
+	p.Dtype = hidden.Dtype()
+	p.rows = graph.Size(hidden) / width
 	if p.rows > graph.MaxAxis {
 		return fmt.Errorf("%s has %d rows, beyond the limit of %d", p.hiddenName(), p.rows, graph.MaxAxis)
 	}
 	if p.spec.Identity {
-		p.shape = kernel.HeadShape{FullType: graph.FullType(hidden), H: width, V: width, Vocab: width, Scale: 1, Identity: true}
+		p.shape = kernel.HeadShape{
+			FullType: graph.FullType(hidden), H: width, V: width, Vocab: width, Scale: 1, Identity: true,
+		}
 		p.Vocab = width
 		return nil
 	}
@@ -132,18 +136,24 @@ func (h Params) Shape(hidden *gorgonia.Node) (s kernel.HeadShape, err error) {
 	if h.Weight.Dtype() != hidden.Dtype() {
 		return s, fmt.Errorf("hidden has dtype %v, but Head.Weight has dtype %v", hidden.Dtype(), h.Weight.Dtype())
 	}
-	w, layout := h.Weight.Shape(), "[V,H]"
+	w := h.Weight.Shape()
+	layout := "[V,H]"
 	if len(w) != 2 {
 		return s, fmt.Errorf("a matrix is wanted, but Head.Weight has shape %v", w)
 	}
-	s = kernel.HeadShape{FullType: graph.FullType(hidden), V: w[0], H: w[1], Transposed: h.Transposed, Scale: cmp.Or(h.Scale, 1), Softcap: h.Softcap}
+	s = kernel.HeadShape{
+		FullType: graph.FullType(hidden), V: w[0], H: w[1], Transposed: h.Transposed, Scale: cmp.Or(h.Scale, 1),
+		Softcap: h.Softcap,
+	}
 	if h.Transposed {
-		s.V, s.H, layout = s.H, s.V, "[H,V]"
+		s.V, s.H = s.H, s.V
+		layout = "[H,V]"
 	}
 	s.Vocab = cmp.Or(h.Vocab, s.V)
 	switch x := hidden.Shape(); {
 	case x[len(x)-1] != s.H:
-		return s, fmt.Errorf("hidden has shape %v, but Head.Weight has shape %v, which is %s with Transposed %t", x, w, layout, h.Transposed)
+		return s, fmt.Errorf("hidden has shape %v, but Head.Weight has shape %v, which is %s with Transposed %t",
+			x, w, layout, h.Transposed)
 	case s.Vocab < 0 || s.Vocab > s.V:
 		return s, fmt.Errorf("the weight has room for %d tokens, but Head.Vocab is %d", s.V, h.Vocab)
 	case !isFactor(s.Scale):
@@ -162,8 +172,7 @@ func (p *Plan) checkRowInputs() error {
 		}
 		return graph.CheckNode(name, n, dtypes, p.Lead)
 	}
-	switch {
-	case o.Has(IgnoreIndex) && p.spec.Targets == nil:
+	if o.Has(IgnoreIndex) && p.spec.Targets == nil {
 		return errors.New("option WithIgnoreIndex is given without targets")
 	}
 	return cmp.Or(
@@ -195,7 +204,8 @@ func (p *Plan) checkWorkspace() error {
 const NoPass = kernel.Pass(math.MaxUint8)
 
 func (p *Plan) declare() (err error) {
-	o, h := &p.spec.Options, p.spec.Head
+	o := &p.spec.Options
+	h := p.spec.Head
 	operandType := p.shape.FullType
 	if !p.spec.Identity {
 		operandType, _ = p.backend.OperandType(p.shape.FullType) // checkWorkspace saw any error

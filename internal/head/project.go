@@ -76,7 +76,8 @@ func (l *IDs) AddGrads(z, dz kernel.Buffer) error {
 		if err := backend.Copy(l.hostBuffer(&l.dy), dz); err != nil {
 			return err
 		}
-		z, dz = l.z, l.dy
+		z = l.z
+		dz = l.dy
 	}
 	return l.addGrads(l.plan.batch(l.plan.Live), z, dz)
 }
@@ -86,7 +87,8 @@ func (l *IDs) addGrads(batch kernel.Batch, z, dz kernel.Buffer) error {
 	dy := l.hostBuffer(&l.dy)
 	for i, row := range batch.Live {
 		for at := int(row) * l.K; at < (int(row)+1)*l.K; at++ {
-			logit, factor := z.At(at), batch.Scale*batch.InvTemp[i]
+			logit := z.At(at)
+			factor := batch.Scale * batch.InvTemp[i]
 			if math.IsInf(logit, -1) {
 				dy.Set(at, 0)
 				continue

@@ -31,10 +31,12 @@ func (r *restricted) eachRow(batch kernel.Batch, visit func(i int, z []float64, 
 		return err
 	}
 	for i, row := range batch.Live {
-		r.rowZ, r.rowIDs = r.rowZ[:0], r.rowIDs[:0]
+		r.rowZ = r.rowZ[:0]
+		r.rowIDs = r.rowIDs[:0]
 		for k, id := range r.ids.of(row) {
 			if id != padding {
-				r.rowZ, r.rowIDs = append(r.rowZ, all.At(int(row)*r.ids.K+k)), append(r.rowIDs, id)
+				r.rowZ = append(r.rowZ, all.At(int(row)*r.ids.K+k))
+				r.rowIDs = append(r.rowIDs, id)
 			}
 		}
 		visit(i, r.rowZ, r.rowIDs)
@@ -56,14 +58,16 @@ func (r *restricted) Score(job *kernel.ScoreJob) error {
 
 // Train has one block, since BlockRows sets no limit.
 func (r *restricted) Train(job *kernel.TrainJob) error {
-	moments, logitGrads := resize(&r.moments, len(job.Live)), resize(&r.logitGrads, len(job.Live))
+	moments := resize(&r.moments, len(job.Live))
+	logitGrads := resize(&r.logitGrads, len(job.Live))
 	if err := r.Score(&kernel.ScoreJob{Batch: job.Batch, Moments: moments}); err != nil {
 		return err
 	}
 	if err := job.Differentiate(0, moments, logitGrads); err != nil {
 		return err
 	}
-	z, dz := r.ids.z, r.ids.hostBuffer(&r.ids.dy)
+	z := r.ids.z
+	dz := r.ids.hostBuffer(&r.ids.dy)
 	for i, row := range job.Live {
 		s := logitGrads[i]
 		for k, id := range r.ids.of(row) {

@@ -42,7 +42,8 @@ func (p *Plan) allLive() bool { return !p.Has(Mask|IgnoreIndex) && p.Check == ni
 // so each loop here does one thing.
 func (p *Plan) findLive() error {
 	o := &p.spec.Options
-	mask, targets := p.mask.Data, p.targets.Data
+	mask := p.mask.Data
+	targets := p.targets.Data
 	live := p.Live
 	if live == nil || !p.allLive() {
 		live = resize(&p.Live, p.rows)
@@ -79,7 +80,10 @@ func (p *Plan) checkRows() (int32, error) {
 		}
 		return nil
 	}
-	mask, targets, temperature, topP := p.mask.Data, p.targets.Data, p.temperature.Data, p.topP.Data
+	mask := p.mask.Data
+	targets := p.targets.Data
+	temperature := p.temperature.Data
+	topP := p.topP.Data
 	for _, row := range each(mask != nil) {
 		if math.IsNaN(mask[row]) {
 			return row, errors.New("the mask is NaN")
@@ -176,7 +180,9 @@ func (p *Plan) Score(wanted Wanted) ([]Scored, error) {
 	if len(p.Live) == 0 {
 		return nil, nil
 	}
-	job := kernel.ScoreJob{Batch: p.batch(p.Live), Entropy: wanted.Entropy, Total: wanted.Total, Moments: resize(&p.moments, len(p.Live))}
+	job := kernel.ScoreJob{
+		Batch: p.batch(p.Live), Entropy: wanted.Entropy, Total: wanted.Total, Moments: resize(&p.moments, len(p.Live)),
+	}
 	if err := p.heads.Score(&job); err != nil {
 		return nil, err
 	}

@@ -33,7 +33,8 @@ func (p *Plan) narrows(job *kernel.SelectJob, i int) bool {
 // Select applies the options' filters to the live rows. The job that it returns
 // holds the results.
 func (p *Plan) Select(q Query) (*kernel.SelectJob, error) {
-	o, n := &p.spec.Options, len(p.Live)
+	o := &p.spec.Options
+	n := len(p.Live)
 	job := &kernel.SelectJob{
 		Batch: p.batch(p.Live), TopK: o.TopK, Rank: q.Rank, K: q.K,
 		Selections: resize(&p.selections, n),
@@ -42,12 +43,14 @@ func (p *Plan) Select(q Query) (*kernel.SelectJob, error) {
 		return job, nil
 	}
 	if q.K > 0 {
-		job.Top, job.Kept = resize(&p.top, n*q.K), resize(&p.kept, n)
+		job.Top = resize(&p.top, n*q.K)
+		job.Kept = resize(&p.kept, n)
 	}
 	if o.TopP < 1 || o.Has(RowTopP) {
 		job.TopP = resize(&p.topPs, n)
 		for i, row := range p.Live {
-			if job.TopP[i] = o.TopP; p.topP.Data != nil {
+			job.TopP[i] = o.TopP
+			if p.topP.Data != nil {
 				job.TopP[i] = p.topP.Data[row]
 			}
 		}

@@ -33,19 +33,25 @@ func (p *Plan) shard() (err error) {
 	}
 	switch {
 	case here > p.shape.V || p.spec.Head.Vocab != 0 && p.spec.Head.Vocab != here:
-		return fmt.Errorf("the shard holds %d tokens, but Head.Weight has room for %d and Head.Vocab is %d", here, p.shape.V, p.spec.Head.Vocab)
+		return fmt.Errorf("the shard holds %d tokens, but Head.Weight has room for %d and Head.Vocab is %d",
+			here, p.shape.V, p.spec.Head.Vocab)
 	case (o.TopP < 1 || o.Has(RowTopP)) && o.TopK == 0 && !o.Has(Candidates):
-		return errors.New("options WithTopP and WithRowTopP need whole rows of logits on a sharded head: add WithTopK, or gather the logits")
+		return errors.New("options WithTopP and WithRowTopP need whole rows of logits on a sharded head: " +
+			"add WithTopK, or gather the logits")
 	}
-	p.shape.Vocab, p.heads, p.Ordered = here, o.Shard.Heads(p.backend), true
+	p.shape.Vocab = here
+	p.heads = o.Shard.Heads(p.backend)
+	p.Ordered = true
 	p.Agree = func(digest uint32, err error) error { return o.Shard.Agree(p.describe(), digest, err) }
 	return nil
 }
 
 func (p *Plan) describe() string {
 	o := &p.spec.Options
-	text := fmt.Sprintf("%s with hidden %v of %v, vocabulary %d, scale %v, softcap %v, temperature %v, top-k %d, top-p %v, ignore index %d, gradient %t",
-		p.spec.Name, p.spec.Hidden.Shape(), p.Dtype, p.Vocab, p.shape.Scale, p.shape.Softcap, o.Temperature, o.TopK, o.TopP, o.IgnoreIndex, p.Training())
+	text := fmt.Sprintf("%s with hidden %v of %v, vocabulary %d, scale %v, softcap %v, temperature %v, top-k %d, "+
+		"top-p %v, ignore index %d, gradient %t",
+		p.spec.Name, p.spec.Hidden.Shape(), p.Dtype, p.Vocab, p.shape.Scale, p.shape.Softcap,
+		o.Temperature, o.TopK, o.TopP, o.IgnoreIndex, p.Training())
 	if p.Settings != nil {
 		text += ", " + p.Settings()
 	}

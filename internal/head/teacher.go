@@ -26,14 +26,16 @@ func (p *Plan) AddTeacher(h Params, hidden *gorgonia.Node) (*Teacher, error) {
 		return nil, err
 	}
 	if shape := hidden.Shape(); len(shape) == 0 || !slices.Equal(shape[:len(shape)-1], p.Lead) {
-		return nil, fmt.Errorf("teacherHidden has shape %v and hidden %v, which may differ in the last axis only", shape, p.spec.Hidden.Shape())
+		return nil, fmt.Errorf("teacherHidden has shape %v and hidden %v, which may differ in the last axis only",
+			shape, p.spec.Hidden.Shape())
 	}
 	shape, err := h.Shape(hidden)
 	if err != nil {
 		return nil, fmt.Errorf("the teacher: %w", err)
 	}
 	if shape.Vocab != p.Vocab {
-		return nil, fmt.Errorf("the student's vocabulary has %d tokens and the teacher's %d: if the extra ones are padding, set Head.Vocab", p.Vocab, shape.Vocab)
+		return nil, fmt.Errorf("the student's vocabulary has %d tokens and the teacher's %d: "+
+			"if the extra ones are padding, set Head.Vocab", p.Vocab, shape.Vocab)
 	}
 	if _, err := kernel.Budget(p.spec.Options.Workspace, p.backend.DistillWorkspace(p.shape, shape), 0); err != nil {
 		return nil, err
@@ -55,7 +57,8 @@ func (p *Plan) AddTeacher(h Params, hidden *gorgonia.Node) (*Teacher, error) {
 	}, err
 }
 
-var errInfiniteDivergence = errors.New("the divergence is infinite: a head forbids every token, or one that the other allows (a mix strictly between 0 and 1 takes that)")
+var errInfiniteDivergence = errors.New("the divergence is infinite: " +
+	"a head forbids every token, or one that the other allows (a mix strictly between 0 and 1 takes that)")
 
 // Distill returns the mean divergence of the live rows. Like Fuse, it also computes
 // any gradients, and Rescale is its backward function.
@@ -69,7 +72,10 @@ func (t *Teacher) Distill(mix float64) (mean float64, err error) {
 		Divergences: resize(&t.divergences, len(p.Live)),
 	}
 	job.Teacher = job.Student
-	job.Teacher.HeadShape, job.Teacher.X, job.Teacher.W, job.Teacher.Bias = t.shape, t.x.Buffer, t.w.Buffer, t.bias.Buffer
+	job.Teacher.HeadShape = t.shape
+	job.Teacher.X = t.x.Buffer
+	job.Teacher.W = t.w.Buffer
+	job.Teacher.Bias = t.bias.Buffer
 	if err := p.backend.Distill(&job); err != nil {
 		return 0, err
 	}

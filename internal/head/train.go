@@ -16,7 +16,11 @@ type Upstream struct {
 
 // setGrad writes field by field: copying a whole LogitGrad stalls on the stores that built it.
 func (u Upstream) setGrad(s *kernel.LogitGrad, row Scored) {
-	s.LogSumExp, s.Target, s.Prob, s.LogProb, s.Uniform = row.LogSumExp, u.LogProb, u.LogSumExp-u.LogProb, 0, u.Total
+	s.LogSumExp = row.LogSumExp
+	s.Target = u.LogProb
+	s.Prob = u.LogSumExp - u.LogProb
+	s.LogProb = 0
+	s.Uniform = u.Total
 	if math.IsInf(row.LogProb, -1) {
 		s.Target = 0 // a forbidden token has no gradient
 	}
@@ -48,7 +52,8 @@ func (p *Plan) Fuse(o Objective) error {
 		if err != nil {
 			return err
 		}
-		if p.dense = o.Dense; whole {
+		p.dense = o.Dense
+		if whole {
 			return p.train(p.Live, o.Wanted, p.grads(), func(first int, scored []Scored) ([]Upstream, error) {
 				upstream := resize(&p.upstream, len(scored))
 				return upstream, o.Evaluate(p.Live[first:][:len(scored)], scored, upstream)
@@ -108,7 +113,8 @@ func (p *Plan) LogProbs(out *graph.Output) error {
 			out.Set(int(p.Live[first+i]), s.LogProb)
 		}
 	}
-	if p.replay = 0; p.Training() && !p.shape.Identity && !p.Has(Candidates|Sharded) {
+	p.replay = 0
+	if p.Training() && !p.shape.Identity && !p.Has(Candidates|Sharded) {
 		if _, err := p.split(p.Live, nil); err != nil {
 			return err
 		}
@@ -130,18 +136,26 @@ func (p *Plan) LogProbs(out *graph.Output) error {
 // without one cost nothing, but a replay must list them all the same.
 func (p *Plan) Backward(of func(i int, row int32) Upstream) error {
 	// of may read p.upstream itself, which is safe: entry i moves to i or before.
-	rows, upstream, entropy, total := p.withGrad[:0], p.upstream[:0], false, false
+	rows := p.withGrad[:0]
+	upstream := p.upstream[:0]
+	entropy := false
+	total := false
 	for i, row := range p.Live {
 		if u := of(i, row); u != (Upstream{}) || p.replay != 0 {
-			rows, upstream = append(rows, row), append(upstream, u)
-			entropy, total = entropy || u.Entropy != 0, total || u.Total != 0
+			rows = append(rows, row)
+			upstream = append(upstream, u)
+			entropy = entropy || u.Entropy != 0
+			total = total || u.Total != 0
 		}
 	}
-	p.withGrad, p.upstream, p.dense = rows, upstream, p.replay == 0
+	p.withGrad = rows
+	p.upstream = upstream
+	p.dense = p.replay == 0
 	if _, err := p.split(rows, nil); err != nil {
 		return err
 	}
-	return p.train(rows, Wanted{Entropy: entropy, EntropyGrad: entropy, Total: total}, p.grads(), func(first int, _ []Scored) ([]Upstream, error) {
+	wanted := Wanted{Entropy: entropy, EntropyGrad: entropy, Total: total}
+	return p.train(rows, wanted, p.grads(), func(first int, _ []Scored) ([]Upstream, error) {
 		return upstream[first:], nil
 	})
 }
@@ -153,7 +167,8 @@ func (p *Plan) split(rows []int32, sequenceOf []int32) (bool, error) {
 	if err != nil {
 		return false, err
 	}
-	p.ends, p.divisible = p.ends[:0], sequenceOf == nil
+	p.ends = p.ends[:0]
+	p.divisible = sequenceOf == nil
 	for start := 0; start < len(rows); {
 		end := start + min(most, len(rows)-start)
 		for !p.divisible && start < end && end < len(rows) && sequenceOf[rows[end]] == sequenceOf[rows[end-1]] {
@@ -162,13 +177,17 @@ func (p *Plan) split(rows []int32, sequenceOf []int32) (bool, error) {
 		if end == start {
 			return false, nil
 		}
-		p.ends, start = append(p.ends, end), end
+		p.ends = append(p.ends, end)
+		start = end
 	}
 	return true, nil
 }
 
 // train runs the blocks in p.ends.
-func (p *Plan) train(rows []int32, wanted Wanted, grads kernel.HeadGrads, upstreamOf func(first int, scored []Scored) ([]Upstream, error)) error {
+func (p *Plan) train(
+	rows []int32, wanted Wanted, grads kernel.HeadGrads,
+	upstreamOf func(first int, scored []Scored) ([]Upstream, error),
+) error {
 	if len(rows) == 0 {
 		return p.ZeroGrads()
 	}

@@ -29,8 +29,8 @@ func check(bytes, limit int64) error {
 	runtime.GC() // what is in use may be garbage
 	if used := InUse(); bytes > limit-used {
 		const gib = 1 << 30
-		return fmt.Errorf("the host lacks memory: %.2f GiB are needed beside the %.2f GiB in use, and it allows %.2f GiB",
-			float64(bytes)/gib, float64(used)/gib, float64(limit)/gib)
+		return fmt.Errorf("the host lacks memory: %.2f GiB are needed beside the %.2f GiB in use, "+
+			"and it allows %.2f GiB", float64(bytes)/gib, float64(used)/gib, float64(limit)/gib)
 	}
 	return nil
 }

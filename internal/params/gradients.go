@@ -23,7 +23,8 @@ func (g *Gradients) Reset() { clear(g.written) }
 // Claim returns the sum of tensors that follow each other. The caller adds to it
 // if add is true, and otherwise sets it.
 func (g *Gradients) Claim(tensors ...*Tensor) (sum kernel.Buffer, add bool, err error) {
-	if add = slices.ContainsFunc(tensors, g.has); add {
+	add = slices.ContainsFunc(tensors, g.has)
+	if add {
 		err = g.zeroMissing(tensors)
 	}
 	for _, t := range tensors {

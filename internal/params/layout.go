@@ -32,12 +32,15 @@ func layoutOf(banks []bank, trains func(*Tensor) bool) layout {
 		start, end := 0, 0
 		for i, t := range b.tensors {
 			if i == 0 || t.Alone || b.tensors[i-1].Alone || trains(t) != run.Trains {
-				run, start = &Run{Trains: trains(t)}, end
+				run = &Run{Trains: trains(t)}
+				start = end
 				l.runs = append(l.runs, run)
 			}
-			l.places[t], l.byName[t.Name] = place{len(l.runs) - 1, end - start, end - start + t.Size()}, t
+			l.places[t] = place{len(l.runs) - 1, end - start, end - start + t.Size()}
+			l.byName[t.Name] = t
 			end += t.Size()
-			run.Tensors, run.Operand = append(run.Tensors, t), b.buffer.Slice(start, end)
+			run.Tensors = append(run.Tensors, t)
+			run.Operand = b.buffer.Slice(start, end)
 		}
 	}
 	return l
@@ -94,7 +97,8 @@ func (l *layout) Split(flat kernel.Buffer) View {
 	v := l.NewView()
 	for i, run := range l.runs {
 		if run.Trains {
-			v.Runs[i], flat = flat.Slice(0, run.Operand.Len), flat.Slice(run.Operand.Len, flat.Len)
+			v.Runs[i] = flat.Slice(0, run.Operand.Len)
+			flat = flat.Slice(run.Operand.Len, flat.Len)
 		}
 	}
 	return v

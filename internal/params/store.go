@@ -94,7 +94,8 @@ func (s *Store) SetTraining(trains func(*Tensor) bool) error {
 
 // FrozenCopy returns a store with the same values, of which none trains.
 func (s *Store) FrozenCopy() (*Store, error) {
-	memory, banks := kernel.Allocator{Memory: s.Backend}, slices.Clone(s.banks)
+	memory := kernel.Allocator{Memory: s.Backend}
+	banks := slices.Clone(s.banks)
 	for i, b := range banks {
 		banks[i].buffer = memory.Take(b.buffer.Type, b.buffer.Len)
 	}
@@ -109,7 +110,10 @@ func (s *Store) FrozenCopy() (*Store, error) {
 			return nil, err
 		}
 	}
-	return &Store{Backend: s.Backend, OperandType: s.OperandType, banks: banks, layout: layoutOf(banks, None), changed: maps.Clone(s.changed)}, nil
+	return &Store{
+		Backend: s.Backend, OperandType: s.OperandType,
+		banks: banks, layout: layoutOf(banks, None), changed: maps.Clone(s.changed),
+	}, nil
 }
 
 // All is the choice of every tensor.

@@ -40,7 +40,8 @@ func (s *Store) Write(t *Tensor, host kernel.Buffer) error { return s.WriteAt(t,
 // WriteAt is Write for the part of t that starts at element first.
 func (s *Store) WriteAt(t *Tensor, first int, host kernel.Buffer) error {
 	p := s.places[t]
-	p.first, p.end = p.first+first, p.first+first+host.Len
+	p.first += first
+	p.end = p.first + host.Len
 	run := s.runs[p.run]
 	s.MarkChanged(t)
 	if run.lacksMaster() && !fitsBFloat16(host) {
@@ -69,7 +70,9 @@ func (s *Store) ForgetChanges() { clear(s.changed) }
 
 func fitsBFloat16(host kernel.Buffer) bool {
 	return host.Type == kernel.BFloat16 ||
-		!slices.ContainsFunc(kernel.View[float32](host), func(x float32) bool { return uint16(math.Float32bits(x)) != 0 })
+		!slices.ContainsFunc(kernel.View[float32](host), func(x float32) bool {
+			return uint16(math.Float32bits(x)) != 0
+		})
 }
 
 func (r *Run) lacksMaster() bool {

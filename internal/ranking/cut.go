@@ -17,7 +17,9 @@ const (
 
 // cut returns the last token that the filters keep, and Σ exp(z − ref) over the
 // kept ones. first holds at least the first topK tokens, and is overwritten.
-func (r *Ranker[F]) cut(logits row[F], first []kernel.Token, topK int, topP, ref float64) (last kernel.Token, sum float64) {
+func (r *Ranker[F]) cut(
+	logits row[F], first []kernel.Token, topK int, topP, ref float64,
+) (last kernel.Token, sum float64) {
 	if topK > 0 {
 		first = first[:min(topK, len(first))]
 		for _, t := range first {

@@ -16,7 +16,8 @@ func Listed(r *Ranker[float64], job *kernel.SelectJob, i int, z []float64, ids [
 func Moments(z []float64, ids, targets []int32, i int) kernel.Moments {
 	m := kernel.NoMoments()
 	for k, logit := range z {
-		m.Ref, m.Total = max(m.Ref, logit), m.Total+logit
+		m.Ref = max(m.Ref, logit)
+		m.Total += logit
 		if targets != nil && targets[i] == ids[k] {
 			m.Target = logit
 		}

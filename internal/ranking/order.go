@@ -37,9 +37,11 @@ func (r *Ranker[F]) first(logits row[F], k int) []kernel.Token {
 		if !before(t, kth) {
 			continue
 		}
-		if r.tokens = append(r.tokens, t); len(r.tokens) == 2*k {
+		r.tokens = append(r.tokens, t)
+		if len(r.tokens) == 2*k {
 			Sort(r.tokens)
-			r.tokens, kth = r.tokens[:k], r.tokens[k-1]
+			r.tokens = r.tokens[:k]
+			kth = r.tokens[k-1]
 		}
 	}
 	Sort(r.tokens)

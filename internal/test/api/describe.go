@@ -99,7 +99,8 @@ func (d *describer) text(t types.Type) string {
 }
 
 func (d *describer) signature(s *types.Signature) string {
-	params, results := d.texts(s.Params()), d.texts(s.Results())
+	params := d.texts(s.Params())
+	results := d.texts(s.Results())
 	if s.Variadic() {
 		last := &params[len(params)-1]
 		*last = "..." + strings.TrimPrefix(*last, "[]")
