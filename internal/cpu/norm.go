@@ -41,7 +41,8 @@ func (b *Backend) NormGrad(job kernel.NormGradJob) error {
 		xs := runsOf(job.X, width)
 		rounded := runsOf(job.Rounded, width)
 		runs := job.X.Rows * xs.perRow
-		b.single.sumOver(floats(job.DWeight), runs, width, 4*elementCost, func(w *worker[float32], dWeight []float32, i int) {
+		sums := floats(job.DWeight)
+	b.single.sumOver(sums, runs, width, 4*elementCost, func(w *worker[float32], dWeight []float32, i int) {
 			dx := w.block.take(width)
 			dy := dys.read(w, &w.staged[0], i)
 			x := xs.read(w, &w.staged[1], i)

@@ -16,7 +16,8 @@ func logOf(probabilities *gorgonia.Node) (*gorgonia.Node, error) {
 	if err != nil {
 		return nil, err
 	}
-	return gorgonia.ApplyOp(logOfSoftMax{&mended{Op: log.Op(), do: softmaxOf(log).forward}}, x, probabilities)
+	op := &mended{Op: log.Op(), name: "the Log of " + probabilities.Name(), do: softmaxOf(log).forward}
+	return gorgonia.ApplyOp(logOfSoftMax{op}, x, probabilities)
 }
 
 // logOfSoftMax is a LogSoftMax with the SoftMax as a second operand, which it ignores.

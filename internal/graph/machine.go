@@ -14,6 +14,7 @@ import (
 // machineNotes is what Run learns of a TapeMachine on its first run. It holds the
 // ids of nodes, since a node might keep the machine from being collected.
 type machineNotes struct {
+	hasIdentity      bool    // an Iop, whose gradient only RunAll adds to a dual value
 	stockInputs      []int64 // inputs that a stock op reads
 	sharingGradients []int64 // inputs whose gradient needs memory of its own
 }
@@ -71,6 +72,9 @@ func study(vm gorgonia.VM) *machineNotes {
 	order := programOrder(tape.Prog())
 	notes := new(machineNotes)
 	for _, n := range order {
+		if _, isIdentity := n.Op().(gorgonia.Iop); isIdentity {
+			notes.hasIdentity = true
+		}
 		if _, ours := n.Op().(*node); ours {
 			continue
 		}

@@ -12,11 +12,12 @@ type routine func(operands ...gorgonia.Value) (gorgonia.Value, error)
 // mended is a stock op whose value comes from a routine. It never works in place.
 type mended struct {
 	gorgonia.Op
-	do routine
+	name string // heads its errors
+	do   routine
 }
 
 // mend makes n compute its value with do.
-func mend(n *gorgonia.Node, do routine) { setOp(n, &mended{Op: n.Op(), do: do}) }
+func mend(n *gorgonia.Node, do routine) { setOp(n, &mended{Op: n.Op(), name: n.Name(), do: do}) }
 
 // mendWrongOps gives a right routine to each node whose stock op may compute a wrong value.
 func mendWrongOps(order gorgonia.Nodes) {
@@ -50,6 +51,7 @@ func rightRoutine(n *gorgonia.Node) routine {
 }
 
 func (m *mended) Do(operands ...gorgonia.Value) (v gorgonia.Value, err error) {
+	defer func() { err = Fail(m.name, err) }()
 	defer Recover(&err)
 	return m.do(operands...)
 }

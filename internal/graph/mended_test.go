@@ -86,9 +86,8 @@ func TestByIndicesRefusesAnIndexOutOfRange(t *testing.T) {
 	for _, index := range []int{-1, 2} {
 		g := inFloat32(t)
 		rows := g.Must(gorgonia.ByIndices(g.Floats("x", []float64{1, 2, 3, 4}, 2, 2), g.Ints("i", []int{1, index}), 0))
-		err := g.Try()
-		require.ErrorContains(t, err, rows.Name())
-		require.ErrorContains(t, err, fmt.Sprintf("at position 1: index %d is outside axis 0 of shape (2, 2)", index))
+		want := fmt.Sprintf("%s: at position 1: index %d is outside axis 0 of shape (2, 2)", rows.Name(), index)
+		require.EqualError(t, g.Try(), want)
 	}
 }
 

@@ -43,7 +43,7 @@ func execute(vm gorgonia.VM) (err error) {
 	defer ownHeaders(g, notes.stockInputs)()
 	// RunAll hands the program to another thread, which costs about 100 µs in a virtual
 	// machine, and where a panic ends the process. But only RunAll watches values.
-	if watches(vm) {
+	if watches(vm) || notes.hasIdentity {
 		err = vm.RunAll()
 	} else {
 		err = runInstructions(vm, tape.Prog(), tape.LocMap(), tape.Run)
@@ -81,17 +81,13 @@ func runInstructions[Registers any, Fragment ~[]Instruction, Instruction interfa
 
 // failAt heads the failure of a stock op with the name of its node.
 func failAt(program any, id int64, err error) error {
-	if err == nil {
-		return nil
-	}
-	n := executed(program)[id]
-	if n == nil || n.Op() == nil {
+	if _, isNamed := errors.AsType[*opError](err); isNamed || err == nil {
 		return err
 	}
-	if _, ours := n.Op().(*node); ours {
-		return err
+	if n := executed(program)[id]; n != nil && n.Op() != nil {
+		return Fail(n.Name(), err)
 	}
-	return Fail(n.Name(), err)
+	return err
 }
 
 // Children returns the operands of n, in order.
