@@ -38,7 +38,8 @@ func (b *Backend) AttentionGrad(job kernel.AttentionGradJob) error {
 		scratch := g.borrow()
 		defer g.giveBack(scratch)
 		dk, dv := operandOf(job.DK), operandOf(job.DV)
-		g.dk, g.dv = room(&scratch.keyGrads, dk, job.K.Rows, g.width), room(&scratch.valueGrads, dv, job.K.Rows, g.width)
+		g.dk = room(&scratch.keyGrads, dk, job.K.Rows, g.width)
+		g.dv = room(&scratch.valueGrads, dv, job.K.Rows, g.width)
 		for rest := job.Segments; len(rest) > 0; rest = rest[len(g.segments):] {
 			rows := g.take(scratch, rest, 3*job.K.Rows*g.parts)
 			g.eachHeads(len(g.segments), g.parts, threadsFor(2*g.effortOf(g.segments).total), g.run)
@@ -85,7 +86,8 @@ func (g *attentionGrad) run(w *worker[float32], i int, h heads) {
 	}
 	s := g.sequence(w, segment, h)
 	out, cols := g.queryHeads(g.dq, segment.First, h), s.heads*s.headDim
-	dq, dOut := room(&w.staged[1], out, s.rows, cols), w.read(&w.staged[2], g.queryHeads(g.dOut, segment.First, h), s.rows, cols)
+	dq := room(&w.staged[1], out, s.rows, cols)
+	dOut := w.read(&w.staged[2], g.queryHeads(g.dOut, segment.First, h), s.rows, cols)
 	s.attendGrad(dq, dk.from(int(first), h.kv*g.headDim), dv.from(int(first), h.kv*g.headDim), dOut)
 	for t := range s.rows {
 		g.turnBack(dq.row(t, cols), int(segment.PrefixLen)+t)

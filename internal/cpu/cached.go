@@ -21,10 +21,12 @@ type cachedAttention struct {
 // CachedAttention implements kernel.Layers.
 func (b *Backend) CachedAttention(job kernel.CachedAttentionJob) error {
 	return guarded("CachedAttention", func() {
-		c, spans := cachedAttention{b.attention(&job.AttentionInput), operandOf(job.Cache), operandOf(job.Out), job.PageTable}, job.Spans
+		c := cachedAttention{b.attention(&job.AttentionInput), operandOf(job.Cache), operandOf(job.Out), job.PageTable}
+		spans := job.Spans
 		var work effort
 		for _, s := range spans {
-			work.add(c.attention, s.Position, max(s.Len, 2*fewQueries)) // reading the cache takes as long as so many rows
+			// Reading the cache takes as long as so many rows.
+			work.add(c.attention, s.Position, max(s.Len, 2*fewQueries))
 		}
 		threads := threadsFor(work.total)
 		parts := c.partsFor(work, threads)
@@ -74,9 +76,11 @@ func (c *cachedAttention) store(w *worker[float32], s kernel.Span, h heads) {
 		c.turnRow(w, &q, i, c.group*dim, t)
 		c.turnRow(w, &k, i, dim, t)
 		if page := past.page(t); k.isBF16() {
-			storeSlot(past.keys.bf16.row(page, past.size), past.values.bf16.row(page, past.size), t%pageSize, k.bf16.row(i, dim), v.bf16.row(i, dim))
+			storeSlot(past.keys.bf16.row(page, past.size), past.values.bf16.row(page, past.size), t%pageSize,
+				k.bf16.row(i, dim), v.bf16.row(i, dim))
 		} else {
-			storeSlot(past.keys.full.row(page, past.size), past.values.full.row(page, past.size), t%pageSize, k.full.row(i, dim), v.full.row(i, dim))
+			storeSlot(past.keys.full.row(page, past.size), past.values.full.row(page, past.size), t%pageSize,
+				k.full.row(i, dim), v.full.row(i, dim))
 		}
 	}
 }
@@ -102,7 +106,8 @@ func (c *cachedAttention) attendSpan(w *worker[float32], s kernel.Span, h heads)
 		copy(v[t*dim:], w.readRow(&w.staged[0], &past.values, page, past.size))
 	}
 	all := sequence{
-		worker: w, scoring: c.scoring, headDim: dim, heads: h.hi - h.lo, past: int(s.Position) - first, rows: int(s.Len),
+		worker: w, scoring: c.scoring, headDim: dim, heads: h.hi - h.lo,
+		past: int(s.Position) - first, rows: int(s.Len),
 		q: w.read(&w.staged[0], c.queryHeads(c.q, s.First, h), int(s.Len), (h.hi-h.lo)*dim),
 		k: rowMajor(k, dim).from(first-origin, 0), v: rowMajor(v, dim).from(first-origin, 0),
 	}

@@ -27,7 +27,8 @@ func (c *cachedAttention) attendRow(w *worker[float32], s kernel.Span, i int32, 
 }
 
 // scoreKeys sets each row of p to a query's products with the first count keys, and anything after them.
-func (c *cachedAttention) scoreKeys(w *worker[float32], p matrix[float32], queries []float32, past *history, count int) {
+func (c *cachedAttention) scoreKeys(w *worker[float32], p matrix[float32], queries []float32, past *history,
+	count int) {
 	lastVector := (count - 1) &^ (c.Lanes - 1)
 	for t := 0; t < count; t += 4 * c.Lanes {
 		var keys [4][]float32
@@ -40,7 +41,8 @@ func (c *cachedAttention) scoreKeys(w *worker[float32], p matrix[float32], queri
 			keys[j] = page[at%pageSize:]
 		}
 		for q := 0; q*c.headDim < len(queries); q++ {
-			c.Scores(p.from(q, t).data[:4*c.Lanes], row(queries, q, c.headDim), keys[0], keys[1], keys[2], keys[3], pageSize)
+			scores := p.from(q, t).data[:4*c.Lanes]
+			c.Scores(scores, row(queries, q, c.headDim), keys[0], keys[1], keys[2], keys[3], pageSize)
 		}
 	}
 }

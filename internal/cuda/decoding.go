@@ -29,7 +29,10 @@ func (b *Backend) Draw(job *kernel.SelectJob, drawn kernel.Buffer) (wait func() 
 		}
 		mailbox, selections, results := driver.TakeMailbox[selection](h.c, len(job.Live))
 		for first := 0; first < len(job.Live); first += h.capacity {
-			to := selectResults{Selections: results.Add(bytesOf[selection](first)), Drawn: float32s(h.c, drawn).Add(4 * first)}
+			to := selectResults{
+				Selections: results.Add(bytesOf[selection](first)),
+				Drawn:      float32s(h.c, drawn).Add(4 * first),
+			}
 			s.queue(first, min(h.capacity, len(job.Live)-first), to)
 		}
 		h.c.Post(mailbox)

@@ -6,6 +6,7 @@ import (
 	"math"
 	"slices"
 
+	"github.com/logitless/logitless/internal/cuda/attentionplan"
 	"github.com/logitless/logitless/internal/cuda/driver"
 	"github.com/logitless/logitless/internal/kernel"
 )
@@ -17,7 +18,7 @@ const partialSums = 1024
 // layerState is host memory that the layers reuse, under the device's lock.
 type layerState struct {
 	scatter   scatterPlan
-	attention attentionPlan
+	attention attentionplan.Tiles
 }
 
 // matrix is Matrix in layers.cuh.

@@ -174,21 +174,6 @@ func TestLayerInvariance(t *testing.T) {
 	onEveryPath(t, func(t *testing.T, b *Backend) { conformance.Invariance(t, b) })
 }
 
-// Each tiled head size is a module of its own, and the prompts' keys have enough work to be cut into tasks.
-func TestLayerAttentionPaths(t *testing.T) {
-	b := open(t, fastestConfig)
-	for dim := 16; dim <= maxTiledHeadDim; dim += 16 {
-		t.Run(fmt.Sprint("HeadDim=", dim), func(t *testing.T) {
-			matchesOracle(t, b, func(r *layerRig) []kernel.Buffer {
-				job, _, dQKV := r.attentionJob(attentionShape{6, 2, dim}, groups(2, 70, 1, 65, 9, 30, 2, 17))
-				r.must(r.Attention(job.AttentionJob))
-				r.must(r.AttentionGrad(job))
-				return []kernel.Buffer{job.Out.Buffer, dQKV.Buffer}
-			})
-		})
-	}
-}
-
 // The sizes here are just past those at which a reduction takes another stage or another round.
 func TestLayerLongReductions(t *testing.T) {
 	const f32 = kernel.Float32

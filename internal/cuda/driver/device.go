@@ -48,12 +48,13 @@ type Device struct {
 	blocks    map[Ptr]*block
 	scratch   span
 	staging   staging
-	tables    *kernel.Allocation // what recordings read their tables from
 	graphs    map[graphHandle]bool
 	mailboxes []*Mailbox
 	stats     kernel.Stats
 
 	scratchUses int
+
+	tables, lastingScratch, counters lasting
 }
 
 // Open starts a stream on the GPU with that number.

@@ -8,6 +8,7 @@ import "C"
 import (
 	"runtime"
 	"slices"
+	"unsafe"
 
 	"gorgonia.org/cu"
 
@@ -29,7 +30,7 @@ type Recording struct {
 	held  map[*kernel.Allocation]bool
 	graph graphHandle
 
-	// Each replay copies the tables into arena, which all recordings can share since they run in turn.
+	// Each replay fills the tables, and copies them into arena.
 	tables     []table
 	tableBytes int
 	arena      kernel.Buffer
@@ -41,8 +42,9 @@ type step struct {
 }
 
 type table struct {
-	source []byte
-	offset int
+	key           any // comparable
+	offset, bytes int
+	fill          func([]byte)
 }
 
 // Record returns a Recording of the work that f gives to its Do. It may call f
@@ -50,7 +52,7 @@ type table struct {
 func (d *Device) Record(owner kernel.Memory, overlap bool, f func(r *Recording) error) (*Recording, error) {
 	for needed := leastTables; ; {
 		r := &Recording{d: d, held: map[*kernel.Allocation]bool{}}
-		if err := d.Do(func(c *Call) { r.arena = c.tableArena(owner, needed) }); err != nil {
+		if err := d.Do(func(c *Call) { r.arena = d.tables.take(c, owner, needed) }); err != nil {
 			return nil, err
 		}
 		if err := f(r); err != nil {
@@ -60,15 +62,6 @@ func (d *Device) Record(owner kernel.Memory, overlap bool, f func(r *Recording) 
 			return r, d.Do(func(c *Call) { r.capture(c, overlap && cu.Version() >= earlyStartSince) })
 		}
 	}
-}
-
-func (c *Call) tableArena(owner kernel.Memory, bytes int) kernel.Buffer {
-	if c.d.tables == nil || c.d.tables.Bytes < bytes {
-		if c.d.tables = c.Alloc(owner, 2*bytes); !c.OK() {
-			return kernel.Buffer{}
-		}
-	}
-	return kernel.Buffer{Type: kernel.Float32, Len: c.d.tables.Bytes / 4, Device: c.d.tables}
 }
 
 // Do is Device.Do, but records the work.
@@ -95,20 +88,33 @@ func (c *Call) refuseRecording() {
 
 // Table is Upload, except that a Recording keeps values and reads them again on each replay.
 func Table[T any](c *Call, values []T) Ptr {
-	r, source := c.recording, Bytes(values)
-	if r == nil || len(source) == 0 {
-		return Upload(c, values)
+	type identity struct {
+		start *byte
+		bytes int
 	}
-	i := slices.IndexFunc(r.tables, func(t table) bool { return &t.source[0] == &source[0] && len(t.source) == len(source) })
+	source := Bytes(values)
+	key := identity{unsafe.SliceData(source), len(source)}
+	return FilledTable(c, key, len(source), func(to []byte) { copy(to, source) })
+}
+
+// FilledTable is Table for bytes that fill writes. In a Recording, calls with equal keys share a table.
+func FilledTable[Key comparable](c *Call, key Key, bytes int, fill func([]byte)) Ptr {
+	r := c.recording
+	if r == nil || bytes == 0 {
+		return UploadFilled(c, bytes, fill)
+	}
+	i := slices.IndexFunc(r.tables, func(t table) bool { return t.key == any(key) })
 	if i < 0 {
-		i, r.tables = len(r.tables), append(r.tables, table{source, r.tableBytes})
-		r.tableBytes += ScratchSize(len(source))
+		i = len(r.tables)
+		r.tables = append(r.tables, table{key, r.tableBytes, bytes, fill})
+		r.tableBytes += ScratchSize(bytes)
 	}
 	return c.Ptr(r.arena).Add(r.tables[i].offset)
 }
 
 func (r *Recording) capture(c *Call, overlap bool) {
-	if c.check("starting a graph", result(C.cuStreamBeginCapture(c.stream(), C.CU_STREAM_CAPTURE_MODE_RELAXED))); !c.OK() {
+	c.check("starting a graph", result(C.cuStreamBeginCapture(c.stream(), C.CU_STREAM_CAPTURE_MODE_RELAXED)))
+	if !c.OK() {
 		return
 	}
 	for i, s := range r.steps {
@@ -124,8 +130,10 @@ func (r *Recording) capture(c *Call, overlap bool) {
 		return
 	}
 	var handle graphHandle
-	if c.check("preparing a graph", result(C.cuGraphInstantiateWithFlags(&handle, graph, 0))); c.OK() {
-		r.graph, r.d.graphs[handle] = handle, true
+	c.check("preparing a graph", result(C.cuGraphInstantiateWithFlags(&handle, graph, 0)))
+	if c.OK() {
+		r.graph = handle
+		r.d.graphs[handle] = true
 		runtime.AddCleanup(r, r.d.cleanUpGraph, handle)
 	}
 }
@@ -150,9 +158,10 @@ func (r *Recording) Replay() error {
 		}
 		host, mapped := Mapped[byte](c, r.tableBytes)
 		for _, t := range r.tables {
-			copy(host[t.offset:], t.source)
+			t.fill(host[t.offset:][:t.bytes])
 		}
-		if c.Copy(c.Ptr(r.arena), mapped, r.tableBytes); c.OK() {
+		c.Copy(c.Ptr(r.arena), mapped, r.tableBytes)
+		if c.OK() {
 			c.check("launching a graph", result(C.cuGraphLaunch(r.graph, c.stream())))
 		}
 	})

@@ -6,25 +6,17 @@ package driver
 #include <string.h>
 #include <cuda.h>
 
-static CUresult encode(void *out, CUdeviceptr ptr, int elementSize, cuuint64_t rows, cuuint64_t columns,
-		cuuint64_t stride, cuuint32_t boxRows) {
+// encode takes the sizes from the columns outwards, and the strides of rows and of matrices in bytes.
+static CUresult encode(void *out, CUdeviceptr ptr, int elementSize, int rank, const cuuint64_t *sizes,
+		const cuuint64_t *strides, cuuint32_t boxRows) {
 	CUtensorMap map; // aligned more strictly than Go can
-	cuuint64_t size[] = {columns, rows}, strideBytes = stride * elementSize;
-	cuuint32_t box[] = {128 / elementSize, boxRows}, steps[] = {1, 1};
-	CUresult status = cuTensorMapEncodeTiled(&map, elementSize == 2 ? CU_TENSOR_MAP_DATA_TYPE_BFLOAT16 : CU_TENSOR_MAP_DATA_TYPE_FLOAT32,
-		2, (void *)ptr, size, &strideBytes, box, steps, CU_TENSOR_MAP_INTERLEAVE_NONE, CU_TENSOR_MAP_SWIZZLE_128B,
-		elementSize == 2 ? CU_TENSOR_MAP_L2_PROMOTION_L2_256B : CU_TENSOR_MAP_L2_PROMOTION_NONE, CU_TENSOR_MAP_FLOAT_OOB_FILL_NONE);
-	memcpy(out, &map, sizeof map);
-	return status;
-}
-
-static CUresult encodePadded(void *out, CUdeviceptr ptr, cuuint64_t count, cuuint64_t rows, cuuint64_t columns,
-		cuuint64_t batchStride, cuuint32_t boxRows, cuuint32_t boxColumns) {
-	CUtensorMap map;
-	cuuint64_t size[] = {columns, rows, count}, strideBytes[] = {2 * columns, 2 * batchStride};
-	cuuint32_t box[] = {boxColumns, boxRows, 1}, steps[] = {1, 1, 1};
-	CUresult status = cuTensorMapEncodeTiled(&map, CU_TENSOR_MAP_DATA_TYPE_BFLOAT16, 3, (void *)ptr, size, strideBytes, box, steps,
-		CU_TENSOR_MAP_INTERLEAVE_NONE, CU_TENSOR_MAP_SWIZZLE_NONE, CU_TENSOR_MAP_L2_PROMOTION_L2_256B, CU_TENSOR_MAP_FLOAT_OOB_FILL_NONE);
+	cuuint32_t box[] = {128 / elementSize, boxRows, 1}, steps[] = {1, 1, 1};
+	int isHalf = elementSize == 2;
+	CUresult status = cuTensorMapEncodeTiled(&map,
+		isHalf ? CU_TENSOR_MAP_DATA_TYPE_BFLOAT16 : CU_TENSOR_MAP_DATA_TYPE_FLOAT32, rank, (void *)ptr, sizes, strides,
+		box, steps, CU_TENSOR_MAP_INTERLEAVE_NONE, CU_TENSOR_MAP_SWIZZLE_128B,
+		isHalf ? CU_TENSOR_MAP_L2_PROMOTION_L2_256B : CU_TENSOR_MAP_L2_PROMOTION_NONE,
+		CU_TENSOR_MAP_FLOAT_OOB_FILL_NONE);
 	memcpy(out, &map, sizeof map);
 	return status;
 }
@@ -41,20 +33,23 @@ const TensorAlignment = 16
 
 // TensorMap maps m, of that shape as it is stored, to be copied in boxes that
 // are 128 bytes wide and swizzled in shared memory.
-func (c *Call) TensorMap(m Matrix, rows, columns, boxRows int) (out TensorMap) {
-	if c.OK() {
-		c.check("describing a matrix", result(C.encode(unsafe.Pointer(&out), C.CUdeviceptr(m.Ptr), C.int(m.Type.Size()),
-			C.cuuint64_t(rows), C.cuuint64_t(columns), C.cuuint64_t(m.Stride), C.cuuint32_t(boxRows))))
-	}
-	return out
+func (c *Call) TensorMap(m Matrix, rows, columns, boxRows int) TensorMap {
+	return c.tensorMap(m, boxRows, C.cuuint64_t(columns), C.cuuint64_t(rows))
 }
 
-// PaddedTensorMap maps a batch of dense bfloat16 matrices, to be copied in boxes
-// that are wider than their rows. The rest of a box's rows is zeros.
-func (c *Call) PaddedTensorMap(m Matrix, count, rows, boxRows, boxColumns int) (out TensorMap) {
-	if c.OK() {
-		c.check("describing matrices", result(C.encodePadded(unsafe.Pointer(&out), C.CUdeviceptr(m.Ptr), C.cuuint64_t(count),
-			C.cuuint64_t(rows), C.cuuint64_t(m.Stride), C.cuuint64_t(m.BatchStride), C.cuuint32_t(boxRows), C.cuuint32_t(boxColumns))))
+// BatchTensorMap is TensorMap for so many dense matrices.
+func (c *Call) BatchTensorMap(m Matrix, count, rows, boxRows int) TensorMap {
+	return c.tensorMap(m, boxRows, C.cuuint64_t(m.Stride), C.cuuint64_t(rows), C.cuuint64_t(count))
+}
+
+func (c *Call) tensorMap(m Matrix, boxRows int, sizes ...C.cuuint64_t) (out TensorMap) {
+	if !c.OK() {
+		return out
 	}
+	size := m.Type.Size()
+	strides := [...]C.cuuint64_t{C.cuuint64_t(size * m.Stride), C.cuuint64_t(size * m.BatchStride)}
+	status := C.encode(unsafe.Pointer(&out), C.CUdeviceptr(m.Ptr), C.int(size), C.int(len(sizes)), &sizes[0],
+		&strides[0], C.cuuint32_t(boxRows))
+	c.check("describing a matrix", result(status))
 	return out
 }

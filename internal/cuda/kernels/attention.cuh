@@ -4,7 +4,7 @@
 // the backward kernels turn their gradients back.
 //
 // Scores are kept in base 2. `lse` holds log2 Σ 2^score and `delta` holds dOut·out, for each query. With
-// the weight w = 2^(score − lse), the gradient of q·k is w·(dOut·v − delta)/√dim.
+// the weight w = 2^(score − lse), the gradient of q·k is w·(dOut·v − delta)·scale.
 #pragma once
 #include "layers.cuh"
 
@@ -32,20 +32,24 @@ struct Attention {
     const Segment* segments;
     const int* pageTable;
     i64 rows, heads, kvHeads, dim;
+    i64 window;  // longer than any sequence if there is none
+    double factor;
 
     DEVICE int group() const { return (int)heads / (int)kvHeads; }
-    DEVICE float scale() const { return 1.0f / sqrtf((float)dim); }
+    DEVICE int firstSeen(int position) const { return max(0, position + 1 - (int)window); }
+    DEVICE bool sees(int query, int key) const { return (u32)(query - key) < (u32)window; }
+    DEVICE float scale() const { return factor; }
     DEVICE float toScore() const { return __fmul_rn(scale(), LOG2E); }
     DEVICE i64 statistic(int head, int row) const { return head * rows + row; }
     DEVICE const float* anglesAt(int position) const { return angles ? angles + position * dim : nullptr; }
 };
 
-// KeyTask is some of the work on the gradients of one tile's keys and values. The queries that see them
-// are in that tile and in those that follow it; step s is head s%group of tile s/group among them.
+// KeyTask is some of the work on the gradients of the keys and values in a few tiles. The queries that see
+// them are in the first of those and in the tiles that follow it; step s is head s%group of tile s/group among them.
 struct KeyTask {
-    int tile;
+    int tile, tiles;
     int begin, end;  // steps
-    int partial;     // where its sums go if the tile has several tasks, or else −1
+    int partial;     // where the sums of its first tile go if that has several tasks, or else −1
 };
 
 struct AttentionGrad : Attention {
@@ -55,6 +59,18 @@ struct AttentionGrad : Attention {
     float4* partials;
 };
 
+// Placement finds the row of each position of a sequence in a packed batch.
+struct Placement {
+    int prefix, prefixLength, own;
+
+    DEVICE int row(int t) const { return t + (t < prefixLength ? prefix : own); }
+};
+
+DEVICE Placement placementOf(const Attention& p, const Span& span) {
+    const Segment segment = p.segments[span.source];
+    return {segment.prefix, segment.prefixLength, span.first - span.position};
+}
+
 // History finds one head's keys and values at each position of a span's sequence.
 template <class Element>
 struct History {
@@ -62,7 +78,8 @@ struct History {
     Element *keys, *values;
     int keyStride, valueStride;
     const int* pages;
-    int dim, prefix, prefixLength, own;
+    int dim;
+    Placement placement;
 
     DEVICE History(const Attention& p, const Span& span, int kvHead, bool paged) : paged(paged), dim(p.dim) {
         if (paged) {
@@ -71,14 +88,13 @@ struct History {
             pages = p.pageTable + span.source;
             return;
         }
-        const Segment segment = p.segments[span.source];
         keys = p.k.at<Element>(0, kvHead * dim), values = p.v.at<Element>(0, kvHead * dim);
         keyStride = p.k.stride, valueStride = p.v.stride;
-        prefix = segment.prefix, prefixLength = segment.prefixLength, own = span.first - span.position;
+        placement = placementOf(p, span);
     }
 
     DEVICE i64 offset(u32 t, int stride) const {
-        return paged ? (i64)pages[t / PAGE] * stride + t % PAGE * dim : (i64)((int)t + ((int)t < prefixLength ? prefix : own)) * stride;
+        return paged ? (i64)pages[t / PAGE] * stride + t % PAGE * dim : (i64)placement.row(t) * stride;
     }
 
     DEVICE Element* key(int t) const { return keys + offset(t, keyStride); }
@@ -101,9 +117,11 @@ struct Pairs {
 
     DEVICE Pairs(const Element* head, const float* angles, int column, int dim, float direction = 1)
         : column(column), half((dim + 1) / 2), dim(dim) {
-        const auto lows = load<COUNT, WHOLE>(head + column, half - column), highs = load<COUNT, WHOLE>(head + half + column, dim - half - column);
+        const auto lows = load<COUNT, WHOLE>(head + column, half - column);
+        const auto highs = load<COUNT, WHOLE>(head + half + column, dim - half - column);
         const int turned = angles ? half - column : 0;
-        const auto cosines = load<COUNT, WHOLE>(angles + column, turned), sines = load<COUNT, WHOLE>(angles + half + column, turned);
+        const auto cosines = load<COUNT, WHOLE>(angles + column, turned);
+        const auto sines = load<COUNT, WHOLE>(angles + half + column, turned);
 #pragma unroll
         for (int i = 0; i < COUNT; i++) {
             low[i] = lows[i];

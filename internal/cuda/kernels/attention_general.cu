@@ -101,21 +101,21 @@ KERNEL __launch_bounds__(GENERAL_THREADS) attend(const Attention p) {
     const Subgroup subgroup(p.dim);
     const Share q = subgroup.read(p.q.at<T>(spot.row, spot.head * p.dim));
     const float toScore = p.toScore();
-    const int last = spot.position;
+    const int from = p.firstSeen(spot.position), last = spot.position, stride = IN_FLIGHT * subgroup.subgroups;
 
     float highest = NO_SCORE, mass = 0, sum[SHARE] = {};
-    for (int first = 0; first <= last; first += IN_FLIGHT * subgroup.subgroups) {
+    for (int first = from / stride * stride; first <= last; first += stride) {
         Share ks[IN_FLIGHT], vs[IN_FLIGHT];
 #pragma unroll
         for (int r = 0; r < IN_FLIGHT; r++) {
-            const int t = first + r * subgroup.subgroups + subgroup.index;
-            ks[r] = subgroup.read(history.key(min(t, last)), t <= last);
-            vs[r] = subgroup.read(history.value(min(t, last)), t <= last);
+            const int t = first + r * subgroup.subgroups + subgroup.index, seen = max(from, min(t, last));
+            ks[r] = subgroup.read(history.key(seen), t == seen);
+            vs[r] = subgroup.read(history.value(seen), t == seen);
         }
 #pragma unroll
         for (int r = 0; r < IN_FLIGHT; r++) {
             const float score = __fmul_rn(subgroup.dot(q, ks[r]), toScore);
-            if (first + r * subgroup.subgroups + subgroup.index > last) continue;
+            if (!p.sees(last, first + r * subgroup.subgroups + subgroup.index)) continue;
             const float higher = fmaxf(highest, score), fade = exp2f(highest - higher), weight = exp2f(score - higher);
             highest = higher;
             mass = mass * fade + weight;
@@ -152,13 +152,14 @@ KERNEL __launch_bounds__(GENERAL_THREADS) queryGrad(const AttentionGrad p) {
     const History<T> history(p, spot.span, spot.head / p.group(), false);
     const Subgroup subgroup(p.dim);
     const i64 column = spot.head * p.dim, statistic = p.statistic(spot.head, spot.row);
-    const Share q = subgroup.read(p.q.at<T>(spot.row, column)), dO = subgroup.read(p.dOut.at<T>(spot.row, column));
+    const Share q = subgroup.read(p.q.at<T>(spot.row, column));
+    const Share dO = subgroup.read(p.dOut.at<T>(spot.row, column));
     const float delta = subgroup.dot(dO, subgroup.read(p.out.at<T>(spot.row, column))), lse = p.lse[statistic];
     const float toScore = p.toScore();
     if (threadIdx.x == 0) p.delta[statistic] = delta;
 
     float dQ[SHARE] = {};
-    for (int first = 0; first <= spot.position; first += subgroup.subgroups) {
+    for (int first = p.firstSeen(spot.position); first <= spot.position; first += subgroup.subgroups) {
         const int t = first + subgroup.index;
         const bool seen = t <= spot.position;
         const Share k = subgroup.read(history.key(t), seen), v = subgroup.read(history.value(t), seen);
@@ -185,11 +186,14 @@ KERNEL __launch_bounds__(GENERAL_THREADS) keyValueGrad(const AttentionGrad p) {
     for (int step = task.begin; step < task.end; step++) {
         const Span queries = p.tiles[task.tile + step / p.group()];
         const int head = spot.head * p.group() + step % p.group();
-        for (int first = max(0, spot.position - queries.position); first < queries.length; first += subgroup.subgroups) {
+        const int end = min(queries.length, spot.position + (int)p.window - queries.position);
+        for (int first = max(0, spot.position - queries.position); first < end; first += subgroup.subgroups) {
             const int row = queries.first + first + subgroup.index;
-            const bool sees = first + subgroup.index < queries.length;
-            const Share q = subgroup.read(p.q.at<T>(row, head * p.dim), sees), dO = subgroup.read(p.dOut.at<T>(row, head * p.dim), sees);
-            const float lse = sees ? p.lse[p.statistic(head, row)] : 0, delta = sees ? p.delta[p.statistic(head, row)] : 0;
+            const bool sees = first + subgroup.index < end;
+            const Share q = subgroup.read(p.q.at<T>(row, head * p.dim), sees);
+            const Share dO = subgroup.read(p.dOut.at<T>(row, head * p.dim), sees);
+            const float lse = sees ? p.lse[p.statistic(head, row)] : 0;
+            const float delta = sees ? p.delta[p.statistic(head, row)] : 0;
             const float weight = exp2f(__fmul_rn(subgroup.dot(q, k), toScore) - lse), dWeight = subgroup.dot(dO, v);
             if (!sees) continue;
             addScaled(dK, weight * (dWeight - delta), q);

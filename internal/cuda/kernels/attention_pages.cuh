@@ -1,91 +1,85 @@
-// How the kernels of attention_decode.cuh bring pages of the cache into shared memory.
+// The tasks of attention_decode.cu, and how a block brings their pages into shared memory.
 #pragma once
-#include "hopper.cuh"
+#include "attention_boxes.cuh"
+#include "attention_softmax.cuh"
 
-constexpr int QUERIES = 8;  // for each block: the upper half of a fragment
+constexpr int QUERIES = 16;  // the rows of a product
 
-// Decoding is the block's shared memory, and a Worker for each working warp follows it. The launcher's
-// decodeShared repeats their sizes.
-struct alignas(128) Decoding {
-    TileRow queries[16], key, value;
+// Task counts the queries of one key-value head through all the rows. One without any ends the list.
+struct alignas(16) Task {
+    int first, count;
+    int from, to;  // positions
+    int cached;    // the end of those in the cache: `to`, or one less if the last is new
+    int pages;     // in the table
+    i64 isPart;    // it has only some of the stretches that its queries see
 };
 
-struct alignas(128) Worker {
-    Tile tiles[2];  // keys and values
-    float sums[QUERIES][DIM + 8];
-    Part parts[QUERIES];
-    u64 barriers[2];
+// Partial is what one stretch gives one query.
+struct alignas(16) Partial {
+    float sums[DIM];
+    Part part;
 };
 
 struct Decode {
-    TensorMap pages;  // the cache as [page][key-value head, keys or values, slot][dim], in boxes of padded rows
+    TensorMap pages;
     Attention attention;
-    i64 workers;
+    const Task* tasks;
+    const int* firstParts;  // for each row whose stretches are tasks of their own
+    Partial* partials;
+    u32* counters;  // of the parts that each query has so far: 0 before and after
+    i64 stages;
+
+    DEVICE Partial& partial(int part, int head) const { return partials[part * attention.heads + head]; }
 };
 
-// Pages is where a tile's positions lie in the cache: lane i has page i%4.
-struct Pages {
-    int page, count;
-
-    DEVICE Pages(const History<bf16>& history, int tile, int position)
-        : page(history.pages[min(tile * (TILE / PAGE) + laneIndex() % 4, position / PAGE)]),
-          count(min(TILE / PAGE, position / PAGE + 1 - tile * (TILE / PAGE))) {}
-};
-
-// A fetcher copies whole pages of keys (0) or values (1) for a warp, and waits for the older of its two
-// copies. What the pages hold from the new position on is never used.
-struct LaneFetcher {
-    const Attention& p;
-    Worker& own;
-    int kvHead;
-
-    DEVICE LaneFetcher(const Decode& p, Worker& own, int kvHead) : p(p.attention), own(own), kvHead(kvHead) {}
-
-    DEVICE void open() const {}
-
-    DEVICE void fetch(int which, const Pages& pages) const {
-        __syncwarp();  // every lane has finished with the tile
-#pragma unroll
-        for (int i = 0; i < TILE / PAGE; i++) {
-            const bf16* from = p.cache.at<bf16>(__shfl_sync(ALL_LANES, pages.page, i), (2 * kvHead + which) * PAGE * DIM + laneIndex() * 8);
-            if (i >= pages.count) break;
-#pragma unroll
-            for (int step = 0; step < DIM / 16; step++) {
-                const u32 piece = step * 32 + threadIdx.x % 32;
-                copyAsync<16>(&own.tiles[which][i * PAGE][0] + piece * 8 + piece / (DIM / 8) * 8, from + step * 256, 16);
-            }
-        }
-        commitCopies();
+// eachTask calls f(task, kvHead) for every gridDim-th.
+template <class F>
+DEVICE void eachTask(const Decode& job, F f) {
+    const u32 kvHeads = job.attention.kvHeads;
+    for (u32 number = blockIdx.x;; number += gridDim.x) {
+        const Task task = job.tasks[number / kvHeads];
+        if (task.count == 0) return;
+        f(task, number % kvHeads);
     }
+}
 
-    DEVICE void await(int, int) const {
-        awaitOwnCopies<1>();
-        __syncwarp();  // the other lanes' pieces have come too
+// loadRound is one warp's work. Each of its first lanes looks up a page, and gives it to the copy ENGINE if it can.
+template <int KEYS, bool ENGINE>
+DEVICE void loadRound(Ring& ring, const TensorMap& map, const PagedSource& source, const Task& task, int first) {
+    constexpr int PIECES = KEYS / PAGE;
+    const int row = laneIndex() % PIECES * PAGE;
+    const Piece<PagedSource> own(source, first + row, task.from, task.cached);
+    const bool byEngine = ENGINE && (own.none || own.whole);
+    const u32 byLanes = __ballot_sync(ALL_LANES, laneIndex() < PIECES && !byEngine);
+
+    const Slot slot = ring.takeEmpty();
+    const Boxed<KEYS> tile = slot.tile<KEYS>();
+    if constexpr (ENGINE) {
+        if (laneIndex() < PIECES && byEngine) loadBoxes(tile, row, map, own, slot.full);
     }
-};
-
-// Hopper's copy engine keeps several times as many bytes in flight as the lanes can.
-struct EngineFetcher {
-    const TensorMap& map;
-    Worker& own;
-    int kvHead;
-
-    DEVICE EngineFetcher(const Decode& p, Worker& own, int kvHead) : map(p.pages), own(own), kvHead(kvHead) {}
-
-    DEVICE void open() const {
-        if (laneIndex() < 2) initBarrier(sharedAddress(&own.barriers[laneIndex()]), 1);
-        publishBarriers();
+    for (u32 rest = byLanes; rest; rest &= rest - 1) {
+        const int top = (__ffs(rest) - 1) * PAGE;
+        const Piece<PagedSource> piece(source, first + top, task.from, task.cached);
+        piece.copy([&](int r, int column) { return tile.at(top + r, column); });
     }
-
-    DEVICE void fetch(int which, const Pages& pages) const {
-        const u32 barrier = sharedAddress(&own.barriers[which]);
-        __syncwarp();  // every lane has finished with the tile
-        if (laneIndex() == 0 && pages.count > 0) arriveExpecting(barrier, pages.count * PAGE * sizeof(TileRow));
-        if (laneIndex() < pages.count)
-            asm volatile("cp.async.bulk.tensor.3d.shared::cluster.global.mbarrier::complete_tx::bytes [%0], [%1, {0, %2, %3}], [%4];"
-                         ::"r"(sharedAddress(own.tiles[which][laneIndex() * PAGE])), "l"(&map), "r"((2 * kvHead + which) * PAGE), "r"(pages.page), "r"(barrier)
-                         : "memory");
+    if (byLanes) trackCopies(slot.full);
+    if constexpr (ENGINE) {
+        __syncwarp();  // the first lane arrives for all
+        if (laneIndex() == 0) arriveExpecting(slot.full, (PIECES - __popc(byLanes)) * PIECE_BYTES);
+    } else {
+        arriveForWarp(slot.full);
     }
+}
 
-    DEVICE void await(int which, int round) const { waitFor(sharedAddress(&own.barriers[which]), round % 2); }
-};
+// loadPages keeps the ring filled with the keys and then the values of each round, and runs on into the block's
+// next task. A recording writes no earlier position, so it need not wait for the kernels before it.
+template <int KEYS, bool ENGINE>
+DEVICE void loadPages(const Decode& job, Ring ring) {
+    eachTask(job, [&](const Task& task, int kvHead) {
+        for (int first = task.from / KEYS * KEYS; first < task.to; first += KEYS)
+#pragma unroll 1
+            for (int part = 2 * kvHead; part < 2 * kvHead + 2; part++)
+                loadRound<KEYS, ENGINE>(ring, job.pages, {job.attention, part, task.pages}, task, first);
+    });
+    asm volatile("cp.async.wait_all;" ::: "memory");  // a lane stays until its copies have landed
+}

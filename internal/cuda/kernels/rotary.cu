@@ -35,7 +35,7 @@ DEVICE void prepareTile(const Attention& p) {
 
     const int row = span.first + r, position = span.position + r, kvHead = (head - heads) % kvHeads;
     const bool isQuery = head < heads, isValue = head >= heads + kvHeads;
-    T* from = isQuery ? p.q.at<T>(row, head * dim) : isValue ? p.v.at<T>(row, kvHead * dim) : p.k.at<T>(row, kvHead * dim);
+    T* from = isQuery ? p.q.at<T>(row, head * dim) : (isValue ? p.v : p.k).at<T>(row, kvHead * dim);
     T* to = from;
     if (paged && !isQuery) {
         const History<T> history(p, span, kvHead, true);

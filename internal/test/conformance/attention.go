@@ -46,9 +46,6 @@ func (tr *trial) latePeak() *sequences {
 // eachWindow runs a test on sequences whose windows are on both sides of a page and of a tile. They have
 // prompts that are shorter and longer than the window, and a scale of their own.
 func (s suite) eachWindow(test func(*trial, *sequences)) {
-	if s.backend.Remote() {
-		return
-	}
 	run := func(window int, shape attentionShape, families ...family) {
 		s.eachAlignment(fmt.Sprint(shape, "_window", window), func(tr *trial) {
 			all := tr.newSequences(shape, true, families...)
@@ -107,7 +104,8 @@ func testAttention(s suite) {
 func (s *sequences) attend(r *rig, p packing) kernel.AttentionJob {
 	job := kernel.AttentionJob{
 		AttentionInput: s.input(r, p.rows, r.in("Angles", r.tr.fullType, s.angles)), Segments: p.segments,
-		Out: r.outMatrix("Out", r.tr.operandType, len(p.rows), s.qCols), Saved: r.out("Saved", r.tr.fullType, len(p.rows)*s.heads),
+		Out:   r.outMatrix("Out", r.tr.operandType, len(p.rows), s.qCols),
+		Saved: r.out("Saved", r.tr.fullType, len(p.rows)*s.heads),
 	}
 	r.must(r.Attention(job))
 	return job
@@ -116,7 +114,8 @@ func (s *sequences) attend(r *rig, p packing) kernel.AttentionJob {
 func (s *sequences) checkAttention(tr *trial, p packing) {
 	dOut := tr.normal(len(s.q), 1)
 	c := tr.both(func(r *rig) tensors {
-		job := kernel.AttentionGradJob{AttentionJob: s.attend(r, p), DOut: r.inMatrix("DOut", tr.operandType, dOut, s.qCols)}
+		job := kernel.AttentionGradJob{AttentionJob: s.attend(r, p)}
+		job.DOut = r.inMatrix("DOut", tr.operandType, dOut, s.qCols)
 		out := r.readMatrix(job.Out)
 		job.DQ, job.DK, job.DV = s.place(r, "D", filled(len(s.q), nan), filled(len(s.k), nan), filled(len(s.v), nan))
 		r.must(r.AttentionGrad(job))

@@ -88,7 +88,9 @@ func (g *generation) advance(c *call, s *stream, n int) {
 	for len(s.pages)*kernel.PageSize < s.position+n {
 		s.pages = append(s.pages, g.newPage())
 	}
-	c.spans = append(c.spans, kernel.Span{First: int32(len(c.rows)), Len: int32(n), Position: int32(s.position), Pages: int32(len(c.table))})
+	c.spans = append(c.spans, kernel.Span{
+		First: int32(len(c.rows)), Len: int32(n), Position: int32(s.position), Pages: int32(len(c.table)),
+	})
 	c.rows, c.table = append(c.rows, s.rest[:n]...), append(c.table, s.pages...)
 	s.position, s.rest = s.position+n, s.rest[n:]
 }

@@ -74,7 +74,8 @@ func (s *sequences) whole() (all [][]int) {
 func (s *sequences) place(r *rig, prefix string, q, k, v []float64) (mq, mk, mv kernel.Matrix) {
 	t := r.tr.operandType
 	if !s.fused {
-		return r.inOutMatrix(prefix+"Q", t, q, s.qCols), r.inOutMatrix(prefix+"K", t, k, s.kCols), r.inOutMatrix(prefix+"V", t, v, s.kCols)
+		return r.inOutMatrix(prefix+"Q", t, q, s.qCols), r.inOutMatrix(prefix+"K", t, k, s.kCols),
+			r.inOutMatrix(prefix+"V", t, v, s.kCols)
 	}
 	var values []float64
 	for i := range len(q) / s.qCols {
@@ -88,7 +89,8 @@ func (s *sequences) input(r *rig, rows []int, angles kernel.Buffer) kernel.Atten
 	in := kernel.AttentionInput{Heads: s.heads, KVHeads: s.kvHeads, HeadDim: s.headDim, Angles: angles}
 	in.Window = s.window
 	in.Scale = s.scale
-	in.Q, in.K, in.V = s.place(r, "", rowsOf(s.q, s.qCols, rows), rowsOf(s.k, s.kCols, rows), rowsOf(s.v, s.kCols, rows))
+	q, k, v := rowsOf(s.q, s.qCols, rows), rowsOf(s.k, s.kCols, rows), rowsOf(s.v, s.kCols, rows)
+	in.Q, in.K, in.V = s.place(r, "", q, k, v)
 	return in
 }
 

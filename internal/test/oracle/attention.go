@@ -175,7 +175,8 @@ func (o *Backend) CachedAttention(job kernel.CachedAttentionJob) error {
 	a := newAttention(job.AttentionInput, positions)
 	for _, s := range job.Spans {
 		for n := int(s.First); n < int(s.First+s.Len); n++ {
-			if err := o.store(slot(s, positions[n]), slices.Concat(row(a.k, n, width), row(a.v, n, width))); err != nil {
+			stored := slices.Concat(row(a.k, n, width), row(a.v, n, width))
+			if err := o.store(slot(s, positions[n]), stored); err != nil {
 				return err
 			}
 		}

@@ -1,0 +1,166 @@
+package attentionplan
+
+import (
+	"slices"
+
+	"github.com/logitless/logitless/internal/kernel"
+)
+
+const (
+	stretch     = 512 // STRETCH in attention_softmax.cuh
+	mostQueries = 16  // QUERIES in attention_pages.cuh
+)
+
+// stretchOf returns the number of the stretch that holds a position. The first is cut in two.
+func stretchOf(position int32) int32 {
+	if position < stretch/2 {
+		return 0
+	}
+	return 1 + position/stretch
+}
+
+func stretchStart(number int32) int32 { return max(number*stretch/2, (number-1)*stretch) }
+
+// DecodeTask is Task in attention_pages.cuh.
+type DecodeTask struct {
+	First, Count int32
+	From, To     int32
+	Cached       int32
+	Pages        int32
+	IsPart       int64
+}
+
+func (d DecodeTask) length() int32 { return d.To - d.From }
+
+// Decoding plans attention for spans of one row. Its settings hold for every position of a recording.
+type Decoding struct {
+	Shape
+	Blocks    int // that run at once
+	MostParts int // that there is room for. The rows that find none left stay whole
+
+	// LeastShared is how many keys the rows must see, over all heads, before they share stretches.
+	// Below that, merging takes longer than reading a prompt again from the L2 cache.
+	LeastShared int
+
+	Tasks      []DecodeTask
+	FirstParts []int32 // for each row that is split
+
+	spans  []kernel.Span
+	table  []int32
+	pieces []DecodeTask // whole rows and single stretches
+	latest []int        // for each stretch, its latest piece
+	tasks  list[DecodeTask]
+}
+
+// PartsFor returns enough parts for so many rows, whose pages take so many entries of a table.
+func PartsFor(rows, pages int) int { return pages*kernel.PageSize/stretch + 3*rows }
+
+// MostTasks bounds the tasks of so many rows.
+func (d *Decoding) MostTasks(rows int) int {
+	return (d.MostParts + rows) * int(ceilDiv(d.Group, mostQueries))
+}
+
+// Plan sets Tasks, the longest first, and FirstParts. It splits a row if it shares a stretch with a
+// neighbour, or if it is more than one block's share of the job.
+func (d *Decoding) Plan(spans []kernel.Span, table []int32) {
+	d.spans = spans
+	d.table = table
+	d.pieces = d.pieces[:0]
+	d.FirstParts = d.FirstParts[:0]
+	total := 0
+	for _, s := range spans {
+		total += int(s.Position+1-d.firstSeen(s.Position)) * int(d.KVHeads)
+	}
+	longest := max(stretch, total/d.Blocks)
+
+	used := 0
+	previousIsSplit := false
+	for row, s := range spans {
+		from := d.firstSeen(s.Position)
+		parts := int(stretchOf(s.Position) + 1 - stretchOf(from))
+		wanted := int(s.Position+1-from) > longest || total >= d.LeastShared && d.sharesAny(row)
+		split := wanted && used+parts <= d.MostParts
+		d.FirstParts = append(d.FirstParts, int32(used))
+		if split {
+			d.addStretches(row, previousIsSplit)
+			used += parts
+		} else {
+			d.add(row, from, s.Position+1, 0)
+		}
+		previousIsSplit = split
+	}
+	d.join(longest)
+	d.Tasks = d.tasks.longestFirst()
+}
+
+func (d *Decoding) add(row int, from, to int32, isPart int64) {
+	s := d.spans[row]
+	piece := DecodeTask{int32(row) * d.Group, d.Group, from, to, min(to, s.Position), s.Pages, isPart}
+	d.pieces = append(d.pieces, piece)
+}
+
+func (d *Decoding) addStretches(row int, previousIsSplit bool) {
+	position := d.spans[row].Position
+	from := d.firstSeen(position)
+	for len(d.latest) <= int(stretchOf(position)) {
+		d.latest = append(d.latest, 0)
+	}
+	for n := stretchOf(from); n <= stretchOf(position); n++ {
+		if previousIsSplit && d.shares(row, n) {
+			d.pieces[d.latest[n]].Count += d.Group
+			continue
+		}
+		d.latest[n] = len(d.pieces)
+		d.add(row, max(from, stretchStart(n)), min(position+1, stretchStart(n+1)), 1)
+	}
+}
+
+// join puts the pieces together that have the same queries, as long as they take at most so many positions.
+// It cuts them where they have more queries than a block takes.
+func (d *Decoding) join(longest int) {
+	d.tasks.reset()
+	for rest := d.pieces; len(rest) > 0; {
+		task := rest[0]
+		for rest = rest[1:]; len(rest) > 0; rest = rest[1:] {
+			next := rest[0]
+			follows := next.First == task.First && next.Count == task.Count && next.From == task.To
+			if !follows || int(next.To-task.From) > longest {
+				break
+			}
+			task.To = next.To
+			task.Cached = next.Cached
+		}
+		for end := task.First + task.Count; task.First < end; task.First += mostQueries {
+			task.Count = min(mostQueries, end-task.First)
+			d.tasks.add(task)
+		}
+	}
+}
+
+// sharesAny reports whether a row has the first stretch that it sees whole in common with a neighbour.
+func (d *Decoding) sharesAny(row int) bool {
+	from := d.firstSeen(d.spans[row].Position)
+	n := stretchOf(from)
+	if stretchStart(n) < from {
+		n++
+	}
+	return d.shares(row, n) || d.shares(row+1, n)
+}
+
+// shares reports whether a row and the one before it both see the whole of a stretch, in the same pages.
+func (d *Decoding) shares(row int, n int32) bool {
+	if row == 0 || row == len(d.spans) {
+		return false
+	}
+	pages := d.pagesOf(d.spans[row], n)
+	return pages != nil && slices.Equal(pages, d.pagesOf(d.spans[row-1], n))
+}
+
+// pagesOf returns those of a stretch, or nil unless the row sees it all in the cache.
+func (d *Decoding) pagesOf(s kernel.Span, n int32) []int32 {
+	from, to := stretchStart(n), stretchStart(n+1)
+	if from < d.firstSeen(s.Position) || to > s.Position {
+		return nil
+	}
+	return d.table[s.Pages+from/kernel.PageSize : s.Pages+to/kernel.PageSize]
+}
