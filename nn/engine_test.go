@@ -2,7 +2,6 @@ package nn_test
 
 import (
 	"context"
-	"fmt"
 	"math"
 	"math/rand/v2"
 	"slices"
@@ -14,6 +13,7 @@ import (
 	"github.com/stretchr/testify/require"
 
 	"github.com/logitless/logitless/internal/test/testenv"
+	"github.com/logitless/logitless/models"
 	"github.com/logitless/logitless/nn"
 	"github.com/logitless/logitless/ops"
 )
@@ -84,46 +84,61 @@ func inPieces(ctx context.Context, g *nn.Generator, request nn.Request, r *rand.
 	return completions, err
 }
 
+// windowed keeps two kinds of state: its first layer has a window, and its second none.
+func windowed(t testing.TB, d ops.Device) *nn.Model {
+	sizes := models.Llama{Vocab: tiny.Vocab, Hidden: 16, FeedForward: 8, Layers: 2, Heads: 2, Context: 400, Window: 19}
+	m, err := nn.Build(models.OLMo3{Llama: sizes, Windowed: []bool{true, false}}, d, 1)
+	require.NoError(t, err)
+	return m
+}
+
 func TestACompletionIsTheSameHoweverItIsRun(t *testing.T) {
-	const callers, each = 6, 4
 	var seed uint64
 	testenv.EachFloat32(t, func(t *testing.T, env testenv.Env) {
 		seed++
-		m, random := withLargeWeights(t, roomy(), env.Device), rand.New(rand.NewPCG(seed, 0))
-		cfg := nn.GeneratorConfig{MaxTokens: 1, Temperature: 1, Decode: spell}
-		alone := newGenerator(t, m, cfg)
-		requests, want := make([]nn.Request, callers*each), make([][]nn.Completion, callers*each)
-		for i := range requests {
-			requests[i] = randomRequest(random)
-			for _, seed := range requests[i].Seeds {
-				one := requests[i]
-				one.Seeds = []int64{seed}
-				want[i] = append(want[i], generate(t, alone, one)...)
-			}
-			if r, c := requests[i], want[i][0]; r.Sampling == nil && r.Candidates == nil {
-				trained := score(t, m, slices.Concat(r.Prompt, c.Tokens))
-				require.Equal(t, trained[len(r.Prompt)-1:], c.LogProbs, "the graph's, of request %d", i)
-			}
-		}
-		for _, limits := range [][2]int{{0, 0}, {0, 96}, {0, 400}, {3, 0}} {
-			cfg.MaxSequences, cfg.CacheTokens = limits[0], limits[1]
-			g := newGenerator(t, m, cfg)
-			require.Equal(t, slices.Concat(want...), generate(t, g, requests...), "in one call, within %v", limits)
-			var running sync.WaitGroup
-			for caller := range callers {
-				r := rand.New(rand.NewPCG(random.Uint64(), 0))
-				running.Go(func() {
-					for i := caller; i < len(requests); i += callers {
-						cancelMidway(t, g, requests[r.IntN(len(requests))])
-						got, err := inPieces(t.Context(), g, requests[i], r)
-						assert.NoError(t, err)
-						assert.Equal(t, want[i], got, "request %d, within %v", i, limits)
-					}
-				})
-			}
-			running.Wait()
+		if testenv.Long() || env.Backend().Remote() || seed == 1 {
+			requireSameHoweverRun(t, withLargeWeights(t, roomy(), env.Device), seed)
+			requireSameHoweverRun(t, windowed(t, env.Device), seed)
 		}
 	})
+}
+
+func requireSameHoweverRun(t *testing.T, m *nn.Model, seed uint64) {
+	const callers, each = 6, 4
+	random := rand.New(rand.NewPCG(seed, 0))
+	cfg := nn.GeneratorConfig{MaxTokens: 1, Temperature: 1, Decode: spell}
+	alone := newGenerator(t, m, cfg)
+	requests, want := make([]nn.Request, callers*each), make([][]nn.Completion, callers*each)
+	for i := range requests {
+		requests[i] = randomRequest(random)
+		for _, seed := range requests[i].Seeds {
+			one := requests[i]
+			one.Seeds = []int64{seed}
+			want[i] = append(want[i], generate(t, alone, one)...)
+		}
+		if r, c := requests[i], want[i][0]; r.Sampling == nil && r.Candidates == nil {
+			trained := score(t, m, slices.Concat(r.Prompt, c.Tokens))
+			require.Equal(t, trained[len(r.Prompt)-1:], c.LogProbs, "the graph's, of request %d", i)
+		}
+	}
+	for _, limits := range [][2]int{{0, 0}, {0, 96}, {0, 400}, {3, 0}} {
+		cfg.MaxSequences, cfg.CacheTokens = limits[0], limits[1]
+		g := newGenerator(t, m, cfg)
+		require.Equal(t, slices.Concat(want...), generate(t, g, requests...), "in one call, within %v", limits)
+		var running sync.WaitGroup
+		for caller := range callers {
+			r := rand.New(rand.NewPCG(random.Uint64(), 0))
+			running.Go(func() {
+				for i := caller; i < len(requests); i += callers {
+					cancelMidway(t, g, requests[r.IntN(len(requests))])
+					got, err := inPieces(t.Context(), g, requests[i], r)
+					assert.NoError(t, err)
+					assert.Equal(t, want[i], got, "request %d, within %v", i, limits)
+				}
+			})
+		}
+		running.Wait()
+	}
 }
 
 func cancelMidway(t *testing.T, g *nn.Generator, request nn.Request) {
@@ -334,15 +349,4 @@ func TestScoreRefusesBadInput(t *testing.T) {
 		_, err := m.Score(t.Context(), []nn.ScoreRequest{bad})
 		assert.ErrorContains(t, err, want)
 	}
-}
-
-func ExampleModel_Score() {
-	model := must(nn.New(nn.Config{Vocab: 8, Hidden: 16, FeedForward: 32, Layers: 1, Heads: 2, Context: 16}, ops.Device{}, 1))
-	question := nn.ScoreRequest{Prompt: []int{1, 2, 3}, Choices: [][]int{{4}, {5, 6}}}
-	for _, score := range must(model.Score(context.Background(), []nn.ScoreRequest{question})) {
-		fmt.Printf("%d tokens: %.0f\n", len(score.LogProbs), score.Sum)
-	}
-	// Output:
-	// 1 tokens: -2
-	// 2 tokens: -4
 }

@@ -8,6 +8,8 @@ import (
 	"github.com/stretchr/testify/require"
 
 	"github.com/logitless/logitless/internal/test/testenv"
+	"github.com/logitless/logitless/layer"
+	"github.com/logitless/logitless/models"
 	"github.com/logitless/logitless/nn"
 	"github.com/logitless/logitless/ops"
 )
@@ -39,6 +41,37 @@ func TestGenerationFitsWhatTheDeviceHasFree(t *testing.T) {
 	require.ErrorContains(t, err, "request 1: out of device memory: a prompt of 1 tokens and a completion of up to "+
 		"4000 need a cache of 7.8 MiB")
 	require.ErrorContains(t, err, "lower MaxTokens")
+}
+
+func TestEveryKindOfModelSharesASmallDeviceAmongItsSequences(t *testing.T) {
+	sizes := models.Llama{Vocab: 16, Hidden: 32, FeedForward: 8, Layers: 8, Heads: 2, Context: 256, Window: 20}
+	for name, a := range map[string]layer.Architecture{
+		"gpt2":         models.GPT2{Vocab: 16, Hidden: 32, Layers: 8, Heads: 2, Context: 256},
+		"some windows": models.OLMo3{Llama: sizes},
+	} {
+		d, env := testenv.Limit(64 * mib)
+		g := newGenerator(t, must(nn.Build(a, env.Device, 1)), nn.GeneratorConfig{MaxTokens: 80, Temperature: 1})
+		requests := requestsOf(slices.Repeat([]int{60}, 6)...)
+		before := d.Stats().InUse
+		want := generate(t, g, requests...)
+		taken, once := d.Stats().InUse-before, d.Encoded()
+		g.Release()
+		d.Leave(taken / 2)
+		require.Equal(t, want, generate(t, g, requests...), name)
+		require.Less(t, d.Encoded(), 3*once, name)
+	}
+}
+
+func TestTheCacheOfAWindowStopsGrowing(t *testing.T) {
+	sizes := models.Llama{Vocab: 16, Hidden: 32, FeedForward: 8, Layers: 1, Heads: 2, Context: 4096, Window: 40}
+	allocations := func(tokens int) int {
+		d, env := testenv.Limit(64 * mib)
+		m := must(nn.Build(models.Mistral(sizes), env.Device, 1))
+		generate(t, newGenerator(t, m, nn.GeneratorConfig{MaxTokens: tokens}), requestsOf(5)...)
+		return d.Stats().Allocations
+	}
+	// Both take the same table of angles, and a cache that grew would be allocated again.
+	require.Equal(t, allocations(200), allocations(500))
 }
 
 // trainOn returns a step of training on a graph of 256 rows, and the gradient that it gives.
