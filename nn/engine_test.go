@@ -177,7 +177,8 @@ func TestGenerationStopsAtTheModelsEndTokensUnlessToldOtherwise(t *testing.T) {
 	cfg.EndTokens = []int{3}
 	m, request := withLargeWeights(t, cfg, ops.Device{}), requestsOf(5)[0]
 	sample := func(stop []int) nn.Completion {
-		return generate(t, newGenerator(t, m, nn.GeneratorConfig{MaxTokens: 99, Temperature: 2, Stop: stop}), request)[0]
+		g := newGenerator(t, m, nn.GeneratorConfig{MaxTokens: 99, Temperature: 2, Stop: stop})
+		return generate(t, g, request)[0]
 	}
 	endless := sample([]int{}).Tokens
 	require.Len(t, endless, 99)
@@ -201,14 +202,16 @@ func TestCandidatesAreDrawnAtTheirShareAndScoredAsTheOpsDo(t *testing.T) {
 		logSoftmax(want)
 		logProbTolerance, _ := tolerance(env)
 		for k, id := range candidates {
-			drawn := slices.DeleteFunc(slices.Clone(completions), func(c nn.Completion) bool { return c.Tokens[0] != id })
+			isOther := func(c nn.Completion) bool { return c.Tokens[0] != id }
+			drawn := slices.DeleteFunc(slices.Clone(completions), isOther)
 			expected := draws * math.Exp(want[k])
 			assert.InDelta(t, expected, len(drawn), 4*math.Sqrt(expected)+1)
 			assert.InDelta(t, want[k], drawn[0].LogProbs[0], logProbTolerance)
 
 			g := env.Graph(t)
 			lists := g.Ints("candidates", slices.Repeat(append(slices.Clone(candidates), -1), 2), 2, 4)
-			scored := g.Must(ops.LinearLogProbNoGrad(m.Head(g.ExprGraph), g.Must(m.Hidden(g.Ints("ids", request.Prompt))),
+			hidden := g.Must(m.Hidden(g.Ints("ids", request.Prompt)))
+			scored := g.Must(ops.LinearLogProbNoGrad(m.Head(g.ExprGraph), hidden,
 				g.Ints("targets", []int{id, id}), g.Options(ops.WithCandidates(lists))...))
 			g.Run()
 			assert.Equal(t, g.Values(scored)[1:], drawn[0].LogProbs)
@@ -220,7 +223,8 @@ func TestCandidatesAreDrawnAtTheirShareAndScoredAsTheOpsDo(t *testing.T) {
 func episode(t testing.TB, g *nn.Generator, text []int, turns, drawn, given int) []int {
 	var paused *nn.Paused
 	for turn := range int64(turns) {
-		c := generate(t, g, nn.Request{Prompt: text, Seeds: []int64{turn}, MaxTokens: drawn, Pause: true, Resume: paused})[0]
+		request := nn.Request{Prompt: text, Seeds: []int64{turn}, MaxTokens: drawn, Pause: true, Resume: paused}
+		c := generate(t, g, request)[0]
 		text = slices.Concat(text, c.Tokens, make([]int, given))
 		paused = c.Paused
 	}
@@ -257,7 +261,8 @@ func TestAPausedPlaceServesAsFarAsItAgreesWithThePromptAndTheWeights(t *testing.
 	edited[40] = (edited[40] + 1) % tiny.Vocab
 	assert.Equal(t, 72-32, encodedFor(generate(t, g, first)[0].Paused, edited))
 	assert.Equal(t, 70-64, encodedFor(generate(t, g, first)[0].Paused, first.Prompt))
-	assert.Equal(t, 72, encodedFor(generate(t, newGenerator(t, m, cfg), first)[0].Paused, longer), "another generator's")
+	foreign := generate(t, newGenerator(t, m, cfg), first)[0].Paused
+	assert.Equal(t, 72, encodedFor(foreign, longer))
 
 	paused = generate(t, g, first)[0].Paused
 	scaleWeight(t, m, "model.layers.0.self_attn.k_proj.weight", 2)

@@ -10,7 +10,8 @@ import (
 )
 
 func untrained() *nn.Model {
-	return must(nn.New(nn.Config{Vocab: 8, Hidden: 16, FeedForward: 32, Layers: 1, Heads: 2, Context: 16}, ops.Device{}, 1))
+	cfg := nn.Config{Vocab: 8, Hidden: 16, FeedForward: 32, Layers: 1, Heads: 2, Context: 16}
+	return must(nn.New(cfg, ops.Device{}, 1))
 }
 
 func ExamplePaused() {

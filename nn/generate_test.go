@@ -40,10 +40,12 @@ func requestsOf(lengths ...int) (requests []nn.Request) {
 func TestGenerationAgreesWithTheTrainingGraph(t *testing.T) {
 	const stop, maxTokens = 3, 9
 	// The prompts outgrow one pass, and the longest leave little room in the context.
-	requests := requestsOf(slices.Concat([]int{1, 2, 7, 39}, slices.Repeat([]int{37}, decode.PromptRows/37), []int{5, 1})...)
+	onePass := slices.Repeat([]int{37}, decode.PromptRows/37)
+	requests := requestsOf(slices.Concat([]int{1, 2, 7, 39}, onePass, []int{5, 1})...)
 	eachDevice(t, func(t *testing.T, env testenv.Env) {
 		m := withLargeWeights(t, tiny, env.Device)
-		completions := generate(t, newGenerator(t, m, nn.GeneratorConfig{MaxTokens: maxTokens, Stop: []int{stop}, Temperature: 1}), requests...)
+		cfg := nn.GeneratorConfig{MaxTokens: maxTokens, Stop: []int{stop}, Temperature: 1}
+		completions := generate(t, newGenerator(t, m, cfg), requests...)
 		var prompts, texts [][]int
 		for _, r := range requests {
 			for range r.Seeds {
@@ -79,7 +81,8 @@ func TestCompletionDoesNotDependOnItsBatch(t *testing.T) {
 		require.NotEqual(t, together[3].Tokens, together[4].Tokens, "two seeds of one prompt")
 		for _, r := range requests {
 			for _, seed := range r.Seeds {
-				require.Equal(t, together[0].Tokens, generate(t, g, nn.Request{Prompt: r.Prompt, Seeds: []int64{seed}})[0].Tokens)
+				alone := generate(t, g, nn.Request{Prompt: r.Prompt, Seeds: []int64{seed}})
+				require.Equal(t, together[0].Tokens, alone[0].Tokens)
 				together = together[1:]
 			}
 		}
@@ -99,16 +102,17 @@ func TestTokensAreDrawnAtTheirProbabilities(t *testing.T) {
 		request.Seeds = append(request.Seeds, seed)
 	}
 	counts := make([]float64, tiny.Vocab)
-	for _, c := range generate(t, newGenerator(t, m, nn.GeneratorConfig{MaxTokens: 1, Temperature: temperature}), request) {
+	g := newGenerator(t, m, nn.GeneratorConfig{MaxTokens: 1, Temperature: temperature})
+	for _, c := range generate(t, g, request) {
 		counts[c.Tokens[0]]++
 	}
 	for id, count := range counts {
 		expected := draws * math.Exp(want[id])
 		assert.InDelta(t, expected, count, 4*math.Sqrt(expected)+1, "token %d", id)
 	}
-	for _, cfg := range []nn.GeneratorConfig{{MaxTokens: 1}, {MaxTokens: 1, Temperature: 1, TopK: 1}, {MaxTokens: 1, Temperature: 1, TopP: 1e-6}} {
-		for _, c := range generate(t, newGenerator(t, m, cfg), nn.Request{Prompt: prompt, Seeds: request.Seeds[:20]}) {
-			require.Equal(t, slices.Max(want), want[c.Tokens[0]], "%+v", cfg)
+	for _, greedy := range []nn.Sampling{{}, {Temperature: 1, TopK: 1}, {Temperature: 1, TopP: 1e-6}} {
+		for _, c := range generate(t, g, nn.Request{Prompt: prompt, Seeds: request.Seeds[:20], Sampling: &greedy}) {
+			require.Equal(t, slices.Max(want), want[c.Tokens[0]], "%+v", greedy)
 		}
 	}
 }
@@ -125,7 +129,8 @@ func TestGeneratorRefusesBadInputAndGoesOn(t *testing.T) {
 		_, err := nn.NewGenerator(m, cfg)
 		assert.ErrorContains(t, err, want)
 	}
-	g, good := newGenerator(t, m, nn.GeneratorConfig{MaxTokens: math.MaxInt}), nn.Request{Prompt: []int{1}, Seeds: []int64{0}}
+	g := newGenerator(t, m, nn.GeneratorConfig{MaxTokens: math.MaxInt})
+	good := nn.Request{Prompt: []int{1}, Seeds: []int64{0}}
 	for want, bad := range map[string]nn.Request{
 		"request 1: its prompt has 0 tokens":  {Seeds: good.Seeds},
 		"request 1: its prompt has 40 tokens": {Prompt: make([]int, 40), Seeds: good.Seeds},
@@ -135,7 +140,7 @@ func TestGeneratorRefusesBadInputAndGoesOn(t *testing.T) {
 		"need the GeneratorConfig's Decode":   {Prompt: good.Prompt, Seeds: good.Seeds, StopTexts: []string{"a"}},
 		"StopTexts has an empty text":         {Prompt: good.Prompt, Seeds: good.Seeds, StopTexts: []string{""}},
 		"Drawn is 2":                          {Prompt: good.Prompt, Seeds: good.Seeds, Drawn: 2},
-		"top-k is 12":                         {Prompt: good.Prompt, Seeds: good.Seeds, Sampling: &nn.Sampling{TopK: 12}},
+		"top-k is 12":                         {Prompt: good.Prompt, Sampling: &nn.Sampling{TopK: 12}},
 		"request 1 has no seeds":              {Prompt: good.Prompt},
 	} {
 		_, err := g.Generate([]nn.Request{good, bad})

@@ -151,7 +151,7 @@ func TestTheTokenBudgetFollowsTheDeviceAndNotWhatIsFree(t *testing.T) {
 	}
 	_, err := plan(64*mib, 2*mib, 100)
 	assert.ErrorIs(t, err, ops.ErrOutOfMemory)
-	assert.Regexp(t, `training on 2048 tokens at once needs \d.\d MiB .* has 2.0 MiB free: .* token budget of \d+$`, err)
+	assert.Regexp(t, `on 2048 tokens at once needs \d.\d MiB .* has 2.0 MiB free: .* token budget of \d+$`, err)
 	_, err = plan(64*mib, 2*mib, 4000)
 	assert.Regexp(t, `sequences and a token budget of \d+ would fit; for longer ones, train a LoRA adapter`, err)
 }

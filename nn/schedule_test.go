@@ -17,7 +17,8 @@ func TestRequestsThatWaitTheirTurnEndAsOthersDo(t *testing.T) {
 	requests := requestsOf(15, 16, 17, 1, 33, 5, 32, 2, 20)
 	requests[3].MaxTokens, requests[6].MaxTokens = 2, 1
 	eachDevice(t, func(t *testing.T, env testenv.Env) {
-		m, cfg := withLargeWeights(t, tiny, env.Device), nn.GeneratorConfig{MaxTokens: 19, Stop: []int{3}, Temperature: 1}
+		m := withLargeWeights(t, tiny, env.Device)
+		cfg := nn.GeneratorConfig{MaxTokens: 19, Stop: []int{3}, Temperature: 1}
 		want := generate(t, newGenerator(t, m, cfg), requests...)
 		for _, limits := range [][2]int{{1, 0}, {2, 0}, {5, 0}, {0, 48}, {0, 100}, {4, 130}} {
 			streamed := make([][]int, len(want))
@@ -47,7 +48,8 @@ func TestCacheKeepsItsContentAsItGrows(t *testing.T) {
 func TestRequestThatCanNeverFitIsRefused(t *testing.T) {
 	g := newGenerator(t, withLargeWeights(t, tiny, ops.Device{}), nn.GeneratorConfig{MaxTokens: 10, CacheTokens: 32})
 	_, err := g.Generate(requestsOf(23, 24))
-	assert.ErrorContains(t, err, "request 1: a prompt of 24 tokens and a completion of up to 10 do not fit in the CacheTokens of 32")
+	assert.ErrorContains(t, err,
+		"request 1: a prompt of 24 tokens and a completion of up to 10 do not fit in the CacheTokens of 32")
 	assert.Len(t, generate(t, g, requestsOf(23)...)[0].Tokens, 10)
 }
 
@@ -59,7 +61,8 @@ func TestCancellingStopsGenerationAndTheGeneratorGoesOn(t *testing.T) {
 		_, err := g.GenerateContext(ctx, requestsOf(4))
 		require.ErrorIs(t, err, context.Canceled)
 		require.Equal(t, 1, tokens)
-		require.Equal(t, generate(t, newGenerator(t, m, nn.GeneratorConfig{MaxTokens: 30}), requestsOf(7)...), generate(t, g, requestsOf(7)...))
+		want := generate(t, newGenerator(t, m, nn.GeneratorConfig{MaxTokens: 30}), requestsOf(7)...)
+		require.Equal(t, want, generate(t, g, requestsOf(7)...))
 	})
 }
 
@@ -68,7 +71,8 @@ func TestLogProbsAreThoseOfTheWholeVocabularyHoweverTokensAreDrawn(t *testing.T)
 		m, request := withLargeWeights(t, tiny, env.Device), requestsOf(4)[0]
 		g := newGenerator(t, m, nn.GeneratorConfig{MaxTokens: 6})
 		logProbTolerance, _ := tolerance(env)
-		for _, sampling := range []nn.Sampling{{}, {Temperature: 1}, {Temperature: 1, TopK: 3}, {Temperature: 1, TopP: 0.5}} {
+		ways := []nn.Sampling{{}, {Temperature: 1}, {Temperature: 1, TopK: 3}, {Temperature: 1, TopP: 0.5}}
+		for _, sampling := range ways {
 			request.Sampling = &sampling
 			c := generate(t, g, request)[0]
 			want := plainOf(t, m).logProbs(slices.Concat(request.Prompt, c.Tokens))[3:]

@@ -137,7 +137,8 @@ func (a *actor) open(ctx context.Context, at *attempt) (same bool, err error) {
 	}
 	ends := append(slices.Clone(at.Own), len(messages))
 	for i, own := range at.Own {
-		response, err := at.environment.respond(ctx, Turn{Messages: slices.Concat(task.Chat.finished(), messages[:own+1])})
+		turn := Turn{Messages: slices.Concat(task.Chat.finished(), messages[:own+1])}
+		response, err := at.environment.respond(ctx, turn)
 		if err != nil {
 			return false, err
 		}

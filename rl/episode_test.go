@@ -101,7 +101,8 @@ func chatTasks(n int) (tasks []rl.Task) {
 	for id := range n {
 		chat := &rl.Chat{Messages: say("user", fmt.Sprint(id))}
 		chat.Options.Variables = map[string]any{"nested": map[string]int{"n": id}}
-		tasks = append(tasks, rl.Task{ID: id, Chat: chat, Prompt: must(chatTokenizer().EncodeChat(chat.Messages, chat.Options))})
+		prompt := must(chatTokenizer().EncodeChat(chat.Messages, chat.Options))
+		tasks = append(tasks, rl.Task{ID: id, Chat: chat, Prompt: prompt})
 	}
 	return tasks
 }
@@ -162,9 +163,11 @@ func TestAnEnvironmentGetsParsedToolCallsAndRewardsGetTheModelsWords(t *testing.
 	}}
 	chat := slices.Concat(say("user", "0"), []tokenizer.Message{call}, say("tool", "secret"), say("assistant", "done"))
 	taught := must(tok.EncodeTurns(chat, tokenizer.ChatOptions{}))[0]
-	model := must(nn.New(nn.Config{Vocab: tok.Size(), Hidden: 32, FeedForward: 32, Layers: 1, Heads: 2, Context: 200}, ops.Device{}, 1))
+	sizes := nn.Config{Vocab: tok.Size(), Hidden: 32, FeedForward: 32, Layers: 1, Heads: 2, Context: 200}
+	model := must(nn.New(sizes, ops.Device{}, 1))
 	fit := train.Config{Optimizer: nn.DefaultAdamW(1e-2)}
-	_, _, err := train.Fit(t.Context(), model, train.Examples{{IDs: taught.IDs, Mask: taught.Mask}}, fit, train.Schedule{Steps: 200})
+	examples := train.Examples{{IDs: taught.IDs, Mask: taught.Mask}}
+	_, _, err := train.Fit(t.Context(), model, examples, fit, train.Schedule{Steps: 200})
 	require.NoError(t, err)
 
 	w := &world{respond: func(_ context.Context, _ rl.Task, turns []rl.Turn) (response rl.Response, _ error) {
@@ -247,8 +250,9 @@ func TestEpisodesNeedAChat(t *testing.T) {
 }
 
 func TestEpisodesWithStateResumeExactlyAndOnAnyRanks(t *testing.T) {
-	run := func(lag int, ranks dist.Group, s rl.Schedule, respond func(context.Context, rl.Task, []rl.Turn) (rl.Response, error)) (o outcome) {
-		w, model := &world{respond: respond}, chatModel(chatTokenizer(), 200)
+	run := func(lag int, ranks dist.Group, s rl.Schedule) outcome {
+		w := &world{respond: counting}
+		model := chatModel(chatTokenizer(), 200)
 		cfg := chatConfig(w)
 		cfg.Lag, cfg.Ranks = lag, ranks
 		_, _, err := newTrainer(t, model, cfg).Run(t.Context(), rl.Experiment{Tasks: chatTasks(9), Prompts: 3}, s)
@@ -257,15 +261,15 @@ func TestEpisodesWithStateResumeExactlyAndOnAnyRanks(t *testing.T) {
 		return outcome{weights: weightsOf(t, model)}
 	}
 	for _, lag := range []int{0, 3} {
-		want, dir := run(lag, nil, rl.Schedule{Steps: 5}, counting), t.TempDir()
+		want, dir := run(lag, nil, rl.Schedule{Steps: 5}), t.TempDir()
 		var got outcome
 		for steps := 1; steps <= 5; steps++ {
-			got = run(lag, nil, rl.Schedule{Steps: steps, Dir: dir, Resume: true}, counting)
+			got = run(lag, nil, rl.Schedule{Steps: steps, Dir: dir, Resume: true})
 		}
 		require.Equal(t, want, got, "with a lag of %d", lag)
 
 		shared := make([]outcome, 2)
-		disttest.OnGoroutines(2, func(g dist.Group) { shared[g.Rank()] = run(lag, g, rl.Schedule{Steps: 5}, counting) })
+		disttest.OnGoroutines(2, func(g dist.Group) { shared[g.Rank()] = run(lag, g, rl.Schedule{Steps: 5}) })
 		want.require(t, shared[1])
 	}
 }

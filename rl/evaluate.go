@@ -66,7 +66,8 @@ func (a *actor) try(ctx context.Context, tasks []Task, k int, rewards []Reward) 
 		return attempts, errors.New("there are no tasks")
 	}
 	rewards = a.cfg.allRewards(rewards)
-	err = cmp.Or(checkBounds(bounded{"k", k, 0, maxCount}), checkTasks(a.policy.Config(), tasks...), checkRewards(rewards))
+	model := a.policy.Config()
+	err = cmp.Or(checkBounds(bounded{"k", k, 0, maxCount}), checkTasks(model, tasks...), checkRewards(rewards))
 	if err != nil {
 		return attempts, err
 	}

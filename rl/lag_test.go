@@ -39,7 +39,8 @@ func (n *numbered) run(t *testing.T, model *nn.Model, cfg rl.Config, steps int, 
 		State:   train.Keep(new(int)),
 	}
 	e := rl.Experiment{Source: source, Prompts: 4, Rewards: []rl.Reward{reward}}
-	_, _, err := newTrainer(t, model, cfg).Run(t.Context(), e, rl.Schedule{Steps: steps, OnStep: func(rl.Metrics) error {
+	trainer := newTrainer(t, model, cfg)
+	_, _, err := trainer.Run(t.Context(), e, rl.Schedule{Steps: steps, OnStep: func(rl.Metrics) error {
 		n.steps = append(n.steps, nil)
 		after()
 		return nil

@@ -55,7 +55,8 @@ func (p *part) add(seq *sequence, row int) {
 	job.Live = append(job.Live, int32(row))
 	job.InvTemp = append(job.InvTemp, 1/cmp.Or(r.Temperature, 1)) // a greedy token is scored at temperature 1
 	job.TopP = append(job.TopP, r.TopP)
-	job.Draws = append(job.Draws, kernel.Draw{Key: kernel.KeyOf(seq.key + int64(seq.drawn)), Greedy: r.Temperature == 0})
+	key := kernel.KeyOf(seq.key + int64(seq.drawn))
+	job.Draws = append(job.Draws, kernel.Draw{Key: key, Greedy: r.Temperature == 0})
 	job.Selections = append(job.Selections, kernel.Selection{})
 	seq.drawn++
 }

@@ -56,7 +56,8 @@ func (a attention) run(r *Runner, in, out []kernel.Matrix) error {
 func (a attention) backward(d *differentiator, ins *instruction, dy *Value) {
 	var in, grads []*Value
 	for _, x := range ins.in {
-		in, grads = append(in, d.saved(x)), append(grads, d.value(x.Width, d.operandType))
+		in = append(in, d.saved(x))
+		grads = append(grads, d.value(x.Width, d.operandType))
 	}
 	d.emit(attentionGrad{a}, append(in, d.saved(ins.out[0]), d.saved(ins.out[1]), d.as(dy, d.operandType)), grads...)
 	for i, x := range ins.in {
@@ -72,8 +73,9 @@ func (g attentionGrad) run(r *Runner, in, out []kernel.Matrix) error {
 	if err != nil {
 		return err
 	}
+	forward := kernel.AttentionJob{AttentionInput: input, Segments: r.batch.Segments, Out: in[3], Saved: in[4].Buffer}
 	return r.backend.AttentionGrad(kernel.AttentionGradJob{
-		AttentionJob: kernel.AttentionJob{AttentionInput: input, Segments: r.batch.Segments, Out: in[3], Saved: in[4].Buffer},
+		AttentionJob: forward,
 		DOut:         in[5], DQ: out[0], DK: out[1], DV: out[2],
 	})
 }

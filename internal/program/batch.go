@@ -10,7 +10,9 @@ import (
 type Batch struct {
 	Tokens    []int32 // unless the program has an Input
 	Positions []int32
-	Drawn     kernel.Buffer // if present, Tokens are not ids, but the elements of this that hold them: see kernel.Decoding
+
+	// If Drawn is present, Tokens are not ids, but the elements of it that hold them: see kernel.Decoding.
+	Drawn kernel.Buffer
 
 	// Rows are in Segments, or else in spans of sequences whose earlier positions are in Caches.
 	Segments []kernel.Segment
@@ -68,11 +70,13 @@ func (p *Packer) Pack(b *Batch, table []int, capacity, context int) error {
 		case length < 0:
 			return fmt.Errorf("segment %d has the length %d", i, length)
 		case length > capacity-used:
-			return fmt.Errorf("segment %d has %d rows after the %d before it, but the batch has room for %d", i, length, used, capacity)
+			return fmt.Errorf("segment %d has %d rows after the %d before it, but the batch has room for %d",
+				i, length, used, capacity)
 		case prefix.PrefixLen > 0:
 			return fmt.Errorf("segment %d continues segment %d, which continues another itself", i, continued)
 		case int(prefix.Len)+length > context:
-			return fmt.Errorf("segment %d makes a sequence of %d tokens, but the model's context is %d", i, int(prefix.Len)+length, context)
+			return fmt.Errorf("segment %d makes a sequence of %d tokens, but the model's context is %d",
+				i, int(prefix.Len)+length, context)
 		}
 		p.segments = append(p.segments, b.AddSegment(length, prefix))
 	}

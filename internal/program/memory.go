@@ -46,7 +46,9 @@ func place(code []*instruction, externals []*Value) (map[*Value]home, []shape) {
 	for i, v := range externals {
 		if v != nil {
 			a := p.newArea(v)
-			a.external, a.buffer, buffers[i] = true, i, a.shape
+			a.external = true
+			a.buffer = i
+			buffers[i] = a.shape
 		}
 	}
 	for i, ins := range code {
@@ -56,7 +58,8 @@ func place(code []*instruction, externals []*Value) (map[*Value]home, []shape) {
 }
 
 func (p *placer) settle(v *Value, h home) {
-	p.homes[v], h.area.values = h, append(h.area.values, v)
+	p.homes[v] = h
+	h.area.values = append(h.area.values, v)
 }
 
 func (p *placer) newArea(v *Value) *area {
@@ -115,7 +118,9 @@ func (p *placer) move(part *Value, to home) {
 
 // assignBuffers lets areas of one shape share a buffer if they are never in use at once.
 func (p *placer) assignBuffers(code []*instruction, buffers []shape) []shape {
-	ending, free, seen := make([][]*area, len(code)), map[shape][]int{}, map[*area]bool{}
+	ending := make([][]*area, len(code))
+	free := map[shape][]int{}
+	seen := map[*area]bool{}
 	for i, ins := range code {
 		for _, v := range ins.out {
 			a := p.homes[v].area
@@ -125,13 +130,15 @@ func (p *placer) assignBuffers(code []*instruction, buffers []shape) []shape {
 			if spare := free[a.shape]; len(spare) > 0 {
 				a.buffer, free[a.shape] = spare[len(spare)-1], spare[:len(spare)-1]
 			} else {
-				a.buffer, buffers = len(buffers), append(buffers, a.shape)
+				a.buffer = len(buffers)
+				buffers = append(buffers, a.shape)
 			}
 			end := i
 			for _, v := range a.values {
 				end = max(end, p.last[v])
 			}
-			seen[a], ending[end] = true, append(ending[end], a)
+			seen[a] = true
+			ending[end] = append(ending[end], a)
 		}
 		for _, a := range ending[i] {
 			free[a.shape] = append(free[a.shape], a.buffer)

@@ -50,7 +50,8 @@ func (p *Program) OutputType() kernel.DType {
 
 // HeadIn returns the head with its weights in store, and without rows.
 func (p *Program) HeadIn(store *params.Store) kernel.Batch {
-	vocab, weights := p.Head.Shape[0], store.Operands()
+	vocab := p.Head.Shape[0]
+	weights := store.Operands()
 	shape := kernel.HeadShape{
 		FullType: kernel.Float32, H: p.Output.Width, V: vocab, Vocab: vocab, Scale: p.HeadScale, Softcap: p.HeadSoftcap,
 	}
@@ -89,7 +90,8 @@ func (p *Program) Plan(opts Options) *Plan {
 		}
 		plan.backward = needed(backward, externals[inputGradBuffer])
 	}
-	plan.forward, plan.backward = foldGates(plan.forward), foldRoundings(foldGates(plan.backward))
+	plan.forward = foldGates(plan.forward)
+	plan.backward = foldRoundings(foldGates(plan.backward))
 	plan.homes, plan.buffers = place(slices.Concat(plan.forward, plan.backward), externals)
 	return plan
 }

@@ -146,7 +146,8 @@ func (c *Call) Ptr(b kernel.Buffer) Ptr {
 	case b.Device == nil:
 		c.Failf("a buffer of %d %v is in host memory, not on the device", b.Len, b.Type)
 	case !c.owns(b.Device):
-		c.Failf("a buffer of %d %v has been freed, or belongs to another device (it came from %v)", b.Len, b.Type, b.Device.Owner)
+		c.Failf("a buffer of %d %v has been freed, or belongs to another device (it came from %v)",
+			b.Len, b.Type, b.Device.Owner)
 	default:
 		c.held = append(c.held, b.Device)
 		return Ptr(b.Addr())
