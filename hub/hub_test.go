@@ -35,18 +35,23 @@ func start(t *testing.T) *hubtest.Hub {
 		return `{"weight_map": {"a": "1.safetensors", "b": "` + second + `", "c": "1.safetensors"}}`
 	}
 	return hubtest.Start(t, map[string]fs.FS{
-		"org/whole":   folder("config.json", "{}", "model.safetensors", weights, "tokenizer.json", "tokens", "pytorch_model.bin", "x"),
-		"shards":      folder("config.json", "{}", "model.safetensors.index.json", index("2.safetensors"), "1.safetensors", "1", "2.safetensors", "2"),
-		"org/holed":   folder("config.json", "{}", "model.safetensors.index.json", index("2.safetensors"), "1.safetensors", "1"),
+		"org/whole": folder("config.json", "{}", "model.safetensors", weights, "tokenizer.json", "tokens",
+			"pytorch_model.bin", "x"),
+		"shards": folder("config.json", "{}", "model.safetensors.index.json",
+			index("2.safetensors"), "1.safetensors", "1", "2.safetensors", "2"),
+		"org/holed": folder("config.json", "{}", "model.safetensors.index.json",
+			index("2.safetensors"), "1.safetensors", "1"),
 		"org/astray":  folder("config.json", "{}", "model.safetensors.index.json", index("../2.safetensors")),
 		"org/pickled": folder("config.json", "{}", "pytorch_model.bin", "x"),
-		"org/adapter": folder("adapter_config.json", `{"base_model_name_or_path": "org/whole"}`, "adapter_model.safetensors", "lora"),
+		"org/adapter": folder("adapter_config.json",
+			`{"base_model_name_or_path": "org/whole"}`, "adapter_model.safetensors", "lora"),
 		"org/both": folder("adapter_config.json", `{"base_model_name_or_path": "org/whole"}`,
 			"adapter_model.safetensors", "lora", "config.json", "{}"),
 		"org/chat": folder("config.json", "{}", "model.safetensors", weights, "tokenizer.json", "tokens",
 			"tokenizer_config.json", "{}", "chat_template.jinja", "turns"),
-		"org/tools":  folder("tokenizer.json", "tokens", toolTemplate, "tools"),
-		"org/orphan": folder("adapter_config.json", `{"base_model_name_or_path": "org/gone"}`, "adapter_model.safetensors", "lora"),
+		"org/tools": folder("tokenizer.json", "tokens", toolTemplate, "tools"),
+		"org/orphan": folder("adapter_config.json",
+			`{"base_model_name_or_path": "org/gone"}`, "adapter_model.safetensors", "lora"),
 	})
 }
 
@@ -78,7 +83,8 @@ func TestOnlyTheFilesNeededAreDownloadedAndOnlyOnce(t *testing.T) {
 
 	_, err = hub.Model(t.Context(), "shards@main", nil)
 	require.NoError(t, err)
-	require.Equal(t, []string{"1.safetensors", "2.safetensors", "config.json", "model.safetensors.index.json"}, server.Downloads())
+	require.Equal(t, []string{"1.safetensors", "2.safetensors", "config.json", "model.safetensors.index.json"},
+		server.Downloads())
 
 	server.Intercept = func(_ http.ResponseWriter, r *http.Request, _ bool) bool {
 		t.Error("a cached model asked for", r.URL)

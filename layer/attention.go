@@ -95,7 +95,8 @@ func (b *Builder) Attention(q, k, v Value, heads int, opts ...AttentionOption) V
 	for _, opt := range opts {
 		opt(&a)
 	}
-	t.Require(a.Window >= 0 && a.Window <= program.MaxWidth, "its window is %d, want 0 to %d", a.Window, program.MaxWidth)
+	t.Require(a.Window >= 0 && a.Window <= program.MaxWidth,
+		"its window is %d, want 0 to %d", a.Window, program.MaxWidth)
 	if !t.Require(a.Scale == 0 || isPositive(a.Scale), "its scale is %v, want a positive, finite number", a.Scale) {
 		return Value{}
 	}

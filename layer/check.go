@@ -67,7 +67,8 @@ func sampleOf(op Op, widths []int, width int) sample {
 	}
 	s := sample{op: op, y: make([]float32, width), dy: row(width)}
 	for _, width := range widths {
-		s.x, s.dx = append(s.x, row(width)), append(s.dx, make([]float32, width))
+		s.x = append(s.x, row(width))
+		s.dx = append(s.dx, make([]float32, width))
 	}
 	op.Forward(s.y, s.x)
 	op.Backward(s.dx, s.dy, s.x)
@@ -78,7 +79,8 @@ func sampleOf(op Op, widths []int, width int) sample {
 // right, so that a kink nearby is no failure.
 func (s sample) checkElement(input, i int) error {
 	difference := func(step float32) (slope float64) {
-		x, y := s.x[input][i], make([]float32, len(s.y))
+		x := s.x[input][i]
+		y := make([]float32, len(s.y))
 		s.x[input][i] += step
 		s.op.Forward(y, s.x)
 		s.x[input][i] = x
@@ -88,9 +90,11 @@ func (s sample) checkElement(input, i int) error {
 		return slope
 	}
 	left, right := difference(-checkStep), difference(checkStep)
-	got, slack := float64(s.dx[input][i]), checkTolerance*largest(s.dx[input])
+	got := float64(s.dx[input][i])
+	slack := checkTolerance * largest(s.dx[input])
 	if !(got >= min(left, right)-slack && got <= max(left, right)+slack) {
-		return fmt.Errorf("for element %d of input %d, which is %.4g, Backward gives %.4g, but differences of Forward give %.4g", i, input, s.x[input][i], got, (left+right)/2)
+		return fmt.Errorf("for element %d of input %d, which is %.4g, Backward gives %.4g, "+
+			"but differences of Forward give %.4g", i, input, s.x[input][i], got, (left+right)/2)
 	}
 	return nil
 }
@@ -104,9 +108,11 @@ func largest(values []float32) (most float64) {
 
 // checkDevice compares the results of the CUDA source with the sample's.
 func (s sample) checkDevice(backend kernel.Backend) error {
-	memory, n := kernel.Allocator{Memory: backend}, len(s.x)
+	memory := kernel.Allocator{Memory: backend}
+	n := len(s.x)
 	defer memory.Release()
-	given, results := append(slices.Clone(s.x), s.dy), append(slices.Clone(s.dx), s.y)
+	given := append(slices.Clone(s.x), s.dy)
+	results := append(slices.Clone(s.dx), s.y)
 	var rows []kernel.Matrix
 	for _, values := range slices.Concat(given, results) {
 		rows = append(rows, kernel.Dense(memory.Take(kernel.Float32, len(values)), len(values)))
@@ -119,7 +125,9 @@ func (s sample) checkDevice(backend kernel.Backend) error {
 			return err
 		}
 	}
-	op, x, out := s.op.kernel(), rows[:n], rows[n+1:]
+	op := s.op.kernel()
+	x := rows[:n]
+	out := rows[n+1:]
 	if err := backend.RowOp(kernel.RowOpJob{Op: op, X: x, Y: out[n]}); err != nil {
 		return err
 	}
@@ -127,7 +135,8 @@ func (s sample) checkDevice(backend kernel.Backend) error {
 		return err
 	}
 	for i, want := range slices.Backward(results) {
-		got, name := make([]float32, len(want)), fmt.Sprintf("dx[%d]", i)
+		got := make([]float32, len(want))
+		name := fmt.Sprintf("dx[%d]", i)
 		if i == n {
 			name = "y"
 		}
@@ -137,7 +146,8 @@ func (s sample) checkDevice(backend kernel.Backend) error {
 		slack := checkTolerance * largest(want)
 		for j := range want {
 			if !(math.Abs(float64(got[j]-want[j])) <= slack) {
-				return fmt.Errorf("for element %d of %s, the CUDA source gives %.4g, but Go gives %.4g", j, name, got[j], want[j])
+				return fmt.Errorf("for element %d of %s, the CUDA source gives %.4g, but Go gives %.4g",
+					j, name, got[j], want[j])
 			}
 		}
 	}

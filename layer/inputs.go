@@ -9,7 +9,8 @@ func (b *Builder) Embed(table Param) Value {
 		return Value{}
 	}
 	vocab, rows := t.Program.Vocab, table.get().Shape[0]
-	if !t.Require(vocab == 0 || vocab == rows, "%s has %d rows, but an earlier embedding has %d", table.get().Name, rows, vocab) {
+	if !t.Require(vocab == 0 || vocab == rows,
+		"%s has %d rows, but an earlier embedding has %d", table.get().Name, rows, vocab) {
 		return Value{}
 	}
 	return valueOf(t.Embed(table.get(), false))
@@ -36,7 +37,8 @@ func (b *Builder) Repeat(vector Param) Value {
 
 func hasRank(t *program.Tracer, p Param, rank int) bool {
 	return t.Require(t.Owns(p.get()), "its parameter is not one that this model declared") &&
-		t.Require(len(p.get().Shape) == rank, "%s has shape %v, want %s", p.get().Name, p.get().Shape, [...]string{1: "a vector", 2: "a matrix"}[rank])
+		t.Require(len(p.get().Shape) == rank, "%s has shape %v, want %s",
+			p.get().Name, p.get().Shape, [...]string{1: "a vector", 2: "a matrix"}[rank])
 }
 
 // Input starts a model that takes a node of a graph in place of token ids: see

@@ -107,7 +107,8 @@ func (tr *trial) checkTraining() {
 	segments := []int{3, -1, 0, -1, 4, -1, 2, 0, 5, 0}
 	clear(factors[14:])
 	hidden := g.Must(tr.model.HiddenPacked(g.Ints("ids", ids), g.Ints("segments", segments, 5, 2)))
-	logProbs := g.Must(ops.LinearLogProb(tr.model.Head(g.ExprGraph), hidden, g.Ints("targets", targets), g.Options()...))
+	logProbs := g.Must(ops.LinearLogProb(tr.model.Head(g.ExprGraph), hidden, g.Ints("targets", targets),
+		g.Options()...))
 	g.Grad(g.Dot(logProbs, factors), tr.model.Parameters(g.ExprGraph)...)
 	g.Run()
 
@@ -137,7 +138,8 @@ func (tr *trial) checkGradients(g *testenv.Graph) {
 		// Some gradients are sums that cancel, such as that of a key's bias.
 		_, tolerance := tr.tolerance()
 		scale := math.Max(testenv.Largest(want[name]), largest/10)
-		testenv.Near(tr.t, name, want[name], each(gradient.Float32s(), func(x float32) float64 { return float64(x) }), tolerance*scale)
+		testenv.Near(tr.t, name, want[name], each(gradient.Float32s(), func(x float32) float64 { return float64(x) }),
+			tolerance*scale)
 	}
 }
 
@@ -151,7 +153,8 @@ func (tr *trial) checkGeneration() {
 
 	text, g := slices.Concat(prompt, completions[1].Tokens), tr.env.Graph(tr.t)
 	hidden := g.Must(tr.model.Hidden(g.Ints("ids", text[:len(text)-1])))
-	scored := g.Must(ops.LinearLogProbNoGrad(tr.model.Head(g.ExprGraph), hidden, g.Ints("targets", text[1:]), g.Options()...))
+	scored := g.Must(ops.LinearLogProbNoGrad(tr.model.Head(g.ExprGraph), hidden, g.Ints("targets", text[1:]),
+		g.Options()...))
 	g.Run()
 	var want []float64
 	for i, row := range tr.logProbs(text[:len(text)-1]) {

@@ -50,7 +50,9 @@ func (m *randomModel) pick() *twin {
 }
 
 func (m *randomModel) linear(x *twin, width int) *twin {
-	options := [][]layer.LinearOption{nil, nil, {layer.Bias}, {layer.Bias}, {layer.Transposed}, {layer.Bias, layer.Transposed}}
+	options := [][]layer.LinearOption{
+		nil, nil, {layer.Bias}, {layer.Bias}, {layer.Transposed}, {layer.Bias, layer.Transposed},
+	}
 	return m.keep(m.b.linear(m.name(), x, width, options[m.IntN(len(options))]...))
 }
 
@@ -68,11 +70,13 @@ func (m *randomModel) Build(b *layer.Builder) layer.Output {
 	m.b, m.head = top, "table"
 	m.keep(lookUp(b.Embed(table), "table", func(_, id int) int { return id }))
 	if m.oneIn(2) {
-		m.keep(top.add(m.pick(), lookUp(b.EmbedPositions(b.Param("positions", context, 8)), "positions", func(position, _ int) int { return position })))
+		m.keep(top.add(m.pick(), lookUp(b.EmbedPositions(b.Param("positions", context, 8)), "positions",
+			func(position, _ int) int { return position })))
 	}
 	for range 3 + m.IntN(7) {
 		if m.oneIn(2) {
-			m.b = []twins{top, top.block("blocks", m.IntN(3)), top.block("blocks", m.IntN(3)), m.b.block("inner", 0)}[m.IntN(4)]
+			m.b = []twins{top, top.block("blocks", m.IntN(3)), top.block("blocks", m.IntN(3)),
+				m.b.block("inner", 0)}[m.IntN(4)]
 		}
 		m.keep(m.layer(m.pick()))
 	}
@@ -147,7 +151,9 @@ func (m *randomModel) activation(x *twin) *twin {
 	case kind == 0:
 		return unary(b.GELU(x.Value), x, func(x float64) float64 { return x * math.Erfc(-x/math.Sqrt2) / 2 })
 	case kind == 1:
-		return unary(b.GELUTanh(x.Value), x, func(x float64) float64 { return x / 2 * (1 + math.Tanh(math.Sqrt(2/math.Pi)*(x+0.044715*x*x*x))) })
+		return unary(b.GELUTanh(x.Value), x, func(x float64) float64 {
+			return x / 2 * (1 + math.Tanh(math.Sqrt(2/math.Pi)*(x+0.044715*x*x*x)))
+		})
 	case kind == 2:
 		return unary(b.Scale(x.Value, -0.75), x, func(x float64) float64 { return -0.75 * x })
 	case kind == 3 && !m.smooth:
@@ -160,11 +166,15 @@ func (m *randomModel) activation(x *twin) *twin {
 func (m *randomModel) gate(x, z *twin) *twin {
 	switch b := m.b; m.IntN(3) {
 	case 0:
-		return binary(b.SwiGLU(x.Value, z.Value), x, z, func(t *tape, x, z *scalar) *scalar { return t.times(t.apply(silu, x), z) })
+		return binary(b.SwiGLU(x.Value, z.Value), x, z, func(t *tape, x, z *scalar) *scalar {
+			return t.times(t.apply(silu, x), z)
+		})
 	case 1:
 		return binary(b.Multiply(x.Value, z.Value), x, z, (*tape).times)
 	default:
-		return binary(b.Apply(sineGate, x.Value, z.Value), x, z, func(t *tape, x, z *scalar) *scalar { return t.times(t.apply(math.Sin, x), z) })
+		return binary(b.Apply(sineGate, x.Value, z.Value), x, z, func(t *tape, x, z *scalar) *scalar {
+			return t.times(t.apply(math.Sin, x), z)
+		})
 	}
 }
 

@@ -30,7 +30,8 @@ func (t *tape) constant(x float64) *scalar { return t.add(scalar{value: x}) }
 // apply takes the slope of f by a central difference.
 func (t *tape) apply(f func(float64) float64, x *scalar) *scalar {
 	h := 1e-6 * max(math.Abs(x.value), 1e-3)
-	return t.add(scalar{value: f(x.value), parents: vector{x}, slopes: []float64{(f(x.value+h) - f(x.value-h)) / (2 * h)}})
+	return t.add(scalar{value: f(x.value), parents: vector{x},
+		slopes: []float64{(f(x.value+h) - f(x.value-h)) / (2 * h)}})
 }
 
 // mix returns Σ factors[i]·xs[i].

@@ -60,7 +60,9 @@ func unary(value layer.Value, x *twin, f func(float64) float64) *twin {
 
 func binary(value layer.Value, x, y *twin, f func(t *tape, x, y *scalar) *scalar) *twin {
 	return &twin{value, func(s *sequence) matrix {
-		return zip(s.of(x), s.of(y), func(xs, ys vector) vector { return zip(xs, ys, func(x, y *scalar) *scalar { return f(s.tape, x, y) }) })
+		return zip(s.of(x), s.of(y), func(xs, ys vector) vector {
+			return zip(xs, ys, func(x, y *scalar) *scalar { return f(s.tape, x, y) })
+		})
 	}}
 }
 
@@ -83,7 +85,9 @@ func (b twins) linear(name string, x *twin, width int, opts ...layer.LinearOptio
 	return byRows(b.Linear(name, x.Value, width, opts...), x, func(s *sequence, row vector) (y vector) {
 		if y = s.product(full+".weight", row); slices.Contains(opts, layer.Transposed) {
 			for j := range y {
-				y[j] = s.dot(row, each(rowsOf(s.weights[full+".weight"], width), func(w vector) *scalar { return w[j] }))
+				y[j] = s.dot(row, each(rowsOf(s.weights[full+".weight"], width), func(w vector) *scalar {
+					return w[j]
+				}))
 			}
 		}
 		if slices.Contains(opts, layer.Bias) {
@@ -115,7 +119,8 @@ func (b twins) norm(value layer.Value, name string, x *twin, opts ...layer.NormO
 				head = each(head, func(x *scalar) *scalar { return s.mix(vector{x, mean}, 1, -1) })
 			}
 			scale := s.apply(func(squares float64) float64 { return 1 / math.Sqrt(squares/n+eps) }, s.dot(head, head))
-			if head = zip(head, weight, func(x, w *scalar) *scalar { return s.times(s.times(x, scale), w) }); bias != nil {
+			if head = zip(head, weight,
+				func(x, w *scalar) *scalar { return s.times(s.times(x, scale), w) }); bias != nil {
 				head = zip(head, bias, s.plus)
 			}
 			y = append(y, head...)
@@ -129,7 +134,9 @@ func (b twins) split(x *twin, widths ...int) (parts []*twin) {
 	for _, part := range b.Split(x.Value, widths...) {
 		first := end
 		end += part.Width()
-		parts = append(parts, byRows(part, x, func(_ *sequence, row vector) vector { return row[first:][:part.Width()] }))
+		parts = append(parts, byRows(part, x, func(_ *sequence, row vector) vector {
+			return row[first:][:part.Width()]
+		}))
 	}
 	return parts
 }

@@ -25,7 +25,9 @@ func architectures(t *testing.T) map[string]layer.Architecture {
 	windowed := small
 	windowed.Window = 19
 	all := map[string]layer.Architecture{
-		"odd":         models.Llama{Vocab: 301, Hidden: 18, FeedForward: 21, Layers: 2, Heads: 3, Context: 100, TiedHead: true},
+		"odd": models.Llama{
+			Vocab: 301, Hidden: 18, FeedForward: 21, Layers: 2, Heads: 3, Context: 100, TiedHead: true,
+		},
 		"gpt2":        models.GPT2{Vocab: 300, Hidden: 64, Layers: 2, Heads: 2, Context: 100},
 		"mistral":     models.Mistral(windowed),
 		"phi3":        models.Phi3{Llama: windowed, RotaryShare: 0.75},
@@ -49,7 +51,8 @@ func architectures(t *testing.T) map[string]layer.Architecture {
 
 func TestSampledLogProbsEqualTheTrainersToTheBit(t *testing.T) {
 	testenv.EachFloat32(t, func(t *testing.T, env testenv.Env) {
-		everyFamily := testenv.Long() || env.Name == testenv.Best(t).Name || env.Backend().Remote() && env.Name != "pretend"
+		everyFamily := testenv.Long() || env.Name == testenv.Best(t).Name || env.Backend().Remote() &&
+			env.Name != "pretend"
 		for name, a := range architectures(t) {
 			if !everyFamily && !slices.Contains([]string{"odd", "gpt2", "gemma3_text"}, name) {
 				continue
@@ -76,7 +79,8 @@ func addTrainedAdapter(t *testing.T, env testenv.Env, m *nn.Model, rank int) {
 		if strings.Contains(name, "lora_B") {
 			b, err := m.Weight(name)
 			require.NoError(t, err)
-			require.NoError(t, m.SetWeight(name, env.Graph(t).Dense(testenv.Normal(random, b.Size(), 0.05), b.Shape()...)))
+			require.NoError(t,
+				m.SetWeight(name, env.Graph(t).Dense(testenv.Normal(random, b.Size(), 0.05), b.Shape()...)))
 		}
 	}
 }
@@ -85,7 +89,8 @@ func requireSameBits(t *testing.T, env testenv.Env, m *nn.Model) {
 	random := rand.New(rand.NewPCG(3, 0))
 	var requests []nn.Request
 	for i, length := range []int{59, 1, 16} {
-		requests = append(requests, nn.Request{Prompt: random.Perm(300)[:length], Seeds: []int64{int64(i), 10, 11, 12}[:4-i]})
+		requests = append(requests,
+			nn.Request{Prompt: random.Perm(300)[:length], Seeds: []int64{int64(i), 10, 11, 12}[:4-i]})
 	}
 	cfg := nn.GeneratorConfig{MaxTokens: 14, Temperature: temperature, Stop: random.Perm(300)[:15]}
 	together := sample(t, m, cfg, requests)
@@ -94,7 +99,8 @@ func requireSameBits(t *testing.T, env testenv.Env, m *nn.Model) {
 
 	shuffled := slices.Clone(together)
 	random.Shuffle(len(shuffled), func(i, j int) { shuffled[i], shuffled[j] = shuffled[j], shuffled[i] })
-	for _, layout := range []grpo.Layout{{Rows: 512, OldLogProbs: true}, {Sequences: len(together), Positions: 72, OldLogProbs: true}} {
+	for _, layout := range []grpo.Layout{{Rows: 512, OldLogProbs: true},
+		{Sequences: len(together), Positions: 72, OldLogProbs: true}} {
 		for _, batch := range [][]grpo.Sequence{together, shuffled, together[2:3]} {
 			trained, scored := logProbsOf(t, env, m, layout, batch)
 			for i, s := range batch {
@@ -113,13 +119,15 @@ func sample(t *testing.T, m *nn.Model, cfg nn.GeneratorConfig, requests []nn.Req
 	for _, r := range requests {
 		for range r.Seeds {
 			c := completions[len(sequences)]
-			sequences = append(sequences, grpo.Sequence{Prompt: r.Prompt, Completion: c.Tokens, OldLogProbs: c.LogProbs, Advantage: 1})
+			sequences = append(sequences,
+				grpo.Sequence{Prompt: r.Prompt, Completion: c.Tokens, OldLogProbs: c.LogProbs, Advantage: 1})
 		}
 	}
 	return sequences
 }
 
-func logProbsOf(t *testing.T, env testenv.Env, m *nn.Model, layout grpo.Layout, batch []grpo.Sequence) (trained, scored [][]float64) {
+func logProbsOf(t *testing.T, env testenv.Env, m *nn.Model, layout grpo.Layout, batch []grpo.Sequence) (trained,
+	scored [][]float64) {
 	g := env.Graph(t)
 	feed, err := grpo.NewFeed(g.ExprGraph, layout)
 	require.NoError(t, err)
@@ -129,7 +137,8 @@ func logProbsOf(t *testing.T, env testenv.Env, m *nn.Model, layout grpo.Layout, 
 		}
 		return g.Must(m.Hidden(feed.Inputs))
 	}
-	loss, err := grpo.Loss(m.Head(g.ExprGraph), hiddenOf(m), feed.Batch, grpo.Default(), g.Options(ops.WithTemperature(temperature))...)
+	loss, err := grpo.Loss(m.Head(g.ExprGraph), hiddenOf(m), feed.Batch, grpo.Default(),
+		g.Options(ops.WithTemperature(temperature))...)
 	require.NoError(t, err)
 	g.Grad(loss.Loss, m.Parameters(g.ExprGraph)...)
 

@@ -57,7 +57,8 @@ func ExampleRegister() {
 	if err != nil {
 		log.Fatal(err)
 	}
-	model, err := nn.New(nn.Config{Family: "arcee", Vocab: 32, Hidden: 16, Layers: 2, Heads: 2, Context: 64}, ops.Device{}, 1)
+	cfg := nn.Config{Family: "arcee", Vocab: 32, Hidden: 16, Layers: 2, Heads: 2, Context: 64}
+	model, err := nn.New(cfg, ops.Device{}, 1)
 	if err == nil {
 		err = model.Save(dir, nn.SaveConfig{})
 	}

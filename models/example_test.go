@@ -10,7 +10,8 @@ import (
 )
 
 func Example() {
-	shape := models.Qwen3{Vocab: 256, Hidden: 64, FeedForward: 128, Layers: 2, Heads: 4, KVHeads: 2, HeadDim: 32, Context: 512, TiedHead: true}
+	shape := models.Qwen3{Vocab: 256, Hidden: 64, FeedForward: 128, Layers: 2, Heads: 4, KVHeads: 2, HeadDim: 32,
+		Context: 512, TiedHead: true}
 	model, err := nn.Build(shape, ops.Device{}, 1)
 	if err != nil {
 		log.Fatal(err)

@@ -59,7 +59,8 @@ func Register(f Family) error {
 	defer registry.Unlock()
 	for _, other := range registry.families {
 		if other.reads(f.Type) || other.reads(f.Multimodal) || other.makes(reflect.TypeOf(a)) {
-			return fmt.Errorf("models.Register: %s, a %T, has the name or the Go type of the family %s", f.Type, a, other.Type)
+			return fmt.Errorf("models.Register: %s, a %T, has the name or the Go type of the family %s",
+				f.Type, a, other.Type)
 		}
 	}
 	registry.families[f.Type] = f

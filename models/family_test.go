@@ -13,7 +13,8 @@ import (
 
 func TestNewMakesEveryFamilyFromTheSameSizes(t *testing.T) {
 	require.Equal(t, []string{
-		"arcee", "gemma3_text", "gpt2", "llama", "mistral", "nanochat", "olmo2", "olmo3", "phi3", "qwen2", "qwen3", "smollm3",
+		"arcee", "gemma3_text", "gpt2", "llama", "mistral", "nanochat",
+		"olmo2", "olmo3", "phi3", "qwen2", "qwen3", "smollm3",
 	}, models.Families())
 	for _, family := range models.Families() {
 		cfg := nn.Config{Family: family, Vocab: 9, Hidden: 8, Layers: 3, Heads: 2, Context: 6, EndTokens: []int{4}}
@@ -34,7 +35,8 @@ func TestNewMakesEveryFamilyFromTheSameSizes(t *testing.T) {
 
 	_, err := nn.New(nn.Config{Family: "lama"}, ops.Device{}, 1)
 	require.ErrorContains(t, err, `the Family is "lama", which is not supported: want one of ["arcee" "gemma3_text"`)
-	_, err = nn.New(nn.Config{Family: "gpt2", Vocab: 9, Hidden: 8, Layers: 1, Heads: 2, KVHeads: 1, Context: 6}, ops.Device{}, 1)
+	_, err = nn.New(nn.Config{Family: "gpt2", Vocab: 9, Hidden: 8, Layers: 1, Heads: 2, KVHeads: 1, Context: 6},
+		ops.Device{}, 1)
 	require.ErrorContains(t, err, "gpt2 has no such settings as KVHeads")
 }
 
@@ -42,13 +44,16 @@ func TestModelOfNoFamilyHasTheSizesOfItsAttention(t *testing.T) {
 	sizes := models.Llama{Vocab: 9, Hidden: 8, Layers: 3, Heads: 4, KVHeads: 2, Context: 6}
 	m, err := nn.Build(layer.Func(sizes.Build), ops.Device{}, 1)
 	require.NoError(t, err)
-	require.Equal(t, nn.Config{Vocab: 9, Hidden: 8, Layers: 3, Heads: 4, KVHeads: 2, HeadDim: 2, Context: 6}, m.Config())
+	require.Equal(t, nn.Config{Vocab: 9, Hidden: 8, Layers: 3, Heads: 4, KVHeads: 2, HeadDim: 2, Context: 6},
+		m.Config())
 }
 
 func TestFamilyThatClashesIsRefused(t *testing.T) {
 	type unknown struct{ models.Llama }
 	family := func(name string, a models.Architecture) models.Family {
-		return models.Family{Type: name, Classes: []string{"X"}, New: func(models.Llama) models.Architecture { return a }}
+		return models.Family{
+			Type: name, Classes: []string{"X"}, New: func(models.Llama) models.Architecture { return a },
+		}
 	}
 	require.ErrorContains(t, models.Register(family("gemma3", &unknown{})), "of the family gemma3_text")
 	require.ErrorContains(t, models.Register(family("other", &models.Llama{})), "of the family llama")

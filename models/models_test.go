@@ -43,7 +43,8 @@ func resultsOf(t *testing.T, name string) results {
 	file, err := checkpoint.Open(filepath.Join(fixtures, name, "results.safetensors"))
 	require.NoError(t, err)
 	defer file.Close()
-	r := results{values: map[string][]float64{}, count: file.ByName["logprobs"].Shape[0], length: file.ByName["logprobs"].Shape[1]}
+	r := results{values: map[string][]float64{}, count: file.ByName["logprobs"].Shape[0],
+		length: file.ByName["logprobs"].Shape[1]}
 	for _, name := range file.Names() {
 		require.NoError(t, file.Read(name, func(_ int, piece kernel.Buffer) error {
 			r.values[name] = append(r.values[name], widen(kernel.View[float32](piece))...)
@@ -94,7 +95,8 @@ func errorsOf(want, got []float64, unit float64) []float64 {
 // run returns the log-probabilities, and a graph with the gradients of their negated mean.
 func (r results) run(t *testing.T, env testenv.Env, m *nn.Model) ([]float64, *testenv.Graph) {
 	g := env.Graph(t)
-	hidden, targets := g.Must(m.Hidden(g.Ints("inputs", r.inputs, r.count, r.length))), g.Ints("targets", r.targets, r.count, r.length)
+	hidden, targets := g.Must(m.Hidden(g.Ints("inputs", r.inputs, r.count, r.length))), g.Ints("targets",
+		r.targets, r.count, r.length)
 	logProbs := g.Must(ops.LinearLogProbNoGrad(m.Head(g.ExprGraph), hidden, targets, g.Options()...))
 	g.Grad(g.Must(ops.CrossEntropy(m.Head(g.ExprGraph), hidden, targets, g.Options()...)), m.Parameters(g.ExprGraph)...)
 	g.Run()
@@ -124,7 +126,8 @@ func TestLogProbsAndGradientsMatchTransformers(t *testing.T) {
 		want := resultsOf(t, name)
 		logProbs, g := want.run(t, env, m)
 		device := path.Dir(t.Name())
-		logProbRatios[device] = append(logProbRatios[device], want.requireSmall(t, env, "logprobs", errorsOf(want.values["logprobs"], logProbs, 1)))
+		logProbRatios[device] = append(logProbRatios[device],
+			want.requireSmall(t, env, "logprobs", errorsOf(want.values["logprobs"], logProbs, 1)))
 
 		var trained []string
 		var errors []float64
@@ -156,16 +159,17 @@ func TestLogProbsAndGradientsMatchTransformers(t *testing.T) {
 
 func TestSavedModelLoadsWithTheSameResults(t *testing.T) {
 	env := testenv.Best(t)
-	eachCaseOn(t, env, slices.Concat(families, adapters), func(t *testing.T, env testenv.Env, name string, m *nn.Model) {
-		dir, texts := t.TempDir(), resultsOf(t, name)
-		require.NoError(t, m.Save(dir, nn.SaveConfig{}))
-		loaded, err := nn.Load(dir, env.Device)
-		require.NoError(t, err)
-		require.Equal(t, m.Config(), loaded.Config())
-		want, _ := texts.run(t, env, m)
-		got, _ := texts.run(t, env, loaded)
-		require.Equal(t, want, got)
-	})
+	eachCaseOn(t, env, slices.Concat(families, adapters),
+		func(t *testing.T, env testenv.Env, name string, m *nn.Model) {
+			dir, texts := t.TempDir(), resultsOf(t, name)
+			require.NoError(t, m.Save(dir, nn.SaveConfig{}))
+			loaded, err := nn.Load(dir, env.Device)
+			require.NoError(t, err)
+			require.Equal(t, m.Config(), loaded.Config())
+			want, _ := texts.run(t, env, m)
+			got, _ := texts.run(t, env, loaded)
+			require.Equal(t, want, got)
+		})
 }
 
 func TestMergedAdapterMatchesPEFT(t *testing.T) {
@@ -178,8 +182,9 @@ func TestMergedAdapterMatchesPEFT(t *testing.T) {
 		require.NoError(t, err)
 		_, hasAdapter := merged.Adapter()
 		require.False(t, hasAdapter)
-		got, _ := want.run(t, testenv.Env{Dtype: env.Dtype}, merged)
-		want.requireSmall(t, env, "logprobs", errorsOf(want.values["logprobs"], got, 1))
+		cpu := testenv.Env{Dtype: env.Dtype}
+		got, _ := want.run(t, cpu, merged)
+		want.requireSmall(t, cpu, "logprobs", errorsOf(want.values["logprobs"], got, 1))
 	})
 }
 
@@ -195,11 +200,17 @@ func TestSettingsThatAFamilyLacksAreRefused(t *testing.T) {
 		"Qwen2 has no such setting as MLPBias":   models.Qwen2(biased),
 		"Qwen3 has no such setting as MLPBias":   models.Qwen3(biased),
 		"Llama has no such setting as Window":    with(func(c *models.Llama) { c.Window = 4 }),
-		"Windowed has 2 entries":                 models.Gemma3{Llama: with(func(*models.Llama) {}), Windowed: []bool{true, true}},
-		"1 ShortFactors (short_factor) for 2":    models.Phi3{Llama: with(func(*models.Llama) {}), ShortFactors: []float64{1}},
-		"Factor:-1":                              with(func(c *models.Llama) { c.RopeScaling.Factor = -1 }),
-		"OriginalContext:4":                      with(func(c *models.Llama) { c.RopeScaling = models.RopeScaling{Factor: 2, OriginalContext: 4} }),
-		"transformer.h.0":                        models.GPT2{Vocab: 5, Hidden: 8, Layers: 1, Heads: 3, Context: 8},
+		"Windowed has 2 entries": models.Gemma3{
+			Llama: with(func(*models.Llama) {}), Windowed: []bool{true, true},
+		},
+		"1 ShortFactors (short_factor) for 2": models.Phi3{
+			Llama: with(func(*models.Llama) {}), ShortFactors: []float64{1},
+		},
+		"Factor:-1": with(func(c *models.Llama) { c.RopeScaling.Factor = -1 }),
+		"OriginalContext:4": with(func(c *models.Llama) {
+			c.RopeScaling = models.RopeScaling{Factor: 2, OriginalContext: 4}
+		}),
+		"transformer.h.0": models.GPT2{Vocab: 5, Hidden: 8, Layers: 1, Heads: 3, Context: 8},
 	} {
 		_, err := nn.Build(a, ops.Device{}, 1)
 		require.ErrorContains(t, err, want)

@@ -95,7 +95,8 @@ func (c Phi3) rotary(b *layer.Builder, x layer.Value) layer.Value {
 	amplitude := 1.0
 	if c.ShortFactors != nil {
 		if len(c.ShortFactors) != len(frequencies) {
-			b.Errorf("there are %d ShortFactors (short_factor) for %d frequencies", len(c.ShortFactors), len(frequencies))
+			b.Errorf("there are %d ShortFactors (short_factor) for %d frequencies",
+				len(c.ShortFactors), len(frequencies))
 			return x
 		}
 		for i, factor := range c.ShortFactors {

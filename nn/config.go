@@ -65,7 +65,9 @@ func configOf(a layer.Architecture, p *program.Program) Config {
 	c.Layers, c.Heads, c.KVHeads, c.HeadDim = p.AttentionSizes()
 	if family, known := models.FamilyOf(a); known != nil {
 		sizes := known.Sizes()
-		c.Family, c.Layers, c.FeedForward = family.Type, sizes.Layers, sizes.FeedForward
+		c.Family = family.Type
+		c.Layers = sizes.Layers
+		c.FeedForward = sizes.FeedForward
 		c.NormEps, c.RopeTheta = sizes.NormEps, sizes.RopeTheta
 	}
 	return c

@@ -42,7 +42,7 @@ func ExampleModel_AddParameter() {
 
 	check(model.Freeze())
 	check(model.AddParameter("score", tensor.New(tensor.Of(tensor.Float32), tensor.WithShape(model.Config().Hidden))))
-	last := must(ops.SelectRows(must(model.Hidden(ids)), lastRows, ops.WithDevice(model.Device())))
+	last := must(ops.SelectRows(must(model.Hidden(ids)), lastRows))
 	scores := must(gorgonia.Mul(must(ops.ToHost(last)), must(ops.ToHost(must(model.Node(g, "score"))))))
 	loss := must(gorgonia.Mean(must(gorgonia.Square(must(gorgonia.Sub(scores, rewards))))))
 	must(gorgonia.Grad(loss, model.Parameters(g)...))

@@ -55,10 +55,11 @@ func checkConfig(ctx context.Context, name string, progress hub.Progress) error 
 		if err != nil {
 			return err
 		}
-		adapter := dir
-		if dir, err = hub.Config(ctx, base, progress); err != nil || checkpoint.IsAdapter(dir) {
-			return inBase(adapter, err) // openBase refuses an adapter
+		baseDir, err := hub.Config(ctx, base, progress)
+		if err != nil || checkpoint.IsAdapter(baseDir) {
+			return inBase(dir, err) // openBase refuses an adapter
 		}
+		dir = baseDir
 	}
 	_, err = modelconfig.Read(dir)
 	return err
@@ -109,12 +110,15 @@ func (f *folder) load(a layer.Architecture, name string, d ops.Device) (*Model, 
 
 // declare returns the whole model that f holds, and its added tensors. They have no
 // memory yet: nothing is allocated on a config's word alone.
-func (f *folder) declare(a layer.Architecture, name string, d ops.Device) (m *Model, added []*params.Tensor, err error) {
+func (f *folder) declare(
+	a layer.Architecture, name string, d ops.Device,
+) (m *Model, added []*params.Tensor, err error) {
 	source := "the architecture"
 	if a == nil {
-		if a, source = f.config.Architecture, checkpoint.ConfigFile; a == nil {
-			return nil, nil, fmt.Errorf("%s holds a model of a program's own architecture: use LoadAs or ResumeAs", f.dir)
-		}
+		a, source = f.config.Architecture, checkpoint.ConfigFile
+	}
+	if a == nil {
+		return nil, nil, fmt.Errorf("%s holds a model of a program's own architecture: use LoadAs or ResumeAs", f.dir)
 	}
 	if m, err = trace(a, d); err != nil {
 		return nil, nil, fmt.Errorf("%s for %s: %w", source, f.dir, err)
@@ -147,9 +151,12 @@ func (f *folder) match(m *Model, tensors []*params.Tensor, source string) error 
 }
 
 // allocate makes room for the model's tensors, in the order in which they were once added.
-func (m *Model) allocate(trains func(*params.Tensor) bool, added []*params.Tensor, a *adapter, addedLater []*params.Tensor) error {
+func (m *Model) allocate(
+	trains func(*params.Tensor) bool, added []*params.Tensor, a *adapter, addedLater []*params.Tensor,
+) error {
 	batches := slices.AppendSeq([][]*params.Tensor{m.program.Tensors}, slices.Chunk(added, 1))
-	if m.adapter = a; a != nil {
+	m.adapter = a
+	if a != nil {
 		batches = append(batches, a.tensors)
 	}
 	for _, batch := range slices.AppendSeq(batches, slices.Chunk(addedLater, 1)) {

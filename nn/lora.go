@@ -72,7 +72,8 @@ func (m *Model) isAdded(t *params.Tensor) bool {
 }
 
 func newAdapter(cfg LoRA, linears []program.Linear) (*adapter, error) {
-	cfg.Alpha, cfg.Targets = cmp.Or(cfg.Alpha, float64(cfg.Rank)), slices.Clone(cfg.Targets)
+	cfg.Alpha = cmp.Or(cfg.Alpha, float64(cfg.Rank))
+	cfg.Targets = slices.Clone(cfg.Targets)
 	if cfg.Rank < 1 || cfg.Rank > modelconfig.MaxRank {
 		return nil, fmt.Errorf("LoRA.Rank is %d, want 1 to %d", cfg.Rank, modelconfig.MaxRank)
 	}
@@ -84,14 +85,17 @@ func newAdapter(cfg LoRA, linears []program.Linear) (*adapter, error) {
 		return nil, err
 	}
 	a := &adapter{cfg: cfg, layers: layers, tensors: make([]*params.Tensor, 2*len(layers))}
-	a.Scale, a.Pairs = cfg.Alpha/float64(cfg.Rank), map[*params.Tensor]program.LowRank{}
+	a.Scale = cfg.Alpha / float64(cfg.Rank)
+	a.Pairs = map[*params.Tensor]program.LowRank{}
 	for i, l := range layers {
 		inputs, outputs := l.Widths()
+		random := uniform(1 / math.Sqrt(float64(inputs)))
 		pair := program.LowRank{
-			A: &params.Tensor{Name: l.Name + ".lora_A.weight", Shape: []int{cfg.Rank, inputs}, Init: uniform(1 / math.Sqrt(float64(inputs)))},
+			A: &params.Tensor{Name: l.Name + ".lora_A.weight", Shape: []int{cfg.Rank, inputs}, Init: random},
 			B: &params.Tensor{Name: l.Name + ".lora_B.weight", Shape: []int{outputs, cfg.Rank}, Init: uniform(0)},
 		}
-		a.Pairs[l.Weight], a.tensors[i], a.tensors[len(layers)+i] = pair, pair.A, pair.B
+		a.Pairs[l.Weight] = pair
+		a.tensors[i], a.tensors[len(layers)+i] = pair.A, pair.B
 	}
 	return a, nil
 }
@@ -112,7 +116,8 @@ func selectTargets(targets []string, linears []program.Linear) ([]program.Linear
 	matches := func(l program.Linear, target string) bool { return strings.HasSuffix("."+l.Name, "."+target) }
 	for _, target := range targets {
 		if !slices.ContainsFunc(linears, func(l program.Linear) bool { return matches(l, target) }) {
-			return nil, fmt.Errorf("the target %q is no linear layer of the model, whose names end in %q", target, endingsOf(linears))
+			return nil, fmt.Errorf("the target %q is no linear layer of the model, whose names end in %q",
+				target, endingsOf(linears))
 		}
 	}
 	return slices.DeleteFunc(slices.Clone(linears), func(l program.Linear) bool {
@@ -177,9 +182,8 @@ func (m *Model) WithoutAdapter() (*Model, error) {
 }
 
 // MergeAdapter adds the adapter to the weights and removes it, which leaves an
-// ordinary model whose tensors all train. On a bfloat16 device the sums are rounded
-// to that type, which may lose an adapter's smallest changes. What a trainer has recorded
-// of its run is removed from the Metadata.
+// ordinary model whose tensors all train. The sums are kept in float32 on every device.
+// What a trainer has recorded of its run is removed from the Metadata.
 func (m *Model) MergeAdapter() error { return graph.Fail("Model.MergeAdapter", m.mergeAdapter()) }
 
 func (m *Model) mergeAdapter() error {
@@ -187,9 +191,15 @@ func (m *Model) mergeAdapter() error {
 		return cmp.Or(m.checkMutable(), errNoAdapter)
 	}
 	defer m.store.Change()()
+	// Only a matrix that trains has a float32 copy, without which the smallest changes would be lost.
+	trained := m.trainable()
+	if err := m.store.SetTraining(params.All); err != nil {
+		return err
+	}
 	for _, l := range m.adapter.layers {
 		if err := m.mergeLayer(l); err != nil {
-			return err
+			asBefore := func(t *params.Tensor) bool { return slices.Contains(trained, t) }
+			return errors.Join(err, m.store.SetTraining(asBefore))
 		}
 	}
 	if err := m.store.Remove(m.adapter.tensors[0], params.All); err != nil {
@@ -204,7 +214,8 @@ func (m *Model) mergeAdapter() error {
 // mergeLayer computes on the host, in float32. It leaves B as zeros, so that the
 // model's results are the same if a later layer fails.
 func (m *Model) mergeLayer(l program.Linear) error {
-	pair, host := m.adapter.Pairs[l.Weight], device.Handle{}.Backend()
+	pair := m.adapter.Pairs[l.Weight]
+	host := device.Handle{}.Backend()
 	var w, a, b kernel.Matrix
 	for t, matrix := range map[*params.Tensor]*kernel.Matrix{l.Weight: &w, pair.A: &a, pair.B: &b} {
 		*matrix = kernel.Dense(kernel.NewHost(kernel.Float32, t.Size()), t.Shape[1])

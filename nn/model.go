@@ -118,7 +118,9 @@ func trace(a layer.Architecture, d ops.Device) (m *Model, err error) {
 func (m Model) distinct() *Model {
 	metadata := map[string]string{}
 	maps.Copy(metadata, m.Metadata)
-	m.Metadata, m.name, m.optimizers = metadata, fmt.Sprint("model", modelCount.Add(1)), new(sync.Map)
+	m.Metadata = metadata
+	m.name = fmt.Sprint("model", modelCount.Add(1))
+	m.optimizers = new(sync.Map)
 	return &m
 }
 
@@ -143,7 +145,8 @@ func (m *Model) checkMutable() error {
 // checkVersion refuses what was made before the latest change to what trains.
 func (m *Model) checkVersion(what string, version int) error {
 	if version != m.store.Version() {
-		return fmt.Errorf("the %s was made before the model's parameters were frozen, unfrozen, added or merged: make a new one", what)
+		return fmt.Errorf("the %s was made before the model's parameters were frozen, unfrozen, "+
+			"added or merged: make a new one", what)
 	}
 	return nil
 }
@@ -157,7 +160,7 @@ func (m *Model) Config() Config {
 	return cfg
 }
 
-// Device returns where the model lives. Give it to the ops on its head, with [ops.WithDevice].
+// Device returns where the model lives.
 func (m *Model) Device() ops.Device {
 	if m.check() != nil {
 		return ops.Device{}
@@ -178,7 +181,9 @@ func (m *Model) Frozen() (*Model, error) {
 		return nil, graph.Fail(name, err)
 	}
 	frozen := m.distinct()
-	if frozen.store, frozen.frozen = store, true; m.adapter != nil {
+	frozen.store = store
+	frozen.frozen = true
+	if m.adapter != nil {
 		frozen.adapter = new(*m.adapter)
 	}
 	return frozen, nil

@@ -150,7 +150,8 @@ func (m *Model) addParameter(name string, value *tensor.Dense) error {
 		return errors.New("the name is empty")
 	}
 	added := &params.Tensor{Name: name, Shape: value.Shape().Clone(), Float32: true, Alone: true}
-	if err := m.store.Add([]*params.Tensor{added}, func(t *params.Tensor) bool { return t == added || m.store.Trains(t) }); err != nil {
+	trains := func(t *params.Tensor) bool { return t == added || m.store.Trains(t) }
+	if err := m.store.Add([]*params.Tensor{added}, trains); err != nil {
 		return err
 	}
 	return m.store.Write(added, host)
@@ -162,7 +163,8 @@ func finiteValues(name string, value *tensor.Dense) (host kernel.Buffer, err err
 		return host, fmt.Errorf("the value for %s is nil", name)
 	}
 	if !graph.IsFloat(value.Dtype()) || value.Dims() == 0 || value.Size() == 0 {
-		return host, fmt.Errorf("the value for %s is %v of shape %v, want floats along at least one axis", name, value.Dtype(), value.Shape())
+		return host, fmt.Errorf("the value for %s is %v of shape %v, want floats along at least one axis",
+			name, value.Dtype(), value.Shape())
 	}
 	if host, err = graph.BufferOf(device.Handle{}.Backend(), value); err != nil {
 		return host, err

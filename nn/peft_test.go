@@ -26,7 +26,8 @@ func TestAdapterOnAHubModelNamesItAsItWasNamed(t *testing.T) {
 	require.NoError(t, m.Save(dir, nn.SaveConfig{}))
 
 	files := filesOf(t, dir)
-	require.ElementsMatch(t, []string{"adapter_config.json", "adapter_model.safetensors", "generation_config.json"}, slices.Collect(maps.Keys(files)))
+	require.ElementsMatch(t, []string{"adapter_config.json", "adapter_model.safetensors", "generation_config.json"},
+		slices.Collect(maps.Keys(files)))
 	require.Contains(t, files["adapter_config.json"], `"base_model_name_or_path": "org/qwen",`)
 	require.Contains(t, files["adapter_config.json"], `"revision": "main"`)
 

@@ -129,7 +129,8 @@ func (f *folder) targets(m *Model) (targets []string, err error) {
 	for _, name := range f.weights.Names() {
 		if layer, ok := strings.CutSuffix(name, ".lora_A.weight"); ok {
 			if !slices.ContainsFunc(linears, func(l program.Linear) bool { return l.Name == layer }) {
-				return nil, fmt.Errorf("it adapts %s, which is no linear layer within the model (the head and the embedding are not supported)", layer)
+				return nil, fmt.Errorf("it adapts %s, which is no linear layer within the model "+
+					"(the head and the embedding are not supported)", layer)
 			}
 			targets = append(targets, layer)
 		}
@@ -158,7 +159,8 @@ func (f *folder) tieReplacements(m *Model) error {
 	if hasHead && hasTable && checkpoint.Equal(head, table) {
 		delete(f.weights.ByName, modelconfig.HeadName)
 	} else if hasHead || hasTable && f.adapter.CopiesModules {
-		return fmt.Errorf("%s: it unties the head from the embedding (modules_to_save), which is not supported", f.weights.Path)
+		return fmt.Errorf("%s: it unties the head from the embedding (modules_to_save), which is not supported",
+			f.weights.Path)
 	}
 	return nil
 }

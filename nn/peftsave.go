@@ -133,7 +133,8 @@ func (f *folder) checkBase(m *Model, content []*params.Tensor) error {
 // fingerprint digests the start of each tensor, which is quick and tells trainings apart.
 // It rounds to bfloat16, so that every device agrees.
 func (m *Model) fingerprint(tensors []*params.Tensor) (string, error) {
-	digest, sample := sha256.New(), kernel.NewHost(kernel.BFloat16, 4096)
+	digest := sha256.New()
+	sample := kernel.NewHost(kernel.BFloat16, 4096)
 	for _, t := range tensors {
 		host := sample.Slice(0, min(t.Size(), sample.Len))
 		if err := m.store.Backend.Copy(host, m.store.Value(t).Slice(0, host.Len)); err != nil {

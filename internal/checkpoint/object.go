@@ -68,7 +68,8 @@ func ParseObject(data []byte) (Object, error) {
 
 // nestsDeeperThan looks at bytes, since json.Decoder's tokens take over a second for a large tokenizer.json.
 func nestsDeeperThan(limit int, data []byte) bool {
-	depth, inString := 0, false
+	depth := 0
+	inString := false
 	for i := 0; i < len(data) && depth <= limit; i++ {
 		switch c := data[i]; {
 		case c == '"':

@@ -40,7 +40,8 @@ func (t *Tensors) Match(specs []Spec, source string) error {
 		case !ok:
 			return fmt.Errorf("%s: it lacks tensor %s, which %s calls for", t.Path, spec.Name, source)
 		case !slices.Equal(s.Shape, spec.Shape):
-			return fmt.Errorf("%s: tensor %s has shape %v, but %s calls for %v", s.path, s.name, s.Shape, source, spec.Shape)
+			return fmt.Errorf("%s: tensor %s has shape %v, but %s calls for %v",
+				s.path, s.name, s.Shape, source, spec.Shape)
 		case !s.readable():
 			return s.unreadable()
 		}
@@ -129,7 +130,9 @@ func CheckFinite(name string, host kernel.Buffer) error { return checkFinite(nam
 func checkFinite(name string, first int, host kernel.Buffer) error {
 	var at int
 	if host.Type == kernel.Float32 {
-		at = slices.IndexFunc(kernel.View[float32](host), func(x float32) bool { return math.Float32bits(x)&0x7f800000 == 0x7f800000 })
+		at = slices.IndexFunc(kernel.View[float32](host), func(x float32) bool {
+			return math.Float32bits(x)&0x7f800000 == 0x7f800000
+		})
 	} else {
 		at = slices.IndexFunc(kernel.View[kernel.BF16](host), func(x kernel.BF16) bool { return x&0x7f80 == 0x7f80 })
 	}

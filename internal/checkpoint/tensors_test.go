@@ -83,13 +83,14 @@ func TestTensorOfSeveralPiecesIsReadWhole(t *testing.T) {
 func TestDamagedHeadersAreRefused(t *testing.T) {
 	const one = `"a":{"dtype":"F32","shape":[1],"data_offsets":[0,4]}`
 	for want, data := range map[string][]byte{
-		"ends within its header":       fileOf("{"+one+"}", "")[:20],
-		"a ends 1 bytes beyond it":     fileOf("{"+one+"}", "123"),
-		"1 bytes follow":               fileOf("{"+one+"}", "12345"),
-		"does not fit its offsets [2 ": fileOf("{"+one+`,"b":{"dtype":"F32","shape":[1],"data_offsets":[2,6]}}`, "123456"),
-		"shape [4294967296 ":           fileOf(`{"a":{"dtype":"F32","shape":[4294967296,4294967296],"data_offsets":[0,0]}}`, ""),
-		"F8_E4M3":                      fileOf(`{"a":{"dtype":"F8_E4M3","shape":[1],"data_offsets":[0,1]}}`, "1"),
-		"git lfs pull":                 []byte("version https://git-lfs.github.com/spec/v1\noid sha256:00\nsize 9\n"),
+		"ends within its header":   fileOf("{"+one+"}", "")[:20],
+		"a ends 1 bytes beyond it": fileOf("{"+one+"}", "123"),
+		"1 bytes follow":           fileOf("{"+one+"}", "12345"),
+		"does not fit its offsets [2 ": fileOf("{"+one+`,"b":{"dtype":"F32","shape":[1],"data_offsets":[2,6]}}`,
+			"123456"),
+		"shape [4294967296 ": fileOf(`{"a":{"dtype":"F32","shape":[4294967296,4294967296],"data_offsets":[0,0]}}`, ""),
+		"F8_E4M3":            fileOf(`{"a":{"dtype":"F8_E4M3","shape":[1],"data_offsets":[0,1]}}`, "1"),
+		"git lfs pull":       []byte("version https://git-lfs.github.com/spec/v1\noid sha256:00\nsize 9\n"),
 	} {
 		_, err := parse(data)
 		assert.ErrorContains(t, err, want)

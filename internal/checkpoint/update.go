@@ -29,7 +29,8 @@ func Begin(dir string) (*Update, error) { return &Update{dir: dir}, os.MkdirAll(
 
 // Write adds a file. fill returns its name, which may depend on its content.
 func (u *Update) Write(fill func(io.Writer) (name string, err error)) error {
-	file, err := os.OpenFile(filepath.Join(u.dir, ".logitless-draft-"+rand.Text()), os.O_WRONLY|os.O_CREATE|os.O_EXCL, 0o666)
+	path := filepath.Join(u.dir, ".logitless-draft-"+rand.Text())
+	file, err := os.OpenFile(path, os.O_WRONLY|os.O_CREATE|os.O_EXCL, 0o666)
 	if err != nil {
 		return err
 	}

@@ -16,11 +16,15 @@ type Source struct {
 
 // WriteTensors writes a safetensors file in float32 or bfloat16, with tensors that
 // must be finite. They are fetched from memory one at a time.
-func WriteTensors(w io.Writer, memory kernel.Memory, dtype kernel.DType, sources []Source, metadata map[string]string) error {
+func WriteTensors(
+	w io.Writer, memory kernel.Memory, dtype kernel.DType, sources []Source, metadata map[string]string,
+) error {
 	f := &fetcher{memory: memory}
-	views, largest := map[string]view{}, 0
+	views := map[string]view{}
+	largest := 0
 	for _, s := range sources {
-		views[s.Name], largest = view{s, f}, max(largest, s.Values.Len)
+		views[s.Name] = view{s, f}
+		largest = max(largest, s.Values.Len)
 	}
 	f.scratch = kernel.NewHost(dtype, largest)
 	err := safetensors.SerializeToWriter(views, metadata, w)

@@ -34,10 +34,14 @@ func TestRotarySettingsAreReadAsTransformersReadsThem(t *testing.T) {
 		scaling models.RopeScaling
 	}{
 		`"rope_scaling": null`: {10000, models.RopeScaling{}},
-		`"rope_theta": 50, "partial_rotary_factor": 1.0, "rope_parameters": {"partial_rotary_factor": 1}`: {50, models.RopeScaling{}},
-		`"rope_scaling": {}, "rope_parameters": ` + linear:                                                {10000, models.RopeScaling{Factor: 2}},
-		`"rope_scaling": ` + linear + `, "rope_parameters": {"rope_type": "default", "rope_theta": 50}`:   {10000, models.RopeScaling{Factor: 2}},
-		`"rope_scaling": {"rope_theta": 70}, "rope_theta": 50, "rope_parameters": ` + linear:              {70, models.RopeScaling{}},
+		`"rope_theta": 50, "partial_rotary_factor": 1.0, "rope_parameters": {"partial_rotary_factor": 1}`: {50,
+			models.RopeScaling{}},
+		`"rope_scaling": {}, "rope_parameters": ` + linear: {10000,
+			models.RopeScaling{Factor: 2}},
+		`"rope_scaling": ` + linear + `, "rope_parameters": {"rope_type": "default", "rope_theta": 50}`: {10000,
+			models.RopeScaling{Factor: 2}},
+		`"rope_scaling": {"rope_theta": 70}, "rope_theta": 50, "rope_parameters": ` + linear: {70,
+			models.RopeScaling{}},
 		`"rope_scaling": {"type": "llama3", "factor": 8, "low_freq_factor": 1, "high_freq_factor": 4}`: {
 			10000, models.RopeScaling{Factor: 8, OriginalContext: 2048, LowFreqFactor: 1, HighFreqFactor: 4},
 		},
@@ -54,14 +58,18 @@ func TestSettingsThatChangeTheResultAreRefused(t *testing.T) {
 		{"llama", `"is_causal": false`, "is_causal is false"},
 		{"llama", `"rope_interleaved": true`, "rope_interleaved is true"},
 		{"llama", `"partial_rotary_factor": 0.5`, "partial_rotary_factor is 0.5"},
-		{"llama", `"rope_theta": 70, "rope_parameters": {"rope_theta": 50}`, "rope_theta is 70, but rope_parameters gives it as 50"},
-		{"llama", `"rope_scaling": {"type": "dynamic", "factor": 2}`, `rope_scaling is not supported: its rope_type is "dynamic"`},
+		{"llama", `"rope_theta": 70, "rope_parameters": {"rope_theta": 50}`,
+			"rope_theta is 70, but rope_parameters gives it as 50"},
+		{"llama", `"rope_scaling": {"type": "dynamic", "factor": 2}`,
+			`rope_scaling is not supported: its rope_type is "dynamic"`},
 		{"llama", `"rope_scaling": {"type": "linear"}`, "factor is missing"},
 		{"llama", `"architectures": ["LlamaForSequenceClassification"]`, "architectures is"},
-		{"llama", `"pad_token_id": ` + strings.Repeat("[", 9990) + strings.Repeat("]", 9990), "nested more than 32 deep"},
+		{"llama",
+			`"pad_token_id": ` + strings.Repeat("[", 9990) + strings.Repeat("]", 9990), "nested more than 32 deep"},
 		{"llama", `"num_local_experts": 8`, "num_local_experts is 8"},
 		{"llama", `"rope_scaling": {"type": "yarn", "factor": 2, "mscale": 3}`, "its mscale is not implemented"},
-		{"qwen3_moe", `"num_experts": 8`, `model_type is "qwen3_moe", which is not supported: want one of ["gemma3_text" `},
+		{"qwen3_moe",
+			`"num_experts": 8`, `model_type is "qwen3_moe", which is not supported: want one of ["gemma3_text" `},
 		{"gemma3_text", `"attn_logit_softcapping": 50`, "attn_logit_softcapping is 50"},
 		{"gemma3_text", `"use_bidirectional_attention": true`, "use_bidirectional_attention is true"},
 		{"gemma3_text", `"layer_types": ["full_attention"]`, "layer_types has 1 entries"},
@@ -96,7 +104,8 @@ func TestPublishedSettingsThatChangeNothingAreAccepted(t *testing.T) {
 }
 
 func TestEachFamilyHasItsOwnDefaults(t *testing.T) {
-	for kind, want := range map[string][]int{"llama": {32, 2, 2048}, "mistral": {8, 2, 131072}, "qwen2": {32, 2, 32768}, "qwen3": {32, 128, 32768}} {
+	for kind, want := range map[string][]int{"llama": {32, 2, 2048}, "mistral": {8, 2, 131072}, "qwen2": {32, 2, 32768},
+		"qwen3": {32, 128, 32768}} {
 		c, err := parse(kind, `"sliding_window": null`)
 		require.NoError(t, err)
 		_, a := models.FamilyOf(c.Architecture)
@@ -122,7 +131,8 @@ func TestMultimodalConfigOfTransformers4HasItsTextModelsDefaults(t *testing.T) {
 
 func TestEditedRopeThetaNeverLosesInSilence(t *testing.T) {
 	edited := func(scaling models.RopeScaling) (Config, error) {
-		c := Config{Architecture: models.Llama{Vocab: 9, Hidden: 4, FeedForward: 3, Layers: 1, Heads: 2, Context: 8, RopeScaling: scaling}}
+		c := Config{Architecture: models.Llama{Vocab: 9, Hidden: 4, FeedForward: 3, Layers: 1, Heads: 2, Context: 8,
+			RopeScaling: scaling}}
 		object, err := checkpoint.ParseObject(c.Bytes())
 		require.NoError(t, err)
 		object["rope_theta"] = json.RawMessage("70")

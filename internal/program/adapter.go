@@ -66,16 +66,21 @@ func adapt(code []*instruction, operandType kernel.DType, a Adapter) (adapted []
 		if !ok || a.downs(l.weights) == nil {
 			continue
 		}
-		u, output := &update{downs: a.downs(l.weights), outputs: ins.out[0].Width, scale: a.Scale}, 0
+		u := &update{downs: a.downs(l.weights), outputs: ins.out[0].Width, scale: a.Scale}
+		output := 0
 		for _, w := range l.weights {
 			if up := a.Pairs[w].B; up != nil {
-				u.blocks, u.rank = append(u.blocks, diagonalBlock{up, output, u.rank}), u.rank+up.Shape[1]
+				u.blocks = append(u.blocks, diagonalBlock{up, output, u.rank})
+				u.rank += up.Shape[1]
 			}
 			output += w.Shape[0] // transposed weights are never merged
 		}
-		l.update, updates = u, append(updates, u)
+		l.update = u
+		updates = append(updates, u)
 		low := &Value{Width: u.rank, From: ins.name, dtype: operandType}
-		adapted[i] = &instruction{origin: ins.origin, op: l, in: ins.in, out: []*Value{ins.out[0], low}, addend: ins.addend}
+		adapted[i] = &instruction{
+			origin: ins.origin, op: l, in: ins.in, out: []*Value{ins.out[0], low}, addend: ins.addend,
+		}
 	}
 	return adapted, updates
 }
@@ -93,7 +98,8 @@ func (r *Runner) takeUps() error {
 	}
 	rest := all
 	for _, u := range r.plan.updates {
-		r.ups[u], rest = kernel.Dense(rest.Slice(0, u.outputs*u.rank), u.rank), rest.Slice(size(u), rest.Len)
+		r.ups[u] = kernel.Dense(rest.Slice(0, u.outputs*u.rank), u.rank)
+		rest = rest.Slice(size(u), rest.Len)
 	}
 	return r.backend.Zero(all)
 }
@@ -104,7 +110,8 @@ func (r *Runner) fillUps() error {
 		for _, b := range u.blocks {
 			up := kernel.Dense(r.Weights.Of(b.up), b.up.Shape[1])
 			rows := kernel.Dense(r.ups[u].Slice(b.output*u.rank, (b.output+up.Rows)*u.rank), u.rank)
-			if err := r.backend.Map(kernel.MapJob{Func: kernel.Scale, Factor: u.scale, Y: b.ranks(rows), X: up}); err != nil {
+			job := kernel.MapJob{Func: kernel.Scale, Factor: u.scale, Y: b.ranks(rows), X: up}
+			if err := r.backend.Map(job); err != nil {
 				return fmt.Errorf("%s: %w", b.up.Name, err)
 			}
 		}
@@ -118,7 +125,8 @@ func (u *update) term(r *Runner, low kernel.Matrix) kernel.LowRank {
 
 // backward is that of the update in a product, whose second output is x·Aᵀ.
 func (u *update) backward(d *differentiator, ins *instruction, dy *Value) {
-	dy, low := d.as(dy, d.operandType), d.saved(ins.out[1])
+	dy = d.as(dy, d.operandType)
+	low := d.saved(ins.out[1])
 	scaled := d.scale(low, u.scale)
 	for _, b := range u.blocks {
 		if d.trains(b.up) {

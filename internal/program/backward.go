@@ -21,14 +21,17 @@ type differentiator struct {
 // differentiate returns the backward pass of forward from the gradient upstream of
 // its output, and the gradient of its input, if it has one.
 func (p *Program) differentiate(forward []*instruction, upstream *Value, opts Options) ([]*instruction, *Value) {
-	d := &differentiator{emitter: newEmitter(p.operandType), trains: opts.Trains, grads: map[*Value]*Value{p.Output: upstream}}
+	d := &differentiator{
+		emitter: newEmitter(p.operandType), trains: opts.Trains, grads: map[*Value]*Value{p.Output: upstream},
+	}
 	d.findWanted(forward, p.Input)
 	for end := len(forward); end > 0; {
 		first := end - 1
 		for first > 0 && forward[first-1].unit == forward[end-1].unit {
 			first--
 		}
-		if d.recomputed = nil; opts.Recompute && forward[first].block != "" {
+		d.recomputed = nil
+		if opts.Recompute && forward[first].block != "" {
 			d.recompute(forward[first:end])
 		}
 		for _, ins := range slices.Backward(forward[first:end]) {
@@ -48,7 +51,9 @@ func (p *Program) differentiate(forward []*instruction, upstream *Value, opts Op
 func (d *differentiator) findWanted(forward []*instruction, input *Value) {
 	d.wanted = map[*Value]bool{input: input != nil}
 	for _, ins := range forward {
-		wanted := d.train(ins.op.(layerOp).tensors()) || slices.ContainsFunc(ins.in, func(x *Value) bool { return d.wanted[x] })
+		wanted := d.train(ins.op.(layerOp).tensors()) || slices.ContainsFunc(ins.in, func(x *Value) bool {
+			return d.wanted[x]
+		})
 		for _, y := range ins.out {
 			d.wanted[y] = wanted
 		}
@@ -69,7 +74,8 @@ func (d *differentiator) recompute(unit []*instruction) {
 		}
 		for _, y := range ins.out {
 			twin := *y
-			d.recomputed[y], again.out = &twin, append(again.out, &twin)
+			d.recomputed[y] = &twin
+			again.out = append(again.out, &twin)
 		}
 		d.code = append(d.code, again)
 	}
@@ -106,7 +112,8 @@ func (d *differentiator) add(x, dx *Value) {
 // replace is add for an instruction with an addend. It must define dx as its own
 // part of the gradient plus earlier, which may be nil.
 func (d *differentiator) replace(x *Value) (dx, earlier *Value) {
-	dx, earlier = d.gradOf(x), d.grads[x]
+	dx = d.gradOf(x)
+	earlier = d.grads[x]
 	if earlier != nil {
 		dx.dtype = wider(dx, earlier)
 	}

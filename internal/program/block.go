@@ -41,7 +41,8 @@ func (p *Program) Block(name string) (*Program, error) {
 	case block.code == nil:
 		return nil, fmt.Errorf("the model has no block %q; %s", name, p.describeBlocks())
 	case len(inputs) != 1 || len(outputs) != 1:
-		return nil, fmt.Errorf("block %q takes %d values and gives %d, want one of each", name, len(inputs), len(outputs))
+		return nil, fmt.Errorf("block %q takes %d values and gives %d, want one of each",
+			name, len(inputs), len(outputs))
 	}
 	block.Input, block.Output = inputs[0], outputs[0]
 	return block, nil

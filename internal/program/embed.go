@@ -33,7 +33,8 @@ func (e embed) rows(r *Runner) []int32 {
 
 func (e embed) run(r *Runner, _, out []kernel.Matrix) error {
 	if drawn := r.batch.Drawn; drawn.Present() && !e.byPosition {
-		return kernel.DecodingOf(r.backend).GatherDrawn(out[0].Buffer, r.Weights.Of(e.table), drawn, r.batch.Tokens, out[0].Cols)
+		return kernel.DecodingOf(r.backend).GatherDrawn(out[0].Buffer, r.Weights.Of(e.table), drawn, r.batch.Tokens,
+			out[0].Cols)
 	}
 	return r.backend.GatherRows(out[0].Buffer, r.Weights.Of(e.table), e.rows(r), out[0].Cols)
 }

@@ -39,7 +39,8 @@ func (f flow) private(v *Value, reader *instruction) *instruction {
 
 // foldAdds makes the addition of a product the addend of that product.
 func foldAdds(code []*instruction, output *Value) []*instruction {
-	f, code := flowOf(code, output), slices.Clone(code)
+	f := flowOf(code, output)
+	code = slices.Clone(code)
 	for i, ins := range code {
 		if e, ok := ins.op.(elementwise); !ok || e.f != kernel.Add {
 			continue
@@ -47,7 +48,10 @@ func foldAdds(code []*instruction, output *Value) []*instruction {
 		for side, v := range slices.Backward(ins.in) {
 			product, addend := f.private(v, ins), ins.in[1-side]
 			if _, ok := product.op.(linear); ok {
-				code[i] = &instruction{origin: product.origin, op: product.op, in: []*Value{product.in[0], addend}, out: ins.out, addend: addend}
+				code[i] = &instruction{
+					origin: product.origin, op: product.op, in: []*Value{product.in[0], addend}, out: ins.out,
+					addend: addend,
+				}
 				break
 			}
 		}
@@ -81,7 +85,9 @@ func mergeProducts(code []*instruction, opts Options) (merged []*instruction) {
 		}
 		product, parts := merged[splits[key][i]-1], merged[splits[key][i]]
 		earlier := product.op.(linear)
-		product.op = linear{weights: slices.Concat(earlier.weights, l.weights), biases: slices.Concat(earlier.biases, l.biases)}
+		product.op = linear{
+			weights: slices.Concat(earlier.weights, l.weights), biases: slices.Concat(earlier.biases, l.biases),
+		}
 		product.out[0].Width += ins.out[0].Width
 		parts.out = append(parts.out, ins.out[0])
 	}
@@ -93,12 +99,14 @@ func (l linear) precedes(next linear, opts Options) bool {
 		return len(a)+len(b) == 0 || len(a) > 0 && len(b) > 0 && opts.Store.Follows(a[len(a)-1], b[0])
 	}
 	downs, nextDowns := opts.Adapter.downs(l.weights), opts.Adapter.downs(next.weights)
-	return follows(l.weights, next.weights) && follows(l.biases, next.biases) && (downs == nil || nextDowns == nil || follows(downs, nextDowns))
+	return follows(l.weights, next.weights) && follows(l.biases, next.biases) &&
+		(downs == nil || nextDowns == nil || follows(downs, nextDowns))
 }
 
 // foldGates has a product apply SwiGLU to its own halves. It comes after the backward pass has been derived.
 func foldGates(code []*instruction) []*instruction {
-	f, code := flowOf(code, nil), slices.Clone(code)
+	f := flowOf(code, nil)
+	code = slices.Clone(code)
 	for i, ins := range code {
 		if e, ok := ins.op.(elementwise); !ok || e.f != kernel.SwiGLU {
 			continue
@@ -120,7 +128,8 @@ func foldGates(code []*instruction) []*instruction {
 
 // foldRoundings has the gradient of a norm also write the bfloat16 copy that the next product takes.
 func foldRoundings(code []*instruction) []*instruction {
-	f, code := flowOf(code, nil), slices.Clone(code)
+	f := flowOf(code, nil)
+	code = slices.Clone(code)
 	for i, ins := range code {
 		if ins.op != (elementwise{f: kernel.Scale, factor: 1}) || ins.out[0].dtype != kernel.BFloat16 {
 			continue
@@ -144,7 +153,8 @@ func (ins *instruction) isLinear() bool {
 
 // foldRotations has attention rotate its own queries and keys, where it may overwrite them.
 func foldRotations(code []*instruction, output *Value) []*instruction {
-	f, code := flowOf(code, output), slices.Clone(code)
+	f := flowOf(code, output)
+	code = slices.Clone(code)
 	for i, ins := range code {
 		a, ok := ins.op.(attention)
 		if !ok {

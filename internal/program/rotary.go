@@ -18,7 +18,8 @@ type Rotation struct {
 func (r *Rotation) turned() int { return 2 * len(r.Frequencies) }
 
 func (r *Rotation) equal(other *Rotation) bool {
-	return slices.Equal(r.Frequencies, other.Frequencies) && r.HeadDim == other.HeadDim && r.Amplitude == other.Amplitude
+	return slices.Equal(r.Frequencies, other.Frequencies) && r.HeadDim == other.HeadDim &&
+		r.Amplitude == other.Amplitude
 }
 
 // Rotary turns each head of x by its row's position.

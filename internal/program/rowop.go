@@ -23,9 +23,11 @@ func (o rowOp) run(r *Runner, in, out []kernel.Matrix) error {
 }
 
 func (o rowOp) backward(d *differentiator, ins *instruction, dy *Value) {
-	in, grads := []*Value{d.as(dy, kernel.Float32)}, []*Value(nil)
+	in := []*Value{d.as(dy, kernel.Float32)}
+	var grads []*Value
 	for _, x := range ins.in {
-		in, grads = append(in, d.saved(x)), append(grads, d.gradOf(x))
+		in = append(in, d.saved(x))
+		grads = append(grads, d.gradOf(x))
 	}
 	d.emit(rowOpGrad{o.op}, in, grads...)
 	for i, x := range ins.in {

@@ -124,7 +124,8 @@ func (t *Tracer) Require(ok bool, format string, args ...any) bool {
 func (t *Tracer) Declare(suffix string, init params.Init, shape ...int) *params.Tensor {
 	tensor := &params.Tensor{Name: t.at.name + suffix, Shape: shape, Init: init, Float32: len(shape) == 1}
 	if earlier := t.names[tensor.Name]; earlier != nil && t.shares {
-		t.Require(slices.Equal(earlier.Shape, shape), "it needs the shape %v, but shares one of %v", shape, earlier.Shape)
+		t.Require(slices.Equal(earlier.Shape, shape), "it needs the shape %v, but shares one of %v",
+			shape, earlier.Shape)
 		return earlier
 	}
 	t.Require(len(shape) == 1 || len(shape) == 2, "its shape is %v, want a vector or a matrix", shape)
@@ -164,7 +165,8 @@ type End struct {
 
 // Finish ends the trace.
 func (t *Tracer) Finish(end End) (*Program, error) {
-	p, context := &t.Program, end.Context
+	p := &t.Program
+	context := end.Context
 	t.at.name = "the model's Output"
 	if !t.Require(t.values[end.Hidden], "Hidden is not a value that a layer of this model returned") {
 		return nil, t.Err
@@ -180,7 +182,9 @@ func (t *Tracer) Finish(end End) (*Program, error) {
 	if t.Err != nil {
 		return nil, t.Err
 	}
-	p.Output, p.Context, p.operandType = end.Hidden, context, t.operandType
+	p.Output = end.Hidden
+	p.Context = context
+	p.operandType = t.operandType
 	p.code = needed(t.code, end.Hidden)
 	return p, nil
 }
