@@ -16,7 +16,8 @@ import (
 
 // parse reads a small config with more keys, which win over its own.
 func parse(kind, more string) (Config, error) {
-	sizes := `"vocab_size": 9, "hidden_size": 64, "intermediate_size": 3, "num_hidden_layers": 2, "num_attention_heads": 32`
+	sizes := `"vocab_size": 9, "hidden_size": 64, "intermediate_size": 3, "num_hidden_layers": 2,
+			"num_attention_heads": 32`
 	if kind == "gpt2" {
 		sizes = `"vocab_size": 9, "n_embd": 8, "n_layer": 1, "n_head": 2`
 	}
@@ -89,14 +90,19 @@ func TestSettingsThatChangeTheResultAreRefused(t *testing.T) {
 
 func TestPublishedSettingsThatChangeNothingAreAccepted(t *testing.T) {
 	for kind, keys := range map[string]string{
-		"llama":       `"is_causal": true, "pretraining_tp": 1, "unsloth_fixed": true, "max_length": 4096, "_attn_implementation_autoset": true`,
-		"phi3":        `"auto_map": {"AutoConfig": "x.y"}, "full_attn_mod": 1, "interpolate_factor": 1, "lm_head_bias": false`,
-		"smollm3":     `"max_window_layers": 28, "use_sliding_window": false, "sliding_window": null, "pretraining_tp": 2`,
+		"llama": `"is_causal": true, "pretraining_tp": 1, "unsloth_fixed": true,
+			"max_length": 4096, "_attn_implementation_autoset": true`,
+		"phi3": `"auto_map": {"AutoConfig": "x.y"}, "full_attn_mod": 1, "interpolate_factor": 1,
+			"lm_head_bias": false`,
+		"smollm3": `"max_window_layers": 28, "use_sliding_window": false, "sliding_window": null,
+			"pretraining_tp": 2`,
 		"gemma3_text": `"cache_implementation": "hybrid", "attn_logit_softcapping": null, "_sliding_window_pattern": 6`,
 		"mistral":     `"sliding_window": 4096, "max_position_embeddings": 4096`,
 		"qwen2":       `"sliding_window": 16, "use_sliding_window": false, "max_window_layers": 1, "use_mrope": false`,
-		"qwen3":       `"sliding_window": null, "use_sliding_window": true, "max_window_layers": 1, "rope_scaling": null`,
-		"gpt2":        `"n_ctx": 1024, "attn_pdrop": 0.1, "summary_type": "cls_index", "n_inner": null, "task_specific_params": {"a": {"b": 1}}`,
+		"qwen3": `"sliding_window": null, "use_sliding_window": true, "max_window_layers": 1,
+			"rope_scaling": null`,
+		"gpt2": `"n_ctx": 1024, "attn_pdrop": 0.1, "summary_type": "cls_index", "n_inner": null,
+			"task_specific_params": {"a": {"b": 1}}`,
 	} {
 		_, err := parse(kind, keys)
 		assert.NoError(t, err, kind)
@@ -122,7 +128,8 @@ func TestMultimodalConfigOfTransformers4HasItsTextModelsDefaults(t *testing.T) {
 	require.Equal(t, []int{1, 106}, c.EndTokens)
 	require.Equal(t, models.Gemma3{
 		Llama: models.Llama{
-			Vocab: 262208, Hidden: 2560, FeedForward: 10240, Layers: 7, Heads: 8, KVHeads: 4, HeadDim: 256, Context: 131072,
+			Vocab: 262208, Hidden: 2560, FeedForward: 10240, Layers: 7, Heads: 8, KVHeads: 4, HeadDim: 256,
+			Context: 131072,
 			NormEps: 1e-6, RopeTheta: 1e6, RopeScaling: models.RopeScaling{Factor: 8}, TiedHead: true, Window: 1024,
 		},
 		Windowed: []bool{true, true, true, true, true, false, true}, WindowTheta: 1e4, QueryScalar: 256,
