@@ -59,11 +59,13 @@ func (s *Set) open(c Config) (err error) {
 		others = append(others, p.Reward())
 	}
 	if c.Environment != "" {
-		p, err := s.start("environment", c.Environment, c.Timeout)
+		own := rl.EnvironmentReward()
+		p, err := s.start(own.Name, c.Environment, c.Timeout)
 		if err != nil {
 			return err
 		}
 		s.Episodes = p.Episodes()
+		others = append(others, own)
 	}
 	s.Rewards, err = Parse(c.List, others...)
 	if len(s.Rewards) > len(others) {
