@@ -72,7 +72,10 @@ func (o objective) slope(t grpo.Token) float64 {
 
 func (o objective) Term(t grpo.Token) grpo.Term {
 	slope := o.slope(t)
-	return grpo.Term{Loss: slope * t.LogProb, DLogProb: slope, ClippedLow: t.Ratio < o.low || o.drops(t), ClippedHigh: t.Ratio > o.high}
+	return grpo.Term{
+		Loss: slope * t.LogProb, DLogProb: slope,
+		ClippedLow: t.Ratio < o.low || o.drops(t), ClippedHigh: t.Ratio > o.high,
+	}
 }
 
 // LossAt tells grpo.CheckObjective where the stop-gradient is.
@@ -86,5 +89,6 @@ func (o objective) Validate() error {
 	if o.low >= 0 && o.low <= 1 && o.high >= 1 {
 		return nil
 	}
-	return fmt.Errorf("the bounds are absolute, so 0 <= MinWeight <= 1 <= MaxWeight is wanted, but MinWeight is %v and MaxWeight is %v", o.low, o.high)
+	return fmt.Errorf("the bounds are absolute, so 0 <= MinWeight <= 1 <= MaxWeight is wanted, "+
+		"but MinWeight is %v and MaxWeight is %v", o.low, o.high)
 }

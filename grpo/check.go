@@ -49,16 +49,18 @@ func checkToken(t Token, term Term, loss func(t, frozen Token) float64) error {
 		return fmt.Errorf("the loss must be finite and the same as any LossAt, but they are %v and %v", term.Loss, here)
 	}
 	for _, d := range []struct {
-		name     string
-		claimed  float64
-		up, down Token
+		name    string
+		claimed float64
+		moved   func(by float64) Token
 	}{
-		{"DLogRatio", term.DLogRatio, Token{t.LogProb, t.Ratio * math.Exp(h), t.Advantage}, Token{t.LogProb, t.Ratio * math.Exp(-h), t.Advantage}},
-		{"DLogProb", term.DLogProb, Token{t.LogProb + h, t.Ratio, t.Advantage}, Token{t.LogProb - h, t.Ratio, t.Advantage}},
+		{"DLogRatio", term.DLogRatio, func(d float64) Token { return Token{t.LogProb, t.Ratio * math.Exp(d), t.Advantage} }},
+		{"DLogProb", term.DLogProb, func(d float64) Token { return Token{t.LogProb + d, t.Ratio, t.Advantage} }},
 	} {
-		right, left := (loss(d.up, t)-here)/h, (here-loss(d.down, t))/h
+		right := (loss(d.moved(h), t) - here) / h
+		left := (here - loss(d.moved(-h), t)) / h
 		if slope := (left + right) / 2; !finite(d.claimed) || near(left, right) && !near(slope, d.claimed) {
-			return fmt.Errorf("%s is %v, but the loss has slope %.6g (if that is a stop-gradient, add the method LossAt)", d.name, d.claimed, slope)
+			return fmt.Errorf("%s is %v, but the loss has slope %.6g (if that is a stop-gradient, add the method LossAt)",
+				d.name, d.claimed, slope)
 		}
 	}
 	return nil

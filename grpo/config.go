@@ -112,9 +112,11 @@ func (c Config) NeedsAdvantage() bool {
 // describe lets processes compare their losses. An objective cannot be printed
 // (it may hold pointers), so it is known by what it does.
 func (c Config) describe() string {
-	return fmt.Sprintf("ratio %d, aggregation %d, length %d, beta %v, KL %d, entropy bonus %v, objective %T with losses %v and %v",
+	return fmt.Sprintf("ratio %d, aggregation %d, length %d, beta %v, KL %d, entropy bonus %v, "+
+		"objective %T with losses %v and %v",
 		c.Ratio, c.Aggregation, c.MaxLength, c.Beta, c.KL, c.EntropyBonus, c.Objective,
-		c.Objective.Term(Token{LogProb: -1, Ratio: 100, Advantage: 1}).Loss, c.Objective.Term(Token{LogProb: -1, Ratio: 0.01, Advantage: -1}).Loss)
+		c.Objective.Term(Token{LogProb: -1, Ratio: 100, Advantage: 1}).Loss,
+		c.Objective.Term(Token{LogProb: -1, Ratio: 0.01, Advantage: -1}).Loss)
 }
 
 func (c Config) validate() error {

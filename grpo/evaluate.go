@@ -79,7 +79,8 @@ func (p *policy) setRatios(tokens []token) error {
 		}
 		var d float64
 		if old != nil {
-			if d = t.logProb - old[t.row]; math.Abs(d) > mostLogRatio {
+			d = t.logProb - old[t.row]
+			if math.Abs(d) > mostLogRatio {
 				d = math.Copysign(mostLogRatio, d)
 			}
 		}

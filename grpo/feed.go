@@ -47,7 +47,8 @@ func (l Layout) check() error {
 	case err != nil:
 		return err
 	case l.packed() && (l.Sequences != 0 || l.Positions != 0):
-		return fmt.Errorf("the layout is packed into %d Rows, so it cannot have %d Sequences and %d Positions", l.Rows, l.Sequences, l.Positions)
+		return fmt.Errorf("the layout is packed into %d Rows, so it cannot have %d Sequences and %d Positions",
+			l.Rows, l.Sequences, l.Positions)
 	case l.shape().TotalSize() > graph.MaxBatch:
 		return fmt.Errorf("the layout has shape %v, beyond the limit of %d positions in all", l.shape(), graph.MaxBatch)
 	case l.Candidates < 0 || l.Candidates > graph.MaxBatch/l.shape().TotalSize():
@@ -99,8 +100,12 @@ func NewFeed(g *gorgonia.ExprGraph, layout Layout) (*Feed, error) {
 		return nil, graph.Fail("NewFeed", err)
 	}
 	shape := layout.shape()
-	size, prefix := shape.TotalSize(), fmt.Sprintf("batch%d.", len(g.AllNodes()))
-	f := &Feed{layout: layout, values: map[*ops.Node]tensor.Tensor{}, inputs: make([]int, size), targets: make([]int, size), mask: make([]bool, size)}
+	size := shape.TotalSize()
+	prefix := fmt.Sprintf("batch%d.", len(g.AllNodes()))
+	f := &Feed{
+		layout: layout, values: map[*ops.Node]tensor.Tensor{},
+		inputs: make([]int, size), targets: make([]int, size), mask: make([]bool, size),
+	}
 	input := func(name string, value tensor.Tensor) *ops.Node {
 		n := gorgonia.NodeFromAny(g, value, gorgonia.WithName(prefix+name))
 		f.values[n] = value
@@ -117,7 +122,8 @@ func NewFeed(g *gorgonia.ExprGraph, layout Layout) (*Feed, error) {
 		f.columns = append(f.columns, column{name, of, data})
 		return input(name, graph.Wrap(device.Handle{}.Backend(), data, shape))
 	}
-	f.Inputs, f.Targets = ints("Inputs", f.inputs, shape...), ints("Targets", f.targets, shape...)
+	f.Inputs = ints("Inputs", f.inputs, shape...)
+	f.Targets = ints("Targets", f.targets, shape...)
 	f.Mask = input("Mask", tensor.New(tensor.WithShape(shape...), tensor.WithBacking(f.mask)))
 	f.Advantages = floats(true, "Advantages", Sequence.advantages)
 	f.OldLogProbs = floats(layout.OldLogProbs, "OldLogProbs", func(s Sequence) []float64 { return s.OldLogProbs })
@@ -131,11 +137,13 @@ func NewFeed(g *gorgonia.ExprGraph, layout Layout) (*Feed, error) {
 	if layout.packed() {
 		// A segment has at least one row, so the table cannot overflow.
 		f.sequenceIDs, f.segments = make([]int, size), make([]int, 2*size)
-		f.SequenceIDs, f.Segments = ints("SequenceIDs", f.sequenceIDs, size), ints("Segments", f.segments, size, 2)
+		f.SequenceIDs = ints("SequenceIDs", f.sequenceIDs, size)
+		f.Segments = ints("Segments", f.segments, size, 2)
 	}
 	if layout.Normalizer {
 		// It starts at 0, which a loss refuses, so that forgetting SetNormalizer is an error.
-		f.Normalizer = gorgonia.NewScalar(g, gorgonia.Float64, gorgonia.WithName(prefix+"Normalizer"), gorgonia.WithValue(0.0))
+		name := gorgonia.WithName(prefix + "Normalizer")
+		f.Normalizer = gorgonia.NewScalar(g, gorgonia.Float64, name, gorgonia.WithValue(0.0))
 	}
 	return f, f.Set(nil)
 }

@@ -94,7 +94,8 @@ func (f *Feed) putCompletion(first int, s Sequence) {
 func (f *Feed) checkSequences(sequences []Sequence) error {
 	switch l := f.layout; {
 	case l.packed() && CountRows(sequences) > l.Rows:
-		return fmt.Errorf("%d sequences need %d rows, but the batch has %d: see Pack", len(sequences), CountRows(sequences), l.Rows)
+		return fmt.Errorf("%d sequences need %d rows, but the batch has %d: see Pack",
+			len(sequences), CountRows(sequences), l.Rows)
 	case !l.packed() && len(sequences) > l.Sequences:
 		return fmt.Errorf("%d sequences, but the batch has room for %d", len(sequences), l.Sequences)
 	}
@@ -111,7 +112,8 @@ func (f *Feed) checkSequence(s Sequence) error {
 	case len(s.Prompt) == 0:
 		return errors.New("the prompt is empty, so nothing predicts the first token")
 	case !f.layout.packed() && s.promptRows()+len(s.Completion) > f.layout.Positions:
-		return fmt.Errorf("a prompt of %d tokens and a completion of %d need more than the batch's %d positions", len(s.Prompt), len(s.Completion), f.layout.Positions)
+		return fmt.Errorf("a prompt of %d tokens and a completion of %d need more than the batch's %d positions",
+			len(s.Prompt), len(s.Completion), f.layout.Positions)
 	case len(s.Candidates) > f.layout.Candidates:
 		return fmt.Errorf("it has %d Candidates, but the Layout has room for %d", len(s.Candidates), f.layout.Candidates)
 	case s.Mask != nil && len(s.Mask) != len(s.Completion):

@@ -51,10 +51,13 @@ func Loss(h ops.Head, hidden *ops.Node, batch Batch, cfg Config, opts ...ops.Opt
 	if err != nil {
 		return nil, graph.Fail(name, err)
 	}
-	if options.Mask = batch.Mask; batch.Mask != nil {
+	options.Mask = batch.Mask
+	if batch.Mask != nil {
 		options.Given |= head.Mask
 	}
-	plan, err := head.New(head.Spec{Name: name, Head: head.Params(h), Hidden: hidden, Targets: batch.Targets, Options: options, Pass: kernel.TrainPass})
+	plan, err := head.New(head.Spec{
+		Name: name, Head: head.Params(h), Hidden: hidden, Targets: batch.Targets, Options: options, Pass: kernel.TrainPass,
+	})
 	if err != nil {
 		return nil, err
 	}
@@ -86,7 +89,10 @@ func checkFusedBatch(hidden *ops.Node, batch Batch) error {
 
 func (r *Result) fuse(plan *head.Plan) error {
 	cfg := &r.policy.cfg
-	objective := head.Objective{Wanted: head.Wanted{Entropy: true, EntropyGrad: cfg.EntropyBonus != 0}, Dense: r.policy.idle <= len(plan.Live)/8}
+	objective := head.Objective{
+		Wanted: head.Wanted{Entropy: true, EntropyGrad: cfg.EntropyBonus != 0},
+		Dense:  r.policy.idle <= len(plan.Live)/8,
+	}
 	if cfg.Ratio == PerSequence {
 		objective.SequenceOf = r.policy.sequences.of
 	}
@@ -131,7 +137,8 @@ func LossFromLogProbs(logProbs *ops.Node, batch Batch, cfg Config) (*Result, err
 			case mask.Data != nil && math.IsNaN(mask.Data[row]):
 				return r.policy.fail(row, "the mask is %v", mask.Data[row])
 			case mask.Data == nil || mask.Data[row] != 0:
-				live, r.tokens = append(live, row), append(r.tokens, token{row: row, logProb: in.Buffer.At(int(row))})
+				live = append(live, row)
+				r.tokens = append(r.tokens, token{row: row, logProb: in.Buffer.At(int(row))})
 			}
 		}
 		if err := r.policy.begin(live); err != nil {

@@ -73,7 +73,8 @@ func (c Clipped) Term(t Token) Term {
 func (c Clipped) Validate() error {
 	switch {
 	case !(c.Low >= 0 && c.Low <= 1 && c.High >= 0):
-		return fmt.Errorf("the bounds 1-Low and 1+High must enclose 1, with Low at most 1, but Clipped has Low %v and High %v", c.Low, c.High)
+		return fmt.Errorf("the bounds 1-Low and 1+High must enclose 1, with Low at most 1, "+
+			"but Clipped has Low %v and High %v", c.Low, c.High)
 	case c.Dual != 0 && !(c.Dual > 1):
 		return fmt.Errorf("a dual clip must be above 1 (or 0 for none), but Clipped.Dual is %v", c.Dual)
 	}
@@ -105,7 +106,8 @@ func (s SoftGate) Validate() error {
 	if s.Positive > 0 && s.Negative > 0 && finite(s.Positive+s.Negative) {
 		return nil
 	}
-	return fmt.Errorf("both must be positive and finite, but SoftGate has Positive %v and Negative %v", s.Positive, s.Negative)
+	return fmt.Errorf("both must be positive and finite, but SoftGate has Positive %v and Negative %v",
+		s.Positive, s.Negative)
 }
 
 func finite(x float64) bool { return x-x == 0 }

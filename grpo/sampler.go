@@ -27,7 +27,8 @@ func SamplerWeights(old, sampler []float64, c SamplerCorrection) ([]float64, err
 	var sum float64
 	for t := range old {
 		if !finite(old[t] - sampler[t]) {
-			return nil, fmt.Errorf("SamplerWeights: token %d has log-probabilities %v (old) and %v (sampler)", t, old[t], sampler[t])
+			return nil, fmt.Errorf("SamplerWeights: token %d has log-probabilities %v (old) and %v (sampler)",
+				t, old[t], sampler[t])
 		}
 		sum += old[t] - sampler[t]
 	}

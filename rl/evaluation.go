@@ -58,7 +58,8 @@ func (a Attempts) Evaluation() Evaluation {
 // greedy completions and for the samples. Pairing the tasks makes its standard errors small.
 func (a Attempts) Gain(over Attempts) (Scores, error) {
 	if len(a.Greedy) != len(over.Greedy) || len(a.Samples) != len(over.Samples) {
-		return Scores{}, fmt.Errorf("Attempts.Gain: the attempts at %d tasks and at %d do not pair up", len(a.Greedy), len(over.Greedy))
+		return Scores{}, fmt.Errorf("Attempts.Gain: the attempts at %d tasks and at %d do not pair up",
+			len(a.Greedy), len(over.Greedy))
 	}
 	gain := func(ours, theirs [][]Sample) Estimate {
 		var differences statistic

@@ -90,7 +90,11 @@ func (m *monitor) checkSignal(step Metrics) {
 var watchedRewards = []struct {
 	key, name string
 	stdErrs   float64
-}{{evalRewardKey, "held-out reward", 3}, {evalGreedyKey, "held-out greedy reward", 3}, {recentKey, "training reward", 6}}
+}{
+	{evalRewardKey, "held-out reward", 3},
+	{evalGreedyKey, "held-out greedy reward", 3},
+	{recentKey, "training reward", 6},
+}
 
 func estimateIn(m Metrics, key string) (Estimate, bool) {
 	value, evaluated := m[key]

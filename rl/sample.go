@@ -145,7 +145,8 @@ func checkTasks(model nn.Config, tasks ...Task) error {
 func (t Task) check(model nn.Config) error {
 	switch n := len(t.Prompt); {
 	case n == 0 || n >= model.Context:
-		return fmt.Errorf("the prompt has %d tokens, want 1 to %d to leave room in the context of %d", n, model.Context-1, model.Context)
+		return fmt.Errorf("the prompt has %d tokens, want 1 to %d to leave room in the context of %d",
+			n, model.Context-1, model.Context)
 	case t.MaxTokens < 0:
 		return fmt.Errorf("MaxTokens is %d, want 0 for the trainer's, or more", t.MaxTokens)
 	}
@@ -161,7 +162,8 @@ func (s Sample) check(model nn.Config) error {
 	}
 	switch n := len(s.Tokens); {
 	case len(s.Task.Prompt)+n-1 > model.Context:
-		return fmt.Errorf("a prompt of %d tokens and a completion of %d do not fit the context of %d", len(s.Task.Prompt), n, model.Context)
+		return fmt.Errorf("a prompt of %d tokens and a completion of %d do not fit the context of %d",
+			len(s.Task.Prompt), n, model.Context)
 	case s.Mask != nil && len(s.Mask) != n:
 		return fmt.Errorf("the Mask has %d entries for %d tokens", len(s.Mask), n)
 	case s.LogProbs != nil && len(s.LogProbs) != n:

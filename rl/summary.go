@@ -35,7 +35,8 @@ func Summary(evaluations ...Evaluation) string {
 		}
 	}
 	line("standard error of greedy", "%.3f", func(e Evaluation) Estimate { return Estimate{Value: e.Greedy.StdErr} })
-	line(fmt.Sprintf("greedy, on %d held-out prompts", last.Tasks), "%.3f", func(e Evaluation) Estimate { return e.Greedy })
+	greedy := fmt.Sprintf("greedy, on %d held-out prompts", last.Tasks)
+	line(greedy, "%.3f", func(e Evaluation) Estimate { return e.Greedy })
 	if sampled := !math.IsNaN(last.Mean.Value) || last.Mean.Unscored > 0; sampled {
 		line("held-out reward", "%.2f", func(e Evaluation) Estimate { return e.Mean })
 	}

@@ -29,7 +29,7 @@ func DefaultRate(model *nn.Model, method Method) float64 {
 		rates = [...]float64{Supervised: 2e-3, Reinforcement: 1e-4}
 		scale = math.Sqrt(madeHereWidth / width)
 	case model.TrainsAdapterOnly():
-		rates = [...]float64{Supervised: 1e-4, Reinforcement: 2e-4}
+		rates = [...]float64{Supervised: 2e-4, Reinforcement: 4e-4}
 	}
 	return rates[method] * min(scale, 1)
 }

@@ -35,12 +35,15 @@ func check(err error) {
 }
 
 func newModel(hidden int, seed int64) *nn.Model {
-	return must(nn.New(nn.Config{Vocab: digits, Hidden: hidden, FeedForward: 2 * hidden, Layers: 1, Heads: 2, Context: length + 1}, ops.Device{}, seed))
+	cfg := nn.Config{Vocab: digits, Hidden: hidden, FeedForward: 2 * hidden, Layers: 1, Heads: 2, Context: length + 1}
+	return must(nn.New(cfg, ops.Device{}, seed))
 }
 
 // newStep returns a function that updates the model on a batch, and returns the loss.
 // The feed shifts each sequence by one position and masks its prompt.
-func newStep(model *nn.Model, sequences int, lossOf func(*gorgonia.ExprGraph, *grpo.Feed) *ops.Node) func([]grpo.Sequence) float64 {
+func newStep(
+	model *nn.Model, sequences int, lossOf func(*gorgonia.ExprGraph, *grpo.Feed) *ops.Node,
+) func([]grpo.Sequence) float64 {
 	g := gorgonia.NewGraph()
 	feed := must(grpo.NewFeed(g, grpo.Layout{Sequences: sequences, Positions: length}))
 	loss := lossOf(g, feed)
@@ -66,7 +69,8 @@ func newTeacher() *nn.Model {
 	}
 	step := newStep(teacher, digits, func(g *gorgonia.ExprGraph, feed *grpo.Feed) *ops.Node {
 		hidden := must(teacher.Hidden(feed.Inputs))
-		return must(ops.CrossEntropy(teacher.Head(g), hidden, feed.Targets, ops.WithMask(feed.Mask), ops.WithLabelSmoothing(0.02)))
+		return must(ops.CrossEntropy(teacher.Head(g), hidden, feed.Targets,
+			ops.WithMask(feed.Mask), ops.WithLabelSmoothing(0.02)))
 	})
 	for range 80 {
 		step(texts)

@@ -64,7 +64,8 @@ func logRatio(g *gorgonia.ExprGraph, policy, reference *nn.Model, feed *grpo.Fee
 func accuracy(model *nn.Model) (share float64) {
 	generator := must(nn.NewGenerator(model, nn.GeneratorConfig{MaxTokens: 1}))
 	for digit := range digits {
-		if must(generator.Generate([]nn.Request{{Prompt: []int{digit}, Seeds: []int64{0}}}))[0].Tokens[0] == (digit+1)%digits {
+		completions := must(generator.Generate([]nn.Request{{Prompt: []int{digit}, Seeds: []int64{0}}}))
+		if completions[0].Tokens[0] == (digit+1)%digits {
 			share += 1.0 / digits
 		}
 	}
@@ -72,7 +73,8 @@ func accuracy(model *nn.Model) (share float64) {
 }
 
 func train(out io.Writer) {
-	policy := must(nn.New(nn.Config{Vocab: digits, Hidden: 32, FeedForward: 64, Layers: 1, Heads: 2, Context: length + 1}, ops.Device{}, 1))
+	design := nn.Config{Vocab: digits, Hidden: 32, FeedForward: 64, Layers: 1, Heads: 2, Context: length + 1}
+	policy := must(nn.New(design, ops.Device{}, 1))
 	reference := must(policy.Frozen())
 
 	g, layout := gorgonia.NewGraph(), grpo.Layout{Sequences: pairs, Positions: length}

@@ -66,7 +66,8 @@ func train(model *nn.Model) (losses []float64) {
 	inputs, targets := make([]int, batch*context), make([]int, batch*context)
 	g := gorgonia.NewGraph()
 	node := func(name string, ids []int) *ops.Node {
-		return gorgonia.NodeFromAny(g, tensor.New(tensor.WithShape(batch, context), tensor.WithBacking(ids)), gorgonia.WithName(name))
+		value := tensor.New(tensor.WithShape(batch, context), tensor.WithBacking(ids))
+		return gorgonia.NodeFromAny(g, value, gorgonia.WithName(name))
 	}
 	optimizer := must(nn.NewAdamW(model, nn.DefaultAdamW(0.003)))
 	check(optimizer.Attach(g))

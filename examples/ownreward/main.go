@@ -27,7 +27,8 @@ func counting(s rl.Sample) float64 {
 }
 
 func train(ctx context.Context, out io.Writer) error {
-	policy, err := nn.Build(models.Llama{Vocab: 10, Hidden: 32, FeedForward: 64, Layers: 2, Heads: 2, Context: 8}, ops.Device{}, 1)
+	design := models.Llama{Vocab: 10, Hidden: 32, FeedForward: 64, Layers: 2, Heads: 2, Context: 8}
+	policy, err := nn.Build(design, ops.Device{}, 1)
 	if err != nil {
 		return err
 	}

@@ -55,7 +55,8 @@ func makeTasks(n int) (tasks []rl.Task, all directories) {
 			directory[string(name)] = string(digits[r.IntN(len(digits))])
 		}
 		name := string(names[r.IntN(len(names))])
-		tasks, all = append(tasks, rl.Task{ID: id, Prompt: encode(":" + name), Answer: directory[name]}), append(all, directory)
+		tasks = append(tasks, rl.Task{ID: id, Prompt: encode(":" + name), Answer: directory[name]})
+		all = append(all, directory)
 	}
 	return tasks, all
 }
@@ -86,7 +87,10 @@ func half(right bool) float64 {
 }
 
 func train(ctx context.Context, out io.Writer) error {
-	policy, err := nn.Build(models.Llama{Vocab: len(vocabulary), Hidden: 32, FeedForward: 64, Layers: 2, Heads: 2, Context: 16, TiedHead: true}, ops.Device{}, 1)
+	design := models.Llama{
+		Vocab: len(vocabulary), Hidden: 32, FeedForward: 64, Layers: 2, Heads: 2, Context: 16, TiedHead: true,
+	}
+	policy, err := nn.Build(design, ops.Device{}, 1)
 	if err != nil {
 		return err
 	}
@@ -106,7 +110,8 @@ func train(ctx context.Context, out io.Writer) error {
 	}
 	before, after, err := trainer.Run(ctx, experiment, rl.Schedule{Steps: 300, OnStep: func(m rl.Metrics) (err error) {
 		if int(m["step"])%50 == 0 {
-			_, err = fmt.Fprintf(out, "step %3.0f  asked %.2f  answered %.2f\n", m["step"], m["reward/asked"], m["reward/answered"])
+			_, err = fmt.Fprintf(out, "step %3.0f  asked %.2f  answered %.2f\n",
+				m["step"], m["reward/asked"], m["reward/answered"])
 		}
 		return err
 	}})

@@ -40,7 +40,7 @@ func demoCommand(in *invocation) error {
 	in.samplingFlags(&cfg.Sampling)
 	e := newExperiment(newTraining(in, 600), &cfg, 16)
 	e.plan.EvalSamples = 1
-	in.evalSamplesFlag(&e.plan.EvalSamples)
+	in.count(&e.plan.EvalSamples, "eval-samples", 1, 1024, evalSamplesUsage)
 	in.count(&digits, "digits", 5, 64, "digits to reverse")
 	if _, err := in.parse(demoHelp, 0, 0); err != nil {
 		return err
@@ -92,7 +92,6 @@ func (e *experiment) warmUp(m model, answers train.Data) error {
 		}
 		return err
 	}
-	e.in.logf("warming up on the answers\n")
 	_, _, err := train.Fit(e.in.ctx, m.Model, answers, train.Config{Seed: e.seed}, s)
 	if err != nil && !errors.Is(err, errWarmEnough) {
 		return err

@@ -15,12 +15,17 @@ and its standard error.
 
 ` + tasksHelp
 
+type modelResult struct {
+	rl.Result
+	Model string `json:"model"`
+}
+
 func evalCommand(in *invocation) error {
 	var models []string
 	tasks, samples := newTaskFlags(in), 0
 	in.list(&models, "model", modelUsage)
 	in.check("model", "one or two", func() bool { return len(models) == 1 || len(models) == 2 })
-	in.evalSamplesFlag(&samples)
+	in.count(&samples, "eval-samples", 0, 1024, evalSamplesUsage)
 	in.deviceFlags()
 	files, err := in.parse(evalHelp, 1, many)
 	if err != nil {
@@ -35,10 +40,7 @@ func evalCommand(in *invocation) error {
 				return err
 			}
 			for _, result := range attempts[i].Results() {
-				if err := writeLine(in.stdout, struct {
-					rl.Result
-					Model string `json:"model"`
-				}{result, name}); err != nil {
+				if err := writeLine(in.stdout, modelResult{result, name}); err != nil {
 					return err
 				}
 			}

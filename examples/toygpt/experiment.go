@@ -28,6 +28,7 @@ func newExperiment(t *training, c *rl.Config, prompts int) *experiment {
 	in.flags.BoolVar(&c.MaskTruncated, "mask-truncated", false, "leave completions that were cut off out of the loss")
 	in.count(&c.LengthPenalty, "length-penalty", 0, 1<<17, "DAPO's soft penalty, over the last so many of -max-tokens")
 	in.count(&c.Refills, "refills", 0, 1024, "the most extra rounds that replace groups whose rewards are all equal")
+	in.count(&c.Lag, "lag", 0, 1024, "steps for which a long completion may go on, while shorter ones are trained on")
 	in.count(&c.ReferenceEvery, "reference-every", 0, many, "steps after which the KL's reference follows the policy")
 	in.flags.BoolVar(&c.ShuffleRewards, "shuffle-rewards", false, "a control: give each completion another's reward")
 	return e

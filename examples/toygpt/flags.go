@@ -28,19 +28,19 @@ type invocation struct {
 	stdout, stderr io.Writer
 
 	flags   *flag.FlagSet
-	before  func() error    // if set, what parse does first once the flags are set
-	then    []func() error  // and what it does next
+	then    []func() error  // what parse does once the flags are set
 	adopted map[string]bool // flags that have their value from a resumed run
 
 	device ops.Device
 	ranks  dist.Group // the processes that train together
 
-	abort func() // if set, ends what must not outlive a process that exits at once
+	abort func() // ends what must not outlive a process that exits at once
 }
 
 func newInvocation(ctx context.Context, command string, args []string, stdout, stderr io.Writer) *invocation {
 	return &invocation{
 		ctx: ctx, args: args, stdout: stdout, stderr: stderr, ranks: dist.Alone(), adopted: map[string]bool{},
+		abort: func() {},
 		flags: flag.NewFlagSet(strings.TrimSpace("toygpt "+command), flag.ContinueOnError),
 	}
 }
@@ -64,9 +64,6 @@ func (in *invocation) parse(help string, least, most int) (rest []string, err er
 		return nil, in.usage("a file is missing from the command line")
 	case len(rest) > most:
 		return nil, in.usage("of the arguments %q, %q is one too many", rest, rest[most])
-	}
-	if in.before != nil {
-		in.then = slices.Insert(in.then, 0, in.before)
 	}
 	for _, do := range in.then {
 		if err := do(); err != nil {
@@ -148,9 +145,6 @@ func (in *invocation) given(name string) (given bool) {
 	in.flags.Visit(func(f *flag.Flag) { given = given || f.Name == name })
 	return given
 }
-
-// decided reports whether a flag is given, or recorded by the run that resumes.
-func (in *invocation) decided(name string) bool { return in.given(name) || in.adopted[name] }
 
 func (in *invocation) value(name string) string { return in.flags.Lookup(name).Value.String() }
 

@@ -18,6 +18,11 @@ import (
 	"github.com/logitless/logitless/dist/mpi"
 )
 
+var errInterrupted = errors.New("interrupted")
+
+// interruptedStatus is the shells' exit status for Ctrl-C.
+const interruptedStatus = 130
+
 func main() {
 	err := run(context.Background(), os.Args[1:], os.Stdout, os.Stderr)
 	if err == nil {
@@ -34,17 +39,18 @@ func main() {
 }
 
 var commands = map[string]func(*invocation) error{
-	"":         demoCommand,
-	"pretrain": pretrainCommand,
-	"sft":      sftCommand,
-	"rl":       rlCommand,
-	"eval":     evalCommand,
-	"chat":     chatCommand,
-	"sample":   sampleCommand,
-	"score":    scoreCommand,
-	"tokenize": tokenizeCommand,
-	"merge":    mergeCommand,
-	"plot":     plotCommand,
+	"":           demoCommand,
+	"pretrain":   pretrainCommand,
+	"sft":        sftCommand,
+	"rl":         rlCommand,
+	"eval":       evalCommand,
+	"chat":       chatCommand,
+	"vocabulary": vocabularyCommand,
+	"sample":     sampleCommand,
+	"score":      scoreCommand,
+	"tokenize":   tokenizeCommand,
+	"merge":      mergeCommand,
+	"plot":       plotCommand,
 }
 
 // run is the whole program. Results go to stdout and progress to stderr. Once ctx

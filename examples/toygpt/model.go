@@ -1,13 +1,13 @@
 package main
 
 import (
-	"cmp"
 	"errors"
 	"fmt"
 	"io/fs"
 	"slices"
 	"strings"
 
+	"github.com/logitless/logitless/models"
 	"github.com/logitless/logitless/nn"
 	"github.com/logitless/logitless/tokenizer"
 	"github.com/logitless/logitless/tokenizer/builtin"
@@ -66,6 +66,7 @@ func (s *modelSource) declareNew(in *invocation) {
 	s.config = nn.Config{Layers: 4, Hidden: 128, Heads: 4, Context: 128, TiedHead: true}
 	c := &s.config
 	in.flags.StringVar(&s.tokenizer, "tokenizer", "bytes", "new model: bytes, gpt2, a folder, or a `name` on the hub")
+	in.flags.StringVar(&c.Family, "family", "llama", "new model: "+strings.Join(models.Families(), ", "))
 	in.count(&c.Layers, "layers", 1, 128, "new model: layers")
 	in.count(&c.Hidden, "hidden", 2, 8192, "new model: hidden size")
 	in.count(&c.Heads, "heads", 1, 256, "new model: attention heads")
@@ -74,7 +75,7 @@ func (s *modelSource) declareNew(in *invocation) {
 	in.count(&c.Context, "context", 2, 1<<17, "new model: the most tokens in a sequence")
 	in.flags.BoolVar(&c.TiedHead, "tied", c.TiedHead, "new model: the head shares the embedding's weights")
 	in.needs("none beside -model, whose checkpoint decides it", func() bool { return s.name == "" },
-		"tokenizer", "layers", "hidden", "heads", "kv-heads", "feed-forward", "context", "tied")
+		"tokenizer", "family", "layers", "hidden", "heads", "kv-heads", "feed-forward", "context", "tied")
 }
 
 func (s *modelSource) open(in *invocation, seed int64) (m model, err error) {
@@ -101,7 +102,6 @@ func (s *modelSource) create(in *invocation, seed int64) (m model, err error) {
 		return m, err
 	}
 	cfg := s.config
-	cfg.FeedForward = cmp.Or(cfg.FeedForward, (cfg.Hidden*8/3+31)/32*32)
 	cfg.Vocab = m.tokens.Size()
 	cfg.EndTokens = m.tokens.EndTokens()
 	if cfg.Hidden%cfg.Heads != 0 {

@@ -106,6 +106,39 @@ done`)
 	require.Contains(t, stdout, "held-out reward: 1.00 (25% unscored) -> 1.00 (25% unscored)\n")
 }
 
+// saysNo asks once more, and pays if the model then says no.
+const saysNo = `while read -r line; do
+	episode=${line#*'"episode":'}
+	episode=${episode%%[,\}]*}
+	case $line in
+	*again*'"content":"no"'*) echo "{\"episode\": $episode, \"reward\": 1}";;
+	*again* | *'"truncated":true'*) echo "{\"episode\": $episode, \"reward\": 0}";;
+	*) echo "{\"episode\": $episode, \"messages\": [{\"role\": \"user\", \"content\": \"again\"}]}";;
+	esac
+done`
+
+func TestAnEnvironmentCommandTeachesAndAFailingOneLosesNoStep(t *testing.T) {
+	chatModel(t)
+	var chats string
+	for _, word := range []string{"yes", "no", "so"} {
+		chats += `{"messages": [{"role": "user", "content": "hi"}, {"role": "assistant", "content": "yes"},
+			{"role": "user", "content": "again"}, {"role": "assistant", "content": "` + word + `"}]}`
+	}
+	write(t, "chats.jsonl", chats)
+	toygpt(t, "sft -model base -out chat -steps 150 -rate 1e-2 chats.jsonl")
+	write(t, "tasks.jsonl", `{"messages": [{"role": "user", "content": "hi"}]}`)
+	write(t, "game.sh", saysNo)
+	const line = "rl -model chat -steps 40 -prompts 2 -rate 2e-3 -eval tasks.jsonl -eval-samples 30 tasks.jsonl -environment-command"
+	before, after := lastChange(t, "held-out reward", toygpt(t, line, "sh game.sh", "-out", "run", "-lag", "1"))
+	require.Less(t, before, 0.6)
+	require.Greater(t, after, 0.9)
+
+	write(t, "game.sh", strings.Replace(saysNo, "do\n", "do\n[ $((n += 1)) -gt 140 ] && exit 3\n", 1))
+	_, _, err := try(t, line, "sh game.sh", "-out", "failed")
+	require.ErrorContains(t, err, "exit status 3")
+	require.ErrorContains(t, err, "step 2 is saved")
+}
+
 func TestSecondCtrlCEndsARunWhoseRewardHangs(t *testing.T) {
 	taught(t)
 	self, err := os.Executable()

@@ -21,7 +21,7 @@ var unrecorded = []string{
 func (t *training) recordFlags() {
 	t.schedule.Settings[commandSetting] = t.in.flags.Name()
 	t.in.flags.VisitAll(func(f *flag.Flag) {
-		if !slices.Contains(unrecorded, f.Name) {
+		if !slices.Contains(unrecorded, f.Name) && !slices.Contains(t.evaluationOnly, f.Name) {
 			t.schedule.Settings["-"+f.Name] = f.Value.String()
 		}
 	})

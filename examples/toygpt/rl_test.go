@@ -47,7 +47,8 @@ func TestEveryObjectiveRaisesTheReward(t *testing.T) {
 	taught(t)
 	write(t, "sevens.jsonl", strings.Repeat(`{"prompt": "5+1=", "answer": 7}`+"\n"+`{"prompt": "5+3=", "answer": 7}`+"\n", 100))
 	for name := range objectives {
-		stdout := toygpt(t, "rl -model sft -steps 60 -rate 1e-3 -beta 0.01 -reward contains -max-tokens 4 -eval sevens.jsonl sevens.jsonl -objective", name, "-out", name)
+		stdout := toygpt(t, "rl -model sft -steps 60 -updates 2 -rate 1e-3 -beta 0.01 -reward contains -max-tokens 4 "+
+			"-eval sevens.jsonl sevens.jsonl -objective", name, "-out", name)
 		before, after := lastChange(t, "held-out reward", stdout)
 		assert.Less(t, before, 0.3, name)
 		assert.Greater(t, after, 0.8, name)
@@ -111,17 +112,23 @@ func TestMicroBatchesAddUpToTheWholeStep(t *testing.T) {
 
 func TestSeveralRanksComputeWhatOneProcessDoes(t *testing.T) {
 	taught(t)
-	const line = "-model sft -steps 3 -prompts 7 -beta 0.1 -eval sums.jsonl sums.jsonl -out "
-	want := toygpt(t, "rl "+line+"alone")
-	disttest.OnGoroutines(2, func(ranks dist.Group) {
-		var stdout strings.Builder
-		in := newInvocation(t.Context(), "rl", strings.Fields(fmt.Sprint(line, "rank", ranks.Rank())), &stdout, io.Discard)
-		in.ranks = ranks
-		assert.NoError(t, rlCommand(in))
-		assert.Equal(t, want, stdout.String())
-	})
-	requireSameSteps(t, "alone", "rank0")
-	require.NoDirExists(t, "rank1")
+	for name, flags := range map[string]string{
+		"rl":       "-prompts 7 -beta 0.1 -eval sums.jsonl sums.jsonl",
+		"sft":      "-batch 7 -eval sums.jsonl sums.jsonl",
+		"pretrain": "-batch 7 -optimizer muon text.txt",
+	} {
+		line := flags + " -model sft -steps 3 -out " + name
+		want := toygpt(t, name+" "+line+"-alone")
+		disttest.OnGoroutines(2, func(ranks dist.Group) {
+			var stdout strings.Builder
+			in := newInvocation(t.Context(), name, strings.Fields(fmt.Sprint(line, ranks.Rank())), &stdout, io.Discard)
+			in.ranks = ranks
+			assert.NoError(t, commands[name](in))
+			assert.Equal(t, want, stdout.String())
+		})
+		requireSameSteps(t, name+"-alone", name+"0")
+		require.NoDirExists(t, name+"1")
+	}
 }
 
 func TestPlotJoinsRunsThatDifferOnlyInTheirSeed(t *testing.T) {

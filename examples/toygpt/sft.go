@@ -18,6 +18,7 @@ of the assistant, through its end token. The rewards only score -eval.
 func sftCommand(in *invocation) error {
 	var cfg train.Config
 	t, source, tasks := newTraining(in, 0), newModelSource(in), newTaskFlags(in)
+	t.evaluationOnly = []string{"reward", "max-tokens", "max-turns", "temperature", "top-k", "top-p"}
 	source.declareNew(in)
 	evalFiles, samples := in.evalFlags()
 	in.count(&cfg.Batch, "batch", 0, 1<<16, "tasks in a step (default 64, or all if there are fewer)")
@@ -83,10 +84,8 @@ func (t *training) open(source *modelSource, tasks *taskFlags) (model, error) {
 func (in *invocation) evalFlags() (files *[]string, samples *int) {
 	files, samples = new([]string), new(1)
 	in.list(files, "eval", "a `file` of held-out tasks")
-	in.evalSamplesFlag(samples)
+	in.count(samples, "eval-samples", 1, 1024, evalSamplesUsage)
 	return files, samples
 }
 
-func (in *invocation) evalSamplesFlag(p *int) {
-	in.count(p, "eval-samples", *p, 1024, "completions sampled for each held-out task: the k of mean@k and pass@k")
-}
+const evalSamplesUsage = "completions sampled for each held-out task: the k of mean@k and pass@k"

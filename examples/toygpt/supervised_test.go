@@ -1,10 +1,7 @@
 package main
 
 import (
-	"encoding/json"
 	"fmt"
-	"os"
-	"path/filepath"
 	"strings"
 	"testing"
 
@@ -54,12 +51,23 @@ func TestOnlyTheStepsThatDrawALongTaskPayForIt(t *testing.T) {
 	require.Less(t, short, 20)
 }
 
+func TestAModelWithItsOwnVocabularyCanChat(t *testing.T) {
+	workspace(t)
+	toygpt(t, "vocabulary -size 270 -out words text.txt")
+	toygpt(t, "pretrain -tokenizer words -family nanochat -optimizer muon -schedule wsd -steps 5 -out base "+small+"-context 32 text.txt")
+	write(t, "chat.jsonl", `{"prompt": "one", "answer": "two"}`)
+	toygpt(t, "sft -model base -chat -steps 60 -rate 1e-2 -out chat chat.jsonl")
+	require.Equal(t, "two\n", toygpt(t, "sample -model chat -chat -temperature 0 one"))
+	require.Equal(t, read(t, "words/tokenizer.json"), read(t, "chat/tokenizer.json"))
+	require.NotContains(t, read(t, "base/model.safetensors"), "words", "the weights name no path")
+}
+
 func TestGPT2Tokens(t *testing.T) {
 	workspace(t)
 	write(t, "text.txt", strings.Repeat("one<|endoftext|>", 20))
 	_, stderr, err := try(t, "pretrain -tokenizer gpt2 -out run -steps 1 -batch 1 -layers 1 -hidden 4 -heads 1 -context 4 -save-bfloat16 text.txt")
 	require.NoError(t, err)
-	require.Contains(t, stderr, "the corpus has 40 tokens")
+	require.Contains(t, stderr, "the corpus has 41 tokens")
 
 	write(t, "texts.jsonl", `{"text": "Hello world<|endoftext|>"}`)
 	ids := toygpt(t, "tokenize -model run texts.jsonl")
@@ -103,27 +111,4 @@ func TestScoreNeedsNoTokenizerForIDs(t *testing.T) {
 	write(t, "text.jsonl", `{"text": "hello"}`)
 	_, _, err = try(t, "score -model model text.jsonl")
 	require.ErrorContains(t, err, "line 1: there is no tokenizer")
-}
-
-func TestScoreMatchesTransformersOnStories(t *testing.T) {
-	root := os.Getenv("LOGITLESS_DATA")
-	if root == "" {
-		t.Skip("LOGITLESS_DATA is not set")
-	}
-	dir, file := filepath.Join(root, "stories260K"), filepath.Join(t.TempDir(), "ids.jsonl")
-	var want struct {
-		IDs      [][]int
-		LogProbs [][]float64
-	}
-	require.NoError(t, json.Unmarshal([]byte(read(t, filepath.Join(dir, "expected.json"))), &want))
-	var lines strings.Builder
-	for _, ids := range want.IDs {
-		require.NoError(t, writeLine(&lines, map[string][]int{"ids": ids}))
-	}
-	write(t, file, lines.String())
-	got := decodeLines[scored](t, toygpt(t, "score -model", dir, file))
-	require.Len(t, got, len(want.LogProbs))
-	for i := range got {
-		require.InDeltaSlice(t, want.LogProbs[i], got[i].LogProbs, 1e-4)
-	}
 }

@@ -53,12 +53,12 @@ func newTaskFlags(in *invocation) *taskFlags {
 	f := &taskFlags{in: in, encoder: newEncoder(in), config: rl.Default()}
 	f.config.Timeout = 0 // a program has a limit of its own, for each answer
 	in.samplingFlags(&f.config.Sampling)
-	in.flags.StringVar(&f.judges.List, "reward", "exact", "how a completion is scored: "+strings.Join(reward.Names(), ", ")+
-		"; or a weighted sum, such as exact,contains=0.2")
+	in.flags.StringVar(&f.judges.List, "reward", "exact", strings.Join(reward.Names(), ", ")+
+		", or a weighted sum of them, such as exact,contains=0.2")
 	in.list(&f.judges.Commands, "reward-command", "a `program`, with its arguments, that scores completions")
 	in.flags.StringVar(&f.judges.Environment, "environment-command", "", "a `program` that answers each turn of a chat")
 	in.count(&f.config.MaxTurns, "max-turns", 1, 1<<16, "the most turns of the model in an episode")
-	in.flags.DurationVar(&f.judges.Timeout, "reward-timeout", reward.DefaultTimeout, "how long a program may take to answer")
+	in.flags.DurationVar(&f.judges.Timeout, "reward-timeout", reward.DefaultTimeout, "how long a program may be silent")
 	in.check("reward-timeout", "more than 0", func() bool { return f.judges.Timeout > 0 })
 	return f
 }
@@ -71,7 +71,7 @@ func (f *taskFlags) declareToy() {
 // generate returns the tasks of -task, and takes the reward and the length that suit them.
 func (f *taskFlags) generate(m model) toy.Set {
 	set := toyTasks[f.toy](m.tokens.HasChatTemplate())
-	if !f.in.given("reward") {
+	if !f.in.given("reward") && f.judges.Commands == nil {
 		f.judges.List = set.Reward
 	}
 	if f.judges.List == set.Reward {
@@ -82,14 +82,15 @@ func (f *taskFlags) generate(m model) toy.Set {
 
 // with calls do while the programs run, and f has its rewards.
 func (f *taskFlags) with(do func() error) error {
-	if !f.in.given("reward") && (f.judges.Commands != nil || f.judges.Environment != "") {
-		f.judges.List = ""
+	judges := f.judges
+	if !f.in.given("reward") && (judges.Commands != nil || judges.Environment != "") {
+		judges.List = ""
 	}
-	set, err := reward.Open(f.judges)
+	set, err := reward.Open(judges)
 	if err != nil {
 		return err
 	}
-	f.rewards, f.encoder.CheckAnswer = set.Rewards, set.CheckAnswer
+	f.rewards, f.config.Episodes, f.encoder.CheckAnswer = set.Rewards, set.Episodes, set.CheckAnswer
 	f.in.abort = set.Kill
 	return errors.Join(withColumnFlag(do()), set.Close())
 }

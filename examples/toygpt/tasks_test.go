@@ -46,19 +46,19 @@ func TestBadLinesAreNamedBeforeTraining(t *testing.T) {
 		{sft, `{"prompt": "1+1=", "answer": "two, of course"}`, "the prompt and answer have 19 tokens"},
 		{sft, `{"messages": [], "answer": 2}`, `"messages" is empty`},
 		{sft, `{"messages": ["hi"], "answer": 2}`, `messages[0] is "hi", want {"role"`},
-		{sft, `{"messages": [{"role": "user", "content": "hi"}], "answer": 2}`, "the tokenizer bytes has no chat template"},
+		{sft, `{"messages": [{"role": "user", "content": "hi"}], "answer": 2}`, "tokenizer: model has no chat template"},
 		{"pretrain -out run", "\x00", "not UTF-8 text"},
 		{rl, `{"prompt": "what is 1 plus 1?", "answer": 2}`, "the prompt has 17 tokens, which leaves no room in the model's context of 16"},
 		{rl + " sums.jsonl -eval", `{"question": "1+1="}`, `"prompt" is missing`},
-		{rl + " -reward number", `{"prompt": "1+1=", "answer": "two"}`, `-reward number: the answer "two" is not a number`},
-		{rl + " -reward contains", `{"prompt": "1+1=", "answer": ""}`, "-reward contains: the answer is empty"},
-		{score, `{"tokens": [1]}`, `it has neither "ids" nor "text"`},
+		{rl + " -reward number", `{"prompt": "1+1=", "answer": "two"}`, `the reward number cannot use the answer "two"`},
+		{rl + " -reward contains", `{"prompt": "1+1=", "answer": ""}`, `the reward contains cannot use the answer ""`},
+		{score, `{"tokens": [1]}`, `it has none of "ids", "text" and "messages"`},
 		{score, `{"ids": "1,2"}`, `"ids" is "1,2", want a list`},
 		{score, `{"ids": []}`, "it has no tokens"},
 		{score, `{"ids": [1, 257]}`, "id 257 at position 1 is outside the vocabulary of 257"},
 		{score, `{"ids": [1, 2.5]}`, `id "2.5" at position 1 is not a whole number`},
 		{score, `{"text": "what is 1 plus 1?"}`, "it has 17 tokens, but the model's context is 16"},
-		{"tokenize -model model", `{"prompt": "a"}`, `it has neither "text" nor "messages"`},
+		{"tokenize -model model", `{"question": "a"}`, `it has none of "ids", "text" and "messages"`},
 	} {
 		write(t, "bad.jsonl", `{"prompt": "1", "answer": 1, "text": "1"}`+"\n\n"+c.line)
 		stdout, _, err := try(t, c.command, "bad.jsonl")
@@ -74,6 +74,6 @@ func TestAMisspeltColumnIsRefusedEvenIfAnotherWouldDo(t *testing.T) {
 	write(t, "both.jsonl", `{"prompt": "1+1=", "messages": [], "answer": "2"}`)
 	for _, flag := range []string{"-prompt-column", "-messages-column", "-answer-column"} {
 		_, _, err := try(t, "rl -model model -out run -max-tokens 2 -reward-command cat both.jsonl", flag, "typo")
-		assert.ErrorContains(t, err, `both.jsonl, line 1: "typo" is missing; the fields are ["answer" "messages" "prompt"]`, flag)
+		assert.ErrorContains(t, err, `both.jsonl, line 1: "typo" is missing; the fields are ["prompt" "messages" "answer"]`, flag)
 	}
 }

@@ -21,7 +21,7 @@ func tokenizeCommand(in *invocation) error {
 	name := in.flags.String("model", "", modelUsage)
 	masked := in.flags.Bool("mask", false, "write what sft would train on")
 	in.flags.BoolVar(&e.LastTurn, "last-turn", false, "train only the assistant's last turn of each chat")
-	in.flags.BoolVar(&e.Options.TrustMessages, "trust-messages", false, "a special token's name in a message is that token")
+	in.flags.BoolVar(&e.Options.TrustMessages, "trust-messages", false, "a special token's name is that token")
 	in.needs("-mask beside it", func() bool { return *masked }, "last-turn", "answer-column")
 	in.require("model")
 	files, err := in.parse(tokenizeHelp, 1, many)

@@ -6,6 +6,7 @@ import (
 	"fmt"
 	"os"
 	"path/filepath"
+	"slices"
 
 	"github.com/logitless/logitless/nn"
 	"github.com/logitless/logitless/train"
@@ -29,7 +30,8 @@ type training struct {
 	seed                           int64
 	warmup, tokenBudget, evalEvery int
 
-	progress *progress
+	evaluationOnly []string // flags that may change when this command resumes
+	progress       *progress
 }
 
 // newTraining takes the default of -steps, where 0 leaves it to the library.
@@ -37,7 +39,7 @@ func newTraining(in *invocation, steps int) *training {
 	t := &training{in: in, optimizer: nn.DefaultAdamW(0), evalEvery: 100}
 	t.schedule = train.Schedule{Steps: steps, SaveEvery: 200, Files: []string{curvesName}, Settings: map[string]string{}}
 	s, o := &t.schedule, &t.optimizer
-	in.before = t.adoptRecordedFlags
+	in.then = slices.Insert(in.then, 0, t.adoptRecordedFlags)
 	in.count(&s.Steps, "steps", min(steps, 1), many, "steps in the whole run; 0 chooses them for the model and the data")
 	in.count(&t.warmup, "warmup", 0, many, "steps over which the rate rises (default 20, or a fifth of a short run)")
 	in.amount(&o.Rate, "rate", "highest learning rate (default one that suits the model)")
@@ -68,12 +70,12 @@ func newTraining(in *invocation, steps int) *training {
 
 // chooseRate completes the optimiser and the schedule, whose Steps are known by now.
 func (t *training) chooseRate(m model, method train.Method) (err error) {
-	if !t.in.decided("rate") {
+	if !t.in.given("rate") && !t.in.adopted["rate"] {
 		if t.optimizer.Rate, err = t.schedule.ChooseRate(t.optimizer.Rate, m.Model, method); err != nil {
 			return err
 		}
 	}
-	if !t.in.decided("warmup") {
+	if !t.in.given("warmup") && !t.in.adopted["warmup"] {
 		t.warmup = train.Warmup(t.schedule.Steps)
 	}
 	t.schedule.Rate = t.shape(t.optimizer.Rate, t.warmup, t.schedule.Steps)
@@ -83,7 +85,10 @@ func (t *training) chooseRate(m model, method train.Method) (err error) {
 
 // run calls do with a schedule that shows its progress, and a context that Ctrl-C cancels.
 func (t *training) run(label string, do func(context.Context, train.Schedule) error) error {
-	ctx, release := t.in.interruptible()
+	ctx, release := train.Interruptible(t.in.ctx, func() {
+		t.in.abort()
+		os.Exit(interruptedStatus)
+	})
 	defer release()
 	t.recordFlags()
 	s, drawn := t.schedule, 0
@@ -118,9 +123,9 @@ func (t *training) draw(run []train.Metrics) error {
 
 // advise adds to an error the flag that deals with it.
 func (t *training) advise(err error) error {
-	switch dir := t.schedule.Dir; {
-	case errors.Is(err, context.Canceled) && dir != "" && t.progress != nil:
-		return fmt.Errorf("%w after step %d, which is saved in %s: add -resume to go on", errInterrupted, t.progress.done, dir)
+	switch dir, p := t.schedule.Dir, t.progress; {
+	case errors.Is(err, context.Canceled) && dir != "" && p != nil:
+		return fmt.Errorf("%w after step %d, which is saved in %s: add -resume to go on", errInterrupted, p.done, dir)
 	case errors.Is(err, context.Canceled):
 		return errInterrupted
 	case errors.Is(err, train.ErrOccupied):

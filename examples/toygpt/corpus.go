@@ -2,8 +2,33 @@ package main
 
 import (
 	"github.com/logitless/logitless/data"
+	"github.com/logitless/logitless/tokenizer"
 	"github.com/logitless/logitless/train"
 )
+
+const textColumnUsage = "the `field` that holds a row's document (default text)"
+
+const vocabularyHelp = `Usage: toygpt vocabulary -size N -out FOLDER [flags] FILE...
+
+Trains a byte-level BPE tokenizer on a corpus, as pretrain reads it. The tokenizer has
+a chat template and its tokens. Give the FOLDER to pretrain or sft, as -tokenizer.`
+
+func vocabularyCommand(in *invocation) error {
+	size := 4096
+	in.count(&size, "size", 1, 1<<20, "tokens in the vocabulary")
+	out := in.flags.String("out", "", "`folder` for the tokenizer's files")
+	column := in.flags.String("text-column", "", textColumnUsage)
+	in.require("out")
+	files, err := in.parse(vocabularyHelp, 1, many)
+	if err != nil {
+		return err
+	}
+	tokens, err := tokenizer.Train(in.ctx, data.Documents(*column, files...), tokenizer.TrainConfig{Size: size})
+	if err != nil {
+		return withColumnFlag(err)
+	}
+	return tokens.Save(*out)
+}
 
 const pretrainHelp = `Usage: toygpt pretrain -out FOLDER [flags] FILE...
 
@@ -17,7 +42,7 @@ func pretrainCommand(in *invocation) error {
 	source.declareNew(in)
 	in.count(&cfg.Batch, "batch", 1, 1<<16, "windows in a step")
 	in.count(&text.Window, "window", 0, many, "the most tokens in a window (default the model's context)")
-	in.flags.StringVar(&text.Column, "text-column", "", "the `field` that holds a row's document (default text)")
+	in.flags.StringVar(&text.Column, "text-column", "", textColumnUsage)
 	in.require("out")
 	files, err := in.parse(pretrainHelp, 1, many)
 	if err != nil {
