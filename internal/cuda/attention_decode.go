@@ -10,7 +10,6 @@ import (
 
 const (
 	mostDecodeStages = 8 // MOST_STAGES in attention_pages.cuh
-	decodeThreads    = attentionThreads + 32
 	leastSharedBytes = 32 << 20
 	mostPartialBytes = 64 << 20
 	reservedPerBlock = 1024 // bytes of shared memory that CUDA takes
@@ -43,19 +42,29 @@ func (b *Backend) decodeShared(p *attention) (stage, rest int) {
 	return keys * 2 * roundUp(p.Dim, 64), 2*queries*max(p.Dim+8, keys) + 4*p.Dim + tables
 }
 
-// decodeGrid puts on each multiprocessor as many blocks as their registers allow, and as have two stages each.
-func (b *Backend) decodeGrid(p *attention) (grid driver.Grid, stages int) {
+// decodeGrid returns a grid whose blocks all run at once, for a table of so many pages. A block streams best with
+// a multiprocessor to itself, and many stages. But it idles between tasks, so many short ones need more blocks.
+func (b *Backend) decodeGrid(p *attention, pages int) (grid driver.Grid, stages int) {
+	const shortPages = 1024 / kernel.PageSize
+	threads, blocks := 2*attentionThreads, 3-p.slices()
+	if b.hopper {
+		threads = attentionThreads + 32
+		blocks = 2
+		if pages <= shortPages*p.Rows && p.Dim <= widestNarrowHead {
+			blocks = 3
+		}
+	}
 	stage, rest := b.decodeShared(p)
 	all := b.dev.SharedPerBlock + reservedPerBlock
-	blocks := min(4-p.slices(), all/(2*stage+rest+reservedPerBlock))
+	blocks = min(blocks, ceilDiv(p.Rows*p.KVHeads, b.dev.Multiprocessors), all/(2*stage+rest+reservedPerBlock))
 	stages = min(mostDecodeStages, (all/blocks-reservedPerBlock-rest)/stage)
-	grid = driver.Grid{X: blocks * b.dev.Multiprocessors, Threads: decodeThreads, Shared: stages*stage + rest}
+	grid = driver.Grid{X: blocks * b.dev.Multiprocessors, Threads: threads, Shared: stages*stage + rest}
 	return awaiting(grid), stages
 }
 
 // decode attends for spans of one row. In a recording, the tasks are planned again for each replay.
 func (b *Backend) decode(c *driver.Call, p attention, job *kernel.CachedAttentionJob) {
-	grid, stages := b.decodeGrid(&p)
+	grid, stages := b.decodeGrid(&p, len(job.PageTable))
 	spans, table := job.Spans, job.PageTable
 	partBytes := p.Heads * bytesOf[float32](p.Dim+4) // a Partial for each head
 	plan := &attentionplan.Decoding{

@@ -60,25 +60,33 @@ func (d *Decoding) MostTasks(rows int) int {
 	return (d.MostParts + rows) * int(ceilDiv(d.Group, mostQueries))
 }
 
-// Plan sets Tasks, the longest first, and FirstParts. It splits a row if it shares a stretch with a
-// neighbour, or if it is more than one block's share of the job.
+// Plan sets Tasks, the longest first, and FirstParts. It gives each block one task if it can. Otherwise it
+// makes them smaller, or the card would wait for the few blocks that have one more.
 func (d *Decoding) Plan(spans []kernel.Span, table []int32) {
+	const smaller = 3
 	d.spans = spans
 	d.table = table
-	d.pieces = d.pieces[:0]
-	d.FirstParts = d.FirstParts[:0]
 	total := 0
 	for _, s := range spans {
 		total += int(s.Position+1-d.firstSeen(s.Position)) * int(d.KVHeads)
 	}
-	longest := max(stretch, total/d.Blocks)
+	stretchesEach := ceilDiv(total, d.Blocks*stretch)
+	d.planWith(stretchesEach*stretch, total >= d.LeastShared)
+	if stretchesEach > 1 && len(d.Tasks)*int(d.KVHeads) > d.Blocks {
+		d.planWith(ceilDiv(stretchesEach, smaller)*stretch, total >= d.LeastShared)
+	}
+}
 
+// planWith splits a row if it sees more than so many positions, or if it may share a stretch with a neighbour.
+func (d *Decoding) planWith(longest int, mayShare bool) {
+	d.pieces = d.pieces[:0]
+	d.FirstParts = d.FirstParts[:0]
 	used := 0
 	previousIsSplit := false
-	for row, s := range spans {
+	for row, s := range d.spans {
 		from := d.firstSeen(s.Position)
 		parts := int(stretchOf(s.Position) + 1 - stretchOf(from))
-		wanted := int(s.Position+1-from) > longest || total >= d.LeastShared && d.sharesAny(row)
+		wanted := int(s.Position+1-from) > longest || mayShare && d.sharesAny(row)
 		split := wanted && used+parts <= d.MostParts
 		d.FirstParts = append(d.FirstParts, int32(used))
 		if split {

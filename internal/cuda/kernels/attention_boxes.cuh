@@ -56,9 +56,7 @@ DEVICE void trackCopies(u32 barrier) {
     asm volatile("cp.async.mbarrier.arrive.shared.b64 [%0];" ::"r"(barrier) : "memory");
 }
 
-DEVICE void arriveForWarp(u32 barrier) {
-    __syncwarp();
-    if (laneIndex() > 0) return;
+DEVICE void arrive(u32 barrier) {
     asm volatile("{\n.reg .b64 state;\nmbarrier.arrive.shared.b64 state, [%0];\n}" ::"r"(barrier) : "memory");
 }
 
@@ -78,8 +76,8 @@ struct Ring {
         template <int ROWS>
         DEVICE Boxed<ROWS> tile(int i = 0) const { return {start + i * Boxed<ROWS>::BYTES}; }
 
-        // Every warp that has taken a slot releases it.
-        DEVICE void release() const { arriveForWarp(full + 8); }
+        // Every thread that has taken a full slot releases it.
+        DEVICE void release() const { arrive(full + 8); }
     };
 
     DEVICE Slot takeFull() { return take(0, parity); }
@@ -104,7 +102,7 @@ typedef Ring::Slot Slot;
 
 constexpr int MOST_STAGES = 8;
 
-// openBarriers makes those of so many stages, for so many warps that fill them and that empty them.
+// openBarriers makes those of so many stages, which so many arrivals fill, and so many empty.
 DEVICE void openBarriers(u64 (*barriers)[2], int stages, int filling, int emptying) {
     if (threadIdx.x < stages) {
         initBarrier(sharedAddress(&barriers[threadIdx.x][0]), filling);

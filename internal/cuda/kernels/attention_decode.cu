@@ -6,7 +6,7 @@
 // of a query merges them all, in order.
 //
 // In a round, each of four warps weighs a quarter of the keys, and then adds a quarter of the values' columns.
-// A fifth warp loads.
+// Further warps load.
 // variant HEAD_DIM: 16 32 48 64 80 96 112 128 256
 #if __CUDA_ARCH__ >= 800
 #include "attention_pages.cuh"
@@ -281,20 +281,19 @@ DEVICE void decodeTasks(const Decode& job) {
     const u32 stages = job.stages, bytes = Boxed<KEYS>::BYTES;
     char* start = &boxedMemory<char>();
     auto& shared = *(Decoding<KEYS>*)(start + stages * bytes);
-    openBarriers(shared.barriers, stages, 1, 4);
+    openBarriers(shared.barriers, stages, ENGINE ? 1 : TILE_THREADS, TILE_THREADS);
     Ring ring = {sharedAddress(start), bytes, stages, sharedAddress(shared.barriers)};
     if (uniform(threadIdx.x / TILE_THREADS)) return loadPages<KEYS, ENGINE>(job, ring);
     eachTask(job, [&](const Task& task, int kvHead) { decodeTask(job, task, kvHead, shared, ring); });
 }
 
-constexpr int THREADS = TILE_THREADS + 32, BLOCKS_AT_ONCE = DIM > 128 ? 2 : 3;
-
-KERNEL __launch_bounds__(THREADS, BLOCKS_AT_ONCE) decode(const __grid_constant__ Decode job) {
+// The launcher's decodeGrid repeats these bounds.
+KERNEL __launch_bounds__(2 * TILE_THREADS, DIM > 128 ? 1 : 2) decode(const __grid_constant__ Decode job) {
     decodeTasks<TILE, false>(job);
 }
 
 #if __CUDA_ARCH__ == 900
-KERNEL __launch_bounds__(THREADS, BLOCKS_AT_ONCE) decodeOnHopper(const __grid_constant__ Decode job) {
+KERNEL __launch_bounds__(TILE_THREADS + 32, DIM > 128 ? 2 : 3) decodeOnHopper(const __grid_constant__ Decode job) {
     decodeTasks<HOPPER_KEYS, true>(job);
 }
 #endif

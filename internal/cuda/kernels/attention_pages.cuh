@@ -43,32 +43,35 @@ DEVICE void eachTask(const Decode& job, F f) {
     }
 }
 
-// loadRound is one warp's work. Each of its first lanes looks up a page, and gives it to the copy ENGINE if it can.
-template <int KEYS, bool ENGINE>
-DEVICE void loadRound(Ring& ring, const TensorMap& map, const PagedSource& source, const Task& task, int first) {
+// loadByEngine is one warp's work. Each of its first lanes gives a page to the copy engine, if that can take it.
+template <int KEYS>
+DEVICE void loadByEngine(Ring& ring, const TensorMap& map, const PagedSource& source, const Task& task, int first) {
     constexpr int PIECES = KEYS / PAGE;
     const int row = laneIndex() % PIECES * PAGE;
     const Piece<PagedSource> own(source, first + row, task.from, task.cached);
-    const bool byEngine = ENGINE && (own.none || own.whole);
-    const u32 byLanes = __ballot_sync(ALL_LANES, laneIndex() < PIECES && !byEngine);
+    const bool isRagged = !own.none && !own.whole;
+    const u32 ragged = __ballot_sync(ALL_LANES, laneIndex() < PIECES && isRagged);
 
     const Slot slot = ring.takeEmpty();
     const Boxed<KEYS> tile = slot.tile<KEYS>();
-    if constexpr (ENGINE) {
-        if (laneIndex() < PIECES && byEngine) loadBoxes(tile, row, map, own, slot.full);
-    }
-    for (u32 rest = byLanes; rest; rest &= rest - 1) {
+    if (laneIndex() < PIECES && !isRagged) loadBoxes(tile, row, map, own, slot.full);
+    for (u32 rest = ragged; rest; rest &= rest - 1) {
         const int top = (__ffs(rest) - 1) * PAGE;
         const Piece<PagedSource> piece(source, first + top, task.from, task.cached);
-        piece.copy([&](int r, int column) { return tile.at(top + r, column); });
+        piece.copyRagged([&](int r, int column) { return tile.at(top + r, column); });
     }
-    if (byLanes) trackCopies(slot.full);
-    if constexpr (ENGINE) {
-        __syncwarp();  // the first lane arrives for all
-        if (laneIndex() == 0) arriveExpecting(slot.full, (PIECES - __popc(byLanes)) * PIECE_BYTES);
-    } else {
-        arriveForWarp(slot.full);
-    }
+    if (ragged) trackCopies(slot.full);
+    __syncwarp();  // the first lane arrives for all
+    if (laneIndex() == 0) arriveExpecting(slot.full, (PIECES - __popc(ragged)) * PIECE_BYTES);
+}
+
+// loadByLanes is the work of four warps, each of which takes a page.
+DEVICE void loadByLanes(Ring& ring, const PagedSource& source, const Task& task, int first) {
+    const Piece<PagedSource> piece(source, first + warpRow(), task.from, task.cached);
+    const Slot slot = ring.takeEmpty();
+    piece.copy([&](int r, int column) { return slot.tile<TILE>().at(warpRow() + r, column); });
+    trackCopies(slot.full);
+    arrive(slot.full);
 }
 
 // loadPages keeps the ring filled with the keys and then the values of each round, and runs on into the block's
@@ -78,8 +81,11 @@ DEVICE void loadPages(const Decode& job, Ring ring) {
     eachTask(job, [&](const Task& task, int kvHead) {
         for (int first = task.from / KEYS * KEYS; first < task.to; first += KEYS)
 #pragma unroll 1
-            for (int part = 2 * kvHead; part < 2 * kvHead + 2; part++)
-                loadRound<KEYS, ENGINE>(ring, job.pages, {job.attention, part, task.pages}, task, first);
+            for (int part = 2 * kvHead; part < 2 * kvHead + 2; part++) {
+                const PagedSource source = {job.attention, part, task.pages};
+                if constexpr (ENGINE) loadByEngine<KEYS>(ring, job.pages, source, task, first);
+                else loadByLanes(ring, source, task, first);
+            }
     });
     asm volatile("cp.async.wait_all;" ::: "memory");  // a lane stays until its copies have landed
 }

@@ -153,7 +153,7 @@ struct Block {
     template <auto load, auto consume>
     DEVICE void run(const HopperAttention& job) {
         static_assert(sizeof(Block) <= BLOCK_SHARED);
-        openBarriers(barriers, 1 + STAGES, 4, 4 * CONSUMERS);
+        openBarriers(barriers, 1 + STAGES, TILE_THREADS / 32, CONSUMERS * TILE_THREADS);
         const int role = uniform(threadIdx.x / TILE_THREADS);
         if (role == CONSUMERS) {
             asm volatile("setmaxnreg.dec.sync.aligned.u32 40;");
