@@ -11,15 +11,20 @@ import (
 	"regexp"
 	"strconv"
 	"strings"
+	"time"
 )
 
 var (
 	errNoFile     = errors.New("the hub has no such file")
 	errOutOfReach = errors.New("it is not in the cache")
+	errDenied     = errors.New("access is denied")
 	errSilent     = errors.New("the server has been silent for longer than HF_HUB_DOWNLOAD_TIMEOUT")
 )
 
-const maxRedirects = 10
+const (
+	maxRedirects = 10
+	briefTimeout = 5 * time.Second // for a request that the cache can do without
+)
 
 // client asks the hub for the files of one model.
 type client struct {
@@ -48,14 +53,15 @@ func (c *client) describe(ctx context.Context, revision, name string, patient bo
 	if offline() {
 		return file, fmt.Errorf("%w, and HF_HUB_OFFLINE or TRANSFORMERS_OFFLINE is set", errOutOfReach)
 	}
-	try := func() (headway bool, err error) {
-		file, err = c.head(ctx, revision, name)
-		return false, err
-	}
 	if patient {
-		err = retry(ctx, try)
+		err = retry(ctx, func() (headway bool, err error) {
+			file, err = c.head(ctx, revision, name)
+			return false, err
+		})
 	} else {
-		_, err = try()
+		brief, cancel := context.WithTimeoutCause(ctx, briefTimeout, errSilent)
+		defer cancel()
+		file, err = c.head(brief, revision, name)
 	}
 	if _, passing := errors.AsType[passingError](err); passing {
 		err = fmt.Errorf("%w, and %w", errOutOfReach, err)
@@ -130,13 +136,13 @@ func (c *client) request(ctx context.Context, method, revision, name string, fro
 func (c *client) refusal(response *http.Response) error {
 	switch code, status := response.Header.Get("X-Error-Code"), response.StatusCode; {
 	case code == "GatedRepo":
-		return fmt.Errorf("the model is gated: accept its terms at %s/%s, and set HF_TOKEN to a token of that account",
-			endpoint(), c.id)
+		return fmt.Errorf("%w: the model is gated: accept its terms at %s/%s, and set HF_TOKEN to that account's",
+			errDenied, endpoint(), c.id)
 	case code == "RevisionNotFound":
 		return errors.New("the model has no such branch, tag or commit")
 	case code == "RepoNotFound" || status == http.StatusUnauthorized || status == http.StatusForbidden:
-		return fmt.Errorf("the hub answers %s: the name is misspelt, or the model needs a valid HF_TOKEN",
-			response.Status)
+		return fmt.Errorf("%w (%s): the name is misspelt, or the model is private or gated and needs a valid HF_TOKEN",
+			errDenied, response.Status)
 	case status == http.StatusNotFound:
 		return errNoFile
 	}

@@ -96,14 +96,14 @@ func (r *repo) need(ctx context.Context, alternatives ...string) (string, error)
 }
 
 // want fetches files that a model may lack. Other programs do not record all that it lacks, so
-// with the hub out of reach, a cache that has weights or a tokenizer serves as it is, as in Python.
+// if the hub is out of reach or closed to us, a cache with weights or a tokenizer serves as it is.
 func (r *repo) want(ctx context.Context, names ...string) error {
 	serves := slices.ContainsFunc([]string{
 		checkpoint.TokenizerFile, checkpoint.WeightsFile, checkpoint.IndexFile, checkpoint.AdapterWeightsFile,
 	}, r.has)
 	for _, name := range slices.DeleteFunc(names, r.has) {
 		switch err := r.fetch(ctx, name, !r.has(checkpoint.TokenizerFile)); {
-		case errors.Is(err, errOutOfReach) && serves:
+		case serves && (errors.Is(err, errOutOfReach) || errors.Is(err, errDenied)):
 			return nil
 		case err != nil && !errors.Is(err, errNoFile):
 			return err

@@ -151,6 +151,11 @@ func TestCachedModelNeedsNoHub(t *testing.T) {
 	requireOnlyTheCache("the hub answers 429")
 	server.Intercept = func(http.ResponseWriter, *http.Request, bool) bool { panic(http.ErrAbortHandler) }
 	requireOnlyTheCache("the hub does not answer")
+	server.Intercept = func(w http.ResponseWriter, _ *http.Request, _ bool) bool {
+		hubtest.Refuse(w, http.StatusUnauthorized, "GatedRepo")
+		return true
+	}
+	requireWeights(t, "org/chat")
 }
 
 func TestCacheIsWherePythonHasIt(t *testing.T) {
