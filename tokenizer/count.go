@@ -117,18 +117,19 @@ var markAddedTokens = func() *strings.Replacer {
 }()
 
 func (b *batch) count(texts []string, s splitter) error {
-	add := func(word piece) error {
-		for start := 0; start < len(word.text); start += maxWordBytes {
-			b.words[word.text[start:min(start+maxWordBytes, len(word.text))]]++
-		}
-		return nil
-	}
 	for _, text := range texts {
 		for part := range strings.SplitSeq(markAddedTokens.Replace(text), addedTokenMark) {
-			if err := s.split(piece{text: part}, add); err != nil {
+			if err := s.split(piece{text: part}, b.add); err != nil {
 				return err
 			}
 		}
+	}
+	return nil
+}
+
+func (b *batch) add(word piece) error {
+	for start := 0; start < len(word.text); start += maxWordBytes {
+		b.words[word.text[start:min(start+maxWordBytes, len(word.text))]]++
 	}
 	return nil
 }

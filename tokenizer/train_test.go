@@ -115,7 +115,7 @@ func TestTrainingRefusesBadInput(t *testing.T) {
 	ctx, cancel := context.WithCancel(t.Context())
 	cancel()
 	endless := func(yield func(string, error) bool) {
-		for yield(strings.Repeat("a ", 1000), nil) { //nolint:revive // yielding is all that it does
+		for yield(strings.Repeat("a ", 1000), nil) {
 		}
 	}
 	_, err := tokenizer.Train(ctx, endless, usual)

@@ -63,7 +63,11 @@ func Parses(text string) bool {
 		return true
 	}
 	tree := parse(tokens)
-	return tree != nil && !(tree.has((*node).isWords) && tree.has((*node).isArithmetic))
+	if tree == nil {
+		return false
+	}
+	isSentence := tree.has((*node).isWords) && tree.has((*node).isArithmetic)
+	return !isSentence
 }
 
 // Empty reports whether a text holds nothing but space and formatting.
