@@ -42,7 +42,7 @@ func (b *Backend) NormGrad(job kernel.NormGradJob) error {
 		rounded := runsOf(job.Rounded, width)
 		runs := job.X.Rows * xs.perRow
 		sums := floats(job.DWeight)
-	b.single.sumOver(sums, runs, width, 4*elementCost, func(w *worker[float32], dWeight []float32, i int) {
+		b.single.sumOver(sums, runs, width, 4*elementCost, func(w *worker[float32], dWeight []float32, i int) {
 			dx := w.block.take(width)
 			dy := dys.read(w, &w.staged[0], i)
 			x := xs.read(w, &w.staged[1], i)

@@ -41,17 +41,6 @@ func check(nodes gorgonia.Nodes) error {
 	)
 }
 
-// checkLogSumExps finds a LogSumExp that rewriteLog has not put right.
-func checkLogSumExps(nodes gorgonia.Nodes) error {
-	for _, n := range nodes {
-		if isStock(n, "ln") && endsLogSumExp(Children(n)[0]) {
-			return fmt.Errorf("%s ends a LogSumExp, which is right only for a vector: use ops.LinearStats, "+
-				"or add the Max after the Log of the Sum", n.Name())
-		}
-	}
-	return nil
-}
-
 // checkOneGrad finds a node whose gradient has reached none of its operands, because an
 // earlier Grad had given them theirs. Within one Grad, those are the younger nodes.
 func checkOneGrad(nodes gorgonia.Nodes) error {

@@ -53,8 +53,16 @@ func TestInverseSqrtAndLogSumExp(t *testing.T) {
 	g.GradNear([]float64{-0.0625, -0.0625}, x)
 
 	g = inFloat32(t)
-	g.Must(gorgonia.LogSumExp(g.Floats("matrix", []float64{1, 2, 3}, 1, 3), 0))
-	require.ErrorContains(t, g.Try(), "ends a LogSumExp, which is right only for a vector")
+	ofRows := g.Must(gorgonia.LogSumExp(g.Floats("matrix", []float64{1, 2, 3, 101, 102, 103}, 2, 3), 1))
+	g.Run()
+	require.Equal(t, tensor.Shape{2}, ofRows.Shape())
+	g.Near([]float64{3.4076060, 103.4076060}, ofRows)
+
+	gorgonia.UseNonStable()
+	defer gorgonia.UseStabilization()
+	g = inFloat32(t)
+	wrong := g.Must(gorgonia.LogSumExp(g.Floats("row", []float64{1, 2, 3}), 0))
+	require.ErrorContains(t, g.Try(), wrong.Name()+" ends a LogSumExp")
 }
 
 func TestLongFloat32Sums(t *testing.T) {

@@ -37,9 +37,19 @@ func (g *randomGraph) softmax() term {
 }
 
 func (g *randomGraph) logSumExp() term {
-	x := g.shaped(12)
-	return g.term(g.Must(gorgonia.LogSumExp(x.Node, 0)), func(int) *number {
-		return g.sub(x.plain[0], g.logSoftmax(x.plain, 0))
+	x := g.shaped(choose(g.random, append(shapes, tensor.Shape{1, 12}, tensor.Shape{12, 1})...)...)
+	axis := g.random.IntN(x.Dims())
+	return g.reduced(g.Must(gorgonia.LogSumExp(x.Node, axis)), x, axis, func(terms []*number) *number {
+		return g.sub(terms[0], g.logSoftmax(terms, 0))
+	})
+}
+
+// reduced pairs n with the result of reduce for each line of x along an axis.
+func (g *randomGraph) reduced(n *gorgonia.Node, x term, axis int, reduce func([]*number) *number) term {
+	length, stride := x.Shape()[axis], size(x.Shape()[axis+1:])
+	return g.term(n, func(i int) *number {
+		terms, _ := line(x, axis, i/stride*length*stride+i%stride)
+		return reduce(terms)
 	})
 }
 
@@ -65,10 +75,8 @@ func (g *randomGraph) outerProduct() term {
 func (g *randomGraph) sumOfFour() term {
 	x := g.shaped(choose(g.random, tensor.Shape{1, 2, 3, 2}, tensor.Shape{2, 2, 3, 3})...)
 	axis := g.random.IntN(4)
-	length, stride := x.Shape()[axis], size(x.Shape()[axis+1:])
-	return g.term(g.Must(gorgonia.Sum(x.Node, axis)), func(i int) *number {
-		terms, _ := line(x, axis, i/stride*length*stride+i%stride)
-		return g.sum(length, func(k int) *number { return terms[k] })
+	return g.reduced(g.Must(gorgonia.Sum(x.Node, axis)), x, axis, func(terms []*number) *number {
+		return g.sum(len(terms), func(k int) *number { return terms[k] })
 	})
 }
 

@@ -19,6 +19,9 @@ type (
 	// rewriteRule returns a more stable form of a unary op on x.
 	rewriteRule = func(x *gorgonia.Node) (*gorgonia.Node, error)
 
+	// binaryRewriteRule is rewriteRule for a binary op.
+	binaryRewriteRule = func(a, b *gorgonia.Node) (*gorgonia.Node, error)
+
 	// unaryRule returns the gradient of x, for a unary op with the result y.
 	unaryRule = func(x, y, dy *gorgonia.Node) (*gorgonia.Node, error)
 
@@ -28,6 +31,9 @@ type (
 
 //go:linkname rewriteRules gorgonia.org/gorgonia.unaryOpStabilizationFns
 var rewriteRules map[byte][]rewriteRule
+
+//go:linkname binaryRewriteRules gorgonia.org/gorgonia.binOpStabilizationFns
+var binaryRewriteRules map[byte][]binaryRewriteRule
 
 //go:linkname unaryRules gorgonia.org/gorgonia.ʘUnaryOpDiffExprs
 var unaryRules [20]unaryRule
@@ -44,6 +50,11 @@ func init() {
 			*rule = keepIDsRight(*rule)
 		}
 	}
+	for _, rules := range binaryRewriteRules {
+		if rule := findRule(rules, "exp1mStabilization"); rule != nil {
+			*rule = rewriteSub(*rule)
+		}
+	}
 	if rule := findRule(unaryRules[:], "inverseSqrtDiffExpr"); rule != nil {
 		*rule = inverseSqrtGradient
 	}
@@ -56,7 +67,7 @@ func init() {
 }
 
 // findRule returns the place of the stock rule of a name, or nil.
-func findRule[Rule rewriteRule | unaryRule | productRule](rules []Rule, name string) *Rule {
+func findRule[Rule rewriteRule | binaryRewriteRule | unaryRule | productRule](rules []Rule, name string) *Rule {
 	for i, rule := range rules {
 		if runtime.FuncForPC(reflect.ValueOf(rule).Pointer()).Name() == stockPackage+"."+name {
 			return &rules[i]
@@ -133,8 +144,8 @@ func rewriteLog(stock rewriteRule) rewriteRule {
 				return nil, err
 			}
 			return logPlus(operands[0], right)
-		case endsLogSumExp(x) && x.IsScalar():
-			return logPlus(operands[0], operands[1])
+		case endsLogSumExp(x):
+			return finishLogSumExp(operands[0], operands[1])
 		}
 		return stock(x)
 	}
@@ -147,17 +158,4 @@ func logPlus(a, b *gorgonia.Node) (*gorgonia.Node, error) {
 		return nil, err
 	}
 	return gorgonia.Add(log, b)
-}
-
-// endsLogSumExp reports whether n is Σ exp(x − max x) + max x, of which LogSumExp takes the logarithm.
-func endsLogSumExp(n *gorgonia.Node) bool {
-	if KindOf(n) != Add {
-		return false
-	}
-	sum, largest := Children(n)[0], Children(n)[1]
-	if stockType(sum) != "sumOp" || stockType(largest) != "maxOp" || !isStock(Children(sum)[0], "exp") {
-		return false
-	}
-	shifted := Children(Children(sum)[0])[0]
-	return isStock(shifted, "-") && slices.Equal(Children(shifted), gorgonia.Nodes{Children(largest)[0], largest})
 }
