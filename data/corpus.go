@@ -116,6 +116,9 @@ type windows struct {
 
 func (w windows) Len() int { return int((w.to - w.from - 1 + w.size - 1) / w.size) }
 
+// Longest lets training plan its memory before the first step.
+func (w windows) Longest() int { return int(min(w.size+1, w.to-w.from)) }
+
 func (w windows) Digest() string {
 	return fmt.Sprintf("%.8x-%d-%d-%d", w.cache.Digest, w.from, w.to, w.size)
 }

@@ -39,6 +39,7 @@ func sequencesOf(t *testing.T, d train.Data, window int) (sequences [][]int) {
 		predicted := 0
 		for _, example := range item {
 			predicted += len(example.IDs) - 1
+			require.LessOrEqual(t, len(example.IDs), d.(interface{ Longest() int }).Longest())
 			sequences = append(sequences, example.IDs)
 		}
 		require.LessOrEqual(t, predicted, window)
@@ -118,7 +119,7 @@ func TestWindowsPredictEachTokenOnceWithinItsDocument(t *testing.T) {
 }
 
 func TestALongDocumentHasTheTokensOfTheWholeText(t *testing.T) {
-	text := prose(1, 40_000)
+	text := prose(1, 20_000) + strings.Repeat("河水。\n", 8000) + prose(2, 10_000)
 	for _, base := range []string{byteLevel, sentencePiece} {
 		c := corpusConfig(t, base)
 		want, err := c.Tokenizer.Encode(text, tokenizer.Bare)

@@ -20,12 +20,13 @@ var errExpands = fmt.Errorf("it expands to more than %d MiB and %d times its siz
 
 // readParquet gives each row in JSON, as a line of JSON Lines would.
 func (f *File) readParquet(yield func(Record) bool) error {
-	var reader *parquet.Reader
+	var reader *parquet.GenericReader[any]
 	var root *parquet.Column
 	err := f.guarded(func() error {
 		file, err := f.openParquet()
 		if err == nil {
-			reader, root = parquet.NewReader(file), file.Root()
+			reader = parquet.NewGenericReader[any](file)
+			root = file.Root()
 		}
 		return err
 	})

@@ -2,7 +2,6 @@ package table
 
 import (
 	"bufio"
-	"bytes"
 	"errors"
 	"fmt"
 	"io"
@@ -88,17 +87,13 @@ func (f *File) Pieces() iter.Seq2[string, error] {
 	}
 }
 
-// Cut returns a late place to cut text: before a space between two words, which no token spans, or else before
-// any space or newline, or else between two characters.
+// Cut returns a late place to cut text that no token spans: before the first space after a word or, in a script
+// without spaces, after a single newline. Failing both, it lies between two characters.
 func Cut(text []byte) int {
-	isWord := func(b byte) bool { return b >= 'A' && b <= 'Z' || b >= 'a' && b <= 'z' }
 	for at := len(text) - 2; at > len(text)/2; at-- {
-		if text[at] == ' ' && isWord(text[at-1]) && isWord(text[at+1]) {
+		if text[at] == ' ' && text[at-1] > ' ' || text[at-1] == '\n' && text[at-2] > ' ' && text[at] > ' ' {
 			return at
 		}
-	}
-	if at := bytes.LastIndexAny(text[:len(text)-1], " \n"); at > len(text)/2 {
-		return at
 	}
 	at := len(text) - 1
 	for at > 1 && !utf8.RuneStart(text[at]) {

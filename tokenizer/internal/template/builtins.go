@@ -15,8 +15,8 @@ const maxRange = 100_000
 // builtins replace the library's functions and filters where those differ from transformers'.
 var builtins = map[string]function{
 	"range": boundedRange, "raise_exception": raise,
-	"__tojson": toJSON, "__trim": textFilter(trim), "__join": join,
-	"__string": textFilter(func(args []Value) string { return str(args[0]) }),
+	"__tojson": toJSON, "__trim": textFilter(trim), "__join": textFilter(join),
+	"__string": textFilter(func(args []Value, _ map[string]Value) string { return str(args[0]) }),
 	"__mutate": refuse("it may not change a list or a dictionary in place"), // nor may it in transformers
 	"__map":    refuse("map is supported only with attribute="),             // the library ignores a filter's name
 }
@@ -44,8 +44,8 @@ func refuse(reason string) function {
 	return func([]Value, map[string]Value) (Value, error) { return nothing, errors.New(reason) }
 }
 
-func textFilter(f func(args []Value) string) function {
-	return func(args []Value, _ map[string]Value) (Value, error) { return Text(f(args)), nil }
+func textFilter(f func(args []Value, named map[string]Value) string) function {
+	return func(args []Value, named map[string]Value) (Value, error) { return Text(f(args, named)), nil }
 }
 
 func raise(args []Value, _ map[string]Value) (Value, error) {
@@ -77,7 +77,7 @@ func boundedRange(args []Value, _ map[string]Value) (Value, error) {
 }
 
 // trim is the filter. To Python, the four ASCII separators are white space too.
-func trim(args []Value) string {
+func trim(args []Value, _ map[string]Value) string {
 	if len(args) > 1 {
 		return strings.Trim(str(args[0]), str(args[1]))
 	}

@@ -82,7 +82,7 @@ func formatFloat(x float64) string {
 }
 
 // join is the filter. The library's writes 1.0 as 1, and none as nothing.
-func join(args []Value, named map[string]Value) (Value, error) {
+func join(args []Value, named map[string]Value) string {
 	separator, attribute := named["d"], named["attribute"]
 	if len(args) > 1 {
 		separator = args[1]
@@ -101,7 +101,7 @@ func join(args []Value, named map[string]Value) (Value, error) {
 			items = append(items, str(item))
 		}
 	}
-	return Text(strings.Join(items, str(separator))), nil
+	return strings.Join(items, str(separator))
 }
 
 // looser are the tokens that end an operand of ~.
