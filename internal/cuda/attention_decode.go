@@ -27,9 +27,9 @@ type decodeParams struct {
 // decodeKey is all that a plan depends on. The layers of a recording that agree in it share one.
 type decodeKey struct {
 	attentionplan.Shape
-	dim, rows int
-	spans     *kernel.Span
-	table     *int32
+	dim, rows, pages int
+	spans            *kernel.Span
+	table            *int32
 }
 
 // decodeShared returns the bytes of a stage, and bounds those of Decoding in attention_decode.cu.
@@ -75,7 +75,7 @@ func (b *Backend) decode(c *driver.Call, p attention, job *kernel.CachedAttentio
 	// Every block must come to an empty task.
 	ending := bytesOf[attentionplan.DecodeTask](ceilDiv(grid.X, p.KVHeads) + 1)
 	taskBytes := bytesOf[attentionplan.DecodeTask](plan.MostTasks(p.Rows)) + ending
-	key := decodeKey{plan.Shape, p.Dim, p.Rows, &spans[0], &table[0]}
+	key := decodeKey{plan.Shape, p.Dim, p.Rows, len(table), &spans[0], &table[0]}
 	tasks := driver.FilledTable(c, key, taskBytes+bytesOf[int32](p.Rows), func(to []byte) {
 		plan.Plan(spans, table)
 		used := copy(to, driver.Bytes(plan.Tasks))
