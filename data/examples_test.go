@@ -186,7 +186,7 @@ func TestBadRowsAreRefusedWithTheirLine(t *testing.T) {
 		_, err := e.Examples(data.Read(write(t, "a.jsonl", chatOf(hi, yes)+"\n\n"+row+"\n{")))
 		assert.ErrorContains(t, err, "a.jsonl, line 3: "+want)
 	}
-	_, err := encoderOf(t, byteLevel, "").Examples(rowsOf(chatOf(hi, yes)))
+	_, err := encoderOf(t, byteLevel, "").Examples(rowsOf(replyWith(`"content": "Yes", "reasoning": "Hm"`)))
 	assert.ErrorContains(t, err, "has no chat template")
 	_, err = encoderOf(t, byteLevel, "{{ messages[0].content }}").Examples(rowsOf(chatOf(hi, yes)))
 	assert.ErrorContains(t, err, "no turn of the assistant can be recognised")

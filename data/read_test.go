@@ -82,6 +82,17 @@ func TestFilesAsPeopleSaveThem(t *testing.T) {
 	}
 }
 
+func TestATableOfOneColumnHasNoTitle(t *testing.T) {
+	for _, text := range []string{
+		"text\n\"a, b\"\nc; d\n", ",text\n0,\"a, b\"\n1,c; d\n", "\ttext\n0\ta, b\n1\tc; d\n",
+	} {
+		rows := data.Read(write(t, "a.csv", text))
+		got, err := data.Map(rows, func(r data.Row) (string, error) { return r.Text("text") })
+		assert.NoError(t, err)
+		assert.Equal(t, []string{"a, b", "c; d"}, got)
+	}
+}
+
 func TestBareQuotesStayText(t *testing.T) {
 	want := [][2]string{{`a 12" ruler`, "1"}, {`"Hi," he said`, "2"}, {`"open`, "3"}, {`closed"`, "4"}, {"a", `"`}}
 	text := "prompt\tanswer\n"

@@ -147,7 +147,7 @@ func (r *reader) fitReasoning(e *entry, m tokenizer.Message) error {
 		return nil
 	}
 	for _, key := range reasoningKeys {
-		if r.writes(key, probe, false, e.options, question, replyWith("Hello", key, `"`+probe+`"`)) {
+		if r.writes(key, probe, true, e.options, question, replyWith("Hello", key, `"`+probe+`"`)) {
 			m.Extra[key] = ordered.String(reasoning)
 			return nil
 		}

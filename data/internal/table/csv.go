@@ -86,18 +86,18 @@ func (r *csvReader) drop(lines int) {
 
 var (
 	quotedCell = regexp.MustCompile(`"[^"]*"`)
-	oneWord    = regexp.MustCompile(`^"?[\pL\pN_.-]+"?$`)
+	oneName    = regexp.MustCompile(`^((?:"")?[,;\t])?"?[\pL\pN_.-]+"?$`) // perhaps after the nameless index of pandas
 )
 
 // findHeader passes over any title: the header is the first of ten lines that has two cells. A table of one column has
-// no title, and is known by a first line of one word.
+// no title, and is known by a first line of one name.
 func (r *csvReader) findHeader() {
 	for i := 0; i < 10 && r.has(i); i++ {
 		line := strings.Trim(r.ahead[i], " \uFEFF")
-		if oneWord.MatchString(line) {
-			break
-		}
 		r.chooseSeparator(line)
+		if oneName.MatchString(line) {
+			return
+		}
 		cells := strings.Split(quotedCell.ReplaceAllString(line, "x"), r.separator)
 		filled := slices.DeleteFunc(trimmed(cells), func(cell string) bool { return cell == "" })
 		if len(filled) > 1 && !strings.HasPrefix(line, "# ") {
