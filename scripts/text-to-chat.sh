@@ -48,7 +48,7 @@ fi
 read -ra pretrain <<<"${PRETRAIN:-}"
 read -ra sft <<<"${SFT:-}"
 read -ra rl <<<"${RL:-}"
-"$TOYGPT" pretrain -resume -out "$out/base" -tokenizer "$out/tokenizer" -family nanochat -optimizer muon -schedule wsd \
+"$TOYGPT" pretrain -resume -out "$out/base" -tokenizer "$out/tokenizer" -family nanochat \
 	-layers 2 -steps 600 "${pretrain[@]}" "$@" "$out/stories.jsonl"
 judged=(-reward final-answer -max-tokens 16 -eval "$out/test.jsonl")
 "$TOYGPT" sft -resume -out "$out/taught" -model "$out/base" "${judged[@]}" -steps 300 "${sft[@]}" "$out/chats.jsonl"

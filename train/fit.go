@@ -14,12 +14,14 @@ import (
 
 // Config holds the settings of [Fit]. The zero value is the default.
 type Config struct {
-	// Batch is the number of items in a step. 0 means 64, or all of them if there are fewer.
+	Method Method // Supervised or Pretraining, which chooses the defaults
+
+	// Batch is the number of items in a step. 0 means 64, or 16 in pretraining, or all if there are fewer.
 	Batch int
 	Seed  int64 // decides their order
 
-	// Optimizer has the betas, Eps and MaxNorm of [nn.DefaultAdamW] where they are 0, unless
-	// Eps is set. A Rate of 0 means [DefaultRate].
+	// Optimizer has the Method's settings in place of those that are zero, unless Eps
+	// is set. A Rate of 0 means [DefaultRate].
 	Optimizer nn.OptimizerConfig
 
 	// TokenBudget is the most tokens in one pass through the model; a longer sequence
@@ -40,19 +42,22 @@ type Config struct {
 	Ranks dist.Group
 }
 
-const (
-	defaultBatch = 64
-	mostBatch    = 1 << 24
-)
+const mostBatch = 1 << 24
 
 // BatchFor returns the number of items in a step on data.
-func (c Config) BatchFor(data Data) int { return cmp.Or(c.Batch, min(defaultBatch, data.Len())) }
+func (c Config) BatchFor(data Data) int {
+	batch := 64
+	if c.Method == Pretraining {
+		batch = 16
+	}
+	return cmp.Or(c.Batch, min(batch, data.Len()))
+}
 
-// StepsFor returns what [Fit] takes for a Schedule.Steps of 0. That is 1,000 steps for a model
-// that was made here. A published one would learn the data by heart in so many and forget what
-// it knew, so it gets three epochs, and at least 20 steps.
+// StepsFor returns what [Fit] takes for a Schedule.Steps of 0. That is 1,000 steps in pretraining,
+// and for a model that was made here. A published one would learn answers by heart in so many and
+// forget what it knew, so it gets three epochs, and at least 20 steps.
 func (c Config) StepsFor(model *nn.Model, data Data) int {
-	if !model.Published() {
+	if c.Method == Pretraining || !model.Published() {
 		return 1000
 	}
 	batch := max(c.BatchFor(data), 1)
@@ -72,8 +77,8 @@ func Fit(ctx context.Context, model *nn.Model, data Data, cfg Config, s Schedule
 		}
 	}
 	s.Steps = cmp.Or(s.Steps, cfg.StepsFor(model, data))
-	cfg.Optimizer = completed(cfg.Optimizer)
-	if cfg.Optimizer.Rate, err = s.ChooseRate(cfg.Optimizer.Rate, model, Supervised); err != nil {
+	cfg.Optimizer = completed(cfg.Optimizer, cfg.Method.Optimizer())
+	if cfg.Optimizer.Rate, err = s.ChooseRate(cfg.Optimizer.Rate, model, cfg.Method); err != nil {
 		return nil, nil, fail(name, err)
 	}
 	f, err := newFitter(model, data, cfg)
@@ -84,11 +89,14 @@ func Fit(ctx context.Context, model *nn.Model, data Data, cfg Config, s Schedule
 	return before, after, fail(name, err)
 }
 
-func completed(o nn.OptimizerConfig) nn.OptimizerConfig {
+func completed(o, defaults nn.OptimizerConfig) nn.OptimizerConfig {
 	if o.Eps != 0 {
 		return o
 	}
-	defaults := nn.DefaultAdamW(0)
+	if o.Matrices == nil {
+		o.Matrices = defaults.Matrices
+	}
+	o.Decay = cmp.Or(o.Decay, defaults.Decay)
 	o.Eps = defaults.Eps
 	o.Beta1 = cmp.Or(o.Beta1, defaults.Beta1)
 	o.Beta2 = cmp.Or(o.Beta2, defaults.Beta2)
@@ -102,6 +110,8 @@ func (c Config) check(model *nn.Model, data Data) error {
 		return errors.New("the model is nil")
 	case data == nil || data.Len() == 0:
 		return errors.New("there is no data")
+	case c.Method != Supervised && c.Method != Pretraining:
+		return fmt.Errorf("Config.Method is %d, want Supervised or Pretraining", c.Method)
 	case c.Batch < 0 || c.Batch > mostBatch:
 		return fmt.Errorf("Config.Batch is %d, want 0 to %d", c.Batch, mostBatch)
 	case c.TokenBudget < 0:

@@ -7,29 +7,52 @@ import (
 	"github.com/logitless/logitless/nn"
 )
 
-// Method is a way to train, for which a model has a default rate.
+// Method is a way to train, which has defaults of its own.
 type Method int
 
 // The methods.
 const (
-	Supervised    Method = iota // on text or on answers
+	Supervised    Method = iota // on answers
 	Reinforcement               // on rewards
+	Pretraining                 // on a corpus, with Muon
 )
+
+// Optimizer returns the method's default, with a Rate of 0 for [DefaultRate].
+func (m Method) Optimizer() nn.OptimizerConfig {
+	if m != Pretraining {
+		return nn.DefaultAdamW(0)
+	}
+	cfg := nn.DefaultMuon(0)
+	cfg.Decay = 0.03
+	return cfg
+}
+
+// Warmup returns the default number of steps over which the rate rises: 50 in pretraining
+// and otherwise 20, but at most a fifth of the run.
+func (m Method) Warmup(steps int) int {
+	if m == Pretraining {
+		return min(50, steps/5)
+	}
+	return min(20, steps/5)
+}
 
 // DefaultRate returns a learning rate that suits a model and a method. A published model
 // has much to lose, so it gets a far lower rate than one that was made here, unless only
 // an adapter trains. A model that is wider than those the rates were tuned on gets less.
 func DefaultRate(model *nn.Model, method Method) float64 {
 	const madeHereWidth, publishedWidth = 128, 768
+	if method < Supervised || method > Pretraining {
+		return math.NaN() // which an optimiser refuses
+	}
 	width := float64(model.Config().Hidden)
-	rates := [...]float64{Supervised: 1e-5, Reinforcement: 4e-6}
+	rates := [...]float64{Supervised: 1e-5, Reinforcement: 4e-6, Pretraining: 1e-5}
 	scale := publishedWidth / width
 	switch {
 	case !model.Published():
-		rates = [...]float64{Supervised: 2e-3, Reinforcement: 1e-4}
+		rates = [...]float64{Supervised: 2e-3, Reinforcement: 1e-4, Pretraining: 4e-3}
 		scale = math.Sqrt(madeHereWidth / width)
 	case model.TrainsAdapterOnly():
-		rates = [...]float64{Supervised: 2e-4, Reinforcement: 4e-4}
+		rates = [...]float64{Supervised: 2e-4, Reinforcement: 4e-4, Pretraining: 2e-4}
 	}
 	return rates[method] * min(scale, 1)
 }
@@ -56,13 +79,14 @@ func (s *Schedule) ChooseRate(configured float64, model *nn.Model, method Method
 		peak = DefaultRate(model, method)
 	}
 	if s.Rate == nil {
-		s.Rate = Cosine(peak, Warmup(s.Steps), s.Steps)
+		shape := Cosine
+		if method == Pretraining {
+			shape = WarmupStableDecay
+		}
+		s.Rate = shape(peak, method.Warmup(s.Steps), s.Steps)
 	}
 	return peak, nil
 }
-
-// Warmup returns the default number of steps over which the rate rises: 20, or a fifth of a short run.
-func Warmup(steps int) int { return min(20, steps/5) }
 
 // Cosine returns a Schedule.Rate that rises to peak over the first warmup steps, and
 // then falls along a cosine to a tenth of it.

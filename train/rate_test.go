@@ -35,6 +35,19 @@ func TestAResumedRunKeepsTheRateThatItBeganWith(t *testing.T) {
 	require.Equal(t, config().Optimizer.Rate, rate)
 }
 
+func TestPretrainingHasItsOwnRecipe(t *testing.T) {
+	s := train.Schedule{Steps: 10, Dir: t.TempDir(), Resume: true}
+	o, err := fit(t.Context(), t, train.Config{Method: train.Pretraining}, s)
+	require.NoError(t, err)
+	for step, m := range o.metrics {
+		assert.Equal(t, train.WarmupStableDecay(4e-3, 2, 10)(step), m["rate"])
+	}
+	recorded, err := s.Recorded()
+	require.NoError(t, err)
+	assert.Contains(t, recorded["Optimizer.Matrices"], "Muon")
+	assert.Equal(t, "0.03", recorded["Optimizer.Decay"])
+}
+
 func TestWarmupStableDecay(t *testing.T) {
 	rate := train.WarmupStableDecay(8, 2, 10)
 	for step, want := range []float64{4, 8, 8, 8, 8, 8, 8, 6, 4, 2} {

@@ -13,7 +13,7 @@ type Schedule struct {
 	Steps int // in the whole run, those before a Resume included
 
 	// Rate gives the rate of a step, counted from 0. If it is nil, a rate that the trainer's
-	// Config gives holds throughout, and the default rate follows [Cosine] after [Warmup].
+	// Config gives holds throughout, and the default rate rises and falls as suits the [Method].
 	Rate func(step int) float64
 
 	// Dir is the folder for checkpoints and logs; "" keeps nothing. One run at a time may

@@ -37,10 +37,10 @@ Lines or Parquet. They are encoded once, into a cache, and their end is held out
 
 func pretrainCommand(in *invocation) error {
 	var text data.CorpusConfig
-	cfg := train.Config{Batch: 16}
-	t, source := newTraining(in, 1000), newModelSource(in)
+	cfg := train.Config{Method: train.Pretraining}
+	t, source := newTraining(in, train.Pretraining, 0), newModelSource(in)
 	source.declareNew(in)
-	in.count(&cfg.Batch, "batch", 1, 1<<16, "windows in a step")
+	in.count(&cfg.Batch, "batch", 0, 1<<16, "windows in a step (default 16)")
 	in.count(&text.Window, "window", 0, many, "the most tokens in a window (default the model's context)")
 	in.flags.StringVar(&text.Column, "text-column", "", textColumnUsage)
 	in.require("out")

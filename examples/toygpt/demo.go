@@ -38,7 +38,7 @@ func demoCommand(in *invocation) error {
 	cfg, digits := rl.Default(), 5
 	cfg.Epochs = 2
 	in.samplingFlags(&cfg.Sampling)
-	e := newExperiment(newTraining(in, 600), &cfg, 16)
+	e := newExperiment(newTraining(in, train.Reinforcement, 600), &cfg, 16)
 	e.plan.EvalSamples = 1
 	in.count(&e.plan.EvalSamples, "eval-samples", 1, 1024, evalSamplesUsage)
 	in.count(&digits, "digits", 5, 64, "digits to reverse")
@@ -80,7 +80,7 @@ func (e *experiment) warmUp(m model, answers train.Data) error {
 	cfg := *e.config
 	cfg.Ranks = nil
 	var latest rl.Evaluation
-	s := train.Schedule{Steps: steps, Rate: train.Cosine(1e-3, train.Warmup(steps), steps)}
+	s := train.Schedule{Steps: steps, Rate: train.Cosine(1e-3, train.Supervised.Warmup(steps), steps)}
 	s.OnStep = func(metrics train.Metrics) (err error) {
 		logProb := -metrics["loss"] * float64(cfg.Sampling.MaxTokens) // of a typical answer
 		if logProb*min(cfg.Sampling.Temperature, 1) < math.Log(enough/3) {

@@ -36,7 +36,7 @@ func newExperiment(t *training, c *rl.Config, prompts int) *experiment {
 
 // run trains m, and reports its reward on the held-out tasks before and after.
 func (e *experiment) run(m model) error {
-	if err := e.chooseRate(m, train.Reinforcement); err != nil {
+	if err := e.chooseRate(m); err != nil {
 		return err
 	}
 	cfg := *e.config

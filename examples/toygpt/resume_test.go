@@ -200,7 +200,7 @@ func TestResumingAFinishedRunDrawsItsCurvesAgain(t *testing.T) {
 func TestCurvesAreDrawnEverMoreRarely(t *testing.T) {
 	workspace(t)
 	in := newInvocation(t.Context(), "sft", nil, io.Discard, io.Discard)
-	training, drawn := newTraining(in, 1), 0
+	training, drawn := newTraining(in, train.Supervised, 1), 0
 	training.schedule.Dir = "."
 	require.NoError(t, training.run("sft", func(_ context.Context, s train.Schedule) error {
 		history := slices.Repeat([]train.Metrics{{"step": 1, "loss": 1}}, 10000)

@@ -6,6 +6,7 @@ import (
 	"github.com/logitless/logitless/data"
 	"github.com/logitless/logitless/nn"
 	"github.com/logitless/logitless/rl"
+	"github.com/logitless/logitless/train"
 )
 
 const rlHelp = `Usage: toygpt rl -model MODEL -out FOLDER [-eval FILE] [flags] FILE...
@@ -17,7 +18,7 @@ then already: start from a published one, or run sft first.
 ` + tasksHelp
 
 func rlCommand(in *invocation) error {
-	t, source, tasks := newTraining(in, 400), newModelSource(in), newTaskFlags(in)
+	t, source, tasks := newTraining(in, train.Reinforcement, 400), newModelSource(in), newTaskFlags(in)
 	e := newExperiment(t, &tasks.config, rl.DefaultPrompts)
 	tasks.declareToy()
 	evalFiles, samples := in.evalFlags()

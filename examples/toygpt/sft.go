@@ -17,7 +17,7 @@ of the assistant, through its end token. The rewards only score -eval.
 
 func sftCommand(in *invocation) error {
 	var cfg train.Config
-	t, source, tasks := newTraining(in, 0), newModelSource(in), newTaskFlags(in)
+	t, source, tasks := newTraining(in, train.Supervised, 0), newModelSource(in), newTaskFlags(in)
 	t.evaluationOnly = []string{"reward", "max-tokens", "max-turns", "temperature", "top-k", "top-p"}
 	source.declareNew(in)
 	evalFiles, samples := in.evalFlags()

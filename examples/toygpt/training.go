@@ -1,6 +1,7 @@
 package main
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"fmt"
@@ -23,6 +24,7 @@ var (
 // training holds the flags that every kind of training has.
 type training struct {
 	in        *invocation
+	method    train.Method
 	schedule  train.Schedule
 	optimizer nn.OptimizerConfig
 	shape     func(peak float64, warmup, steps int) func(int) float64
@@ -35,16 +37,17 @@ type training struct {
 }
 
 // newTraining takes the default of -steps, where 0 leaves it to the library.
-func newTraining(in *invocation, steps int) *training {
-	t := &training{in: in, optimizer: nn.DefaultAdamW(0), evalEvery: 100}
+func newTraining(in *invocation, method train.Method, steps int) *training {
+	t := &training{in: in, method: method, optimizer: method.Optimizer(), evalEvery: 100}
+	presets := map[train.Method][2]string{train.Pretraining: {"wsd", "muon"}}[method]
 	t.schedule = train.Schedule{Steps: steps, SaveEvery: 200, Files: []string{curvesName}, Settings: map[string]string{}}
 	s, o := &t.schedule, &t.optimizer
 	in.then = slices.Insert(in.then, 0, t.adoptRecordedFlags)
 	in.count(&s.Steps, "steps", min(steps, 1), many, "steps in the whole run; 0 chooses them for the model and the data")
-	in.count(&t.warmup, "warmup", 0, many, "steps over which the rate rises (default 20, or a fifth of a short run)")
+	in.count(&t.warmup, "warmup", 0, many, "steps over which the rate rises (default a few)")
 	in.amount(&o.Rate, "rate", "highest learning rate (default one that suits the model)")
-	choose(in, &t.shape, "schedule", "cosine", schedules, "the rate after the warm-up, where wsd is stable, then decays")
-	choose(in, &o.Matrices, "optimizer", "adamw", optimizers, "the update of the layers' matrices")
+	choose(in, &t.shape, "schedule", cmp.Or(presets[0], "cosine"), schedules, "the rate's shape; wsd has a plateau")
+	choose(in, &o.Matrices, "optimizer", cmp.Or(presets[1], "adamw"), optimizers, "the update of matrices")
 	in.amount(&o.Decay, "decay", "weight decay")
 	in.amount(&o.MaxNorm, "clip", "bound on the gradient's norm; 0 means none")
 	in.amount(&o.Beta1, "adam-beta1", "AdamW's decay of the gradient's mean")
@@ -69,14 +72,17 @@ func newTraining(in *invocation, steps int) *training {
 }
 
 // chooseRate completes the optimiser and the schedule, whose Steps are known by now.
-func (t *training) chooseRate(m model, method train.Method) (err error) {
+func (t *training) chooseRate(m model) (err error) {
+	if t.method == train.Pretraining && t.optimizer.Matrices == nil {
+		t.method = train.Supervised // whose rate suits AdamW
+	}
 	if !t.in.given("rate") && !t.in.adopted["rate"] {
-		if t.optimizer.Rate, err = t.schedule.ChooseRate(t.optimizer.Rate, m.Model, method); err != nil {
+		if t.optimizer.Rate, err = t.schedule.ChooseRate(t.optimizer.Rate, m.Model, t.method); err != nil {
 			return err
 		}
 	}
 	if !t.in.given("warmup") && !t.in.adopted["warmup"] {
-		t.warmup = train.Warmup(t.schedule.Steps)
+		t.warmup = t.method.Warmup(t.schedule.Steps)
 	}
 	t.schedule.Rate = t.shape(t.optimizer.Rate, t.warmup, t.schedule.Steps)
 	t.in.logf("%d steps, at a rate of up to %.3g\n", t.schedule.Steps, t.optimizer.Rate)
@@ -138,10 +144,8 @@ func (t *training) advise(err error) error {
 
 // fit takes supervised steps.
 func (t *training) fit(label string, m model, d train.Data, cfg train.Config) (before, after train.Metrics, err error) {
-	if t.schedule.Steps == 0 {
-		t.schedule.Steps = cfg.StepsFor(m.Model, d)
-	}
-	if err := t.chooseRate(m, train.Supervised); err != nil {
+	t.schedule.Steps = cmp.Or(t.schedule.Steps, cfg.StepsFor(m.Model, d))
+	if err := t.chooseRate(m); err != nil {
 		return nil, nil, err
 	}
 	cfg.Optimizer, cfg.Seed, cfg.Ranks = t.optimizer, t.seed, t.in.ranks
