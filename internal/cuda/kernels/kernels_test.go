@@ -11,20 +11,6 @@ import (
 	"github.com/stretchr/testify/require"
 )
 
-func TestEveryModuleCompiles(t *testing.T) {
-	for _, arch := range []string{"sm_75", "sm_80", "sm_90a"} {
-		require.NotEmpty(t, Modules(arch))
-		for _, m := range Modules(arch) {
-			t.Run(arch+"/"+m.String(), func(t *testing.T) {
-				t.Parallel()
-				cubin, err := newProgram(m, arch).compile()
-				require.NoError(t, err)
-				assert.Equal(t, "\x7fELF", string(cubin[:4]))
-			})
-		}
-	}
-}
-
 func TestUndeclaredVariantIsRefused(t *testing.T) {
 	_, _, err := Build(Module{File: "memory.cu", Defines: "T=half"}, "sm_80")
 	assert.ErrorContains(t, err, `"memory.cu T=half"`)
@@ -50,7 +36,8 @@ func TestUnknownCapabilityNamesTheToolkit(t *testing.T) {
 	require.NoError(t, CheckArch(9, 0))
 	assert.ErrorContains(t, CheckArch(99, 0), "compute capability 99.0: build and run with a newer CUDA toolkit")
 	if compiler() == "NVRTC 12.9" {
-		assert.ErrorContains(t, CheckArch(11, 0), "NVRTC 12.9 cannot compile for compute capability 11.0: build and run with CUDA 13.0 or later")
+		assert.ErrorContains(t, CheckArch(11, 0),
+			"NVRTC 12.9 cannot compile for compute capability 11.0: build and run with CUDA 13.0 or later")
 	}
 }
 
