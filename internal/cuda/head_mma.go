@@ -17,6 +17,7 @@ type mmaFusedParams struct {
 	Rows, Bias           driver.Ptr
 	Squash               float64
 	Count, Vocab, Hidden int
+	Tiles                int
 	Draws                draws
 }
 
@@ -34,7 +35,12 @@ func (f forward) fuseWithMMA(r, count int) {
 		rows = 64
 	}
 	tile := mmaTile{rows, tileColumns, min(rows, 64), 64, 32, 4}
+	p.Tiles = ceilDiv(count, rows) * f.tiles()
+	grid := tile.grid(p.Tiles)
+	if rows == 128 { // a multiprocessor has registers for one such block, which then takes many tiles
+		grid.X = min(grid.X, f.backend.dev.Multiprocessors)
+	}
 	defines := fmt.Sprintf("TILE_HEIGHT=%d TRANSPOSED=%t", rows, f.Transposed)
 	module := kernels.Module{File: "mma_head.cu", Defines: defines}
-	driver.LaunchStruct(f.c, module.Kernel("fused"), tile.grid(ceilDiv(count, rows)*f.tiles()), p)
+	driver.LaunchStruct(f.c, module.Kernel("fused"), grid, p)
 }

@@ -1,5 +1,6 @@
-// What hopper_head.cu does, on the tensor cores of compute capability 8.0 and up, a tile to a block. Four warps
-// share each row in the same way, however many rows the tile has, so a row's bits do not depend on their number.
+// What hopper_head.cu does, on the tensor cores of compute capability 8.0 and up. A block takes every gridDim-th
+// tile. Four warps share each row in the same way, however many rows the tile has, so a row's bits do not depend on
+// their number.
 //
 // variant TILE_HEIGHT: 16 64 128
 // variant TRANSPOSED: false true
@@ -10,6 +11,7 @@
 
 constexpr int QUARTERS = 4;
 typedef Shape<TILE_HEIGHT, TILE_COLUMNS, (TILE_HEIGHT < 64 ? TILE_HEIGHT : 64), TILE_COLUMNS / QUARTERS, 32, 4> S;
+typedef Pipeline<S, !TRANSPOSED> Products;
 
 enum Keep : i64 { NOTHING, EXPONENTIALS, OFFSETS, LOGITS };
 
@@ -21,10 +23,11 @@ struct Fused {
     const float* bias;
     double squash;
     i64 count, vocab, hidden;
+    i64 tiles;
     Draws draws;
 };
 
-// Exchange is what the quarters of each row tell one another. It takes the place of the ring.
+// Exchange is what the quarters of each row tell one another. It borrows the stage that Products.start leaves empty.
 struct Exchange {
     Pack<float, QUARTERS> refs[S::ROWS], sums[S::ROWS], dots[S::ROWS];
     Pick picks[S::ROWS][QUARTERS];
@@ -44,17 +47,26 @@ constexpr int OWN = 4 * S::HALF, OWN_ROWS = 2 * S::STRIPS;
 
 DEVICE constexpr int offsetOf(int i) { return i / (OWN / 2) * (TILE_COLUMNS / 2) + i % (OWN / 2) / 2 * 8 + i % 2; }
 
+// Scale takes a row's u to log₂ e.
+struct Scale {
+    float shift, gain2;
+
+    DEVICE float operator()(float u) const { return (u - shift) * gain2; }
+};
+
+typedef Scale Scales[OWN_ROWS];
+
 // Reduction takes a tile from the sums of its products to its Partials. Each step takes all of a thread's rows,
 // which then hide one another's waiting.
 struct Reduction {
     const Fused& p;
     S::Sums& d;
     const Tile tile;
-    Exchange& exchange = sharedMemory<Exchange>();
+    Exchange& exchange = *(Exchange*)Products::stage(S::STAGES - 1);
     const int first = tile.left + S::left() + threadIdx.x % 4 * 2;  // token
     const int quarter = threadIdx.x / 32 % QUARTERS;
 
-    // u is token i of row j. Later steps turn it into log₂ e, and then into e.
+    // u is token i of row j. exponentiate turns it into e.
     DEVICE float& u(int j, int i) const { return d[j / 2][i / 2 * 4 + j % 2 * 2 + i % 2]; }
     DEVICE static int inTile(int j) { return S::top() + 8 * j + laneIndex() / 4; }
     DEVICE int r(int j) const { return tile.row + inTile(j); }
@@ -73,11 +85,12 @@ struct Reduction {
         __syncthreads();  // every quarter's largest u is there
 
         if (p.draws.picks) draw();
-        takeLogarithms(rows);
-        if (p.keep == OFFSETS) keep([&](int j, int i) { return halfPair(u(j, i), u(j, i + 1)); });
-        if (p.partials.dot && !p.partials.total) exponentiate<true>();
-        else exponentiate<false>();
-        offer(exchange.sums, Plus(), [&](int j, int i) { return u(j, i); });
+        Scales scales;
+#pragma unroll
+        for (int j = 0; j < OWN_ROWS; j++) scales[j] = {shiftFor(exchange.refOf(inTile(j))), rows[j].gain * LOG2E};
+        if (p.keep == OFFSETS) keepOffsets(scales);
+        if (p.partials.dot && !p.partials.total) exponentiate<true>(scales);
+        else exponentiate<false>(scales);
         if (p.keep == EXPONENTIALS) keepExponentials(rows);
         __syncthreads();  // and now its sums and its picks
 
@@ -137,7 +150,8 @@ struct Reduction {
     }
 
     DEVICE void findTargets(const Row (&rows)[OWN_ROWS]) const {
-        const auto holds = [&](int j) { return !((rows[j].target - first) & ~offsetOf(OWN - 1)); };  // a mask of offsets
+        constexpr int OFFSET_BITS = offsetOf(OWN - 1);
+        const auto holds = [&](int j) { return !((rows[j].target - first) & ~OFFSET_BITS); };
         bool any = false;
 #pragma unroll
         for (int j = 0; j < OWN_ROWS; j++) any |= holds(j);
@@ -173,33 +187,26 @@ struct Reduction {
     DEVICE void drawRow(int j, int h) const {
         if (!__any_sync(ALL_LANES, has(j))) return;
         const int row = min(r(j), (int)p.count - 1);
-        const float ref = exchange.refOf(inTile(j)), gain2 = p.rows[row].gain * LOG2E;
+        const float ref = exchange.refOf(inTile(j));
+        const Scale scale = {shiftFor(ref), p.rows[row].gain * LOG2E};
         Race race(p.draws.choices[row], p.draws.firstID, first, ref);
 #pragma unroll
-        for (int i = 0; i < OWN; i++) race.enter(offsetOf(i), u(h, i), fastExp2((u(h, i) - shiftFor(ref)) * gain2));
+        for (int i = 0; i < OWN; i++) race.enter(offsetOf(i), u(h, i), fastExp2(scale(u(h, i))));
         const Pick pick = race.pick();
         if (keyOf(pick) == quadReduce(keyOf(pick), Larger())) exchange.picks[inTile(j)][quarter] = pick;
     }
 
-    DEVICE void takeLogarithms(const Row (&rows)[OWN_ROWS]) const {
-#pragma unroll
-        for (int j = 0; j < OWN_ROWS; j++) {
-            const float shift = shiftFor(exchange.refOf(inTile(j))), gain2 = rows[j].gain * LOG2E;
-#pragma unroll
-            for (int i = 0; i < OWN; i++) u(j, i) = (u(j, i) - shift) * gain2;
-        }
-    }
-
     template <bool ENTROPY>
-    DEVICE void exponentiate() const {
+    DEVICE void exponentiate(const Scales& scales) const {
         float dots[OWN_ROWS] = {};
 #pragma unroll
         for (int n = 0; n < OWN_ROWS * OWN; n++) {
             const int j = n / OWN, i = n % OWN;
-            const float e = fastExp2(u(j, i));
-            dots[j] = addDot(dots[j], e, u(j, i));
-            u(j, i) = e;
+            const float log2e = scales[j](u(j, i));
+            u(j, i) = fastExp2(log2e);
+            dots[j] = addDot(dots[j], u(j, i), log2e);
         }
+        offer(exchange.sums, Plus(), [&](int j, int i) { return u(j, i); });
         if (ENTROPY) offer<1>(exchange.dots, Plus(), [&](int j, int) { return dots[j]; });
     }
 
@@ -215,6 +222,10 @@ struct Reduction {
             const int column = first + offsetOf(i), blocks = (int)p.kept.stride / 8 - column / 8;
             writePairs(p.kept.at<bf16>(r(j), column), pairs, has(j) ? blocks : 0);
         }
+    }
+
+    DEVICE void keepOffsets(const Scales& scales) const {
+        keep([&](int j, int i) { return halfPair(scales[j](u(j, i)), scales[j](u(j, i + 1))); });
     }
 
     DEVICE void keepExponentials(const Row (&rows)[OWN_ROWS]) const {
@@ -240,14 +251,30 @@ struct Reduction {
     }
 };
 
-KERNEL __launch_bounds__(S::THREADS) fused(const __grid_constant__ Fused p) {
-    const Place place(p.count, p.vocab, blockIdx.x, S::ROWS, S::COLUMNS);
-    const Tile tile = {place.row, place.column, place.column + S::COLUMNS / 2};
+DEVICE Tile tileOf(const Fused& p, int number) {
+    const Place place(p.count, p.vocab, number, S::ROWS, S::COLUMNS);
+    return {place.row, place.column, place.column + S::COLUMNS / 2};
+}
+
+DEVICE Products started(const Fused& p, const Tile& tile) {
+    Products products(p.x, p.w, p.count, p.vocab, p.hidden, tile);
+    products.start([] {});
     if (threadIdx.x < S::ROWS && tile.row + threadIdx.x < p.count) prefetchToL1(p.rows + tile.row + threadIdx.x);
-    S::Sums d = {};
-    Pipeline<S, !TRANSPOSED> pipeline(p.x, p.w, p.count, p.vocab, p.hidden, tile);
-    pipeline.start([] {});
-    pipeline.finish(d);
-    Reduction{p, d, tile}.run();
+    return products;
+}
+
+KERNEL __launch_bounds__(S::THREADS) fused(const __grid_constant__ Fused p) {
+    Tile next = tileOf(p, blockIdx.x);
+    Products products = started(p, next);
+    for (int number = blockIdx.x; number < (int)p.tiles; number += gridDim.x) {
+        const Tile tile = next;
+        S::Sums d = {};
+        products.finish(d);
+        if (number + gridDim.x < p.tiles) {  // its operands come while this tile is reduced
+            next = tileOf(p, number + gridDim.x);
+            products = started(p, next);
+        }
+        Reduction{p, d, tile}.run();
+    }
 }
 #endif
