@@ -134,10 +134,10 @@ func (b *Backend) multiplyScalars(c *driver.Call, p product) {
 	driver.LaunchStruct(c, module.Kernel("multiply"), grid, p)
 }
 
-// loading is what tiles of that shape cost: the elements that the busiest multiprocessor loads for each term.
-// That rate, and not the memory's, limits a product with few tiles.
-func (b *Backend) loading(p product, rows, columns int) int {
-	return ceilDiv(p.tiles(rows, columns), b.dev.Multiprocessors) * (rows + columns)
+// rounds returns how many tiles of that shape the busiest multiprocessor gets. What it loads for them, and not
+// the rate of the memory, limits a product with few tiles. So a tile costs its rounds times its rows and columns.
+func (b *Backend) rounds(p product, rows, columns int) int {
+	return ceilDiv(p.tiles(rows, columns), b.dev.Multiprocessors)
 }
 
 // cheapest returns the first of the tiles that cost least.

@@ -48,7 +48,9 @@ func (b *Backend) hopperTile(p product) hopperTile {
 			}
 		}
 	}
-	return cheapest(tiles, func(t hopperTile) int { return b.loading(p, t.rows, t.columns) })
+	return cheapest(tiles, func(t hopperTile) int {
+		return b.rounds(p, t.rows, t.columns) * (roundUp(t.rows, 64) + t.columns) // a warpgroup reads 64 rows
+	})
 }
 
 // multiplyOnHopper gives a block a multiprocessor to itself, or else the blocks of a kernel that starts

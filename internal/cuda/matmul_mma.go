@@ -31,7 +31,7 @@ func (t mmaTile) grid(blocks int) driver.Grid {
 }
 
 func (b *Backend) mmaTile(p product) mmaTile {
-	return cheapest(mmaTiles, func(t mmaTile) int { return b.loading(p, t.rows, t.columns) })
+	return cheapest(mmaTiles, func(t mmaTile) int { return b.rounds(p, t.rows, t.columns) * (t.rows + t.columns) })
 }
 
 func (b *Backend) multiplyWithMMA(c *driver.Call, p product, t mmaTile) {
