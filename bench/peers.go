@@ -12,7 +12,7 @@ import (
 	"sync"
 	"time"
 
-	programs "github.com/logitless/logitless/bench/peer"
+	programs "github.com/logitless/logitless/bench/internal/peer"
 )
 
 // peer is one column of PyTorch.

@@ -9,7 +9,7 @@ import (
 	"os/exec"
 	"path/filepath"
 
-	"github.com/logitless/logitless/bench/peer"
+	"github.com/logitless/logitless/bench/internal/peer"
 )
 
 // peerRow is what scale.py is told of a row.
