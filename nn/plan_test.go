@@ -62,6 +62,22 @@ func TestEveryKindOfModelSharesASmallDeviceAmongItsSequences(t *testing.T) {
 	}
 }
 
+func TestTheCacheMayBeReplacedWhileLastTokensAreBeingDrawn(t *testing.T) {
+	d, env := testenv.Limit(64 * mib)
+	cfg := nn.GeneratorConfig{MaxTokens: 1, Temperature: 1, MaxSequences: 1}
+	g := newGenerator(t, withLargeWeights(t, long, env.Device), cfg)
+	requests := []nn.Request{requestsOf(20)[0], requestsOf(200)[0]}
+	requests[1].MaxTokens = 20
+	want := generate(t, g, requests...)
+	// A new generator has room for the cache that the second prompt needs, but not beside that of the first.
+	held := d.Stats().InUse
+	g.Release()
+	needed := held - d.Stats().InUse
+	g = newGenerator(t, withLargeWeights(t, long, env.Device), cfg)
+	d.Leave(needed + 64<<10)
+	require.Equal(t, want, generate(t, g, requests...))
+}
+
 func TestTheCacheOfAWindowStopsGrowing(t *testing.T) {
 	sizes := models.Llama{Vocab: 16, Hidden: 32, FeedForward: 8, Layers: 1, Heads: 2, Context: 4096, Window: 40}
 	allocations := func(tokens int) int {

@@ -229,11 +229,7 @@ func (e *Engine) step() error {
 	if err := e.model.queueDraw(e.next, e.running); err != nil {
 		return err
 	}
-	for _, seq := range e.running {
-		if seq.drawn == seq.request.MaxTokens {
-			seq.phase = arriving
-		}
-	}
+	e.retire()
 	e.endCancelled()
 	e.next, e.previous = e.previous, e.next
 	return e.collect(e.next)

@@ -17,9 +17,10 @@ type schedule struct {
 	cache        *cache
 	maxSequences int
 
-	waiting []*sequence
-	running []*sequence
-	paused  []*Paused // those that hold a state, the oldest first
+	waiting  []*sequence
+	running  []*sequence
+	arriving []*sequence
+	paused   []*Paused // those that hold a state, the oldest first
 }
 
 // headroom is how many positions all that run must have room for, before another may join them.
@@ -84,6 +85,7 @@ func (s *schedule) resume(seq *sequence) {
 func (s *schedule) tidy() {
 	s.running = slices.DeleteFunc(s.running, func(seq *sequence) bool { return seq.phase != running })
 	s.waiting = slices.DeleteFunc(s.waiting, func(seq *sequence) bool { return seq.phase != waiting })
+	s.arriving = slices.DeleteFunc(s.arriving, func(seq *sequence) bool { return seq.phase != arriving })
 	s.paused = slices.DeleteFunc(s.paused, func(p *Paused) bool {
 		released := p.released.Load()
 		if released {
@@ -152,6 +154,19 @@ func (s *schedule) empty() {
 		s.preempt()
 	}
 	for s.evict(0) {
+	}
+	for _, seq := range s.arriving {
+		s.cache.free(&seq.state)
+	}
+}
+
+// retire takes from the running sequences those whose last token is being drawn.
+func (s *schedule) retire() {
+	for _, seq := range s.running {
+		if seq.drawn == seq.request.MaxTokens {
+			seq.phase = arriving
+			s.arriving = append(s.arriving, seq)
+		}
 	}
 }
 
