@@ -164,7 +164,8 @@ DEVICE float warpDot(const Element* x, const Weight<Element>& w, int v, int hidd
     constexpr int n = 16 / sizeof(Element);
     typedef Pack<Element, n> Wide;
     const Element* row = w.data + w.index(v, 0);
-    int packs = w.hiddenStride == 1 && ((u64)x | (u64)row) % 16 == 0 ? hidden / n : 0;
+    // Unless a row is whole packs, only some rows are aligned, and the order of a sum would depend on its place.
+    int packs = w.hiddenStride == 1 && hidden % n == 0 && ((u64)x | (u64)row) % 16 == 0 ? hidden / n : 0;
     float sum = 0;
 #pragma unroll 4
     for (int i = threadIdx.x % 32; i < packs; i += 32) {
