@@ -119,6 +119,8 @@ const (
 
 // needsOf gives each kernel of a module the most dynamic shared memory that any of them has.
 func (c card) needsOf(t *testing.T, cubin []byte) map[string]*needs {
+	const versionField = 20 // where CUDA 12 puts its own version, which package elf refuses
+	binary.LittleEndian.PutUint32(cubin[versionField:], uint32(elf.EV_CURRENT))
 	file, err := elf.NewFile(bytes.NewReader(cubin))
 	require.NoError(t, err)
 	symbols, err := file.Symbols()
