@@ -135,7 +135,7 @@ func TestGeneratorRefusesBadInputAndGoesOn(t *testing.T) {
 		"request 1: its prompt has 0 tokens":  {Seeds: good.Seeds},
 		"request 1: its prompt has 40 tokens": {Prompt: make([]int, 40), Seeds: good.Seeds},
 		"id -1 at position 1":                 {Prompt: []int{1, -1}, Seeds: good.Seeds},
-		"Candidates has a token twice":        {Prompt: good.Prompt, Seeds: good.Seeds, Candidates: []int{1, 2, 1}},
+		"a token is repeated in Candidates":   {Prompt: good.Prompt, Seeds: good.Seeds, Candidates: []int{1, 2, 1}},
 		"Candidates: id 11":                   {Prompt: good.Prompt, Seeds: good.Seeds, Candidates: []int{11}},
 		"need the GeneratorConfig's Decode":   {Prompt: good.Prompt, Seeds: good.Seeds, StopTexts: []string{"a"}},
 		"StopTexts has an empty text":         {Prompt: good.Prompt, Seeds: good.Seeds, StopTexts: []string{""}},

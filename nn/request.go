@@ -91,7 +91,7 @@ func (g *Generator) checkSettings(r decode.Request) error {
 	case err != nil:
 		return err
 	case len(slices.Compact(slices.Sorted(slices.Values(r.Candidates)))) < len(r.Candidates):
-		return errors.New("Candidates has a token twice")
+		return errors.New("a token is repeated in Candidates")
 	case slices.Contains(r.StopTexts, ""):
 		return errors.New("StopTexts has an empty text")
 	case len(r.StopTexts) > 0 && r.Decode == nil:

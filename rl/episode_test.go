@@ -193,7 +193,7 @@ func TestAnEnvironmentGetsParsedToolCallsAndRewardsGetTheModelsWords(t *testing.
 func TestASlowEnvironmentHoldsUpNoOther(t *testing.T) {
 	var calls, closed atomic.Int32
 	w := new(world)
-	w.respond = func(ctx context.Context, task rl.Task, turns []rl.Turn) (rl.Response, error) {
+	w.respond = func(ctx context.Context, _ rl.Task, turns []rl.Turn) (rl.Response, error) {
 		// The very first call returns only once every other episode has played all its turns.
 		for waits := calls.Add(1) == 1; waits && closed.Load() < 11 && ctx.Err() == nil; {
 			time.Sleep(time.Millisecond)
@@ -211,23 +211,25 @@ func TestASlowEnvironmentHoldsUpNoOther(t *testing.T) {
 }
 
 func TestAFailedEpisodeStopsTheStepAndAllAreClosed(t *testing.T) {
-	for want, fail := range map[string]func(context.Context) (rl.Response, error){
-		"no sandbox": func(context.Context) (rl.Response, error) { return rl.Response{}, errors.New("no sandbox") },
-		"panic: oh":  func(context.Context) (rl.Response, error) { panic("oh") },
-		"no answer within 1s": func(ctx context.Context) (rl.Response, error) {
-			<-ctx.Done()
-			return rl.Response{}, ctx.Err()
-		},
-		"it gave the reward +Inf": func(context.Context) (rl.Response, error) {
-			return rl.Response{Reward: new(math.Inf(1))}, nil
-		},
-		"its messages: ": func(context.Context) (rl.Response, error) { return rl.Response{Messages: say("", "")}, nil },
+	for want, failure := range map[string]struct {
+		before   func(context.Context)
+		response rl.Response
+		err      error
+	}{
+		"no sandbox":              {err: errors.New("no sandbox")},
+		"panic: oh":               {before: func(context.Context) { panic("oh") }},
+		"no answer within 1s":     {before: func(ctx context.Context) { <-ctx.Done() }, err: context.Canceled},
+		"it gave the reward +Inf": {response: rl.Response{Reward: new(math.Inf(1))}},
+		"its messages: ":          {response: rl.Response{Messages: say("", "")}},
 	} {
 		w := &world{respond: func(ctx context.Context, task rl.Task, turns []rl.Turn) (rl.Response, error) {
-			if task.ID == 2 {
-				return fail(ctx)
+			if task.ID != 2 {
+				return counting(ctx, task, turns)
 			}
-			return counting(ctx, task, turns)
+			if failure.before != nil {
+				failure.before(ctx)
+			}
+			return failure.response, failure.err
 		}}
 		cfg, model := chatConfig(w), chatModel(chatTokenizer(), 200)
 		if strings.HasPrefix(want, "no answer") {
