@@ -28,7 +28,9 @@ func (b *Backend) distillRoutes(student, teacher kernel.HeadShape) distillRoutes
 // sizes lists the pieces of the student, the teacher and the backward pass. A head's
 // settingsPiece holds its summaries, and the student's blockPiece the sums by segment.
 func (r distillRoutes) sizes(blockRows, partRows int) []int {
-	student, teacher, backward := r.student.sizes(partRows), r.teacher.sizes(partRows), r.backward.sizes(blockRows)
+	student := r.student.sizes(partRows)
+	teacher := r.teacher.sizes(partRows)
+	backward := r.backward.sizes(blockRows)
 	student[settingsPiece], teacher[settingsPiece] = bytesOf[summary](partRows), bytesOf[summary](partRows)
 	student[blockPiece] = partRows * ceilDiv(r.student.Vocab, segment) * termsBytes
 	backward[partialsPiece], backward[productsPiece] = 0, 0
@@ -108,7 +110,8 @@ func (b *Backend) newDistiller(c *driver.Call, job *kernel.DistillJob) *distille
 	}
 	scratch := c.Scratch(sizes...)
 	for i, h := range []*head{student, teacher, backward} {
-		h.scratch, h.slab = scratch[i*pieceCount:][:pieceCount], h.stride()
+		h.scratch = scratch[i*pieceCount:][:pieceCount]
+		h.slab = h.stride()
 		h.settleRoute()
 	}
 	c.Record(student.name(), driver.ScratchSize(sizes...))
@@ -146,7 +149,8 @@ func (d *distiller) part(first, count, r int, divergences driver.Ptr) {
 		Divergences: divergences, Exact: driver.Bool(d.dBias != 0),
 		Block: d.scratch[blockPiece].Add(r * d.stride() * d.operandType.Size()), Stride: d.stride(),
 	}
-	module, grid := typed("distill.cu", d.operandType), d.segments(count)
+	module := typed("distill.cu", d.operandType)
+	grid := d.segments(count)
 	driver.LaunchStruct(d.c, module.Kernel("sum_segments"), grid, p)
 	driver.LaunchStruct(d.c, module.Kernel("sum_rows"), warpEach(count), p)
 	if p.Mix != 0 && p.Block != 0 {

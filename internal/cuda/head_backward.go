@@ -23,7 +23,9 @@ func (t *trainer) multiplyAhead(count int) {
 
 // differentiate returns the gradient of the listed rows' products, up to each one's factor.
 func (t *trainer) differentiate(listed, count int) driver.Matrix {
-	rows, grads, dz := t.scratch[rowsPiece], t.scratch[settingsPiece], t.blockMatrix()
+	rows := t.scratch[rowsPiece]
+	grads := t.scratch[settingsPiece]
+	dz := t.blockMatrix()
 	switch {
 	case t.Identity:
 		dz.Ptr, dz.Stride = t.dx, t.H
@@ -81,7 +83,8 @@ func (t *trainer) multiplyDX(dz driver.Matrix, listed int) {
 	args := []driver.Arg{
 		t.dx, t.scratch[dxPiece], t.scratch[settingsPiece], t.scratch[rowsPiece], driver.Int(listed), driver.Int(t.H),
 	}
-	if w := t.weight(); t.ahead {
+	if t.ahead {
+		w := t.weight()
 		args = append(args, w.Data, driver.Int(w.TokenStride), driver.Int(w.HiddenStride))
 		t.launch("train.cu", "scatter_with_targets", warpEach(listed), args...)
 	} else if t.dx != 0 {

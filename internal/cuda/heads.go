@@ -56,7 +56,9 @@ func (b *Backend) onHead(batch *kernel.Batch, pass kernel.Pass, f func(h *head))
 
 func (b *Backend) newHead(c *driver.Call, batch *kernel.Batch, r route) *head {
 	h := &head{route: r, batch: batch, backend: b, c: c, unit: cmp.Or(batch.Softcap, batch.Scale)}
-	h.x, h.w, h.bias = pointer(c, batch.X, h.operandType), pointer(c, batch.W, h.operandType), float32s(c, batch.Bias)
+	h.x = pointer(c, batch.X, h.operandType)
+	h.w = pointer(c, batch.W, h.operandType)
+	h.bias = float32s(c, batch.Bias)
 	if batch.Softcap != 0 {
 		h.squash = batch.Scale / batch.Softcap
 	}
@@ -102,7 +104,9 @@ func boundGain(gain float64) float64 {
 
 // describeRows fills rows for the live rows from first on.
 func (h *head) describeRows(rows []rowInfo, first int) {
-	unit, live, invTemp := h.unit, h.batch.Live[first:][:len(rows)], h.batch.InvTemp[first:][:len(rows)]
+	unit := h.unit
+	live := h.batch.Live[first:][:len(rows)]
+	invTemp := h.batch.InvTemp[first:][:len(rows)]
 	for r := range rows {
 		rows[r] = rowInfo{Live: live[r], Target: -1, Gain: float32(boundGain(unit * invTemp[r]))}
 	}
@@ -207,7 +211,9 @@ func (h *head) logits(token int) logits {
 		Bias: h.bias, Squash: h.squash, Rows: h.scratch[rowsPiece],
 	}
 	if h.Identity {
-		l.Products, l.Stride, l.ByLive = h.x, h.H, 1
+		l.Products = h.x
+		l.Stride = h.H
+		l.ByLive = 1
 	}
 	return l
 }

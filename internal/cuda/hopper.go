@@ -18,7 +18,8 @@ const bandBytes = 16 << 20
 // tiling deals the tiles of a product out to the multiprocessors.
 func (h *head) tiling(rows, across, depth int, bandOfColumns bool) (sweep, driver.Grid) {
 	// The blocks of a pair share their loads, which is worth an idle tile only among many.
-	down, cluster := ceilDiv(rows, tileRows), 1
+	down := ceilDiv(rows, tileRows)
+	cluster := 1
 	if down%2 == 0 || down > 16 {
 		cluster = 2
 	}
@@ -52,7 +53,8 @@ func (f forward) work() string {
 
 // fuseOnHopper is multiply for the fused route on Hopper.
 func (f forward) fuseOnHopper(r, count int) {
-	c, w := f.c, f.byToken(f.w, f.operandType, 0)
+	c := f.c
+	w := f.byToken(f.w, f.operandType, 0)
 	p := fusedParams{
 		X: c.TensorMap(f.hiddenFrom(r), count, f.H, min(count, tileRows)), Partials: f.partials().from(r),
 		Rows: f.rowsFrom(r), Bias: f.bias, Squash: f.squash, Count: count, Vocab: f.Vocab, Hidden: f.H,
@@ -90,8 +92,10 @@ func (r route) slottedWidth() int { return roundUp(r.H, tileColumns) }
 
 // accumulateDW adds the listed rows' part to dW.
 func (t *trainer) accumulateDW(dz driver.Matrix, listed int) {
-	c, width := t.c, t.dwWidth()
-	x, dw := t.gatherScaled(listed, width, tileColumns), t.byToken(t.dw, kernel.Float32, 0)
+	c := t.c
+	width := t.dwWidth()
+	x := t.gatherScaled(listed, width, tileColumns)
+	dw := t.byToken(t.dw, kernel.Float32, 0)
 	p := accumulateParams{
 		A: c.TensorMap(dz, listed, t.Vocab, 64), B: c.TensorMap(x, listed, x.Stride, 64),
 		Rows: t.Vocab, Columns: t.H, Stride: dw.Stride, Depth: listed,

@@ -29,9 +29,13 @@ var mapModule = kernels.Module{File: "map.cu"}
 // Map implements kernel.Layers.
 func (b *Backend) Map(job kernel.MapJob) error {
 	return b.do(func(c *driver.Call) {
-		p := mapParams{b.either(c, job.Y), b.either(c, job.X), b.either(c, job.Z), job.Y.Rows, job.Y.Cols, int(job.Func), job.Factor}
+		p := mapParams{
+			Y: b.either(c, job.Y), X: b.either(c, job.X), Z: b.either(c, job.Z),
+			Rows: job.Y.Rows, Width: job.Y.Cols, Func: int(job.Func), Factor: job.Factor,
+		}
 		name := "map"
-		if p.Y.IsBF16 != 0 && p.X.IsBF16 != 0 && (p.Z.IsBF16 != 0 || p.Z.Start == 0) && whole(p.Width) && aligned(p.Y, p.X, p.Z) {
+		allBF16 := p.Y.IsBF16 != 0 && p.X.IsBF16 != 0 && (p.Z.IsBF16 != 0 || p.Z.Start == 0)
+		if allBF16 && whole(p.Width) && aligned(p.Y, p.X, p.Z) {
 			name = "mapBf16"
 		}
 		driver.LaunchStruct(c, mapModule.Kernel(name), awaiting(cells(p.Rows, p.Width, mapRun)), p)

@@ -26,7 +26,8 @@ type product struct {
 }
 
 func (b *Backend) product(c *driver.Call, job kernel.MatMulJob) product {
-	t, term := b.operandType, job.LowRank
+	t := b.operandType
+	term := job.LowRank
 	p := product{
 		A: operand(c, job.A, t), B: operand(c, job.B, t), C: b.either(c, job.C),
 		Addend: operand(c, job.Addend, job.C.Type), Bias: float32s(c, job.Bias),

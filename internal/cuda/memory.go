@@ -85,7 +85,9 @@ func (b *Backend) copyStaged(c *driver.Call, dst, src kernel.Buffer) {
 	}
 }
 
-func (b *Backend) convert(c *driver.Call, dst driver.Ptr, dstType kernel.DType, src driver.Ptr, srcType kernel.DType, n int) {
+func (b *Backend) convert(
+	c *driver.Call, dst driver.Ptr, dstType kernel.DType, src driver.Ptr, srcType kernel.DType, n int,
+) {
 	switch dstType {
 	case srcType:
 		c.Copy(dst, src, n*srcType.Size())

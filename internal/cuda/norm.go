@@ -52,7 +52,10 @@ func (b *Backend) Norm(job kernel.NormJob) error {
 		subgroup = 32 // a second turn costs one warp less than a barrier costs two
 	}
 	return b.do(func(c *driver.Call) {
-		p := normParams{b.either(c, job.Y), b.either(c, job.X), float32s(c, job.Weight), float32s(c, job.Bias), runs, subgroup}
+		p := normParams{
+			Y: b.either(c, job.Y), X: b.either(c, job.X),
+			Weight: float32s(c, job.Weight), Bias: float32s(c, job.Bias), Runs: runs, Subgroup: subgroup,
+		}
 		grid := driver.Grid{X: ceilDiv(runs.Count*subgroup, normThreads), Threads: normThreads, Awaits: true}
 		name := "normalize"
 		if p.Y.IsBF16 != 0 && whole(runs.Width, p.Weight, p.Bias) && aligned(p.Y, p.X) {
@@ -68,11 +71,13 @@ func (b *Backend) NormGrad(job kernel.NormGradJob) error {
 	grid := driver.Grid{X: min(ceilDiv(runs.Count, normGradRuns), partialSums), Threads: 32 * normGradRuns}
 	return b.do(func(c *driver.Call) {
 		p := normGradParams{
-			b.either(c, job.DX), b.either(c, job.Addend), b.either(c, job.DY), b.either(c, job.X), operand(c, job.Rounded, kernel.BFloat16),
-			float32s(c, job.Weight), c.Scratch(partialSums * 4 * job.DWeight.Len)[0], runs,
+			DX: b.either(c, job.DX), Addend: b.either(c, job.Addend), DY: b.either(c, job.DY), X: b.either(c, job.X),
+			Rounded: operand(c, job.Rounded, kernel.BFloat16),
+			Weight:  float32s(c, job.Weight), Partial: c.Scratch(partialSums * 4 * job.DWeight.Len)[0], Runs: runs,
 		}
 		name := "normalizeGrad"
-		if p.DX.IsBF16 == 0 && p.X.IsBF16 == 0 && whole(runs.Width, p.Weight) && aligned(p.DX, p.Addend, p.DY, p.X, p.Rounded) {
+		inFloat32 := p.DX.IsBF16 == 0 && p.X.IsBF16 == 0
+		if inFloat32 && whole(runs.Width, p.Weight) && aligned(p.DX, p.Addend, p.DY, p.X, p.Rounded) {
 			name += "_float32_from_" + job.DY.Type.String()
 		}
 		driver.LaunchStruct(c, normModule.Kernel(name), grid, p)

@@ -26,7 +26,8 @@ func (b *Backend) onProjection(job *kernel.ProjectJob, f func(*projector)) error
 			Z: float32s(h.c, job.Z),
 		}}
 		if job.PerRow && job.IDs != nil {
-			pr.p.IDStride, pr.ids = job.K, b.liveLists(job)
+			pr.p.IDStride = job.K
+			pr.ids = b.liveLists(job)
 		}
 		if len(pr.ids) > math.MaxInt32 {
 			h.c.Failf("%d candidates in all are too many: the most is %d", len(pr.ids), math.MaxInt32)
@@ -111,7 +112,8 @@ func (pr *projector) hasFewShared() bool {
 // false if the workspace has no room for that.
 func (pr *projector) multiplyShared() bool {
 	const mostColumns = 16384
-	budget, rowBytes := cmp.Or(pr.batch.Workspace, defaultWorkspace), pr.H*pr.operandType.Size()
+	budget := cmp.Or(pr.batch.Workspace, defaultWorkspace)
+	rowBytes := pr.H * pr.operandType.Size()
 	listedBytes, gatheredBytes := rowBytes, rowBytes
 	if pr.ids == nil {
 		listedBytes = 0
@@ -133,7 +135,9 @@ func (pr *projector) multiplyShared() bool {
 	scratch := pr.c.Scratch(sizes(rows)...)
 
 	p := pr.p
-	p.Listed, p.Products, p.Stride = scratch[0], scratch[2], stride
+	p.Listed = scratch[0]
+	p.Products = scratch[2]
+	p.Stride = stride
 	for p.First = 0; p.First < p.K; p.First += columns {
 		p.Columns = min(columns, p.K-p.First)
 		w := pr.byToken(pr.w, pr.operandType, p.First)
@@ -161,7 +165,8 @@ func (pr *projector) multiplyShared() bool {
 func (b *Backend) ProjectGrad(job *kernel.ProjectJob, grads kernel.HeadGrads) error {
 	return b.onProjection(job, func(pr *projector) {
 		pr.uploadRows()
-		c, p := pr.c, pr.p
+		c := pr.c
+		p := pr.p
 		p.IDs = driver.Upload(c, pr.ids)
 		p.DX, p.DW, p.DBias = float32s(c, grads.DX), float32s(c, grads.DW), float32s(c, grads.DBias)
 		if p.DX != 0 {
@@ -174,7 +179,9 @@ func (b *Backend) ProjectGrad(job *kernel.ProjectJob, grads kernel.HeadGrads) er
 		p.Starts, p.Uses = driver.Upload(c, starts), driver.Upload(c, uses)
 
 		// The bias comes after the weights, and a warp takes at least a few terms.
-		end, tokens, terms := pr.H, len(starts)-1, len(uses)
+		end := pr.H
+		tokens := len(starts) - 1
+		terms := len(uses)
 		if p.DW == 0 {
 			p.First = pr.H
 		}

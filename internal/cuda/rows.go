@@ -31,7 +31,8 @@ func (b *Backend) ScatterRows(dst, src kernel.Buffer, rows []int32, width int) e
 	return b.do(func(c *driver.Call) {
 		plan := &b.layers.scatter
 		plan.build(rows)
-		to, order := c.Ptr(dst), driver.Upload(c, plan.order)
+		to := c.Ptr(dst)
+		order := driver.Upload(c, plan.order)
 		// Sized for any ids, so that a later batch of this shape allocates nothing.
 		partial := c.Scratch(maxPartials(len(rows)) * width * dst.Type.Size())[0]
 		sum := func(from driver.Ptr, runs []rowRun) {
@@ -54,7 +55,10 @@ type rowSums struct {
 func (b *Backend) SumRows(sum kernel.Buffer, x kernel.Matrix) error {
 	const groupRows, mostGroups = 16, 256
 	return b.do(func(c *driver.Call) {
-		p := rowSums{b.either(c, x), c.Scratch(mostGroups * sum.Size())[0], x.Rows, x.Cols, min(ceilDiv(x.Rows, groupRows), mostGroups)}
+		p := rowSums{
+			X: b.either(c, x), Partial: c.Scratch(mostGroups * sum.Size())[0],
+			Rows: x.Rows, Width: x.Cols, Groups: min(ceilDiv(x.Rows, groupRows), mostGroups),
+		}
 		driver.LaunchStruct(c, rowsModule.Kernel("sumGroups"), cells(p.Groups, x.Cols, 4), p)
 		addColumns(c, sum, p.Partial, p.Groups)
 	})
@@ -122,7 +126,8 @@ func (p *scatterPlan) sort(rows []int32) {
 			highest = max(highest, row)
 		}
 	}
-	from, to := p.order, slices.Grow(p.spare[:0], len(p.order))[:len(p.order)]
+	from := p.order
+	to := slices.Grow(p.spare[:0], len(p.order))[:len(p.order)]
 	for shift := uint(0); highest>>shift > 0; shift += 8 {
 		var next [256]int32
 		for _, i := range from {

@@ -110,7 +110,8 @@ func (f forward) multiplyBySlabs(count int) {
 }
 
 func (f forward) partials() partials {
-	base, array := f.scratch[partialsPiece], 4*f.capacity*f.tiles()
+	base := f.scratch[partialsPiece]
+	array := 4 * f.capacity * f.tiles()
 	p := partials{
 		Ref: base, Sum: base.Add(array), Target: base.Add(3 * array),
 		Stride: f.capacity, Tiles: f.tiles(), Total: driver.Bool(f.total),
@@ -131,7 +132,9 @@ func (f forward) merge(r, count int, summaries, guesses driver.Ptr) {
 // toMoments takes the summaries of the live rows from first on from u to z.
 func (f forward) toMoments(moments []kernel.Moments, first int, summaries []summary) {
 	for r, invTemp := range f.batch.InvTemp[first:][:len(summaries)] {
-		m, s, gain := &moments[r], &summaries[r], f.unit*invTemp
+		m := &moments[r]
+		s := &summaries[r]
+		gain := f.unit * invTemp
 		*m = kernel.Moments{
 			Ref: gain * float64(s.Moments.Ref), Sum: float64(s.Moments.Sum), Target: gain * float64(s.Target),
 		}

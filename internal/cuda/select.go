@@ -28,7 +28,8 @@ func (b *Backend) Select(job *kernel.SelectJob) error {
 		// Lists go straight to the host, a bounded amount at a time.
 		rows := min(h.capacity, max(1, driver.StagingChunk/(8*max(1, job.K))))
 		for first := 0; first < len(job.Live) && h.c.OK(); first += rows {
-			block, count := queued{first: first}, min(rows, len(job.Live)-first)
+			block := queued{first: first}
+			count := min(rows, len(job.Live)-first)
 			var to selectResults
 			block.selections, to.Selections = driver.Mapped[selection](h.c, count)
 			block.lists, to.Lists = driver.Mapped[uint64](h.c, count*job.K)
@@ -108,7 +109,8 @@ func (s selector) fetchChoices(first, count int) {
 	job := s.job
 	choices, mapped := driver.Mapped[choice](s.c, count)
 	for r := range choices {
-		i, ch := first+r, choice{TopP: 1}
+		i := first + r
+		ch := choice{TopP: 1}
 		if job.TopP != nil {
 			ch.TopP = job.TopP[i]
 		}
@@ -116,7 +118,8 @@ func (s selector) fetchChoices(first, count int) {
 			ch.Pivot = leastReaching(job.Pivots[i], s.gain(i))
 		}
 		if job.Draws != nil {
-			ch.NoiseKey, ch.Greedy = job.Draws[i].Key, int32(driver.Bool(job.Draws[i].Greedy))
+			ch.NoiseKey = job.Draws[i].Key
+			ch.Greedy = int32(driver.Bool(job.Draws[i].Greedy))
 		}
 		choices[r] = ch
 	}

@@ -90,7 +90,8 @@ func (t *trainer) clearGrads() {
 // blockInTwoPasses takes a block that was sized for the fused route through the
 // unfused one, which has room for only part of it at a time.
 func (t *trainer) blockInTwoPasses(first, count int) {
-	moments, grads := make([]kernel.Moments, count), make([]kernel.LogitGrad, count)
+	moments := make([]kernel.Moments, count)
+	grads := make([]kernel.LogitGrad, count)
 	pass := func(f gradsFunc) {
 		for r := 0; r < count; r += t.capacity {
 			t.block(first+r, min(t.capacity, count-r), f)
@@ -170,7 +171,8 @@ func (t *trainer) block(first, count int, gradsOf gradsFunc) {
 		return
 	}
 	if rows.missed {
-		t.keep, t.ahead = keepOffsets, false // for later blocks too, which are likely to miss again
+		t.keep = keepOffsets // for later blocks too, which are likely to miss again
+		t.ahead = false
 		t.multiply(0, count)
 	}
 	t.fetch(0, 0, grads, bytesOf[rowGrad](listed))
@@ -178,7 +180,8 @@ func (t *trainer) block(first, count int, gradsOf gradsFunc) {
 }
 
 func (t *trainer) guess(count int) {
-	if w := t.weight(); !t.replayed {
+	if !t.replayed {
+		w := t.weight()
 		t.launch("score.cu", "guess_refs", warpEach(count), t.scratch[rowsPiece], driver.Int(count), t.hidden,
 			driver.Int(t.H), w.Data, driver.Int(w.TokenStride), driver.Int(w.HiddenStride),
 			t.bias, driver.Float(guessHeadroom))
@@ -212,7 +215,9 @@ func (t *trainer) takeGrads(rows *blockRows, lo, hi int, gradsOf gradsFunc) {
 	clear(resize(&s.grads, hi-lo))
 	t.ask(gradsOf, rows.first+lo, s.moments, s.grads)
 	for r := lo; r < hi; r++ {
-		grad, sum, gain := &s.grads[r-lo], &rows.summaries[r], t.gain(rows.first+r)
+		grad := &s.grads[r-lo]
+		sum := &rows.summaries[r]
+		gain := t.gain(rows.first + r)
 		if grad.IsZero() {
 			rows.zero = append(rows.zero, r)
 			continue
@@ -232,7 +237,8 @@ func (t *trainer) takeGrads(rows *blockRows, lo, hi int, gradsOf gradsFunc) {
 // compact fills the places of rows without a gradient from the end of the block,
 // and returns how many have one.
 func (b *blockRows) compact() int {
-	count, zero := len(b.grads), b.zero
+	count := len(b.grads)
+	zero := b.zero
 	for ; len(zero) > 0; count-- {
 		if last := len(zero) - 1; zero[last] == count-1 {
 			zero = zero[:last]

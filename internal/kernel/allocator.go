@@ -12,7 +12,8 @@ func (a *Allocator) Take(t DType, n int) (b Buffer) {
 	if a.err != nil || n == 0 {
 		return Buffer{Type: t}
 	}
-	if b, a.err = a.Memory.Alloc(t, n); a.err == nil {
+	b, a.err = a.Memory.Alloc(t, n)
+	if a.err == nil {
 		a.taken = append(a.taken, b)
 	}
 	return b

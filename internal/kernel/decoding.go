@@ -51,7 +51,8 @@ func (im immediate) Draw(job *SelectJob, drawn Buffer) (func() error, error) {
 }
 
 func (im immediate) GatherDrawn(dst, src, drawn Buffer, elements []int32, width int) error {
-	ids, rows := make([]float32, drawn.Len), make([]int32, len(elements))
+	ids := make([]float32, drawn.Len)
+	rows := make([]int32, len(elements))
 	if err := im.backend.Copy(Host(ids), drawn); err != nil {
 		return err
 	}

@@ -30,7 +30,8 @@ type LowRank struct {
 
 // Size returns M, N and K.
 func (j *MatMulJob) Size() (m, n, k int) {
-	if k = j.A.Cols; j.TransA {
+	k = j.A.Cols
+	if j.TransA {
 		k = j.A.Rows
 	}
 	return j.C.Rows, j.C.Cols, k
@@ -41,7 +42,8 @@ func (j *MatMulJob) Fused() bool { return j.LowRank.Low.Present() || j.Gated.Pre
 
 // InSteps does a fused job as several plainer ones.
 func (j *MatMulJob) InSteps(l Layers) error {
-	plain, term := *j, j.LowRank
+	plain := *j
+	term := j.LowRank
 	plain.LowRank, plain.Gated = LowRank{}, Matrix{}
 	if err := l.MatMul(plain); err != nil {
 		return err

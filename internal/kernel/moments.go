@@ -25,7 +25,8 @@ func (m Moments) Merge(o Moments) Moments {
 	if o.Ref > m.Ref || m.Sum == 0 {
 		m, o = o, m
 	}
-	m.Target, m.Total = max(m.Target, o.Target), m.Total+o.Total
+	m.Target = max(m.Target, o.Target)
+	m.Total += o.Total
 	if o.Sum != 0 {
 		shift := o.Ref - m.Ref
 		weight := math.Exp(shift)

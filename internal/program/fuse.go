@@ -46,7 +46,8 @@ func foldAdds(code []*instruction, output *Value) []*instruction {
 			continue
 		}
 		for side, v := range slices.Backward(ins.in) {
-			product, addend := f.private(v, ins), ins.in[1-side]
+			product := f.private(v, ins)
+			addend := ins.in[1-side]
 			if _, ok := product.op.(linear); ok {
 				code[i] = &instruction{
 					origin: product.origin, op: product.op, in: []*Value{product.in[0], addend}, out: ins.out,

@@ -128,7 +128,8 @@ func (p *placer) assignBuffers(code []*instruction, buffers []shape) []shape {
 				continue
 			}
 			if spare := free[a.shape]; len(spare) > 0 {
-				a.buffer, free[a.shape] = spare[len(spare)-1], spare[:len(spare)-1]
+				a.buffer = spare[len(spare)-1]
+				free[a.shape] = spare[:len(spare)-1]
 			} else {
 				a.buffer = len(buffers)
 				buffers = append(buffers, a.shape)

@@ -91,7 +91,8 @@ func (r *Runner) record(rec *recording, output kernel.Buffer) (err error) {
 // fill copies the rows of from. The rest are all the same first position of no sequence,
 // so they change no state but the SpareRow.
 func (rec *recording) fill(from *Batch) {
-	b, rows := &rec.batch, len(from.Tokens)
+	b := &rec.batch
+	rows := len(from.Tokens)
 	copy(b.Tokens, from.Tokens)
 	copy(b.Positions, from.Positions)
 	for i := rows; i < len(b.Tokens); i++ {

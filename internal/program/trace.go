@@ -98,7 +98,8 @@ func (s Scope) Enter(name string, inputs ...*Value) *Tracer {
 		t.outermost = s.outermost
 		t.at.unit++
 	}
-	t.at.name, t.at.block = s.Name(name), s.block
+	t.at.name = s.Name(name)
+	t.at.block = s.block
 	t.shares = s.shares
 	for i, x := range inputs {
 		t.Require(t.values[x], "input %d is not a value that a layer of this model returned", i+1)
@@ -205,7 +206,8 @@ func (t *Tracer) finishHead(end End) {
 	t.Require(min(end.Scale, end.Softcap) >= 0 && max(end.Scale, end.Softcap) <= math.MaxFloat32,
 		"Scale is %v and Softcap is %v, want each to be 0, or positive and finite", end.Scale, end.Softcap)
 	p.Head, p.HeadBias = end.Head, end.Bias
-	p.HeadScale, p.HeadSoftcap = cmp.Or(end.Scale, 1), end.Softcap
+	p.HeadScale = cmp.Or(end.Scale, 1)
+	p.HeadSoftcap = end.Softcap
 }
 
 // Owns reports whether t has declared a tensor.

@@ -59,7 +59,8 @@ func (c *Call) openBLAS() {
 		return
 	}
 	var handle blasHandle
-	if c.check("starting cuBLAS", blasResult(C.cublasCreate(&handle))); !c.OK() {
+	c.check("starting cuBLAS", blasResult(C.cublasCreate(&handle)))
+	if !c.OK() {
 		return
 	}
 	c.d.blas = handle
@@ -118,7 +119,8 @@ func (c *Call) Gemm(g Gemm) {
 	if max(g.M, g.N, g.K, g.A.Stride, g.B.Stride, g.C.Stride, g.Batch) > math.MaxInt32 {
 		c.Failf("a %d×%d×%d product is too large for cuBLAS", g.M, g.N, g.K)
 	}
-	if c.refuseRecording(); !c.OK() || g.M == 0 || g.N == 0 {
+	c.refuseRecording()
+	if !c.OK() || g.M == 0 || g.N == 0 {
 		return
 	}
 	if g.C.Trans {

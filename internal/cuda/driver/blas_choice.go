@@ -39,9 +39,12 @@ static cublasStatus_t choose(cublasHandle_t h, shape s, uint64_t workspace, cubl
 	int found = 0;
 	TRY(describe(&d, s));
 	TRY(cublasLtMatmulPreferenceInit(&wish));
-	TRY(cublasLtMatmulPreferenceSetAttribute(&wish, CUBLASLT_MATMUL_PREF_MAX_WORKSPACE_BYTES, &workspace, sizeof workspace));
-	TRY(cublasLtMatmulPreferenceSetAttribute(&wish, CUBLASLT_MATMUL_PREF_REDUCTION_SCHEME_MASK, &reduction, sizeof reduction));
-	for (int which = CUBLASLT_MATMUL_PREF_MIN_ALIGNMENT_A_BYTES; which <= CUBLASLT_MATMUL_PREF_MIN_ALIGNMENT_D_BYTES; which++)
+	TRY(cublasLtMatmulPreferenceSetAttribute(&wish, CUBLASLT_MATMUL_PREF_MAX_WORKSPACE_BYTES,
+		&workspace, sizeof workspace));
+	TRY(cublasLtMatmulPreferenceSetAttribute(&wish, CUBLASLT_MATMUL_PREF_REDUCTION_SCHEME_MASK,
+		&reduction, sizeof reduction));
+	for (int which = CUBLASLT_MATMUL_PREF_MIN_ALIGNMENT_A_BYTES;
+		which <= CUBLASLT_MATMUL_PREF_MIN_ALIGNMENT_D_BYTES; which++)
 		TRY(cublasLtMatmulPreferenceSetAttribute(&wish, which, &alignment, sizeof alignment));
 	TRY(cublasLtMatmulAlgoGetHeuristic((cublasLtHandle_t)h, &d.product, &d.a, &d.b, &d.c, &d.c, &wish, 1, &best, &found));
 	*algorithm = best.algo;
@@ -95,7 +98,8 @@ func (c *Call) gemmAsChosen(g Gemm) bool {
 	// Read as column-major, each matrix is its transpose, and Cᵀ = Bᵀ·Aᵀ.
 	exact := C.shape{
 		m: C.int(g.N), n: C.int(g.M), k: C.int(g.K), transA: C.int(Bool(g.B.Trans)), transB: C.int(Bool(g.A.Trans)),
-		strideA: C.int(g.B.Stride), strideB: C.int(g.A.Stride), strideC: C.int(g.C.Stride), float32C: C.int(Bool(g.C.Type == kernel.Float32)),
+		strideA: C.int(g.B.Stride), strideB: C.int(g.A.Stride), strideC: C.int(g.C.Stride),
+		float32C: C.int(Bool(g.C.Type == kernel.Float32)),
 	}
 	rounded := exact
 	if !g.A.Trans {
@@ -107,14 +111,20 @@ func (c *Call) gemmAsChosen(g Gemm) bool {
 		return false
 	}
 	algorithm := c.algorithmFor(rounded)
-	return algorithm != nil && C.multiply(c.d.blas, c.stream(), exact, algorithm, C.float(cmp.Or(g.Alpha, 1)), C.uintptr_t(g.B.Ptr),
-		C.uintptr_t(g.A.Ptr), C.float(g.Beta), C.uintptr_t(g.C.Ptr), C.uintptr_t(c.d.choices.workspace), choiceWorkspace) == C.CUBLAS_STATUS_SUCCESS
+	if algorithm == nil {
+		return false
+	}
+	status := C.multiply(c.d.blas, c.stream(), exact, algorithm,
+		C.float(cmp.Or(g.Alpha, 1)), C.uintptr_t(g.B.Ptr), C.uintptr_t(g.A.Ptr),
+		C.float(g.Beta), C.uintptr_t(g.C.Ptr), C.uintptr_t(c.d.choices.workspace), choiceWorkspace)
+	return status == C.CUBLAS_STATUS_SUCCESS
 }
 
 func (c *Call) algorithmFor(s C.shape) *C.cublasLtMatmulAlgo_t {
 	algorithm, known := c.d.choices.algorithms[s]
 	if !known {
-		if algorithm = new(C.cublasLtMatmulAlgo_t); C.choose(c.d.blas, s, choiceWorkspace, algorithm) != C.CUBLAS_STATUS_SUCCESS {
+		algorithm = new(C.cublasLtMatmulAlgo_t)
+		if C.choose(c.d.blas, s, choiceWorkspace, algorithm) != C.CUBLAS_STATUS_SUCCESS {
 			algorithm = nil
 		}
 		c.d.choices.algorithms[s] = algorithm

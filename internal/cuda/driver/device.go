@@ -144,7 +144,8 @@ func (d *Device) Do(f func(c *Call)) error {
 	runtime.LockOSThread()
 	defer runtime.UnlockOSThread()
 	c := &Call{d: d}
-	if c.Bind(); c.OK() {
+	c.Bind()
+	if c.OK() {
 		f(c)
 	}
 	c.Recycle()
@@ -196,7 +197,8 @@ func (c *Call) SyncToMark() bool {
 
 // Record notes, for Stats, the path that this call took and the scratch it needed.
 func (c *Call) Record(path string, workspace int) {
-	c.d.stats.Kernel, c.d.stats.Workspace = path, workspace
+	c.d.stats.Kernel = path
+	c.d.stats.Workspace = workspace
 }
 
 // Close waits for the queued work and frees all that the Device holds. Closing

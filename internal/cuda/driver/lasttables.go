@@ -14,7 +14,8 @@ type lastTables struct {
 // nothing if they are those of the use before, as they are for every layer but the first.
 func UploadTables(c *Call, pieces ...[]byte) []Ptr {
 	c.refuseRecording()
-	t, addresses := &c.d.lastTables, make([]Ptr, len(pieces))
+	t := &c.d.lastTables
+	addresses := make([]Ptr, len(pieces))
 	t.next = t.next[:0]
 	for i, piece := range pieces {
 		addresses[i] = Ptr(len(t.next))
@@ -28,7 +29,8 @@ func UploadTables(c *Call, pieces ...[]byte) []Ptr {
 		host, mapped := Mapped[byte](c, len(t.next))
 		copy(host, t.next)
 		c.Copy(t.ptr, mapped, len(host))
-		if t.content = t.content[:0]; c.OK() {
+		t.content = t.content[:0]
+		if c.OK() {
 			t.content = append(t.content, t.next...)
 		}
 	}

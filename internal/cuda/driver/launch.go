@@ -105,13 +105,15 @@ func (c *Call) function(k kernels.Kernel) *function {
 		if err == nil {
 			module, err = cu.LoadData(string(cubin))
 		}
-		if c.check("loading "+k.Module.String(), err); err != nil {
+		c.check("loading "+k.Module.String(), err)
+		if err != nil {
 			return nil
 		}
 		d.modules[k.Module] = module
 	}
 	found, err := module.Function(k.Name)
-	if c.check("finding kernel "+k.Name, err); err != nil {
+	c.check("finding kernel "+k.Name, err)
+	if err != nil {
 		return nil
 	}
 	// A cu.Function is its handle, which cu does not export.

@@ -23,10 +23,12 @@ type Mailbox struct {
 
 // TakeMailbox is Mapped for memory that lasts until Collect.
 func TakeMailbox[T any](c *Call, n int) (*Mailbox, []T, Ptr) {
-	d, bytes := c.d, n*int(unsafe.Sizeof(*new(T)))
+	d := c.d
+	bytes := n * int(unsafe.Sizeof(*new(T)))
 	i := slices.IndexFunc(d.mailboxes, func(m *Mailbox) bool { return !m.taken && m.bytes >= bytes })
 	if i < 0 {
-		i, d.mailboxes = len(d.mailboxes), append(d.mailboxes, c.newMailbox(max(2*bytes, 64<<10)))
+		i = len(d.mailboxes)
+		d.mailboxes = append(d.mailboxes, c.newMailbox(max(2*bytes, 64<<10)))
 	}
 	if !c.OK() {
 		return nil, make([]T, n), 0

@@ -54,7 +54,8 @@ func (c *Call) reserve(bytes int) span {
 		c.Failf("%w: %d bytes are needed, %d of %d are free, and this device holds %d",
 			kernel.ErrOutOfMemory, bytes, free, total, c.d.stats.InUse)
 	}
-	if c.check("allocating", err); err != nil {
+	c.check("allocating", err)
+	if err != nil {
 		return span{}
 	}
 	c.d.stats.Allocations++

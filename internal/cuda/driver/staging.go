@@ -36,7 +36,8 @@ type staging struct {
 func (c *Call) growStaging(bytes int) {
 	next := area{twin: c.reserve(bytes)}
 	if c.OK() {
-		c.check("allocating pinned memory", result(C.cuMemHostAlloc(&next.host, C.size_t(bytes), C.CU_MEMHOSTALLOC_DEVICEMAP)))
+		status := C.cuMemHostAlloc(&next.host, C.size_t(bytes), C.CU_MEMHOSTALLOC_DEVICEMAP)
+		c.check("allocating pinned memory", result(status))
 	}
 	if !c.OK() {
 		c.freeArea(next)

@@ -103,7 +103,8 @@ func variants(file, arch string) []Module {
 
 // CheckArch returns an error if the NVRTC at hand cannot compile for a compute capability.
 func CheckArch(major, minor int) error {
-	capability, known := 10*major+minor, supportedCapabilities()
+	capability := 10*major + minor
+	known := supportedCapabilities()
 	if slices.Contains(known, capability) {
 		return nil
 	}
