@@ -3,6 +3,7 @@
 package cuda_test
 
 import (
+	"math/rand/v2"
 	"slices"
 	"testing"
 
@@ -49,4 +50,41 @@ func TestGenerationFitsWhatTheCardHasFree(t *testing.T) {
 	_, err = generator.Generate([]nn.Request{{Prompt: []int{1}, Seeds: []int64{1}, MaxTokens: 100_000}})
 	require.ErrorIs(t, err, ops.ErrOutOfMemory)
 	require.ErrorContains(t, err, "need a cache of 1.53 GiB")
+}
+
+// A full card of completions that share long prompts refills the stages of attention the soonest, since
+// their pages are in the L2 cache. Kernels that pass every small test have raced here.
+func TestManyCompletionsOfLongPromptsHaveTheTrainersBits(t *testing.T) {
+	const prompts, completions, rounds = 16, 8, 4
+	for _, path := range []cuda.Config{{}, {Portable: true}} {
+		m, err := nn.New(nn.Config{
+			Vocab: 512, Hidden: 256, FeedForward: 64, Layers: 8, Heads: 32, KVHeads: 8, HeadDim: 128, Context: 2048,
+		}, open(t, path).Device, 1)
+		require.NoError(t, err)
+		generator, err := nn.NewGenerator(m, nn.GeneratorConfig{MaxTokens: 64, Temperature: 1})
+		require.NoError(t, err)
+		random := rand.New(rand.NewPCG(1, 1))
+		for range rounds {
+			requests := make([]nn.Request, prompts)
+			for i := range requests {
+				requests[i].Prompt = slices.Concat(random.Perm(512), random.Perm(512))
+				for range completions {
+					requests[i].Seeds = append(requests[i].Seeds, random.Int64())
+				}
+			}
+			sampled, err := generator.Generate(requests)
+			require.NoError(t, err)
+			texts := make([]nn.ScoreRequest, prompts)
+			for i, c := range sampled {
+				text := &texts[i/completions]
+				text.Prompt = requests[i/completions].Prompt
+				text.Choices = append(text.Choices, c.Tokens)
+			}
+			scores, err := m.Score(t.Context(), texts)
+			require.NoError(t, err)
+			for i, c := range sampled {
+				require.Equal(t, scores[i].LogProbs, c.LogProbs, "completion %d, with %+v", i, path)
+			}
+		}
+	}
 }

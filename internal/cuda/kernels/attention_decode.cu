@@ -74,9 +74,6 @@ DEVICE void takeRows(Decoding<KEYS>& shared, const Decode& job, const Task& task
 template <int KEYS>
 DEVICE void placeNewRow(Boxed<KEYS> tile, int row, const bf16* from, bool wanted) {
     if (wanted && laneIndex() < DIM / 8) *(uint4*)tile.at(row, 8 * laneIndex()) = ((const uint4*)from)[laneIndex()];
-#if __CUDA_ARCH__ >= 900
-    publishToCopyEngine();  // which fills the stage again
-#endif
     __syncwarp();
 }
 
@@ -215,6 +212,15 @@ DEVICE void mergeIfLast(const Decode& job, const Query* queries, int count, int 
     }
 }
 
+// releaseAfterReads is for a stage that the lanes have read themselves. An arrival alone overtakes an ldmatrix
+// that is still in flight, and the copy engine could then refill the stage under it.
+DEVICE void releaseAfterReads(const Slot& slot) {
+#if __CUDA_ARCH__ >= 900
+    publishToCopyEngine();
+#endif
+    slot.release();
+}
+
 // sumValues goes through positions [from, to) of a task.
 template <int KEYS>
 DEVICE void sumValues(Quarter& sums, Softmax<1>& softmax, Decoding<KEYS>& shared, Ring& ring, const Rounded<DIM>& q,
@@ -227,7 +233,7 @@ DEVICE void sumValues(Quarter& sums, Softmax<1>& softmax, Decoding<KEYS>& shared
         const Slot keys = ring.takeFull();
         if (hasNewRow) placeNewRow(keys.tile<KEYS>(), newRow, shared.newRow[0], newRow / (KEYS / 4) == warp);
         dotQuarter(dots, q, keys.tile<KEYS>());
-        keys.release();
+        releaseAfterReads(keys);
 
         if (first < from || first + KEYS > to) hide<0, 1>(dots, first + warp * (KEYS / 4) - from, to - from);
         weighTogether(shared, softmax, dots, toScore, first > from && startsStretch(first));
@@ -236,7 +242,7 @@ DEVICE void sumValues(Quarter& sums, Softmax<1>& softmax, Decoding<KEYS>& shared
         const Slot values = ring.takeFull();
         if (hasNewRow) placeNewRow(values.tile<KEYS>(), newRow, shared.newRow[1], laneIndex() % 8 / 2 == warp);
         addQuarter(sums, shared, values.tile<KEYS>());
-        values.release();
+        releaseAfterReads(values);
     }
     softmax.finish(sums);
 }
