@@ -160,6 +160,18 @@ func TestARunRecordsItsDate(t *testing.T) {
 	require.NoError(t, third(newLoop(t).Run(t.Context(), s)))
 }
 
+func TestARunKilledBeforeItsFirstCheckpointKeepsTheDateOfItsBestWeights(t *testing.T) {
+	s := train.Schedule{Dir: t.TempDir(), Resume: true, Settings: map[string]string{"the date": "2001-02-03"}}
+	scored(t, s, "a", 0.1, 0.5)
+	require.NoError(t, os.Remove(filepath.Join(s.Dir, "model.safetensors")))
+
+	s.Settings = nil
+	began, err := s.Date()
+	require.NoError(t, err)
+	require.Equal(t, 2001, began.Year())
+	scored(t, s, "a", 0.1, 0.5)
+}
+
 func TestStateIsThatOfTheSavedStep(t *testing.T) {
 	dir := t.TempDir()
 	run := func(failAt int) (seen []int, err error) {

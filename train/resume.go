@@ -54,8 +54,8 @@ func (r *run) findStep() (err error) {
 }
 
 // trainedBest returns the metadata of the best weights, unless there are none or they are untrained.
-func (r *run) trainedBest() (metadata map[string]string, found bool) {
-	metadata, err := nn.ReadMetadata(filepath.Join(r.Dir, bestName))
+func (s Schedule) trainedBest() (metadata map[string]string, found bool) {
+	metadata, err := nn.ReadMetadata(filepath.Join(s.Dir, bestName))
 	return metadata, !errors.Is(err, fs.ErrNotExist) && metadata[stepKey] != "0"
 }
 

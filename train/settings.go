@@ -28,6 +28,10 @@ func (s Schedule) Recorded() (map[string]string, error) {
 	}
 	metadata, err := nn.ReadMetadata(s.Dir)
 	if errors.Is(err, fs.ErrNotExist) {
+		// A run that was killed before its first checkpoint must still agree with its best weights.
+		if best, found := s.trainedBest(); found {
+			return settingsIn(best)
+		}
 		return nil, nil
 	}
 	if err != nil {
