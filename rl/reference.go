@@ -18,6 +18,8 @@ type reference struct {
 	policy *nn.Model
 	copied bool // whether it has weights of its own
 
+	firstDigest string
+
 	weights []byte // the tensors that train, as they were when it last followed the policy
 }
 
@@ -58,7 +60,17 @@ func (r *reference) takePolicy() error {
 	return err
 }
 
-func (r *reference) digest() (string, error) { return train.DigestOfWeights(r.Model, r.Model.Names()) }
+// digest identifies the reference as it was when it was first asked, wherever it has followed the policy since.
+func (r *reference) digest() (_ string, err error) {
+	switch {
+	case r.firstDigest != "":
+	case r.copied:
+		r.firstDigest, err = train.DigestOfWeights(r.Model, r.Model.Names())
+	default:
+		r.firstDigest = "that of the adapter's base"
+	}
+	return r.firstDigest, err
+}
 
 // follow moves the reference to the policy.
 func (r *reference) follow() (err error) {

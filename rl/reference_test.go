@@ -50,3 +50,19 @@ func TestAReferenceThatFollowsThePolicyResumesExactly(t *testing.T) {
 		requireSameFolders(t, unbroken.Dir, broken.Dir, weights)
 	}
 }
+
+func TestResumingFromTheRunsOwnAdapterDoesNotMoveItsReference(t *testing.T) {
+	cfg, model := config(), newModel(t, ops.Device{})
+	cfg.Loss.Beta = 0.1
+	cfg.Loss.EntropyBonus = 0.1
+	cfg.ReferenceEvery = 3
+	require.NoError(t, model.AddLoRA(nn.LoRA{Rank: 2}))
+	trainer, s := newTrainer(t, model, cfg), rl.Schedule{Dir: t.TempDir(), Resume: true}
+	for _, s.Steps = range []int{4, 5} { // the trainer that has the reference may go on
+		_, _, err := trainer.Run(t.Context(), experiment(), s)
+		require.NoError(t, err)
+	}
+	s.Steps++
+	_, _, err := newTrainer(t, model, cfg).Run(t.Context(), experiment(), s)
+	require.ErrorContains(t, err, "the digest of the reference was")
+}

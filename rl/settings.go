@@ -33,8 +33,8 @@ func (t *Trainer) settings(e Experiment) (map[string]string, error) {
 	if t.cfg.Tokenizer != nil {
 		settings["the digest of the tokenizer"] = t.cfg.Tokenizer.Fingerprint()
 	}
-	if !t.reference.copied {
-		return settings, nil // it is none, or the adapter's base, which has a digest already
+	if t.reference.Model == nil {
+		return settings, nil
 	}
 	var err error
 	settings["the digest of the reference"], err = t.reference.digest()
