@@ -252,3 +252,11 @@ func TestAStepThatRuinsTheModelIsNeverSaved(t *testing.T) {
 		}
 	}
 }
+
+func TestAResumedTaskKeepsItsReward(t *testing.T) {
+	workspace(t)
+	toygpt(t, "sft -out sft -steps 1 -layers 1 -hidden 8 -heads 2 sums.jsonl")
+	toygpt(t, "rl -model sft -out run -steps 1 -task middle-word -reward exact -max-tokens 1")
+	toygpt(t, "rl -model sft -out run -steps 2 -resume")
+	require.Contains(t, metricsOf(t, "run")[1], "reward/exact")
+}

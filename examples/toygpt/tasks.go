@@ -71,7 +71,7 @@ func (f *taskFlags) declareToy() {
 // generate returns the tasks of -task, and takes the reward and the length that suit them.
 func (f *taskFlags) generate(m model) toy.Set {
 	set := toyTasks[f.toy](m.tokens.HasChatTemplate())
-	if !f.in.given("reward") && f.judges.Commands == nil {
+	if !f.in.given("reward") && !f.in.adopted["reward"] && f.judges.Commands == nil && f.judges.Environment == "" {
 		f.judges.List = set.Reward
 	}
 	if f.judges.List == set.Reward {
