@@ -7,6 +7,7 @@ import (
 	"slices"
 	"strconv"
 	"strings"
+	"sync"
 
 	"github.com/logitless/logitless/data/internal/table"
 	"github.com/logitless/logitless/internal/ordered"
@@ -43,6 +44,24 @@ func Read(paths ...string) Rows {
 		}
 		if empty {
 			yield(Row{}, errEmpty(paths))
+		}
+	}
+}
+
+// Replayable returns rows that can be gone through many times, even if they come from a pipe.
+// It reads them all when they are first wanted, and holds them in memory.
+func Replayable(rows Rows) Rows {
+	read := sync.OnceValues(func() ([]Row, error) { return collect(rows) })
+	return func(yield func(Row, error) bool) {
+		all, err := read()
+		if err != nil {
+			yield(Row{}, err)
+			return
+		}
+		for _, row := range all {
+			if !yield(row, nil) {
+				return
+			}
 		}
 	}
 }

@@ -165,9 +165,6 @@ func (c *Config) check() error {
 	switch {
 	case c.Loss.Objective == nil:
 		return errors.New("Config.Loss has no Objective: start from rl.Default()")
-	case !(c.Sampling.Temperature > 0):
-		return fmt.Errorf("Config.Sampling.Temperature is %v, but the completions of a group only differ above 0",
-			c.Sampling.Temperature)
 	case c.Reference != nil && c.Loss.Beta == 0:
 		return errors.New("Config.Reference is set, but nothing reads it while Loss.Beta is 0")
 	case c.ReferenceEvery != 0 && (c.Reference != nil || c.Loss.Beta == 0):

@@ -2,6 +2,7 @@ package rl
 
 import (
 	"cmp"
+	"errors"
 	"fmt"
 
 	"github.com/logitless/logitless/nn"
@@ -33,6 +34,9 @@ func newTrainer(policy *nn.Model, given Config) (t *Trainer, err error) {
 		return nil, err
 	}
 	cfg := &t.cfg
+	if cfg.Sampling.Temperature == 0 {
+		return nil, errors.New("Config.Sampling.Temperature is 0, but the completions of a group only differ above 0")
+	}
 	cfg.Optimizer.Rate = cmp.Or(cfg.Optimizer.Rate, train.DefaultRate(policy, train.Reinforcement))
 	if cfg.Optimizer.Reduce == nil {
 		// Even alone: with a Reduce, an update that has no gradient still steps the optimiser.

@@ -32,11 +32,12 @@ func evalCommand(in *invocation) error {
 		return err
 	}
 	tasks.encoder.HasSolutions = true
+	rows := data.Replayable(data.Read(files...))
 	return tasks.with(func() error {
 		attempts := make([]rl.Attempts, len(models))
 		var evaluations []rl.Evaluation
 		for i, name := range models {
-			if attempts[i], err = tasks.try(name, files, samples); err != nil {
+			if attempts[i], err = tasks.try(name, rows, samples); err != nil {
 				return err
 			}
 			for _, result := range attempts[i].Results() {
@@ -59,13 +60,13 @@ func evalCommand(in *invocation) error {
 	})
 }
 
-func (f *taskFlags) try(name string, files []string, samples int) (rl.Attempts, error) {
+func (f *taskFlags) try(name string, rows data.Rows, samples int) (rl.Attempts, error) {
 	m, err := f.in.loadWithTokenizer(name)
 	if err != nil {
 		return rl.Attempts{}, err
 	}
 	f.use(m, time.Now())
-	tasks, err := f.encoder.Tasks(data.Read(files...))
+	tasks, err := f.encoder.Tasks(rows)
 	if err != nil {
 		return rl.Attempts{}, err
 	}

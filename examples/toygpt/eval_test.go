@@ -3,6 +3,8 @@ package main
 import (
 	"fmt"
 	"math"
+	"os"
+	"os/exec"
 	"strings"
 	"testing"
 
@@ -63,4 +65,21 @@ func TestChoicesAreSampledAndTrainedAmongThemselves(t *testing.T) {
 	require.InDelta(t, 1.0/3, before, 0.1)
 	require.Greater(t, after, 0.9)
 	require.Zero(t, metricsOf(t, "run")[0]["truncated"])
+}
+
+func TestEvalReadsAPipeOnceAndIsGreedyAtTemperatureZero(t *testing.T) {
+	workspace(t)
+	toygpt(t, "sft -out sft -steps 1 "+small+"sums.jsonl")
+	const line = "eval -model sft -model sft "
+	want := toygpt(t, line+"sums.jsonl")
+	require.Equal(t, want, toygpt(t, line+"-temperature 0 sums.jsonl"))
+
+	self, err := os.Executable()
+	require.NoError(t, err)
+	piped := exec.CommandContext(t.Context(), self, strings.Fields(line+"-")...)
+	piped.Env = append(os.Environ(), asCommand+"=1")
+	piped.Stdin = strings.NewReader(sums())
+	got, err := piped.Output()
+	require.NoError(t, err)
+	require.Equal(t, want, string(got))
 }

@@ -13,7 +13,7 @@ import (
 // samplingFlags declares those of every command that generates.
 func (in *invocation) samplingFlags(cfg *nn.GeneratorConfig) {
 	in.count(&cfg.MaxTokens, "max-tokens", 0, 1<<20, "the most tokens in a completion (default enough for the model)")
-	in.amount(&cfg.Temperature, "temperature", "divides the logits; sample and chat take the most likely token at 0")
+	in.amount(&cfg.Temperature, "temperature", "divides the logits; 0 takes the most likely token, except in RL")
 	in.count(&cfg.TopK, "top-k", 0, 1<<24, "draw from so many of the most likely tokens (default all)")
 	in.amount(&cfg.TopP, "top-p", "draw from the most likely tokens that hold this much probability (default all)")
 	in.needs("more than 0; for the most likely token, use -top-k 1", func() bool { return cfg.TopP > 0 }, "top-p")
