@@ -81,7 +81,17 @@ func (r *reader) task(e entry) (task rl.Task, err error) {
 		return task, err
 	}
 	task.Candidates, err = r.candidates(e)
+	task.InReasoning = task.Candidates == nil && r.opensReasoning(task.Prompt)
 	return task, err
+}
+
+// opensReasoning is false if the tags are special tokens, since a reward would never see the closing one.
+func (r *reader) opensReasoning(prompt []int) bool {
+	const tag = "<think>"
+	const tokensOfOpening = 16 // enough for the tag and white space, byte by byte
+	end := prompt[max(len(prompt)-tokensOfOpening, 0):]
+	opens := strings.HasSuffix(strings.TrimSpace(r.Tokenizer.Decode(end)), tag)
+	return opens && strings.Contains(r.Tokenizer.Decode(end, tokenizer.SkipSpecial), tag)
 }
 
 func (r *reader) candidates(e entry) (tokens []int, err error) {

@@ -122,3 +122,12 @@ func TestIDs(t *testing.T) {
 	assert.ErrorIs(t, err, data.ErrNoTokenizer)
 	assert.ErrorContains(t, err, "row 2")
 }
+
+func TestATaskKnowsThatItsPromptOpensReasoning(t *testing.T) {
+	for opening, want := range map[string]bool{"": false, "<think>\n": true, "<think></think>": false} {
+		e := encoderOf(t, byteLevel, brief+"{% if add_generation_prompt %}"+opening+"{% endif %}")
+		tasks, err := e.Tasks(rowsOf(`{"messages":[{"role":"user","content":"Use <think>"}],"answer":"5"}`))
+		require.NoError(t, err)
+		assert.Equal(t, want, tasks[0].InReasoning, opening)
+	}
+}

@@ -45,7 +45,11 @@ func Builtin(name string) (rl.Reward, error) {
 }
 
 func (r rule) score(s rl.Sample) float64 {
-	if s.Truncated && !r.paysTruncated || !outsideReasoning(r.right, s.Text, s.Task.Answer) {
+	text := s.Text
+	if s.Task.InReasoning {
+		text = reasoningMarks[0].open + text
+	}
+	if s.Truncated && !r.paysTruncated || !outsideReasoning(r.right, text, s.Task.Answer) {
 		return 0
 	}
 	return 1

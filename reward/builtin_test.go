@@ -79,6 +79,16 @@ func TestEveryRewardReadsOnlyWhatFollowsTheReasoning(t *testing.T) {
 	}
 }
 
+func TestABlockThatThePromptOpensMustBeClosed(t *testing.T) {
+	for _, name := range Names() {
+		for text, right := range map[string]bool{"42": false, "17?</think>42": true} {
+			s := sample(text, "42")
+			s.Task.InReasoning = true
+			assert.Equal(t, right, pays(t, name, s), "%s of %q", name, text)
+		}
+	}
+}
+
 func TestOnlyContainsPaysForATruncatedCompletion(t *testing.T) {
 	for _, name := range Names() {
 		s := sample("72", "72")

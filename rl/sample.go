@@ -26,6 +26,10 @@ type Task struct {
 	// The completion is then one token, unless MaxTokens says otherwise.
 	Candidates []int
 
+	// InReasoning says that the prompt ends by opening a reasoning block, so that
+	// a completion has no answer until it closes the block.
+	InReasoning bool
+
 	// Fields is the row that the task was read from, as a JSON object, for rewards and environments.
 	Fields json.RawMessage
 
