@@ -65,15 +65,16 @@ func TestATokenWithoutAnAdvantageHasNoGradient(t *testing.T) {
 }
 
 func TestBadAdvantagesAreRefusedByName(t *testing.T) {
+	giving := func(advantages ...float64) func(*rl.Sample) error {
+		return func(s *rl.Sample) error {
+			s.Advantages = advantages
+			return nil
+		}
+	}
 	for want, set := range map[string]func(*rl.Sample) error{
-		"group 0, sample 0: its Advantages has 9 entries, want 1, or one for each": func(s *rl.Sample) error {
-			s.Advantages = make([]float64, 9)
-			return nil
-		},
-		"group 0, sample 0: entry 0 of its Advantages is NaN": func(s *rl.Sample) error {
-			s.Advantages = []float64{math.NaN()}
-			return nil
-		},
+		"group 0, sample 0: its Advantages has 9 entries, want 1, or one for each": giving(make([]float64, 9)...),
+		"group 0, sample 0: entry 0 of its Advantages is NaN":                      giving(math.NaN()),
+
 		"no critic": func(*rl.Sample) error { return errors.New("no critic") },
 		"panic":     func(s *rl.Sample) error { return []error{}[len(s.Tokens)] },
 	} {

@@ -50,9 +50,11 @@ read -ra sft <<<"${SFT:-}"
 read -ra rl <<<"${RL:-}"
 "$TOYGPT" pretrain -resume -out "$out/base" -tokenizer "$out/tokenizer" -family nanochat \
 	-layers 2 -steps 600 "${pretrain[@]}" "$@" "$out/stories.jsonl"
+# sft is short, so that reinforcement learning has something left to teach.
 judged=(-reward final-answer -max-tokens 16 -eval "$out/test.jsonl")
-"$TOYGPT" sft -resume -out "$out/taught" -model "$out/base" "${judged[@]}" -steps 300 "${sft[@]}" "$out/chats.jsonl"
-"$TOYGPT" rl -resume -out "$out/chat" -model "$out/taught" "${judged[@]}" -steps 100 "${rl[@]}" "$out/tasks.jsonl"
+"$TOYGPT" sft -resume -out "$out/taught" -model "$out/base" "${judged[@]}" -steps 60 -batch 16 \
+	"${sft[@]}" "$out/chats.jsonl"
+"$TOYGPT" rl -resume -out "$out/chat" -model "$out/taught" "${judged[@]}" -steps 150 "${rl[@]}" "$out/tasks.jsonl"
 
 echo "What is 4 plus 17?" | "$TOYGPT" chat -model "$out/chat" -temperature 0
 echo "To go on talking: $TOYGPT chat -model $out/chat" >&2

@@ -99,7 +99,7 @@ func (t *training) run(label string, do func(context.Context, train.Schedule) er
 	t.recordFlags()
 	s, drawn := t.schedule, 0
 	s.OnStart = func(step int) {
-		if s.Resume {
+		if step > 0 {
 			t.in.logf("resuming %s after step %d\n", s.Dir, step)
 		}
 		t.progress = newProgress(t.in.stderr, label, step, s.Steps)
