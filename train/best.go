@@ -5,10 +5,10 @@ import (
 	"fmt"
 	"io/fs"
 	"math"
-	"os"
 	"path/filepath"
 	"strconv"
 
+	"github.com/logitless/logitless/internal/checkpoint"
 	"github.com/logitless/logitless/nn"
 )
 
@@ -51,7 +51,7 @@ func (r *run) findBest() error {
 	}
 	step, _ := strconv.Atoi(metadata[stepKey]) // it only serves as a name
 	r.best.retired = true
-	return os.Rename(dir, unusedName(fmt.Sprint(dir, "-of-step-", step)))
+	return checkpoint.Move(dir, unusedName(fmt.Sprint(dir, "-of-step-", step)))
 }
 
 func unusedName(path string) string {

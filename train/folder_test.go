@@ -15,6 +15,7 @@ import (
 
 	"github.com/logitless/logitless/grpo"
 	"github.com/logitless/logitless/nn"
+	"github.com/logitless/logitless/ops"
 	"github.com/logitless/logitless/train"
 )
 
@@ -101,6 +102,22 @@ func TestScoresOnOtherHeldOutDataAreNotCompared(t *testing.T) {
 	scored(t, s, "hard", 0.1, 0, 0.3, 0.2)
 	require.Equal(t, "2", stepIn(t, s.Dir, "best"), "the weights that it resumed with")
 	require.Equal(t, "1", stepIn(t, s.Dir, "best-of-step-1"))
+}
+
+func TestAnAdapterOnTheBestWeightsOutlivesTheirRenaming(t *testing.T) {
+	s := train.Schedule{Dir: t.TempDir(), Resume: true}
+	scored(t, s, "easy", 0.5, 0.9)
+	adapted, err := nn.Load(filepath.Join(s.Dir, "best"), ops.Device{})
+	require.NoError(t, err)
+	require.NoError(t, adapted.AddLoRA(nn.LoRA{Rank: 1}))
+	adapter := t.TempDir()
+	require.NoError(t, adapted.Save(adapter, nn.SaveConfig{}))
+
+	scored(t, s, "hard", 0.1, 0, 0.3)
+	require.Equal(t, "2", stepIn(t, s.Dir, "best"))
+	loaded, err := nn.Load(adapter, ops.Device{})
+	require.NoError(t, err)
+	require.Equal(t, weightsOf(t, adapted), weightsOf(t, loaded))
 }
 
 func TestAFailedEvaluationLosesNoStep(t *testing.T) {

@@ -34,6 +34,28 @@ func Keep(dir string, weights fs.FileInfo) (string, error) {
 	return kept, nil
 }
 
+// Move renames a checkpoint's folder, but for what Keep has made in it, which adapters name by its path.
+func Move(dir, to string) error {
+	entries, err := os.ReadDir(dir)
+	if err != nil {
+		return err
+	}
+	if err := os.Rename(dir, to); err != nil {
+		return err
+	}
+	for _, entry := range entries {
+		if name := entry.Name(); strings.HasPrefix(name, keptPrefix) {
+			if err := os.MkdirAll(dir, 0o777); err != nil {
+				return err
+			}
+			if err := os.Rename(filepath.Join(to, name), filepath.Join(dir, name)); err != nil {
+				return err
+			}
+		}
+	}
+	return nil
+}
+
 // linkModel links the weights last, so that a folder that has them is whole. An adapter
 // has its own copy of the tokenizer.
 func linkModel(dir, kept string) error {
