@@ -32,6 +32,11 @@ func chatCommand(in *invocation) error {
 		}
 		messages = append(messages, userSays(lines.Text()))
 		prompt, err := s.tokens.EncodeChat(messages, tokenizer.ChatOptions{})
+		for first := len(s.opening()); len(prompt) > s.Config().Context*3/4 && len(messages) > first+1; {
+			in.warn("the context is nearly full, so the model forgets the oldest turn")
+			messages = append(messages[:first], messages[first+2:]...)
+			prompt, err = s.tokens.EncodeChat(messages, tokenizer.ChatOptions{})
+		}
 		if err != nil {
 			return err
 		}

@@ -40,9 +40,11 @@ func (in *invocation) deviceFlags() {
 	})
 }
 
-// asRank runs a command as one of the processes that mpirun has started. All but
-// rank 0 keep quiet, except about an error.
+// asRank runs a command, alone or as one of mpirun's processes. All but rank 0 keep quiet, except about an error.
 func (in *invocation) asRank(name string, command func(*invocation) error) error {
+	if !mpi.Launched() {
+		return command(in)
+	}
 	world, err := mpi.Open()
 	if err != nil {
 		return err

@@ -14,8 +14,6 @@ import (
 	"io"
 	"os"
 	"strings"
-
-	"github.com/logitless/logitless/dist/mpi"
 )
 
 var errInterrupted = errors.New("interrupted")
@@ -65,12 +63,7 @@ func run(ctx context.Context, args []string, stdout, stderr io.Writer) error {
 		return fmt.Errorf("%w: there is no command %q, only %s; see toygpt -h", errUsage, name, names(commands))
 	}
 	in := newInvocation(ctx, name, args, stdout, stderr)
-	var err error
-	if mpi.Launched() {
-		err = in.asRank(name, command)
-	} else {
-		err = command(in)
-	}
+	err := in.asRank(name, command)
 	if errors.Is(err, flag.ErrHelp) {
 		return nil
 	}

@@ -150,6 +150,10 @@ func TestChatKeepsTheConversation(t *testing.T) {
 		stdin = strings.NewReader(name + "\r\n\nwho")
 		require.Equal(t, "yes\n"+name+"\n", toygpt(t, "chat -model chat -temperature 0"))
 	}
+	stdin = strings.NewReader(strings.Repeat("hi\n", 40))
+	_, stderr, err := try(t, "chat -model chat -temperature 0")
+	require.NoError(t, err, "a chat may be longer than the context")
+	require.Contains(t, stderr, "forgets the oldest turn")
 }
 
 func TestTokenizeShowsWhatIsTrained(t *testing.T) {
