@@ -52,8 +52,8 @@ func TestGenerationFitsWhatTheCardHasFree(t *testing.T) {
 	require.ErrorContains(t, err, "need a cache of 1.53 GiB")
 }
 
-// A full card of completions that share long prompts refills the stages of attention the soonest, since
-// their pages are in the L2 cache. Kernels that pass every small test have raced here.
+// These completions fill the card, and share the stretches of their prompts. A race in decoding
+// may need more work than this to show: the steps of bench/scale fail on any drift.
 func TestManyCompletionsOfLongPromptsHaveTheTrainersBits(t *testing.T) {
 	const prompts, completions, rounds = 16, 8, 4
 	for _, path := range []cuda.Config{{}, {Portable: true}} {
