@@ -47,7 +47,8 @@ func (e *exactRow) distillGradient(mix float64) []float64 {
 	}
 	dz := make([]float64, len(e.logits))
 	for id, z := range e.logits {
-		student, teacher := math.Exp(e.logProb(id)), math.Exp(teacherScale*z)/teacherSum
+		student := math.Exp(e.logProb(id))
+		teacher := math.Exp(teacherScale*z) / teacherSum
 		switch mix {
 		case 0:
 			dz[id] = -teacher

@@ -49,7 +49,8 @@ func (w *workload) exactRows(rows []int) []exactRow {
 		addScaled(e.direction, 1, w.token(w.targets[row]))
 		var merging sync.Mutex
 		inParallel(w.V, func(lo, hi int) {
-			mean, entropy := make([]float64, w.H), 0.0
+			mean := make([]float64, w.H)
+			entropy := 0.0
 			for id := lo; id < hi; id++ {
 				p := math.Exp(e.logProb(id))
 				entropy -= p * e.logProb(id)

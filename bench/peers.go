@@ -113,12 +113,14 @@ func (p *peers) process(who peer, j job) (*process, error) {
 		if _, ok := p.lanes[j]; !ok {
 			p.lanes[j] = len(p.lanes)
 		}
-		at.shape, at.lane = shape{H: j.H, V: j.V}, p.lanes[j]%max(runtime.NumCPU()/(len(p.shapes)+1), 1)
+		at.shape = shape{H: j.H, V: j.V}
+		at.lane = p.lanes[j] % max(runtime.NumCPU()/(len(p.shapes)+1), 1)
 	}
 	if running, ok := p.processes[at]; ok {
 		return running, nil
 	}
-	mode, compilers := cmp.Or(who.fused, "eager"), 1
+	mode := cmp.Or(who.fused, "eager")
+	compilers := 1
 	if who.compiled {
 		mode = "compile"
 	}
@@ -130,7 +132,8 @@ func (p *peers) process(who peer, j job) (*process, error) {
 	for _, name := range []string{"OMP_NUM_THREADS", "MKL_NUM_THREADS", "OPENBLAS_NUM_THREADS"} {
 		cmd.Env = append(cmd.Env, fmt.Sprint(name, "=", at.threads))
 	}
-	cmd.Stderr, cmd.WaitDelay = p.log, time.Second
+	cmd.Stderr = p.log
+	cmd.WaitDelay = time.Second
 	running, err := start(cmd)
 	if err == nil {
 		p.processes[at] = running
@@ -141,7 +144,8 @@ func (p *peers) process(who peer, j job) (*process, error) {
 // prepare starts the peers and has them compile their jobs, while the caller goes on.
 // wait returns once all are idle.
 func (p *peers) prepare(jobs []job) (wait func() error) {
-	queues, errs := map[*process][]job{}, make([]error, len(p.list))
+	queues := map[*process][]job{}
+	errs := make([]error, len(p.list))
 	greetings := make([]answer, len(p.list))
 	var group sync.WaitGroup
 	for i, who := range p.list {

@@ -54,7 +54,8 @@ func timed(call func() error, finish func() (findings, error)) (*contender, erro
 
 // race times the entrants in turns. One that fails drops out, and the rest go on.
 func race(rounds int, entrants ...entrant) []*outcome {
-	outcomes, contenders := make([]*outcome, len(entrants)), make([]*contender, len(entrants))
+	outcomes := make([]*outcome, len(entrants))
+	contenders := make([]*contender, len(entrants))
 	var running []int
 	for i, enter := range entrants {
 		if enter != nil {

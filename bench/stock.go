@@ -32,14 +32,16 @@ func (w *workload) buildStock(r row) (t *trial, err error) {
 		}
 	}()
 	t = w.newTrial(r)
-	transposed, oneHot := make([]float32, len(w.w)), make([]float32, w.N*w.V)
+	transposed := make([]float32, len(w.w))
+	oneHot := make([]float32, w.N*w.V)
 	for i, x := range w.w {
 		transposed[i%w.H*w.V+i/w.H] = x
 	}
 	for row, target := range w.targets {
 		oneHot[row*w.V+target] = 1
 	}
-	hidden, weight := t.input("hidden", dense(w.x, w.N, w.H)), t.input("weight", dense(transposed, w.H, w.V))
+	hidden := t.input("hidden", dense(w.x, w.N, w.H))
+	weight := t.input("weight", dense(transposed, w.H, w.V))
 	t.logProbs = stockLogProbs(hidden, weight, t.input("oneHot", dense(oneHot, w.N, w.V)))
 	if r.kind == grpoStep {
 		if t.loss, err = grpo.LossFromLogProbs(t.logProbs, t.lossInputs(nil), grpo.Default()); err != nil {

@@ -111,7 +111,8 @@ func (s *suite) preamble() {
 func (s *suite) columns(j job) (columns []peer, labels []string) {
 	for _, who := range s.peers.list {
 		if who.takes(j) {
-			columns, labels = append(columns, who), append(labels, s.peers.label(who))
+			columns = append(columns, who)
+			labels = append(labels, s.peers.label(who))
 		}
 	}
 	return columns, labels

@@ -34,7 +34,8 @@ type penalised struct{}
 const penalty = 2.5
 
 func (penalised) Term(t grpo.Token) grpo.Term {
-	r, weight := t.Ratio, penalty*math.Abs(t.Advantage)
+	r := t.Ratio
+	weight := penalty * math.Abs(t.Advantage)
 	return grpo.Term{
 		Loss:      weight*(r-1)*(r-1) - t.Advantage*r,
 		DLogRatio: (2*weight*(r-1) - t.Advantage) * r,
@@ -51,7 +52,8 @@ func (w *workload) build(r row) (*trial, error) {
 	if err != nil {
 		return nil, err
 	}
-	head, hidden := ops.Head{Weight: t.input("weight", w.weight), Frozen: r.frozen}, t.input("hidden", x)
+	head := ops.Head{Weight: t.input("weight", w.weight), Frozen: r.frozen}
+	hidden := t.input("hidden", x)
 	opts := []ops.Option{ops.WithDevice(w.on)}
 	if r.workspace > 0 {
 		opts = append(opts, ops.WithWorkspace(r.workspace))
@@ -135,7 +137,8 @@ func weightedSum(x, weights *ops.Node) (*ops.Node, error) {
 // compile differentiates the cost, if there is one, and makes the machine.
 func (t *trial) compile(hidden, weight *ops.Node) error {
 	if t.loss != nil {
-		t.cost, t.logProbs = t.loss.Loss, t.loss.LogProbs
+		t.cost = t.loss.Loss
+		t.logProbs = t.loss.LogProbs
 	}
 	if t.cost != nil {
 		wrt := gorgonia.Nodes{hidden}
@@ -175,7 +178,8 @@ func (w *workload) ours(r row) (*contender, error) {
 		}
 		stats := w.on.Stats()
 		found, err := t.verify()
-		found.Kernel, found.Workspace = stats.Kernel, &stats.Workspace
+		found.Kernel = stats.Kernel
+		found.Workspace = &stats.Workspace
 		return found, err
 	})
 }

@@ -18,7 +18,8 @@ import (
 type gap struct{ most, scale float64 }
 
 func (g *gap) add(got, want float64) {
-	g.most, g.scale = max(g.most, math.Abs(got-want)), max(g.scale, math.Abs(want))
+	g.most = max(g.most, math.Abs(got-want))
+	g.scale = max(g.scale, math.Abs(want))
 }
 
 func (g *gap) relative() float64 { return g.most / g.scale }
@@ -35,7 +36,8 @@ func (t *trial) verify() (found findings, err error) {
 		return findings{GradientError: &gradient}, err
 	}
 	result, err := t.resultError()
-	if found.Error = &result; err != nil || t.cost == nil {
+	found.Error = &result
+	if err != nil || t.cost == nil {
 		return found, err
 	}
 	gradient, err := t.gradientError()
@@ -125,7 +127,8 @@ func (t *trial) upstream() func(row int, logProb float64) float64 {
 	b := t.batch(t.row)
 	live := float64(b.live())
 	return func(row int, logProb float64) float64 {
-		advantage, ratio := float64(b.advantages[row]), math.Exp(logProb-float64(t.old[row]))
+		advantage := float64(b.advantages[row])
+		ratio := math.Exp(logProb - float64(t.old[row]))
 		switch t.kind {
 		case anyUpstream:
 			return advantage

@@ -43,7 +43,8 @@ func Advantages(rewards []float64, groupSize int, opts ...Scaling) ([]float64, e
 	batch := summarize(rewards)
 	advantages := make([]float64, 0, len(rewards))
 	for group := range slices.Chunk(rewards, groupSize) {
-		s, scale := summarize(group), 1.0
+		s := summarize(group)
+		scale := 1.0
 		switch scaling {
 		case GroupDeviation:
 			scale = 1 / (s.deviation + deviationFloor)

@@ -135,7 +135,9 @@ func (p *policy) addObjective(tokens []token) error {
 			}
 			factor *= weight
 		}
-		t.dLogProb, t.dLogRatio, t.dEntropy = factor*t.term.DLogProb, factor*t.term.DLogRatio, 0
+		t.dLogProb = factor * t.term.DLogProb
+		t.dLogRatio = factor * t.term.DLogRatio
+		t.dEntropy = 0
 		m.Loss += factor * t.term.Loss
 		m.SumEntropy += t.entropy
 		m.SumDrift -= t.logRatio
@@ -151,7 +153,9 @@ func (p *policy) addObjective(tokens []token) error {
 
 // addRegularizers adds the KL term and the entropy bonus.
 func (p *policy) addRegularizers(tokens []token) {
-	m, beta, bonus := &p.metrics, p.cfg.Beta, p.cfg.EntropyBonus
+	m := &p.metrics
+	beta := p.cfg.Beta
+	bonus := p.cfg.EntropyBonus
 	if beta == 0 && bonus == 0 {
 		return
 	}

@@ -136,7 +136,8 @@ func NewFeed(g *gorgonia.ExprGraph, layout Layout) (*Feed, error) {
 	}
 	if layout.packed() {
 		// A segment has at least one row, so the table cannot overflow.
-		f.sequenceIDs, f.segments = make([]int, size), make([]int, 2*size)
+		f.sequenceIDs = make([]int, size)
+		f.segments = make([]int, 2*size)
 		f.SequenceIDs = ints("SequenceIDs", f.sequenceIDs, size)
 		f.Segments = ints("Segments", f.segments, size, 2)
 	}

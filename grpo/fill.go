@@ -24,7 +24,9 @@ func (f *Feed) Set(sequences []Sequence) error {
 		}
 	}
 	for at := range f.inputs {
-		f.inputs[at], f.targets[at], f.mask[at] = f.layout.Pad, f.layout.Pad, false
+		f.inputs[at] = f.layout.Pad
+		f.targets[at] = f.layout.Pad
+		f.mask[at] = false
 	}
 	for _, c := range f.columns {
 		clear(c.data.Bytes())
@@ -47,12 +49,15 @@ func (f *Feed) Set(sequences []Sequence) error {
 
 func (f *Feed) pack(sequences []Sequence) {
 	for row := range f.sequenceIDs {
-		f.sequenceIDs[row], f.segments[2*row], f.segments[2*row+1] = -1, 0, -1
+		f.sequenceIDs[row] = -1
+		f.segments[2*row] = 0
+		f.segments[2*row+1] = -1
 	}
 	row, segments, prefix := 0, 0, -1
 	addSegment := func(length int) {
 		f.segments[2*segments], f.segments[2*segments+1] = length, prefix
-		row, segments = row+length, segments+1
+		row += length
+		segments++
 	}
 	for i, s := range sequences {
 		if !repeatsPrompt(sequences, i) {
@@ -79,7 +84,9 @@ func (f *Feed) putPrompt(first int, s Sequence) {
 func (f *Feed) putCompletion(first int, s Sequence) {
 	previous := s.Prompt[len(s.Prompt)-1]
 	for t, id := range s.Completion {
-		f.inputs[first+t], f.targets[first+t], f.mask[first+t] = previous, id, s.Mask == nil || s.Mask[t]
+		f.inputs[first+t] = previous
+		f.targets[first+t] = id
+		f.mask[first+t] = s.Mask == nil || s.Mask[t]
 		previous = id
 		copy(f.candidates[(first+t)*f.layout.Candidates:], s.Candidates)
 	}

@@ -100,7 +100,9 @@ func (r *Result) fuse(plan *head.Plan) error {
 		r.tokens = slices.Grow(r.tokens[:0], len(scored))[:len(scored)]
 		for i, s := range scored {
 			t := &r.tokens[i]
-			t.row, t.logProb, t.entropy = rows[i], s.LogProb, s.Entropy
+			t.row = rows[i]
+			t.logProb = s.LogProb
+			t.entropy = s.Entropy
 		}
 		err := r.evaluate()
 		for i := range r.tokens {

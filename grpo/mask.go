@@ -30,7 +30,8 @@ func CompletionMask(ids [][]int, promptLengths []int, stop ...int) (Shifted, err
 		if prompt < 1 || prompt > len(row) {
 			return Shifted{}, fmt.Errorf("CompletionMask: row %d has a prompt of %d ids, want 1 to %d", i, prompt, len(row))
 		}
-		s.Inputs, s.Targets = append(s.Inputs, row[:len(row)-1]...), append(s.Targets, row[1:]...)
+		s.Inputs = append(s.Inputs, row[:len(row)-1]...)
+		s.Targets = append(s.Targets, row[1:]...)
 		stopped := false
 		for t := 1; t < len(row); t++ {
 			s.Mask = append(s.Mask, t >= prompt && !stopped)

@@ -44,7 +44,8 @@ func (s *membership) find(live []int32) (err error) {
 }
 
 func (s *membership) readIDs(live []int32) (count int, err error) {
-	ids, previous := s.ids.Data, 0
+	ids := s.ids.Data
+	previous := 0
 	largest := max(slices.Max(ids), -1)
 	if largest >= len(ids) {
 		return 0, fmt.Errorf("at position %v: the sequence id is %d, but the batch has only %d positions",
@@ -55,7 +56,8 @@ func (s *membership) readIDs(live []int32) (count int, err error) {
 			return 0, fmt.Errorf("at position %v: the sequence id is %d, want at least %d, since ids start at 0 and never fall",
 				graph.Position(s.shape, int(row)), ids[row], previous)
 		}
-		previous, s.of[row] = ids[row], int32(ids[row])
+		previous = ids[row]
+		s.of[row] = int32(ids[row])
 	}
 	return largest + 1, nil
 }

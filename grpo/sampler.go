@@ -34,7 +34,8 @@ func SamplerWeights(old, sampler []float64, c SamplerCorrection) ([]float64, err
 	}
 	weights := make([]float64, len(old))
 	for t := range weights {
-		if weights[t] = math.Exp(old[t] - sampler[t]); c.PerSequence {
+		weights[t] = math.Exp(old[t] - sampler[t])
+		if c.PerSequence {
 			weights[t] = math.Exp(sum)
 		}
 		if weights[t] > limit && c.Zero {

@@ -51,7 +51,8 @@ func CountRows(sequences []Sequence) (rows int) {
 // rows. A sequence that needs more than that is a micro-batch by itself.
 func Pack(sequences []Sequence, rows int) (batches [][]Sequence) {
 	for len(sequences) > 0 {
-		n, used := 1, CountRows(sequences[:1])
+		n := 1
+		used := CountRows(sequences[:1])
 		for ; n < len(sequences); n++ {
 			used += sequences[n].completionRows()
 			if !repeatsPrompt(sequences, n) {
@@ -61,7 +62,8 @@ func Pack(sequences []Sequence, rows int) (batches [][]Sequence) {
 				break
 			}
 		}
-		batches, sequences = append(batches, sequences[:n:n]), sequences[n:]
+		batches = append(batches, sequences[:n:n])
+		sequences = sequences[n:]
 	}
 	return batches
 }

@@ -8,7 +8,8 @@ func (b *Builder) Embed(table Param) Value {
 	if !hasRank(t, table, 2) {
 		return Value{}
 	}
-	vocab, rows := t.Program.Vocab, table.get().Shape[0]
+	vocab := t.Program.Vocab
+	rows := table.get().Shape[0]
 	if !t.Require(vocab == 0 || vocab == rows,
 		"%s has %d rows, but an earlier embedding has %d", table.get().Name, rows, vocab) {
 		return Value{}

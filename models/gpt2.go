@@ -79,7 +79,8 @@ func gpt2Name(stored string) string {
 
 // Build implements [layer.Architecture].
 func (c GPT2) Build(b *layer.Builder) layer.Output {
-	feedForward, eps := c.Sizes().FeedForward, c.Sizes().NormEps
+	feedForward := c.Sizes().FeedForward
+	eps := c.Sizes().NormEps
 	linear := func(b *layer.Builder, name string, x layer.Value, width int) layer.Value {
 		return b.Linear(name, x, width, layer.Bias, layer.Transposed)
 	}

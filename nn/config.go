@@ -68,7 +68,8 @@ func configOf(a layer.Architecture, p *program.Program) Config {
 		c.Family = family.Type
 		c.Layers = sizes.Layers
 		c.FeedForward = sizes.FeedForward
-		c.NormEps, c.RopeTheta = sizes.NormEps, sizes.RopeTheta
+		c.NormEps = sizes.NormEps
+		c.RopeTheta = sizes.RopeTheta
 	}
 	return c
 }

@@ -225,7 +225,8 @@ func (m *Model) mergeLayer(l program.Linear) error {
 	}
 	job := kernel.MatMulJob{C: w, Addend: w, A: b, B: a}
 	if l.Transposed {
-		job.A, job.B, job.TransA, job.TransB = a, b, true, true
+		job.A, job.B = a, b
+		job.TransA, job.TransB = true, true
 	}
 	if err := host.Scale(b.Buffer, m.adapter.Scale); err != nil {
 		return err

@@ -168,9 +168,12 @@ func (m *Model) Device() ops.Device {
 	return ops.Device(device.Of(m.store.Backend))
 }
 
-// Frozen returns a copy that has no gradient and never changes, such as the
-// reference of a KL term. It may share a graph with m. On a bfloat16 device it
-// holds its matrices in that type only.
+// Frozen returns a second model: a copy of m that has no gradient and never
+// changes, such as the reference of a KL term. m goes on training as before.
+// To stop the training of m itself, use [Model.Freeze].
+//
+// The copy may share a graph with m. On a bfloat16 device it holds its matrices
+// in that type only.
 func (m *Model) Frozen() (*Model, error) {
 	const name = "Model.Frozen"
 	if err := m.check(); err != nil {

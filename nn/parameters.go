@@ -54,8 +54,9 @@ func (m *Model) Trainable() []string {
 	return slices.DeleteFunc(m.Names(), func(name string) bool { return !m.trains(m.store.Find(name)) })
 }
 
-// Freeze stops tensors from training. Each name is a tensor's, or the part of
-// their names before a dot, such as "model.layers.0". Without names it freezes all.
+// Freeze changes m: it stops tensors from training. Each name is a tensor's, or the
+// part of their names before a dot, such as "model.layers.0". Without names it freezes all.
+// For a frozen copy that leaves m as it is, use [Model.Frozen].
 //
 // A frozen tensor has no gradient and no optimiser state. On a bfloat16 device, a
 // frozen matrix is rounded to that type.

@@ -106,7 +106,8 @@ func (p *pass) replan() {
 
 // reserve takes the memory of the activations, unless the runner still has it.
 func (p *pass) reserve() error {
-	backend, rows := p.model.store.Backend, p.rows.TotalSize()
+	backend := p.model.store.Backend
+	rows := p.rows.TotalSize()
 	if p.runner.Holds(rows) {
 		return nil
 	}

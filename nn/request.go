@@ -67,7 +67,8 @@ func (g *Generator) complete(r Request) decode.Request {
 }
 
 func (g *Generator) checkRequest(i int, r Request) (none decode.Request, err error) {
-	c, length := &g.model.cfg, len(r.Prompt)
+	c := &g.model.cfg
+	length := len(r.Prompt)
 	completed := g.complete(r)
 	switch err := cmp.Or(c.checkTokens("its prompt", r.Prompt), g.checkSettings(completed)); {
 	case err != nil:

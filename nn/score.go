@@ -156,7 +156,8 @@ func (s *scorer) scoreFirst(texts []scoredText) ([]Score, error) {
 			return nil, err
 		}
 	}
-	scores, moments := make([]Score, len(texts)), s.job.Moments
+	scores := make([]Score, len(texts))
+	moments := s.job.Moments
 	for i, t := range texts {
 		for _, row := range moments[:len(t.tokens)] {
 			logProb := float64(float32(row.LogProb(row.Target))) // as the ops on a head round it

@@ -12,7 +12,8 @@ import (
 type configToken addedToken
 
 func (t *configToken) UnmarshalJSON(data []byte) error {
-	if *t = (configToken{Special: true}); json.Unmarshal(data, &t.Content) == nil {
+	*t = configToken{Special: true}
+	if json.Unmarshal(data, &t.Content) == nil {
 		return nil
 	}
 	var object struct {
@@ -68,7 +69,8 @@ func (c *config) addTokens(v *vocabulary) {
 		}
 	}
 	for _, token := range c.specialTokens() {
-		if token.Special = true; v.added[token.Content] == nil {
+		token.Special = true
+		if v.added[token.Content] == nil {
 			v.add(addedToken(token))
 		}
 	}

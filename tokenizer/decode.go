@@ -91,7 +91,8 @@ func (s *Stream) release(n int) string {
 func (s *Stream) strip(text string) string {
 	for d := &s.decoder; d.stripCount > 0 && text != ""; d.stripCount-- {
 		var found bool
-		if text, found = strings.CutPrefix(text, d.strip); !found {
+		text, found = strings.CutPrefix(text, d.strip)
+		if !found {
 			d.stripCount = 0
 		}
 	}

@@ -20,7 +20,8 @@ func newFrame(parts []*part, size int) (f frame, err error) {
 		switch p.Type {
 		case "ByteLevel": // it changes only the offsets of tokens
 		case "TemplateProcessing":
-			if templates++; templates > 1 {
+			templates++
+			if templates > 1 {
 				return f, errors.New(`a second post_processor "TemplateProcessing" is not supported`)
 			}
 			if f, err = templateFrame(p); err != nil {
@@ -39,7 +40,8 @@ func newFrame(parts []*part, size int) (f frame, err error) {
 }
 
 func templateFrame(p *part) (f frame, err error) {
-	side, texts := &f.before, 0
+	side := &f.before
+	texts := 0
 	for _, item := range p.Single {
 		if item.SpecialToken == nil {
 			side = &f.after

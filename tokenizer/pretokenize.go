@@ -35,7 +35,8 @@ func newPreTokenizers(p *part) ([]preTokenizer, error) {
 
 func splitSteps(p *part) (steps []preTokenizer, err error) {
 	s := splitter{find: findString(p.Pattern.String), invert: p.Invert}
-	if s.behavior = behaviors[p.Behavior]; s.behavior == 0 {
+	s.behavior = behaviors[p.Behavior]
+	if s.behavior == 0 {
 		return nil, unsupported("Split behavior", p.Behavior)
 	}
 	if p.Pattern.String == "" {

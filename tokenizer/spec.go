@@ -72,7 +72,8 @@ func stage(o checkpoint.Object, key string, parts *[]*part) error {
 	if err := field(o, key, &root); err != nil {
 		return err
 	}
-	if *parts = root.flatten(); len(*parts) > maxParts {
+	*parts = root.flatten()
+	if len(*parts) > maxParts {
 		return fmt.Errorf("the %s has %d parts, but at most %d are allowed", key, len(*parts), maxParts)
 	}
 	return nil

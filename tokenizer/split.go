@@ -82,7 +82,8 @@ func (s splitter) split(p piece, next func(piece) error) error {
 // spans covers text with spans.
 func (s splitter) spans(text string) ([]span, error) {
 	matches, err := s.find(text)
-	spans, done := make([]span, 0, len(matches)+1), 0
+	spans := make([]span, 0, len(matches)+1)
+	done := 0
 	for _, m := range matches {
 		if m[0] > done {
 			spans = append(spans, span{m[0], s.invert})

@@ -19,7 +19,8 @@ func (t *trie) child(edge byte) *trie {
 func (t *trie) insert(text string, token *addedToken) {
 	for _, edge := range []byte(text) {
 		if t.child(edge) == nil {
-			t.edges, t.children = append(t.edges, edge), append(t.children, &trie{})
+			t.edges = append(t.edges, edge)
+			t.children = append(t.children, &trie{})
 		}
 		t = t.child(edge)
 	}
@@ -29,7 +30,8 @@ func (t *trie) insert(text string, token *addedToken) {
 // longest returns the longest token that text starts with, or nil, and its length.
 func (t *trie) longest(text string) (token *addedToken, length int) {
 	for i := range len(text) {
-		if t = t.child(text[i]); t == nil {
+		t = t.child(text[i])
+		if t == nil {
 			break
 		}
 		if t.token != nil {

@@ -56,7 +56,8 @@ func (v *vocabulary) add(token addedToken) {
 		return
 	}
 	var known bool
-	if token.id, known = v.id(token.Content); !known {
+	token.id, known = v.id(token.Content)
+	if !known {
 		token.id = v.nextID
 		v.grow(token.id)
 	}

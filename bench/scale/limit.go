@@ -7,7 +7,8 @@ type rates struct{ bytes, operations float64 }
 
 // limit returns the least seconds that a row could take with completions of those lengths, or 0 if it has no limit.
 func (r row) limit(lengths [][]int, peak rates) float64 {
-	m, weights := r.Model, whole.Weights(r.Model)
+	m := r.Model
+	weights := whole.Weights(r.Model)
 	tokens := float64(r.Count * r.Tokens)
 	attention := 2 * float64(m.Layers*m.Heads*m.HeadDim*r.Tokens) // operations for the average token
 	switch {
@@ -22,7 +23,8 @@ func (r row) limit(lengths [][]int, peak rates) float64 {
 
 // positionsLimit leaves out each completion's first token, which comes with the prompt.
 func (r row) positionsLimit(lengths [][]int, peak rates) (seconds float64) {
-	m, weights := r.Model, whole.Weights(r.Model)
+	m := r.Model
+	weights := whole.Weights(r.Model)
 	cacheBytes := 4 * m.Layers * m.KVHeads * m.HeadDim // of a token
 	for position := 1; ; position++ {
 		running, cached := 0, 0

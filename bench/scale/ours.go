@@ -58,7 +58,8 @@ func (r row) measure(on ops.Device, repeats int) (outcome, error) {
 func (r row) stopTokens() []int { return whole.StopTokens(r.Model.Vocab, max(1, r.MaxTokens/2)) }
 
 func (r row) generation(model *nn.Model) (work, error) {
-	cfg, group := nn.GeneratorConfig{MaxTokens: r.MaxTokens, Temperature: 1}, 1
+	cfg := nn.GeneratorConfig{MaxTokens: r.MaxTokens, Temperature: 1}
+	group := 1
 	if r.Kind == "sample" {
 		cfg.Stop = r.stopTokens()
 		group = groupSize

@@ -54,7 +54,8 @@ func parseRow(text string) (row, error) {
 		r.rank = 16
 	}
 	var known bool
-	if r.Model, known = shapes[name]; !known {
+	r.Model, known = shapes[name]
+	if !known {
 		return row{}, fmt.Errorf("%q is none of %s", name, strings.Join(slices.Sorted(maps.Keys(shapes)), ", "))
 	}
 	r.Model.TiedHead = true

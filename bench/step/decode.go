@@ -28,7 +28,8 @@ func (s *settings) decode(w workload, on device, r *report) error {
 				return err
 			}
 			rate := rates{s.peakBandwidth(w), s.peakOperations(w)}
-			ours, reading = append(ours, seconds), append(reading, s.weightBytes(w)/rate.bandwidth)
+			ours = append(ours, seconds)
+			reading = append(reading, s.weightBytes(w)/rate.bandwidth)
 			multiplying = append(multiplying, 2*w.weights()*float64(sequences)/rate.operations)
 			if peer != nil {
 				if seconds, err = peer.position(sequences); err != nil {
@@ -63,7 +64,8 @@ func (w workload) position(model *nn.Model, sequences int) (float64, error) {
 		return 0, err
 	}
 	defer generator.Release()
-	random, requests := rand.New(rand.NewPCG(0, 0)), make([]nn.Request, sequences)
+	random := rand.New(rand.NewPCG(0, 0))
+	requests := make([]nn.Request, sequences)
 	for i := range requests {
 		requests[i] = nn.Request{Prompt: whole.IDs(random, w.PromptTokens, w.Model.Vocab), Seeds: []int64{int64(i)}}
 	}

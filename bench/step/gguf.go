@@ -40,14 +40,17 @@ func (g *gguf) key(name string, kind uint32) []byte {
 
 // tensor adds one whose size is a multiple of the alignment. Its fastest dimension comes first.
 func (g *gguf) tensor(name string, values kernel.Buffer, sizes ...int) {
-	b, count := littleEndian.AppendUint32(appendString(g.tensors, name+".weight"), uint32(len(sizes))), 1
+	b := littleEndian.AppendUint32(appendString(g.tensors, name+".weight"), uint32(len(sizes)))
+	count := 1
 	for _, size := range sizes {
-		b, count = littleEndian.AppendUint64(b, uint64(size)), count*size
+		b = littleEndian.AppendUint64(b, uint64(size))
+		count *= size
 	}
 	types := map[kernel.DType]uint32{kernel.Float32: tensorFloat32, kernel.BFloat16: tensorBFloat16}
 	b = littleEndian.AppendUint32(b, types[values.Type])
 	g.tensors = littleEndian.AppendUint64(b, uint64(g.size))
-	g.data, g.size = append(g.data, values.Slice(0, count)), g.size+count*values.Type.Size()
+	g.data = append(g.data, values.Slice(0, count))
+	g.size += count * values.Type.Size()
 }
 
 // writeGGUF writes a model with random weights, a tied head and no tokenizer.
@@ -76,13 +79,17 @@ func writeGGUF(out io.Writer, m models.Llama, bfloat16 bool) error {
 }
 
 func (g *gguf) addTensors(m models.Llama, bfloat16 bool) {
-	values, random := make([]float32, m.Hidden*max(m.Vocab, m.FeedForward)), rand.New(rand.NewPCG(0, 0))
-	rounded, ones := make([]kernel.BF16, len(values)), make([]float32, m.Hidden)
+	values := make([]float32, m.Hidden*max(m.Vocab, m.FeedForward))
+	random := rand.New(rand.NewPCG(0, 0))
+	rounded := make([]kernel.BF16, len(values))
+	ones := make([]float32, m.Hidden)
 	for i := range values {
-		values[i], ones[i%m.Hidden] = float32(0.02*random.NormFloat64()), 1
+		values[i] = float32(0.02 * random.NormFloat64())
+		ones[i%m.Hidden] = 1
 		rounded[i] = kernel.ToBF16(values[i])
 	}
-	weights, keys := kernel.Host(values), m.Hidden/m.Heads*m.KVHeads
+	weights := kernel.Host(values)
+	keys := m.Hidden / m.Heads * m.KVHeads
 	if bfloat16 {
 		weights = kernel.Host(rounded)
 	}

@@ -52,11 +52,13 @@ func (s *settings) peakOperations(w workload) float64 {
 }
 
 func (s *settings) limit(work tally, r rates) phases {
-	weights, bytes := work.weights(), s.weightBytes(work.workload)
+	weights := work.weights()
+	bytes := s.weightBytes(work.workload)
 	p := phases{Generate: work.positions * bytes / r.bandwidth, Positions: work.positions, Tokens: work.tokens}
 	trained := weights * work.trained
 	if s.device == "cpu" {
-		prompts, head := float64(work.Prompts*work.PromptTokens), float64(work.Model.Vocab*work.Model.Hidden)
+		prompts := float64(work.Prompts * work.PromptTokens)
+		head := float64(work.Model.Vocab * work.Model.Hidden)
 		p.Generate = max(p.Generate, 2*weights*work.tokens/r.operations) + 2*(weights-head)*prompts/r.operations
 		trained -= head * prompts
 	}

@@ -23,7 +23,8 @@ func largeModelStep(on device, steps int, r *report) error {
 			return err
 		}
 	}
-	seconds, gibibytes := whole.Median(times[1:]), float64(on.Stats().InUse)/(1<<30)
+	seconds := whole.Median(times[1:])
+	gibibytes := float64(on.Stats().InUse) / (1 << 30)
 	r.note("%s: a LoRA step on %d tokens takes %.0f ms (%.0f tokens a second) in %.1f GiB; "+
 		"the loss goes from %.2f to %.2f.",
 		largeModelRow, largeModelTokens, 1e3*seconds, largeModelTokens/seconds, gibibytes, s.Losses[0], s.Losses[steps])

@@ -129,7 +129,8 @@ func parse(args []string, log io.Writer) (*settings, error) {
 	if err := flags.Parse(args); err != nil {
 		return nil, err
 	}
-	cfg.rows, cfg.peers = strings.Split(*rows, ","), strings.Split(*peers, ",")
+	cfg.rows = strings.Split(*rows, ",")
+	cfg.peers = strings.Split(*peers, ",")
 	if *rows == "" && cfg.device == "cuda" {
 		cfg.rows = slices.DeleteFunc(slices.Clone(names), func(name string) bool {
 			return strings.HasSuffix(name, "-short")

@@ -32,8 +32,10 @@ func (s *settings) ours(w workload, on device, r *report) error {
 		}
 	}
 	cfg := rl.Default()
-	cfg.GroupSize, cfg.TokenBudget = groupSize, cmp.Or(s.tokenBudget, w.tokenBudget(), cfg.TokenBudget)
-	cfg.Sampling.MaxTokens, cfg.Sampling.Stop = w.MaxTokens, whole.StopTokens(w.Model.Vocab, w.StopGap)
+	cfg.GroupSize = groupSize
+	cfg.TokenBudget = cmp.Or(s.tokenBudget, w.tokenBudget(), cfg.TokenBudget)
+	cfg.Sampling.MaxTokens = w.MaxTokens
+	cfg.Sampling.Stop = whole.StopTokens(w.Model.Vocab, w.StopGap)
 	trainer, err := rl.New(model, cfg)
 	if err != nil {
 		return err

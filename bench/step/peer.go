@@ -35,7 +35,8 @@ func (s *settings) transformers(w workload, mode string, log io.Writer) (steps [
 	if s.device == "cpu" {
 		cmd.Env = append(cmd.Environ(), "THP_MEM_ALLOC_ENABLE=1") // huge pages, without which PyTorch is slower
 	}
-	cmd.Stdin, cmd.Stderr = bytes.NewReader(request), log
+	cmd.Stdin = bytes.NewReader(request)
+	cmd.Stderr = log
 	answer, err := cmd.Output()
 	if err == nil {
 		err = json.Unmarshal(answer, &steps)

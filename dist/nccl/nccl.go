@@ -108,7 +108,8 @@ func (g *Group) wait() error {
 // end aborts the communicator, which is the one call that NCCL allows after an error.
 func (g *Group) end(reason error) error {
 	comm := g.comm
-	g.comm, g.ended = nil, reason
+	g.comm = nil
+	g.ended = reason
 	return comm.abort()
 }
 

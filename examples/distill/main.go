@@ -48,7 +48,8 @@ func newStep(
 	feed := must(grpo.NewFeed(g, grpo.Layout{Sequences: sequences, Positions: length}))
 	loss := lossOf(g, feed)
 	must(gorgonia.Grad(loss, model.Parameters(g)...))
-	vm, optimizer := gorgonia.NewTapeMachine(g), must(nn.NewAdamW(model, nn.DefaultAdamW(0.01)))
+	vm := gorgonia.NewTapeMachine(g)
+	optimizer := must(nn.NewAdamW(model, nn.DefaultAdamW(0.01)))
 	return func(batch []grpo.Sequence) float64 {
 		check(feed.Set(batch))
 		check(ops.Run(vm))
@@ -60,7 +61,8 @@ func newStep(
 
 // newTeacher stands in for nn.Load. It trains a model to count on from a digit: 7 8 9 0 after 6.
 func newTeacher() *nn.Model {
-	teacher, texts := newModel(32, 1), make([]grpo.Sequence, digits)
+	teacher := newModel(32, 1)
+	texts := make([]grpo.Sequence, digits)
 	for digit := range texts {
 		texts[digit].Prompt = []int{digit}
 		for i := range length {
@@ -100,7 +102,8 @@ func write(generator *nn.Generator, step int) (batch []grpo.Sequence, accuracy f
 func train(out io.Writer) {
 	teacher, student := newTeacher(), newModel(16, 2)
 	update := newStep(student, digits*samples, func(g *gorgonia.ExprGraph, feed *grpo.Feed) *ops.Node {
-		hidden, teacherHidden := must(student.Hidden(feed.Inputs)), must(teacher.Hidden(feed.Inputs))
+		hidden := must(student.Hidden(feed.Inputs))
+		teacherHidden := must(teacher.Hidden(feed.Inputs))
 		const mix = 1 // KL(student‖teacher), the usual choice on the student's own samples
 		return must(ops.Distill(student.Head(g), hidden, teacher.Head(g), teacherHidden, mix, ops.WithMask(feed.Mask)))
 	})
@@ -110,7 +113,8 @@ func train(out io.Writer) {
 	accuracy := before
 	for step := 1; step <= 80; step++ {
 		divergence := update(batch)
-		if batch, accuracy = write(generator, step); step%20 == 0 {
+		batch, accuracy = write(generator, step)
+		if step%20 == 0 {
 			_, _ = fmt.Fprintf(out, "step %2d  divergence %.3f  accuracy %.2f\n", step, divergence, accuracy)
 		}
 	}

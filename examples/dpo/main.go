@@ -40,11 +40,13 @@ func check(err error) {
 // preferences returns completions that count on, and the same with one digit wrong.
 func preferences(random *rand.Rand) (chosen, rejected []grpo.Sequence) {
 	for range pairs {
-		digit, right := random.IntN(digits), make([]int, length)
+		digit := random.IntN(digits)
+		right := make([]int, length)
 		for i := range right {
 			right[i] = (digit + i + 1) % digits
 		}
-		wrong, at := slices.Clone(right), random.IntN(length)
+		wrong := slices.Clone(right)
+		at := random.IntN(length)
 		wrong[at] = (wrong[at] + 1 + random.IntN(digits-1)) % digits
 		chosen = append(chosen, grpo.Sequence{Prompt: []int{digit}, Completion: right})
 		rejected = append(rejected, grpo.Sequence{Prompt: []int{digit}, Completion: wrong})
@@ -77,7 +79,8 @@ func train(out io.Writer) {
 	policy := must(nn.New(design, ops.Device{}, 1))
 	reference := must(policy.Frozen())
 
-	g, layout := gorgonia.NewGraph(), grpo.Layout{Sequences: pairs, Positions: length}
+	g := gorgonia.NewGraph()
+	layout := grpo.Layout{Sequences: pairs, Positions: length}
 	chosen, rejected := must(grpo.NewFeed(g, layout)), must(grpo.NewFeed(g, layout))
 	margin := must(gorgonia.Sub(logRatio(g, policy, reference, chosen), logRatio(g, policy, reference, rejected)))
 
@@ -87,8 +90,10 @@ func train(out io.Writer) {
 	must(gorgonia.Grad(loss, policy.Parameters(g)...))
 	check(ops.Check(g))
 
-	vm, optimizer := gorgonia.NewTapeMachine(g), must(nn.NewAdamW(policy, nn.DefaultAdamW(0.005)))
-	random, before := rand.New(rand.NewPCG(1, 1)), accuracy(policy)
+	vm := gorgonia.NewTapeMachine(g)
+	optimizer := must(nn.NewAdamW(policy, nn.DefaultAdamW(0.005)))
+	random := rand.New(rand.NewPCG(1, 1))
+	before := accuracy(policy)
 	for step := 1; step <= 100; step++ {
 		better, worse := preferences(random)
 		check(chosen.Set(better))

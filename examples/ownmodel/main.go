@@ -75,7 +75,9 @@ func train(model *nn.Model) (losses []float64) {
 	loss := must(ops.CrossEntropy(model.Head(g), hidden, node("targets", targets), ops.WithDevice(model.Device())))
 	must(gorgonia.Grad(loss, model.Parameters(g)...))
 
-	vm, random, ids := gorgonia.NewTapeMachine(g), rand.New(rand.NewPCG(1, 2)), encode(text)
+	vm := gorgonia.NewTapeMachine(g)
+	random := rand.New(rand.NewPCG(1, 2))
+	ids := encode(text)
 	for range steps {
 		for row := range batch {
 			window := ids[random.IntN(len(ids)-context):]

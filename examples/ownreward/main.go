@@ -39,7 +39,9 @@ func train(ctx context.Context, out io.Writer) error {
 	reward := rl.NewReward("counting", counting)
 
 	cfg := rl.Default()
-	cfg.Sampling.MaxTokens, cfg.GroupSize, cfg.Optimizer.Rate = 4, 16, 2e-3
+	cfg.Sampling.MaxTokens = 4
+	cfg.GroupSize = 16
+	cfg.Optimizer.Rate = 2e-3
 	trainer, err := rl.New(policy, cfg)
 	if err != nil {
 		return err

@@ -97,9 +97,13 @@ func train(ctx context.Context, out io.Writer) error {
 	tasks, directories := makeTasks(1200)
 
 	cfg := rl.Default()
-	cfg.Environment, cfg.MaxTurns = directories.lookUp, 3
-	cfg.Sampling.MaxTokens, cfg.Sampling.Stop = 2, encode("?.")
-	cfg.GroupSize, cfg.Optimizer.Rate, cfg.Loss.EntropyBonus = 16, 2e-3, 0.05
+	cfg.Environment = directories.lookUp
+	cfg.MaxTurns = 3
+	cfg.Sampling.MaxTokens = 2
+	cfg.Sampling.Stop = encode("?.")
+	cfg.GroupSize = 16
+	cfg.Optimizer.Rate = 2e-3
+	cfg.Loss.EntropyBonus = 0.05
 	trainer, err := rl.New(policy, cfg)
 	if err != nil {
 		return err

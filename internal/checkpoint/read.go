@@ -48,7 +48,8 @@ func (t *Tensors) Match(specs []Spec, source string) error {
 		wanted[spec.Name] = true
 	}
 	for _, name := range t.Names() {
-		if s := t.ByName[name]; !wanted[name] {
+		if !wanted[name] {
+			s := t.ByName[name]
 			return fmt.Errorf("%s: it holds tensor %s, which %s has no place for", s.path, s.name, source)
 		}
 	}

@@ -90,7 +90,8 @@ type effort struct{ total, largest int64 }
 // add counts so many rows that follow past positions.
 func (l *effort) add(a *attention, past, rows int32) {
 	c := cost(int(rows), 2*int(min(past+rows/2, a.window))+4*elementCost, 2*a.kvHeads*a.group*a.headDim)
-	l.total, l.largest = l.total+c, max(l.largest, c)
+	l.total += c
+	l.largest = max(l.largest, c)
 }
 
 func (a *attention) effortOf(segments []kernel.Segment) (l effort) {
@@ -140,8 +141,11 @@ func (a *attention) joined(scratch *buffer[float32], m operand[float32], s kerne
 func (b *Backend) Attention(job kernel.AttentionJob) error {
 	return guarded("Attention", func() {
 		clear(floats(job.Saved))
-		a, out, segments := b.attention(&job.AttentionInput), operandOf(job.Out), job.Segments
-		if queries, keys := job.Q.Cols, job.K.Cols; a.angles != nil {
+		a := b.attention(&job.AttentionInput)
+		out := operandOf(job.Out)
+		segments := job.Segments
+		if a.angles != nil {
+			queries, keys := job.Q.Cols, job.K.Cols
 			a.eachRow(segments, queries+keys, func(w *worker[float32], i, position int) {
 				a.turnRow(w, &a.q, i, queries, position)
 				a.turnRow(w, &a.k, i, keys, position)

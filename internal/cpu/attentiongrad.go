@@ -70,7 +70,8 @@ func (g *attentionGrad) take(scratch *arena[float32], segments []kernel.Segment,
 		if next > mostRows {
 			break
 		}
-		g.starts, rows = append(g.starts, rows), next
+		g.starts = append(g.starts, rows)
+		rows = next
 	}
 	g.segments = segments[:len(g.starts)]
 	terms := scratch.partial.take(2 * rows * g.width)
@@ -85,7 +86,8 @@ func (g *attentionGrad) run(w *worker[float32], i int, h heads) {
 		dk, dv, first = g.keyTerms, g.valueTerms, int32(g.starts[i]+h.part*rows)
 	}
 	s := g.sequence(w, segment, h)
-	out, cols := g.queryHeads(g.dq, segment.First, h), s.heads*s.headDim
+	out := g.queryHeads(g.dq, segment.First, h)
+	cols := s.heads * s.headDim
 	dq := room(&w.staged[1], out, s.rows, cols)
 	dOut := w.read(&w.staged[2], g.queryHeads(g.dOut, segment.First, h), s.rows, cols)
 	s.attendGrad(dq, dk.from(int(first), h.kv*g.headDim), dv.from(int(first), h.kv*g.headDim), dOut)

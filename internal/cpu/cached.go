@@ -69,13 +69,15 @@ func (h *history) page(t int) int { return int(h.table[h.start+t/pageSize]) }
 
 // store rotates a whole group of a span's heads, and writes its keys and values to the cache.
 func (c *cachedAttention) store(w *worker[float32], s kernel.Span, h heads) {
-	past, dim := c.history(s, h), c.headDim
+	past := c.history(s, h)
+	dim := c.headDim
 	q, k, v := c.queryHeads(c.q, s.First, h), c.keyHead(c.k, s.First, h.kv), c.keyHead(c.v, s.First, h.kv)
 	for i := range int(s.Len) {
 		t := int(s.Position) + i
 		c.turnRow(w, &q, i, c.group*dim, t)
 		c.turnRow(w, &k, i, dim, t)
-		if page := past.page(t); k.isBF16() {
+		page := past.page(t)
+		if k.isBF16() {
 			storeSlot(past.keys.bf16.row(page, past.size), past.values.bf16.row(page, past.size), t%pageSize,
 				k.bf16.row(i, dim), v.bf16.row(i, dim))
 		} else {
@@ -94,7 +96,8 @@ func storeSlot[E kernel.Element](keys, values []E, slot int, key, value []E) {
 
 // attendSpan copies the keys and values of a sequence out of the cache, and goes on as Attention does.
 func (c *cachedAttention) attendSpan(w *worker[float32], s kernel.Span, h heads) {
-	past, dim := c.history(s, h), c.headDim
+	past := c.history(s, h)
+	dim := c.headDim
 	first := c.firstSeen(int(s.Position))
 	origin := first - first%pageSize
 	count := int(s.Position+s.Len) - origin

@@ -5,7 +5,8 @@ import "github.com/logitless/logitless/internal/kernel"
 // attendRow computes some heads of row i of a span. It reads the cache in place,
 // with a lane for each key, and yet repeats the arithmetic of a sequence step for step.
 func (c *cachedAttention) attendRow(w *worker[float32], s kernel.Span, i int32, h heads) {
-	past, queries := c.history(s, h), h.hi-h.lo
+	past := c.history(s, h)
+	queries := h.hi - h.lo
 
 	// From here on, positions count from the start of the first page that the row sees.
 	first := c.firstSeen(int(s.Position + i))
@@ -15,7 +16,9 @@ func (c *cachedAttention) attendRow(w *worker[float32], s kernel.Span, i int32, 
 
 	width := roundUp(count, 4*w.Lanes)
 	p := rowMajor(w.block.take(queries*width), width)
-	in, out, n := c.queryHeads(c.q, s.First+i, h), c.queryHeads(c.out, s.First+i, h), queries*c.headDim
+	in := c.queryHeads(c.q, s.First+i, h)
+	out := c.queryHeads(c.out, s.First+i, h)
+	n := queries * c.headDim
 	c.scoreKeys(w, p, w.readRow(&w.staged[4], &in, 0, n), &past, count)
 	for q := range queries {
 		fill(p.row(q, hidden), negInf32)
@@ -65,7 +68,8 @@ func (c *cachedAttention) sumValues(w *worker[float32], out []float32, p matrix[
 
 // softmaxAlong turns the first count scores in p, which is whole vectors, into weights.
 func (s scoring) softmaxAlong(w *worker[float32], p []float32, count int) {
-	vectors, peak := ceilDiv(count, w.Lanes), w.peak[:w.Lanes]
+	vectors := ceilDiv(count, w.Lanes)
+	peak := w.peak[:w.Lanes]
 	p = p[:vectors*w.Lanes]
 	fill(p[count:], negInf32)
 	w.Affine(p, w.Lanes, vectors, w.noBias[:], 0, s.scaleLanes(w), peak)

@@ -65,7 +65,8 @@ func (s *sequence) attendGrad(dq, dk, dv, dOut matrix[float32]) {
 		}
 	}
 	s.panels(func(q queries) {
-		p, d := s.softmax(&q), s.against(&s.spare, s.v, dOut, &q)
+		p := s.softmax(&q)
+		d := s.against(&s.spare, s.v, dOut, &q)
 		for lane := 0; lane < q.width; lane += s.Lanes {
 			s.SoftmaxGrad(d[lane:], p[lane:], q.width, q.seen, s.scaleLanes(s.worker))
 		}
@@ -77,7 +78,8 @@ func (s *sequence) attendGrad(dq, dk, dv, dOut matrix[float32]) {
 
 // against returns [seen,width]: the dot products of the rows of left with the panel's rows of right.
 func (s *sequence) against(dst *buffer[float32], left, right matrix[float32], q *queries) []float32 {
-	packed, c := s.extra.take(s.headDim*q.width), dst.take(q.seen*q.width)
+	packed := s.extra.take(s.headDim * q.width)
+	c := dst.take(q.seen * q.width)
 	s.pack(packed, right.from(q.top, q.column).transposed(), s.headDim, q.rows)
 	s.multiply(&product[float32]{
 		m: q.seen, n: q.width, k: s.headDim, a: left.from(q.from, 0), b: rowMajor(packed, q.width), packed: true,
@@ -97,7 +99,9 @@ func (s *sequence) softmax(q *queries) []float32 {
 			copy(p[(first-1-q.from)*q.width+i:], masked[i:])
 		}
 	}
-	scale, peak, sum := s.scaleLanes(s.worker), s.peak[:s.Lanes], s.sum[:s.Lanes]
+	scale := s.scaleLanes(s.worker)
+	peak := s.peak[:s.Lanes]
+	sum := s.sum[:s.Lanes]
 	for lane := 0; lane < q.width; lane += s.Lanes {
 		s.Affine(p[lane:], q.width, q.seen, s.noBias[:], 0, scale, peak)
 		s.ExpSum(p[lane:], q.width, p[lane:], q.width, q.seen, peak, sum, s.dot[:s.Lanes])

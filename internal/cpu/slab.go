@@ -24,7 +24,8 @@ func (l *linear) bySlabs() {
 	s.packed = scratch.packed.take(min(l.k, kBlockSteps) * roundUp(ceilDiv(l.n, slabs), l.panel))
 	for i := range slabs {
 		left, right := share(l.n, l.panel, slabs, i)
-		for s.left, s.cols, s.first = left, right-left, 0; s.first < l.k; s.first += kBlockSteps {
+		s.left, s.cols = left, right-left
+		for s.first = 0; s.first < l.k; s.first += kBlockSteps {
 			s.steps = min(kBlockSteps, l.k-s.first)
 			s.fill()
 			s.run()

@@ -49,7 +49,8 @@ func (r *result) value(n *gorgonia.Node) gorgonia.Value {
 func (r *result) mayBeOverwritten(n *gorgonia.Node) bool {
 	g := n.Graph()
 	if count := len(g.AllNodes()); count != r.seenNodes {
-		r.seenNodes, r.overwritten = count, false
+		r.seenNodes = count
+		r.overwritten = false
 		for consumers := g.To(n.ID()); consumers.Next(); {
 			if c := consumers.Node().(*gorgonia.Node); c.Op().OverwritesInput() >= 0 && KindOf(c) != Statement {
 				r.overwritten = true

@@ -81,6 +81,7 @@ func swiGLUGrad[F kernel.Float](dGate, dUp, dy, gate, up []F) {
 	for i := range dGate {
 		sigmoid := 1 / (1 + exp(-gate[i]))
 		silu := gate[i] * sigmoid
-		dGate[i], dUp[i] = dy[i]*up[i]*(sigmoid+silu*(1-sigmoid)), dy[i]*silu
+		dGate[i] = dy[i] * up[i] * (sigmoid + silu*(1-sigmoid))
+		dUp[i] = dy[i] * silu
 	}
 }

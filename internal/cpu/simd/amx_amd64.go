@@ -18,7 +18,9 @@ type amxConfig struct {
 func newAMXConfig(rows, cols int) *amxConfig {
 	m, n, k := byte(rows), uint16(4*cols), byte(amxSide)
 	return &amxConfig{
-		palette: [16]byte{1}, rowBytes: [16]uint16{n, n, n, n, 4 * amxSide, 4 * amxSide, n, n}, rows: [16]byte{m, m, m, m, m, m, k, k},
+		palette:  [16]byte{1},
+		rowBytes: [16]uint16{n, n, n, n, 4 * amxSide, 4 * amxSide, n, n},
+		rows:     [16]byte{m, m, m, m, m, m, k, k},
 	}
 }
 
@@ -57,7 +59,10 @@ func first(s []float32) *float32 {
 
 func amxTile(rows int, broad bool) Tile[float32] {
 	config := newAMXConfig(min(rows, amxSide), amxSide)
-	return Tile[float32]{rows, func(c, addend []float32, ldc int, a []float32, lda, _ int, b []float32, ldb, steps int, fetch uintptr, fetchStep int) {
+	return Tile[float32]{rows, func(
+		c, addend []float32, ldc int, a []float32, lda, _ int, b []float32, ldb, steps int,
+		fetch uintptr, fetchStep int,
+	) {
 		amxMultiply(&amxCall{
 			config: config, c: &c[0], addend: first(addend), a: &a[0], b: &b[0], ldc: 4 * ldc, lda: 4 * lda, ldb: 4 * ldb,
 			rounds: steps / amxSide, tall: rows > amxSide, broad: broad,
@@ -71,7 +76,8 @@ func amxOneRow() ThinTile[float32] {
 	config := newAMXConfig(amxSide, 1)
 	return func(c, addend []float32, _ int, a []float32, _ int, b []float32, ldb, blocks int, ahead uintptr) {
 		amxMultiply(&amxCall{
-			config: config, c: &c[0], addend: first(addend), a: &b[0], b: &a[0], ldc: 4, lda: 4 * ldb, ldb: 4, rounds: blocks / 4,
+			config: config, c: &c[0], addend: first(addend), a: &b[0], b: &a[0],
+			ldc: 4, lda: 4 * ldb, ldb: 4, rounds: blocks / 4,
 			fetch: uintptr(unsafe.Pointer(&b[0])) + ahead, fetchEach: 4 * 64, fetchStride: 4 * 4 * ldb,
 		})
 	}

@@ -24,8 +24,10 @@ type BF16Tiles[F kernel.Float] struct {
 // withBF16 returns a variant that differs from v in its products of bfloat16.
 func withBF16(v Variant, name string, tiles BF16Tiles[float32]) Variant {
 	single := *v.Float32
-	single.BF16, single.Tiles = tiles, single.Tiles[:len(tiles.Tiles)]
-	v.Name, v.Float32 = name, &single
+	single.BF16 = tiles
+	single.Tiles = single.Tiles[:len(tiles.Tiles)]
+	v.Name = name
+	v.Float32 = &single
 	return v
 }
 
@@ -55,7 +57,8 @@ func Round[F kernel.Float](dst []kernel.BF16, dstStride int, src []F, srcStride,
 // Zip sets row i of dst, which is float32, to the pairs of rows 2i and 2i+1 of src.
 func Zip[F kernel.Float](dst []F, dstStride int, src []kernel.BF16, srcStride, cols, rows int) {
 	for i := range rows {
-		to, odd := Halves(dst[i*dstStride:][:cols]), src[(2*i+1)*srcStride:][:cols]
+		to := Halves(dst[i*dstStride:][:cols])
+		odd := src[(2*i+1)*srcStride:][:cols]
 		for j, even := range src[2*i*srcStride:][:cols] {
 			to[2*j], to[2*j+1] = even, odd[j]
 		}

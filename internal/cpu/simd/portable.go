@@ -48,7 +48,9 @@ func portableTiles[F kernel.Float]() (tiles [][]Tile[F]) {
 
 // portableTile has one row or two. A lone row is computed twice over.
 func portableTile[F kernel.Float](rows, width int) Tile[F] {
-	return Tile[F]{rows, func(c, addend []F, ldc int, a []F, rowStride, stepStride int, b []F, ldb, steps int, _ uintptr, _ int) {
+	return Tile[F]{rows, func(
+		c, addend []F, ldc int, a []F, rowStride, stepStride int, b []F, ldb, steps int, _ uintptr, _ int,
+	) {
 		for j := 0; j < width; j += portableLanes {
 			sums := block2x4(a, (rows-1)*rowStride, stepStride, b[j:], ldb, steps)
 			for i, row := range sums[:rows] {

@@ -54,7 +54,10 @@ type Tile[F kernel.Float] struct {
 	//
 	// over k < steps, in that order. addend may be empty, and steps is positive.
 	// Step k also hints that the address fetch + k·fetchStep will soon be read.
-	Multiply func(c, addend []F, ldc int, a []F, rowStride, stepStride int, b []F, ldb, steps int, fetch uintptr, fetchStep int)
+	Multiply func(
+		c, addend []F, ldc int, a []F, rowStride, stepStride int, b []F, ldb, steps int,
+		fetch uintptr, fetchStep int,
+	)
 }
 
 // ThinTile is a Tile of one vector's width for a b that is stored transposed. It

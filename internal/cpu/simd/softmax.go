@@ -95,8 +95,11 @@ func diverge[F kernel.Float](dst, a, b []F, stride, count int, ref, shift, const
 	for lane := range ref {
 		sum[lane], dot[lane] = 0, 0
 		for at := lane; at < count*stride; at += stride {
-			e, gap := exp(a[at]-ref[lane]), a[at]-b[at]+shift[lane]
-			sum[lane], dot[lane], dst[at] = sum[lane]+e, dot[lane]+e*gap, e*(constant[lane]+linear[lane]*gap)
+			e := exp(a[at] - ref[lane])
+			gap := a[at] - b[at] + shift[lane]
+			sum[lane] += e
+			dot[lane] += e * gap
+			dst[at] = e * (constant[lane] + linear[lane]*gap)
 		}
 	}
 }

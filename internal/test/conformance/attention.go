@@ -153,7 +153,8 @@ func (s *sequences) checkInvariance(tr *trial) {
 	attend := func(p packing) []float64 {
 		return tr.results(func(r *rig) []float64 { return r.readMatrix(s.attend(r, p).Out) })
 	}
-	want, whole := attend(s.packed()), s.whole()
+	want := attend(s.packed())
+	whole := s.whole()
 	uncut := func(int) int { return 0 }
 	for _, c := range []struct {
 		name string

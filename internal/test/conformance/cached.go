@@ -83,7 +83,8 @@ func (g *generation) run(streams []*stream, size func() int) {
 
 func (g *generation) advance(c *call, s *stream, n int) {
 	if len(s.source) > 0 {
-		c.copies, s.source = append(c.copies, [2]int32{s.pages[len(s.pages)-1], s.source[0]}), nil
+		c.copies = append(c.copies, [2]int32{s.pages[len(s.pages)-1], s.source[0]})
+		s.source = nil
 	}
 	for len(s.pages)*kernel.PageSize < s.position+n {
 		s.pages = append(s.pages, g.newPage())
@@ -91,8 +92,10 @@ func (g *generation) advance(c *call, s *stream, n int) {
 	c.spans = append(c.spans, kernel.Span{
 		First: int32(len(c.rows)), Len: int32(n), Position: int32(s.position), Pages: int32(len(c.table)),
 	})
-	c.rows, c.table = append(c.rows, s.rest[:n]...), append(c.table, s.pages...)
-	s.position, s.rest = s.position+n, s.rest[n:]
+	c.rows = append(c.rows, s.rest[:n]...)
+	c.table = append(c.table, s.pages...)
+	s.position += n
+	s.rest = s.rest[n:]
 }
 
 // rows lists the rows of all calls.
@@ -128,7 +131,8 @@ func (s *sequences) chunked(tr *trial) *generation {
 
 // decoded stores each prompt once, and then takes a row of every completion at a time.
 func (s *sequences) decoded() *generation {
-	g, prompts := &generation{name: "decoded"}, streamsOf(s.prompts)
+	g := &generation{name: "decoded"}
+	prompts := streamsOf(s.prompts)
 	g.run(prompts, everything)
 	var completions []*stream
 	for i, p := range prompts {
@@ -144,7 +148,8 @@ func (s *sequences) decoded() *generation {
 // slot. It leaves the inside of a page to the back end, and notes only which it wrote to.
 func (s *sequences) generate(r *rig, g *generation) tensors {
 	cache := r.outMatrix("Cache", r.tr.operandType, int(g.pages/3+1)*4, kernel.PageSize*2*s.kCols)
-	angles, results := r.in("Angles", r.tr.fullType, s.angles), tensors{}
+	angles := r.in("Angles", r.tr.fullType, s.angles)
+	results := tensors{}
 	for _, c := range g.calls {
 		for _, pages := range c.copies {
 			r.must(r.Copy(cache.Row(int(pages[0])), cache.Row(int(pages[1]))))

@@ -38,7 +38,9 @@ func mismatch(got, want []float64, width int, tolerance float64) error {
 		if count == 0 {
 			first = i
 		}
-		last, count, worst = i, count+1, max(worst, math.Abs(got[i]-want[i]))
+		last = i
+		count++
+		worst = max(worst, math.Abs(got[i]-want[i]))
 	}
 	if count == 0 {
 		return nil

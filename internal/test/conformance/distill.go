@@ -39,9 +39,14 @@ func (s suite) testMix(mix float64) {
 	}
 	// A student that is certain of one token has a gradient of 1e-80 under any other mix.
 	certain := func(c headCase) bool { return mix > 0 && (c.name == "large_first" || c.name == "large_last") }
-	with(func(_, _ *head) {}, append(slices.DeleteFunc(valueCases(), certain), featured("no_grads", nil, noGrads), featured("frozen", nil, biased, noDW, noDBias))...)
-	with(func(_, teacher *head) { teacher.bias[5] = negInf }, featured("only_teacher_forbids", nil), featured("only_teacher_forbids_softcap", nil, capped))
-	with(func(student, _ *head) { student.bias[5] = negInf }, featured("only_student_forbids", nil, biased), featured("only_student_forbids_softcap", nil, biased, capped))
+	with(func(_, _ *head) {},
+		append(slices.DeleteFunc(valueCases(), certain),
+			featured("no_grads", nil, noGrads),
+			featured("frozen", nil, biased, noDW, noDBias))...)
+	with(func(_, teacher *head) { teacher.bias[5] = negInf },
+		featured("only_teacher_forbids", nil), featured("only_teacher_forbids_softcap", nil, capped))
+	with(func(student, _ *head) { student.bias[5] = negInf },
+		featured("only_student_forbids", nil, biased), featured("only_student_forbids_softcap", nil, biased, capped))
 	with(func(_, teacher *head) { teacher.bias[5] = nan }, featured("nan_teacher", nil))
 }
 
@@ -65,8 +70,12 @@ func (h *head) drawTeacher() *head {
 }
 
 func (h *head) distillJob(r *rig, teacher *head, mix float64) *kernel.DistillJob {
-	h.Targets, teacher.Workspace = nil, h.Workspace
-	job := &kernel.DistillJob{Student: h.batch(r), Teacher: teacher.batch(r), Mix: mix, Weight: 0.7, Divergences: filled(len(h.Live), -7)}
+	h.Targets = nil
+	teacher.Workspace = h.Workspace
+	job := &kernel.DistillJob{
+		Student: h.batch(r), Teacher: teacher.batch(r),
+		Mix: mix, Weight: 0.7, Divergences: filled(len(h.Live), -7),
+	}
 	if !h.has(noGrads) {
 		job.Grads = h.grads(r, func(n int) []float64 { return filled(n, nan) })
 	}

@@ -16,7 +16,10 @@ import (
 func testFaults(s suite) {
 	s.run("upstream_per_row", func(tr *trial) {
 		h := tr.literal(2, []float64{1, 0, 0, 2}, []float64{1, 0, 0, 1, -1, 1}, 0, 2)
-		h.expectTrained(logProbGrads(0, 3), tensors{"logprob": {-0.4076059644, -0.7586236757}, "DX": {0, 0, -1.785205222, 0.190136815}})
+		h.expectTrained(logProbGrads(0, 3), tensors{
+			"logprob": {-0.4076059644, -0.7586236757},
+			"DX":      {0, 0, -1.785205222, 0.190136815},
+		})
 	})
 	s.run("unused_columns", func(tr *trial) {
 		for _, z := range [][]float64{{-20, -21, -22}, {-20, -21, -22, 0}} {
@@ -31,7 +34,10 @@ func testFaults(s suite) {
 	s.run("temperature_in_training", func(tr *trial) {
 		h := tr.logits([]float64{2, 1, 0}, 1)
 		h.InvTemp[0] = 2
-		h.expectTrained(logProbGrads(1), tensors{"logprob": {-2.142931628}, "DW": {-1.733626664, 1.765379144, -0.03175247995}})
+		h.expectTrained(logProbGrads(1), tensors{
+			"logprob": {-2.142931628},
+			"DW":      {-1.733626664, 1.765379144, -0.03175247995},
+		})
 	})
 	s.run("softcap_overflow", func(tr *trial) {
 		h := tr.logits([]float64{6000, 0, -6000}, 1)
@@ -68,7 +74,8 @@ func testFaults(s suite) {
 func (tr *trial) literal(width int, x, w []float64, targets ...int32) *head {
 	h := &head{headCase: headCase{features: []feature{withEntropy}}, tr: tr, n: len(targets), x: x, w: w}
 	h.HeadShape = kernel.HeadShape{FullType: tr.fullType, H: width, V: len(w) / width, Vocab: len(w) / width, Scale: 1}
-	h.InvTemp, h.Targets = filled(h.n, 1), targets
+	h.InvTemp = filled(h.n, 1)
+	h.Targets = targets
 	for n := range h.n {
 		h.Live = append(h.Live, int32(n))
 	}
@@ -111,7 +118,8 @@ func (h *head) expectTrained(rule gradRule, want tensors) {
 	h.tr.t.Helper()
 	got := h.tr.onBackend(func(r *rig) tensors { return h.train(r, h.drawEnds(), rule) })
 	h.expectLiterals(got, want)
-	assert.False(h.tr.t, slices.ContainsFunc(got["DX"], func(x float64) bool { return math.IsNaN(x) || math.IsInf(x, 0) }), "DX is not finite")
+	notFinite := func(x float64) bool { return math.IsNaN(x) || math.IsInf(x, 0) }
+	assert.False(h.tr.t, slices.ContainsFunc(got["DX"], notFinite), "DX is not finite")
 	delete(want, "DX")
 	delete(want, "DW")
 	delete(want, "DBias")
@@ -164,7 +172,9 @@ func HugeBatch(t *testing.T, b kernel.Backend) {
 
 func checkHugeBatch(tr *trial) {
 	const n, vocab = 14136, 151936
-	x, w, want := filled(n, 0), filled(vocab, 0), filled(n, -11.93121466)
+	x := filled(n, 0)
+	w := filled(vocab, 0)
+	want := filled(n, -11.93121466)
 	x[n-1], w[7], want[n-1] = 1, 1, -10.93122597
 	h := tr.literal(1, x, w, slices.Repeat([]int32{7}, n)...)
 	h.features = nil

@@ -42,7 +42,9 @@ func (tr *trial) newHead(c headCase) *head {
 
 func (h *head) drawShape() {
 	rng := h.tr.rng
-	h.HeadShape = kernel.HeadShape{FullType: h.tr.fullType, H: h.h, V: h.vocab, Vocab: h.vocab, Scale: 1, Transposed: h.has(transposed)}
+	h.HeadShape = kernel.HeadShape{
+		FullType: h.tr.fullType, H: h.h, V: h.vocab, Vocab: h.vocab, Scale: 1, Transposed: h.has(transposed),
+	}
 	if h.has(padded) {
 		h.V = pick(rng, h.vocab+1, (h.vocab+8)&^7, (h.vocab+128)&^127)
 	}
@@ -53,7 +55,9 @@ func (h *head) drawShape() {
 		h.Softcap = pick(rng, 3.0, 30)
 	}
 	if h.has(identity) {
-		h.Identity, h.Transposed, h.H = true, false, h.V
+		h.Identity = true
+		h.Transposed = false
+		h.H = h.V
 	}
 }
 
@@ -64,14 +68,17 @@ func (h *head) drawRows() {
 		h.n += 1 + h.live/2
 	}
 	for i, n := range rng.Perm(h.n)[:h.live] {
-		invTemp, target := 1.0, pick(rng, 0, h.Vocab-1, rng.IntN(h.Vocab), rng.IntN(h.Vocab), rng.IntN(h.Vocab))
+		invTemp := 1.0
+		target := pick(rng, 0, h.Vocab-1, rng.IntN(h.Vocab), rng.IntN(h.Vocab), rng.IntN(h.Vocab))
 		if h.has(tempered) {
 			invTemp = h.tr.uniform(0.5, 1.5)
 		}
 		if h.has(someTargets) && i%3 == 1 {
 			target = -1
 		}
-		h.Live, h.InvTemp, h.Targets = append(h.Live, int32(n)), append(h.InvTemp, invTemp), append(h.Targets, int32(target))
+		h.Live = append(h.Live, int32(n))
+		h.InvTemp = append(h.InvTemp, invTemp)
+		h.Targets = append(h.Targets, int32(target))
 	}
 	if !h.has(shuffled) {
 		slices.Sort(h.Live)
@@ -87,7 +94,8 @@ func (h *head) drawOperands() {
 	if h.Identity {
 		h.x = tr.normal(h.n*h.H, 2/h.Scale)
 	} else {
-		h.x, h.w = tr.normal(h.n*h.H, 1), tr.normal(h.V*h.H, 2/h.Scale/math.Sqrt(float64(h.H)))
+		h.x = tr.normal(h.n*h.H, 1)
+		h.w = tr.normal(h.V*h.H, 2/h.Scale/math.Sqrt(float64(h.H)))
 	}
 	if h.has(biased) || h.has(forbidding) {
 		h.bias = tr.normal(h.V, 1/h.Scale)
@@ -113,7 +121,8 @@ func (h *head) drawOperands() {
 func (h *head) spoilUnread() {
 	spoil := func(x []float64) { copy(x, filled(len(x), nan)) }
 	for n := range h.n {
-		if x := row(h.x, n, h.H); !h.isLive(n) {
+		x := row(h.x, n, h.H)
+		if !h.isLive(n) {
 			spoil(x)
 		} else if h.Identity {
 			spoil(x[h.Vocab:])
@@ -164,14 +173,17 @@ func (h *head) accuracy(logits ...[]float64) accuracy {
 
 // batch puts the head on a back end.
 func (h *head) batch(r *rig) kernel.Batch {
-	b, w := h.Batch, h.w
+	b := h.Batch
+	w := h.w
 	if h.Transposed {
 		w = make([]float64, len(h.w))
 		for i, x := range h.w {
 			w[i%h.H*h.V+i/h.H] = x
 		}
 	}
-	b.X, b.W, b.Bias = r.in("X", h.operands(), h.x), r.in("W", h.tr.operandType, w), r.in("Bias", h.tr.fullType, h.bias)
+	b.X = r.in("X", h.operands(), h.x)
+	b.W = r.in("W", h.tr.operandType, w)
+	b.Bias = r.in("Bias", h.tr.fullType, h.bias)
 	if r.exact {
 		b.Workspace = 0
 	}

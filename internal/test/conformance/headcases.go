@@ -56,7 +56,8 @@ var odds = []struct {
 	oneIn int
 }{
 	{transposed, 4}, {biased, 2}, {scaled, 3}, {capped, 4}, {padded, 3}, {tempered, 2}, {subset, 3}, {shuffled, 3},
-	{someTargets, 4}, {noTargets, 6}, {forbidding, 6}, {unaligned, 10}, {leastSpace, 12}, {smallSpace, 6}, {withEntropy, 2},
+	{someTargets, 4}, {noTargets, 6}, {forbidding, 6},
+	{unaligned, 10}, {leastSpace, 12}, {smallSpace, 6}, {withEntropy, 2},
 	{withLogProbs, 3}, {someZero, 4}, {sharded, 4}, {unevenEnds, 3}, {noDW, 8}, {noDBias, 4},
 }
 
@@ -72,7 +73,8 @@ func (c headCase) has(f feature) bool { return slices.Contains(c.features, f) }
 
 // sized returns a case with random features.
 func sized(name string, live, h, vocab int) headCase {
-	c, rng := headCase{name: name, live: live, h: h, vocab: vocab}, seeded("features of "+name)
+	c := headCase{name: name, live: live, h: h, vocab: vocab}
+	rng := seeded("features of " + name)
 	for _, o := range odds {
 		if rng.IntN(o.oneIn) == 0 {
 			c.features = append(c.features, o.feature)
@@ -123,7 +125,10 @@ func sizeCases() []headCase {
 	for _, c := range []headCase{
 		{live: 400, h: 64, vocab: 300, features: []feature{withEntropy}},
 		{live: 128, h: 128, vocab: 256},
-		{live: 129, h: 72, vocab: 513, features: []feature{biased, capped, padded, subset, shuffled, withEntropy, withLogProbs}},
+		{
+			live: 129, h: 72, vocab: 513,
+			features: []feature{biased, capped, padded, subset, shuffled, withEntropy, withLogProbs},
+		},
 		{live: 257, h: 40, vocab: 264, features: []feature{transposed, biased, tempered, someZero}},
 		{live: 65, h: 320, vocab: 257, features: []feature{noTargets}},
 		{live: 17, h: 64, vocab: 5000, features: []feature{biased, forbidding, tempered, withEntropy}},
@@ -136,7 +141,9 @@ func sizeCases() []headCase {
 }
 
 func featureCases() []headCase {
-	every := []feature{biased, scaled, capped, padded, tempered, subset, shuffled, someTargets, forbidding, withEntropy, withLogProbs}
+	every := []feature{
+		biased, scaled, capped, padded, tempered, subset, shuffled, someTargets, forbidding, withEntropy, withLogProbs,
+	}
 	return append(
 		alone(transposed, biased, scaled, capped, padded, tempered, subset, shuffled, someTargets, noTargets,
 			forbidding, unaligned, leastSpace, smallSpace, withEntropy),

@@ -33,7 +33,10 @@ const termsEach = 3
 
 // some returns a batch of the given live rows.
 func some(b kernel.Batch, rows []int, workspace int) kernel.Batch {
-	b.Live, b.InvTemp, b.Targets, b.Workspace = rowsOf(b.Live, 1, rows), rowsOf(b.InvTemp, 1, rows), rowsOf(b.Targets, 1, rows), workspace
+	b.Live = rowsOf(b.Live, 1, rows)
+	b.InvTemp = rowsOf(b.InvTemp, 1, rows)
+	b.Targets = rowsOf(b.Targets, 1, rows)
+	b.Workspace = workspace
 	return b
 }
 
@@ -42,7 +45,8 @@ func sampleTerms(r *rig, b kernel.Batch, draws []kernel.Draw, topK int) (terms [
 	job := &kernel.SelectJob{Batch: b, Draws: draws, TopK: topK, Selections: make([]kernel.Selection, len(b.Live))}
 	r.must(r.Select(job))
 	for _, s := range job.Selections {
-		terms, drawn = append(terms, logProbTerms(s.Full, s.Drawn.Z)...), append(drawn, s.Drawn.ID)
+		terms = append(terms, logProbTerms(s.Full, s.Drawn.Z)...)
+		drawn = append(drawn, s.Drawn.ID)
 	}
 	return terms, drawn
 }
@@ -60,7 +64,8 @@ func (h *head) trainTerms(r *rig, b kernel.Batch, grads kernel.HeadGrads) (terms
 	job := &kernel.TrainJob{Batch: b, Grads: grads, Entropy: h.has(withEntropy), Divisible: true}
 	job.Differentiate = func(_ int, moments []kernel.Moments, logitGrads []kernel.LogitGrad) error {
 		for i, m := range moments {
-			terms, logitGrads[i] = append(terms, logProbTerms(m, m.Target)...), kernel.LogitGrad{LogSumExp: m.LogSumExp()}
+			terms = append(terms, logProbTerms(m, m.Target)...)
+			logitGrads[i] = kernel.LogitGrad{LogSumExp: m.LogSumExp()}
 		}
 		return nil
 	}
@@ -75,13 +80,17 @@ func (h *head) trainTerms(r *rig, b kernel.Batch, grads kernel.HeadGrads) (terms
 
 // checkHeadInvariance samples a token for every row, and then scores those tokens in other batches.
 func checkHeadInvariance(h *head) {
-	tr, draws, n := h.tr, h.drawDraws(), len(h.Live)
+	tr := h.tr
+	draws := h.drawDraws()
+	n := len(h.Live)
 	tr.results(func(r *rig) []float64 {
-		all, grads := h.batch(r), h.grads(r, func(n int) []float64 { return filled(n, nan) })
+		all := h.batch(r)
+		grads := h.grads(r, func(n int) []float64 { return filled(n, nan) })
 		want, drawn := sampleTerms(r, all, draws, 0)
 		all.Targets = drawn
 		for i, size := range batchSizes(n) {
-			rows, room := tr.rng.Perm(n)[:size], []int{0, 13, 0, 3}[i%4]
+			rows := tr.rng.Perm(n)[:size]
+			room := []int{0, 13, 0, 3}[i%4]
 			batch := func(pass kernel.Pass) kernel.Batch { return some(all, rows, room*h.leastWorkspace(pass)) }
 			expect := func(method string, got []float64) {
 				name := fmt.Sprintf("(z, Ref, Sum) from %s, for %d rows in %d times the least workspace", method, size, room)

@@ -17,7 +17,9 @@ import (
 // Heads tests the methods of kernel.Heads.
 func Heads(t *testing.T, b kernel.Backend) {
 	forEachPrecision(t, b, func(s suite) {
-		s.group("Score", func(s suite) { s.forEachHead(slices.Concat(headCases(), identityCases(), smoothedCases()), checkScore) })
+		s.group("Score", func(s suite) {
+			s.forEachHead(slices.Concat(headCases(), identityCases(), smoothedCases()), checkScore)
+		})
 		s.group("Train", testTrain)
 		s.group("Distill", testDistill)
 		s.group("Select", testSelect)
@@ -41,7 +43,9 @@ func staleMoments(n int) []kernel.Moments {
 func summarise(moments []kernel.Moments, entropy bool) tensors {
 	out := tensors{}
 	for _, m := range moments {
-		values := map[string]float64{"logsumexp": m.LogSumExp(), "target": m.Target, "logprob": m.LogProb(m.Target), "entropy": m.Entropy()}
+		values := map[string]float64{
+			"logsumexp": m.LogSumExp(), "target": m.Target, "logprob": m.LogProb(m.Target), "entropy": m.Entropy(),
+		}
 		switch {
 		case math.IsNaN(m.Sum):
 			values = map[string]float64{"nan sum": 1}
@@ -85,7 +89,9 @@ func (h *head) compareMoments(c comparison) accuracy {
 }
 
 func (h *head) scoreJob(r *rig) *kernel.ScoreJob {
-	return &kernel.ScoreJob{Batch: h.batch(r), Entropy: h.has(withEntropy), Total: h.has(smoothed), Moments: staleMoments(len(h.Live))}
+	return &kernel.ScoreJob{
+		Batch: h.batch(r), Entropy: h.has(withEntropy), Total: h.has(smoothed), Moments: staleMoments(len(h.Live)),
+	}
 }
 
 func (h *head) score(r *rig) tensors {
@@ -111,7 +117,8 @@ func testWorkspace(s suite) {
 		{"Select", kernel.SelectPass, func(h *head, r *rig) error { return r.Select(h.selectJob(r, query{k: 1})) }},
 	} {
 		s.forEachHead([]headCase{{name: p.name, live: 1, h: 64, vocab: 700}}, func(h *head) {
-			t, least := h.tr.t, h.leastWorkspace(p.pass)
+			t := h.tr.t
+			least := h.leastWorkspace(p.pass)
 			for _, workspace := range []int{0, least, 1 << 30} {
 				rows, err := s.backend.BlockRows(h.HeadShape, p.pass, workspace)
 				require.NoError(t, err, "workspace %d", workspace)

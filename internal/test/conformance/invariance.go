@@ -58,7 +58,8 @@ func (tr *trial) checkRowInvariance(n int, run func(r *rig, rows []int, inPlace 
 	all := tr.results(func(r *rig) []float64 { return run(r, counting(0, n), false) })
 	width := len(all) / n
 	for i, size := range batchSizes(n) {
-		rows, inPlace := tr.rng.Perm(n)[:size], i%2 == 1
+		rows := tr.rng.Perm(n)[:size]
+		inPlace := i%2 == 1
 		got := tr.results(func(r *rig) []float64 { return run(r, rows, inPlace) })
 		tr.expect(fmt.Sprintf("a batch of %d (in place: %t)", size, inPlace), got, rowsOf(all, width, rows), width, 0)
 	}

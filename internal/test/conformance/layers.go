@@ -35,7 +35,9 @@ func (s suite) forEachMatrix(test func(tr *trial, rows, width int)) {
 		sizes = append(sizes, [2]int{3 + n%7, n})
 	}
 	if !testing.Short() {
-		sizes = append(sizes, [][2]int{{1, 64}, {31, 24}, {33, 64}, {129, 40}, {257, 13}, {400, 64}, {2100, 8}, {5, 1100}, {3, 4104}}...)
+		sizes = append(sizes, [][2]int{
+			{1, 64}, {31, 24}, {33, 64}, {129, 40}, {257, 13}, {400, 64}, {2100, 8}, {5, 1100}, {3, 4104},
+		}...)
 	}
 	for _, size := range sizes {
 		s.run(fmt.Sprintf("N%d_H%d", size[0], size[1]), func(tr *trial) {
@@ -55,14 +57,16 @@ func (c comparison) expectType(name string, width int, t kernel.DType) {
 func (tr *trial) drawIndices(n, tableRows int) []int32 {
 	rows := make([]int32, n)
 	for i := range rows {
-		rows[i] = int32(pick(tr.rng, -1, 0, tableRows-1, tr.rng.IntN(tableRows), tr.rng.IntN(tableRows), tr.rng.IntN(tableRows)))
+		rows[i] = int32(pick(tr.rng, -1, 0, tableRows-1,
+			tr.rng.IntN(tableRows), tr.rng.IntN(tableRows), tr.rng.IntN(tableRows)))
 	}
 	return rows
 }
 
 func checkGather(tr *trial, n, width int) {
 	tableRows := 1 + n/2
-	table, rows := tr.normal(tableRows*width, 1), tr.drawIndices(n, tableRows)
+	table := tr.normal(tableRows*width, 1)
+	rows := tr.drawIndices(n, tableRows)
 	types := map[kernel.DType]bool{tr.fullType: true, tr.operandType: true}
 	for from := range types {
 		for to := range types {
@@ -71,14 +75,17 @@ func checkGather(tr *trial, n, width int) {
 				r.must(r.GatherRows(dst, r.in("src", from, table), rows, width))
 				return tensors{"dst": r.read(dst)}
 			})
-			tr.expect(fmt.Sprintf("%v to %v", from, to), c.got["dst"], oracle.Values(oracle.Rounded(to, c.want["dst"])), width, 0)
+			want := oracle.Values(oracle.Rounded(to, c.want["dst"]))
+			tr.expect(fmt.Sprintf("%v to %v", from, to), c.got["dst"], want, width, 0)
 		}
 	}
 }
 
 func checkScatter(tr *trial, n, width int) {
 	tableRows := 1 + n/2
-	table, src, rows := tr.normal(tableRows*width, 1), tr.normal(n*width, 1), tr.drawIndices(n, tableRows)
+	table := tr.normal(tableRows*width, 1)
+	src := tr.normal(n*width, 1)
+	rows := tr.drawIndices(n, tableRows)
 	for i, index := range rows {
 		if index < 0 {
 			copy(row(src, i, width), filled(width, nan))
@@ -92,7 +99,9 @@ func checkScatter(tr *trial, n, width int) {
 }
 
 func checkSumRows(tr *trial, n, width int) {
-	x, before, t := tr.normal(n*width, 1), tr.normal(width, 1), tr.eitherType()
+	x := tr.normal(n*width, 1)
+	before := tr.normal(width, 1)
+	t := tr.eitherType()
 	tr.both(func(r *rig) tensors {
 		sum := r.inOut("sum", tr.fullType, before)
 		r.must(r.SumRows(sum, r.inMatrix("x", t, x, width)))

@@ -9,7 +9,8 @@ import (
 )
 
 var funcNames = [...]string{
-	kernel.Scale: "Scale", kernel.Add: "Add", kernel.Multiply: "Multiply", kernel.GELU: "GELU", kernel.GELUTanh: "GELUTanh",
+	kernel.Scale: "Scale", kernel.Add: "Add", kernel.Multiply: "Multiply",
+	kernel.GELU: "GELU", kernel.GELUTanh: "GELUTanh",
 	kernel.SiLU: "SiLU", kernel.ReLU: "ReLU", kernel.SwiGLU: "SwiGLU",
 	kernel.SquaredReLU: "SquaredReLU", kernel.Sigmoid: "Sigmoid",
 }
@@ -57,8 +58,12 @@ func (m *mapping) forward(r *rig, rows []int, inPlace bool) []float64 {
 func (m *mapping) backward(r *rig) (dx, dz []float64) {
 	n := len(m.x) / m.width
 	job := kernel.MapGradJob{
-		Func: m.f, DX: r.outMatrix("DX", m.types.dx, n, m.width), DZ: r.outMatrix("DZ", m.types.dz, len(m.z)/m.width, m.width),
-		DY: r.inMatrix("DY", m.types.dy, m.dy, m.width), X: r.inMatrix("X", m.types.x, m.x, m.width), Z: r.inMatrix("Z", m.types.z, m.z, m.width),
+		Func: m.f,
+		DX:   r.outMatrix("DX", m.types.dx, n, m.width),
+		DZ:   r.outMatrix("DZ", m.types.dz, len(m.z)/m.width, m.width),
+		DY:   r.inMatrix("DY", m.types.dy, m.dy, m.width),
+		X:    r.inMatrix("X", m.types.x, m.x, m.width),
+		Z:    r.inMatrix("Z", m.types.z, m.z, m.width),
 	}
 	r.must(r.MapGrad(job))
 	return r.readMatrix(job.DX), r.readMatrix(job.DZ)
@@ -111,7 +116,9 @@ func checkRepeat(tr *trial, n, width int) {
 	x, from, to := tr.normal(width, 1), tr.eitherType(), tr.eitherType()
 	tr.both(func(r *rig) tensors {
 		y := r.outMatrix("Y", to, n, width)
-		r.must(r.Map(kernel.MapJob{Func: kernel.Scale, Factor: 1, Y: y, X: kernel.Matrix{Buffer: r.in("X", from, x), Rows: n, Cols: width}}))
+		r.must(r.Map(kernel.MapJob{
+			Func: kernel.Scale, Factor: 1, Y: y, X: kernel.Matrix{Buffer: r.in("X", from, x), Rows: n, Cols: width},
+		}))
 		return tensors{"Y": r.readMatrix(y)}
 	}).expectType("Y", width, to)
 }

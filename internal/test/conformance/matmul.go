@@ -29,15 +29,19 @@ func (tr *trial) newProduct(m, n, k int, transposed string) *product {
 	}
 	p.gated = n%2 == 0 && tr.rng.IntN(3) > 0
 	if rank := pick(tr.rng, 0, 0, 0, 0, 3, 16, 48, 136); rank > 0 && !p.transA {
-		p.down, p.up = tr.normal(rank*k, 1/math.Sqrt(float64(k))), tr.normal(n*rank, 0.5/math.Sqrt(float64(rank)))
+		p.down = tr.normal(rank*k, 1/math.Sqrt(float64(k)))
+		p.up = tr.normal(n*rank, 0.5/math.Sqrt(float64(rank)))
 	}
-	tr.describe("C is %v; Addend: %t, Bias: %t, Gated: %t, rank: %d", p.result, p.addend != nil, p.bias != nil, p.gated, len(p.down)/k)
+	tr.describe("C is %v; Addend: %t, Bias: %t, Gated: %t, rank: %d",
+		p.result, p.addend != nil, p.bias != nil, p.gated, len(p.down)/k)
 	return p
 }
 
 // run returns C for the given rows of A and of the addend.
 func (p *product) run(r *rig, a, addend []float64, inPlace bool) []float64 {
-	m, aCols, bCols := len(a)/p.k, p.k, p.n
+	m := len(a) / p.k
+	aCols := p.k
+	bCols := p.n
 	if p.transA {
 		aCols = m
 	}
@@ -45,13 +49,16 @@ func (p *product) run(r *rig, a, addend []float64, inPlace bool) []float64 {
 		bCols = p.k
 	}
 	job := kernel.MatMulJob{
-		A: r.inMatrix("A", r.tr.operandType, a, aCols), B: r.inMatrix("B", r.tr.operandType, p.b, bCols), TransA: p.transA, TransB: p.transB,
+		A: r.inMatrix("A", r.tr.operandType, a, aCols), B: r.inMatrix("B", r.tr.operandType, p.b, bCols),
+		TransA: p.transA, TransB: p.transB,
 		Bias: r.in("Bias", r.tr.fullType, p.bias),
 	}
 	job.C, job.Addend = r.outFrom("C", "Addend", p.result, addend, m, p.n, inPlace)
 	if rank := len(p.down) / p.k; rank > 0 {
 		t := r.tr.operandType
-		job.LowRank = kernel.LowRank{Down: r.inMatrix("Down", t, p.down, p.k), Up: r.inMatrix("Up", t, p.up, rank), Low: r.outMatrix("Low", t, m, rank)}
+		job.LowRank = kernel.LowRank{
+			Down: r.inMatrix("Down", t, p.down, p.k), Up: r.inMatrix("Up", t, p.up, rank), Low: r.outMatrix("Low", t, m, rank),
+		}
 	}
 	if p.gated {
 		job.Gated = r.outMatrix("Gated", r.tr.operandType, m, p.n/2)
@@ -82,7 +89,10 @@ func testMatMul(s suite) {
 		sizes = append(sizes, [3]int{n, small(), small()}, [3]int{small(), n, small()}, [3]int{small(), small(), n})
 	}
 	if !testing.Short() {
-		sizes = append(sizes, [][3]int{{128, 128, 128}, {129, 257, 65}, {260, 72, 300}, {1, 520, 264}, {13, 33, 1100}, {5, 5000, 16}, {3, 100, 1030}, {40, 200, 600}, {9, 400, 200}, {150, 272, 72}, {70, 2064, 40}}...)
+		sizes = append(sizes, [][3]int{
+			{128, 128, 128}, {129, 257, 65}, {260, 72, 300}, {1, 520, 264}, {13, 33, 1100}, {5, 5000, 16},
+			{3, 100, 1030}, {40, 200, 600}, {9, 400, 200}, {150, 272, 72}, {70, 2064, 40},
+		}...)
 	}
 	for i, size := range sizes {
 		// Neighbouring sizes go through the transposes in turn; the largest take all four.
@@ -94,7 +104,8 @@ func testMatMul(s suite) {
 				tr.anyLayout()
 				p := tr.newProduct(size[0], size[1], size[2], transposes[t])
 				inPlace := tr.rng.IntN(2) == 0
-				tr.both(func(r *rig) tensors { return tensors{"C": p.run(r, p.a, p.addend, inPlace)} }).expectType("C", p.n, p.limit(tr))
+				c := tr.both(func(r *rig) tensors { return tensors{"C": p.run(r, p.a, p.addend, inPlace)} })
+				c.expectType("C", p.n, p.limit(tr))
 			})
 		}
 	}
@@ -104,7 +115,9 @@ func testMatMul(s suite) {
 func testMatMulInvariance(s suite) {
 	sizes := [][3]int{{70, 24, 40}, {20, 37, 1101}}
 	if !testing.Short() {
-		sizes = append(sizes, [][3]int{{300, 136, 64}, {140, 72, 1536}, {35, 128, 4864}, {18, 1000, 576}, {1100, 16, 24}, {70, 5, 3}}...)
+		sizes = append(sizes, [][3]int{
+			{300, 136, 64}, {140, 72, 1536}, {35, 128, 4864}, {18, 1000, 576}, {1100, 16, 24}, {70, 5, 3},
+		}...)
 	}
 	for _, size := range sizes {
 		for _, transposed := range transposes[:2] {

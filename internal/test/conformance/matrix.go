@@ -15,7 +15,8 @@ const (
 )
 
 func (tr *trial) setLayout(l layout) {
-	tr.layout, tr.unaligned = l, l == odd
+	tr.layout = l
+	tr.unaligned = l == odd
 	tr.describe("layout: %s", l)
 }
 
@@ -51,7 +52,9 @@ func (r *rig) outMatrix(name string, t kernel.DType, rows, cols int) kernel.Matr
 }
 
 // outFrom returns an output and an input of the same shape, which in place are one matrix.
-func (r *rig) outFrom(outName, inName string, t kernel.DType, values []float64, rows, cols int, inPlace bool) (out, in kernel.Matrix) {
+func (r *rig) outFrom(
+	outName, inName string, t kernel.DType, values []float64, rows, cols int, inPlace bool,
+) (out, in kernel.Matrix) {
 	if inPlace && values != nil {
 		out = r.inOutMatrix(outName, t, values, cols)
 		return out, out

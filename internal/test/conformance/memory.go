@@ -108,7 +108,8 @@ func checkConvert(tr *trial, n int) {
 
 func checkZero(tr *trial, n int) {
 	c := tr.both(func(r *rig) tensors {
-		full, operand := r.out("full", tr.fullType, n), r.out("operand", tr.operandType, n)
+		full := r.out("full", tr.fullType, n)
+		operand := r.out("operand", tr.operandType, n)
 		r.must(r.Zero(full))
 		r.must(r.Zero(operand))
 		return tensors{"full": r.read(full), "operand": r.read(operand)}
@@ -138,7 +139,9 @@ func checkAdd(tr *trial, n int) {
 	x, y := tr.normal(n, 1), tr.normal(n, 1)
 	c := tr.both(func(r *rig) tensors {
 		a, b := r.in("a", tr.fullType, x), r.in("b", tr.fullType, y)
-		apart, overA, overB := r.out("dst", tr.fullType, n), r.inOut("dst = a", tr.fullType, x), r.inOut("dst = b", tr.fullType, y)
+		apart := r.out("dst", tr.fullType, n)
+		overA := r.inOut("dst = a", tr.fullType, x)
+		overB := r.inOut("dst = b", tr.fullType, y)
 		r.must(r.Add(apart, a, b))
 		r.must(r.Add(overA, overA, b))
 		r.must(r.Add(overB, a, overB))

@@ -38,8 +38,12 @@ func (tr *trial) newNorm(n, heads, width int, center bool) *norm {
 }
 
 func (m *norm) forward(r *rig, rows []int, inPlace bool) []float64 {
-	job := kernel.NormJob{Weight: r.in("Weight", r.tr.fullType, m.weight), Bias: r.in("Bias", r.tr.fullType, m.bias), Center: m.center, Eps: m.eps}
-	if x := rowsOf(m.x, m.cols, rows); m.xType == m.yType {
+	job := kernel.NormJob{
+		Weight: r.in("Weight", r.tr.fullType, m.weight), Bias: r.in("Bias", r.tr.fullType, m.bias),
+		Center: m.center, Eps: m.eps,
+	}
+	x := rowsOf(m.x, m.cols, rows)
+	if m.xType == m.yType {
 		job.Y, job.X = r.outFrom("Y", "X", m.xType, x, len(rows), m.cols, inPlace)
 	} else {
 		job.Y, job.X = r.outMatrix("Y", m.yType, len(rows), m.cols), r.inMatrix("X", m.xType, x, m.cols)
@@ -49,16 +53,23 @@ func (m *norm) forward(r *rig, rows []int, inPlace bool) []float64 {
 }
 
 func (m *norm) check(tr *trial) {
-	n, dxType, dyType, inPlace := len(m.x)/m.cols, tr.eitherType(), tr.eitherType(), tr.rng.IntN(2) == 0
-	dy, addend, dWeight := tr.normal(len(m.x), 1), pick(tr.rng, nil, tr.normal(len(m.x), 1)), tr.normal(len(m.weight), 1)
+	n := len(m.x) / m.cols
+	dxType := tr.eitherType()
+	dyType := tr.eitherType()
+	inPlace := tr.rng.IntN(2) == 0
+	dy := tr.normal(len(m.x), 1)
+	addend := pick(tr.rng, nil, tr.normal(len(m.x), 1))
+	dWeight := tr.normal(len(m.weight), 1)
 	if tr.rng.IntN(4) == 0 {
 		dWeight = nil
 	}
-	tr.describe("DX is %v, DY is %v; Addend: %t, DWeight: %t, in place: %t", dxType, dyType, addend != nil, dWeight != nil, inPlace)
+	tr.describe("DX is %v, DY is %v; Addend: %t, DWeight: %t, in place: %t",
+		dxType, dyType, addend != nil, dWeight != nil, inPlace)
 	rounds := tr.operandType == kernel.BFloat16 && dxType != tr.operandType
 	c := tr.both(func(r *rig) tensors {
 		job := kernel.NormGradJob{
-			DWeight: r.inOut("DWeight", tr.fullType, dWeight), DY: r.inMatrix("DY", dyType, dy, m.cols), X: r.inMatrix("X", m.xType, m.x, m.cols),
+			DWeight: r.inOut("DWeight", tr.fullType, dWeight),
+			DY:      r.inMatrix("DY", dyType, dy, m.cols), X: r.inMatrix("X", m.xType, m.x, m.cols),
 			Weight: r.in("Weight", tr.fullType, m.weight), Center: m.center, Eps: m.eps,
 		}
 		job.DX, job.Addend = r.outFrom("DX", "Addend", dxType, addend, n, m.cols, inPlace)
@@ -66,7 +77,10 @@ func (m *norm) check(tr *trial) {
 			job.Rounded = r.outMatrix("Rounded", tr.operandType, n, m.cols)
 		}
 		r.must(r.NormGrad(job))
-		return tensors{"Y": m.forward(r, counting(0, n), inPlace), "DX": r.readMatrix(job.DX), "Rounded": r.readMatrix(job.Rounded), "DWeight": r.read(job.DWeight)}
+		return tensors{
+			"Y": m.forward(r, counting(0, n), inPlace), "DX": r.readMatrix(job.DX),
+			"Rounded": r.readMatrix(job.Rounded), "DWeight": r.read(job.DWeight),
+		}
 	})
 	c.expectType("Rounded", m.cols, tr.operandType)
 	c.expectType("Y", m.cols, m.yType)
@@ -81,7 +95,8 @@ func testNorm(s suite) {
 		s.group(normKinds[center], func(s suite) {
 			s.forEachMatrix(func(tr *trial, n, width int) { tr.newNorm(n, 1, width, center).check(tr) })
 			for i, width := range headDims {
-				n, heads := 3+20*(i%3), 2+i
+				n := 3 + 20*(i%3)
+				heads := 2 + i
 				s.run(fmt.Sprintf("N%d_%dx%d", n, heads, width), func(tr *trial) {
 					tr.anyLayout()
 					tr.newNorm(n, heads, width, center).check(tr)

@@ -38,8 +38,10 @@ func (s suite) forEachProjection(test func(projection)) {
 
 // newProjection draws lists with repeats and, in half of the cases, padding.
 func (h *head) newProjection(k int, perRow bool) projection {
-	p, rng := projection{head: h, k: k, perRow: perRow}, h.tr.rng
-	lists, padding := 1, rng.IntN(2) == 0
+	p := projection{head: h, k: k, perRow: perRow}
+	rng := h.tr.rng
+	lists := 1
+	padding := rng.IntN(2) == 0
 	if perRow {
 		lists = h.n
 	}

@@ -36,7 +36,10 @@ type block struct {
 
 // operand returns the operand's part of a buffer that is laid out like the block.
 func (b *block) operand(whole kernel.Buffer) kernel.Matrix {
-	return kernel.Matrix{Buffer: whole.Slice(b.start, b.start+(b.rows-1)*b.stride+b.cols), Rows: b.rows, Cols: b.cols, Stride: b.stride}
+	return kernel.Matrix{
+		Buffer: whole.Slice(b.start, b.start+(b.rows-1)*b.stride+b.cols),
+		Rows:   b.rows, Cols: b.cols, Stride: b.stride,
+	}
 }
 
 func copyRows(dst, src kernel.Matrix) {
@@ -113,7 +116,8 @@ func (r *rig) place(b block, t kernel.DType, values []float64) kernel.Matrix {
 		}
 		return kernel.Dense(operand, b.cols)
 	}
-	b.start, b.rows = guardBytes/t.Size(), len(values)/b.cols
+	b.start = guardBytes / t.Size()
+	b.rows = len(values) / b.cols
 	if r.tr.unaligned {
 		b.start++
 	}

@@ -73,7 +73,9 @@ func (m *mixing) forward(r *rig, rows []int, _ bool) []float64 {
 }
 
 func checkRowOp(tr *trial, n, width int) {
-	m, dy, rows := tr.newMixing(n, width), tr.normal(n*width, 1), counting(0, n)
+	m := tr.newMixing(n, width)
+	dy := tr.normal(n*width, 1)
+	rows := counting(0, n)
 	c := tr.both(func(r *rig) tensors {
 		job := kernel.RowOpGradJob{Op: mixer, DY: r.inMatrix("DY", tr.fullType, dy, width), X: m.inputs(r, rows)}
 		for i, w := range m.widths {
@@ -95,9 +97,11 @@ func checkRowOp(tr *trial, n, width int) {
 // checkBrokenRowOp has an op that panics in Go, and does not compile as CUDA.
 func checkBrokenRowOp(tr *trial) {
 	broken := &kernel.RowOp{Name: "broken", Forward: func(y []float32, _ [][]float32) { y[len(y)] = 0 }, CUDA: "not CUDA"}
-	m, rows := tr.newMixing(3, 5), counting(0, 3)
+	m := tr.newMixing(3, 5)
+	rows := counting(0, 3)
 	tr.results(func(r *rig) []float64 {
-		assert.ErrorContains(tr.t, r.RowOp(kernel.RowOpJob{Op: broken, Y: r.outMatrix("Y", tr.fullType, 3, 5), X: m.inputs(r, rows)}), "broken")
+		job := kernel.RowOpJob{Op: broken, Y: r.outMatrix("Y", tr.fullType, 3, 5), X: m.inputs(r, rows)}
+		assert.ErrorContains(tr.t, r.RowOp(job), "broken")
 		return m.forward(r, rows, false)
 	})
 }

@@ -29,12 +29,20 @@ func testSelect(s suite) {
 	} {
 		s.group(logits.name, func(s suite) { s.testQueries(logits) })
 	}
-	flat := headCase{name: "top_p_at_the_boundary", live: 4, h: 8, vocab: 64, features: []feature{integer}, edit: func(h *head) { clear(h.x) }}
+	flat := headCase{
+		name: "top_p_at_the_boundary", live: 4, h: 8, vocab: 64, features: []feature{integer},
+		edit: func(h *head) { clear(h.x) },
+	}
 	s.forEachHead([]headCase{flat}, func(h *head) {
-		checkSelect(h, query{k: 64, kept: true, topP: []float64{0.5, 0.25, 1.0 / 64, 63.0 / 64}, draws: h.drawDraws(), exactMass: true})
+		checkSelect(h, query{
+			k: 64, kept: true, topP: []float64{0.5, 0.25, 1.0 / 64, 63.0 / 64}, draws: h.drawDraws(), exactMass: true,
+		})
 	})
 	if !testing.Short() {
-		long := headCase{name: "nearly_flat_long", live: 3, h: 8, vocab: 20000, edit: func(h *head) { h.w = h.tr.normal(len(h.w), 0.01) }}
+		long := headCase{
+			name: "nearly_flat_long", live: 3, h: 8, vocab: 20000,
+			edit: func(h *head) { h.w = h.tr.normal(len(h.w), 0.01) },
+		}
 		s.forEachHead([]headCase{long}, func(h *head) {
 			checkSelect(h, query{k: 5, kept: true, rank: true, topP: []float64{0.1, 0.5, 0.95}, draws: h.drawDraws()})
 		})
@@ -112,7 +120,8 @@ func (h *head) drawPivots() []float64 {
 }
 
 func (h *head) selectJob(r *rig, q query) *kernel.SelectJob {
-	n, stale := len(h.Live), kernel.Token{ID: -7, Z: nan}
+	n := len(h.Live)
+	stale := kernel.Token{ID: -7, Z: nan}
 	job := &kernel.SelectJob{
 		Batch: h.batch(r), TopK: q.topK, TopP: q.topP, Rank: q.rank, Pivots: q.pivots, Draws: q.draws, FirstID: q.firstID,
 		K: q.k, Top: slices.Repeat([]kernel.Token{stale}, n*q.k),
@@ -169,7 +178,8 @@ func checkSelect(h *head, q query) {
 	for i, token := range fewest.Top {
 		logits[i] = token.Z
 	}
-	tolerance, most := h.accuracy(logits).absolute, fewest
+	tolerance := h.accuracy(logits).absolute
+	most := fewest
 	if q.topP != nil {
 		if h.has(large) {
 			fewest = h.sortedByOracle(q, -tolerance)
@@ -186,7 +196,10 @@ func checkSelect(h *head, q query) {
 
 	reported := map[string]bool{}
 	for i := range h.Live {
-		v := verdict{job: got, i: i, target: h.target(i), sorted: row(fewest.Top, i, h.Vocab), tolerance: tolerance, exact: h.has(integer)}
+		v := verdict{
+			job: got, i: i, target: h.target(i), sorted: row(fewest.Top, i, h.Vocab),
+			tolerance: tolerance, exact: h.has(integer),
+		}
 		for part, err := range v.faults(fewest.Selections[i].Sum, int(fewest.Kept[i]), int(most.Kept[i])) {
 			if err != nil && !reported[part] {
 				reported[part] = true

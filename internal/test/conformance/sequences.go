@@ -43,10 +43,12 @@ func (tr *trial) newSequences(shape attentionShape, rotated bool, families ...fa
 		return counting(n-length, length)
 	}
 	for _, f := range families {
-		s.prompts, longest = append(s.prompts, take(f.prompt)), max(longest, f.prompt)
+		s.prompts = append(s.prompts, take(f.prompt))
+		longest = max(longest, f.prompt)
 		var completions [][]int
 		for _, length := range f.completions {
-			completions, longest = append(completions, take(length)), max(longest, f.prompt+length)
+			completions = append(completions, take(length))
+			longest = max(longest, f.prompt+length)
 		}
 		s.completions = append(s.completions, completions)
 	}
@@ -103,7 +105,8 @@ type packing struct {
 // add appends a segment that follows prefix, which may be the zero Segment.
 func (p *packing) add(rows []int, prefix kernel.Segment) kernel.Segment {
 	s := kernel.Segment{First: int32(len(p.rows)), Len: int32(len(rows)), Prefix: prefix.First, PrefixLen: prefix.Len}
-	p.rows, p.segments = append(p.rows, rows...), append(p.segments, s)
+	p.rows = append(p.rows, rows...)
+	p.segments = append(p.segments, s)
 	return s
 }
 

@@ -145,7 +145,8 @@ func (h *head) trainJob(r *rig, ends []int, rule gradRule) *kernel.TrainJob {
 
 // train also checks that Differentiate sees each block once and in order.
 func (h *head) train(r *rig, ends []int, rule gradRule) tensors {
-	t, job := h.tr.t, h.trainJob(r, ends, rule)
+	t := h.tr.t
+	job := h.trainJob(r, ends, rule)
 	var seen []kernel.Moments
 	var seenEnds []int
 	fill := job.Differentiate
@@ -163,7 +164,8 @@ func (h *head) train(r *rig, ends []int, rule gradRule) tensors {
 
 func checkTrain(h *head) {
 	h.limitWorkspace(kernel.TrainPass)
-	ends, rule := h.drawEnds(), h.drawGrads()
+	ends := h.drawEnds()
+	rule := h.drawGrads()
 	h.dense = h.tr.rng.IntN(2) == 0
 	h.tr.describe("%d blocks, the first of %d rows; Dense: %t", len(ends), ends[0], h.dense)
 	c := h.tr.both(func(r *rig) tensors { return h.train(r, ends, rule) })
@@ -175,15 +177,21 @@ var replays atomic.Uint64
 // checkReplay requires the bits of a plain run, whether or not another call takes the workspace in between.
 func checkReplay(h *head) {
 	h.features = slices.DeleteFunc(slices.Clone(h.features), func(f feature) bool { return f == withLogProbs })
-	ends, rule := []int{len(h.Live)}, h.drawGrads()
+	ends := []int{len(h.Live)}
+	rule := h.drawGrads()
 	run := func(replay uint64, interrupted bool) tensors {
 		return h.tr.onBackend(func(r *rig) tensors {
 			first, second := h.trainJob(r, ends, noGradient), h.trainJob(r, ends, rule)
-			first.Batch, first.Grads, first.Replay, second.Replay = second.Batch, kernel.HeadGrads{}, replay, replay
+			first.Batch = second.Batch
+			first.Grads = kernel.HeadGrads{}
+			first.Replay = replay
+			second.Replay = replay
 			r.must(r.Train(first))
 			if interrupted {
 				other := h.trainJob(r, []int{1}, rule)
-				other.Live, other.InvTemp, other.Targets = h.Live[1:2], []float64{3}, h.Targets[:1]
+				other.Live = h.Live[1:2]
+				other.InvTemp = []float64{3}
+				other.Targets = h.Targets[:1]
 				r.must(r.Train(other))
 			}
 			r.must(r.Train(second))
@@ -197,11 +205,13 @@ func checkReplay(h *head) {
 
 func checkDifferentiateError(h *head) {
 	h.tr.onBackend(func(r *rig) tensors {
-		refusal, calls := errors.New("refused"), 0
+		refusal := errors.New("refused")
+		calls := 0
 		job := h.trainJob(r, []int{1, 3, len(h.Live)}, h.drawGrads())
 		fill := job.Differentiate
 		job.Differentiate = func(first int, moments []kernel.Moments, logitGrads []kernel.LogitGrad) error {
-			if calls++; calls == 2 {
+			calls++
+			if calls == 2 {
 				return refusal
 			}
 			return fill(first, moments, logitGrads)

@@ -76,7 +76,8 @@ func (v verdict) genuine(token kernel.Token) error {
 }
 
 func (v verdict) top() error {
-	top, seen := row(v.job.Top, v.i, v.job.K), map[int32]bool{}
+	top := row(v.job.Top, v.i, v.job.K)
+	seen := map[int32]bool{}
 	for j, token := range top {
 		if err := v.genuine(token); err != nil {
 			return fmt.Errorf("place %d: %w", j, err)

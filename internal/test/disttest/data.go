@@ -33,7 +33,9 @@ func (r rank) dataParallel(t *testing.T) {
 	for _, cfg := range []grpo.Config{grpo.Default(), grpo.GSPO(), grpo.DrGRPO(positions)} {
 		step := func(group dist.Group, sequences []grpo.Sequence) (values, gradient []float64) {
 			g := r.env.Graph(t)
-			feed, err := grpo.NewFeed(g.ExprGraph, grpo.Layout{Sequences: len(sequences), Positions: positions, Dtype: g.Dtype, OldLogProbs: true, Normalizer: true})
+			feed, err := grpo.NewFeed(g.ExprGraph, grpo.Layout{
+				Sequences: len(sequences), Positions: positions, Dtype: g.Dtype, OldLogProbs: true, Normalizer: true,
+			})
 			require.NoError(t, err)
 			require.NoError(t, feed.Set(sequences))
 			z, err := dist.Normalizer(group, cfg, len(sequences), grpo.CountTokens(sequences))
@@ -55,7 +57,8 @@ func (r rank) dataParallel(t *testing.T) {
 			m, err := dist.MergeMetrics(group, result.Metrics())
 			require.NoError(t, err)
 			low, high := m.ClipShares()
-			return []float64{m.Loss, float64(m.Tokens), m.Entropy(), m.Drift(), low, high, g.Values(b.Deriv())[0]}, g.Values(head.Weight.Deriv())
+			return []float64{m.Loss, float64(m.Tokens), m.Entropy(), m.Drift(), low, high, g.Values(b.Deriv())[0]},
+				g.Values(head.Weight.Deriv())
 		}
 		wantValues, wantGradient := step(dist.Alone(), slices.Concat(shares...))
 		values, gradient := step(r.Group, shares[r.Rank()])

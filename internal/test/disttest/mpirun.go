@@ -41,6 +41,7 @@ func onLoopback(t *testing.T) []string {
 	}
 	// From version 5, mpirun accepts loopback only where there is no other interface,
 	// so it gets a network namespace of its own.
-	return []string{"unshare", "--map-root-user", "--net", "sh", "-c", `PATH=$PATH:/usr/sbin ip link set lo up && exec "$@"`, "sh",
+	return []string{"unshare", "--map-root-user", "--net",
+		"sh", "-c", `PATH=$PATH:/usr/sbin ip link set lo up && exec "$@"`, "sh",
 		"mpirun", "--mca", "btl", "self,sm", "--mca", "smsc", "^cma"}
 }

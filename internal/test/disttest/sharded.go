@@ -80,7 +80,8 @@ type twins struct {
 const rows, width = 6, 8
 
 func (r rank) twins(t *testing.T, split func(int) (dist.Shard, int), w, bias []float64) twins {
-	g, vocab := r.env.Graph(t), len(bias)
+	g := r.env.Graph(t)
+	vocab := len(bias)
 	s, room := split(vocab)
 	part := func(data []float64, width int) []float64 {
 		padding := slices.Repeat([]float64{math.NaN()}, (room-s.Tokens)*width)
@@ -89,7 +90,10 @@ func (r rank) twins(t *testing.T, split func(int) (dist.Shard, int), w, bias []f
 	return twins{
 		Graph: g, shard: s, hidden: g.Resident("x", testenv.Normal(rand.New(rand.NewPCG(1, 1)), rows*width, 1), rows, width),
 		whole: ops.Head{Weight: g.Resident("w", w, vocab, width), Bias: g.Resident("bias", bias)},
-		part:  ops.Head{Weight: g.Resident("w shard", part(w, width), room, width), Bias: g.Resident("bias shard", part(bias, 1))},
+		part: ops.Head{
+			Weight: g.Resident("w shard", part(w, width), room, width),
+			Bias:   g.Resident("bias shard", part(bias, 1)),
+		},
 	}
 }
 
@@ -114,7 +118,8 @@ func (r rank) selection(t *testing.T) {
 	r.eachSplit(t, func(t *testing.T, split func(int) (dist.Shard, int)) {
 		for _, filters := range [][]ops.Option{nil, {ops.WithTopK(7)}, {ops.WithTopK(70), ops.WithTopP(0.8)}} {
 			w := r.randomTwins(t, split)
-			seeds, targets := w.Ints("seeds", []int{1, 2, 3, 4, 5, 6}), w.Ints("targets", []int{0, 45, 100, 67, 50, 51})
+			seeds := w.Ints("seeds", []int{1, 2, 3, 4, 5, 6})
+			targets := w.Ints("targets", []int{0, 45, 100, 67, 50, 51})
 			temperature := ops.WithRowTemperature(w.Floats("temperature", []float64{1, 0, 2, 0.5, 1, 0}))
 			w.same(func(h ops.Head, opts ...ops.Option) gorgonia.Nodes {
 				opts = append(opts, filters...)
@@ -132,7 +137,8 @@ func (r rank) tiedArgmax(t *testing.T) {
 	r.eachSplit(t, func(t *testing.T, split func(int) (dist.Shard, int)) {
 		bias := []float64{0, 3, 1, 0, 2, 3, 3}
 		w := r.twins(t, split, make([]float64, len(bias)*width), bias)
-		opts, sixes := w.Options(dist.WithShard(w.shard)), w.Ints("sixes", slices.Repeat([]int{6}, rows))
+		opts := w.Options(dist.WithShard(w.shard))
+		sixes := w.Ints("sixes", slices.Repeat([]int{6}, rows))
 		top, err := ops.TopLogProbs(w.part, w.hidden, sixes, 4, opts...)
 		require.NoError(t, err)
 		sampled, err := ops.Sample(w.part, w.hidden, sixes, append(opts, ops.WithTemperature(0))...)
@@ -149,15 +155,18 @@ func (r rank) candidates(t *testing.T) {
 		var losses, gradients [2][]float64
 		for i := range 2 {
 			w := r.randomTwins(t, split)
-			h, opts := w.whole, w.Options(ops.WithMask(w.Ints("mask", []int{1, 1, 0, 1, 1, 1})),
+			h := w.whole
+			opts := w.Options(ops.WithMask(w.Ints("mask", []int{1, 1, 0, 1, 1, 1})),
 				ops.WithCandidates(w.Ints("ids", slices.Repeat([]int{100, 41, -1, 3, 60, 99, -1, 41}, rows/2), rows, 4)))
 			if i == 1 {
-				h, opts = w.part, append(opts, dist.WithShard(w.shard))
+				h = w.part
+				opts = append(opts, dist.WithShard(w.shard))
 			}
 			loss := w.Must(ops.CrossEntropy(h, w.hidden, w.Ints("targets", slices.Repeat([]int{41}, rows)), opts...))
 			w.Grad(loss, w.hidden)
 			w.Run()
-			losses[i], gradients[i] = w.Values(loss), w.Values(w.hidden.Deriv())
+			losses[i] = w.Values(loss)
+			gradients[i] = w.Values(w.hidden.Deriv())
 		}
 		value, relative := r.env.Tolerance()
 		testenv.Near(t, "loss", losses[0], losses[1], value)
@@ -169,7 +178,8 @@ func (r rank) logits(t *testing.T) {
 	r.eachSplit(t, func(t *testing.T, split func(int) (dist.Shard, int)) {
 		for _, tokens := range []int{1, 3, 6} {
 			w := r.randomTwins(t, split)
-			vocab, every := w.shard.Vocab, make([]int, w.shard.Vocab)
+			vocab := w.shard.Vocab
+			every := make([]int, w.shard.Vocab)
 			for id := range every {
 				every[id] = id
 			}
@@ -199,9 +209,11 @@ func (r rank) order(t *testing.T) {
 	var gradients [2][]float64
 	for i := range gradients {
 		w := r.randomTwins(t, r.evenSplit(t))
-		h, opts := w.whole, w.Options()
+		h := w.whole
+		opts := w.Options()
 		if i == 1 {
-			h, opts = w.part, w.Options(dist.WithShard(w.shard))
+			h = w.part
+			opts = w.Options(dist.WithShard(w.shard))
 		}
 		x := w.Floats("x on the host", w.Values(w.hidden), rows, width)
 		deep := x
@@ -213,7 +225,8 @@ func (r rank) order(t *testing.T) {
 			slices.Reverse(inputs)
 		}
 		first := w.Must(ops.CrossEntropy(h, inputs[0], w.Ints("first", slices.Repeat([]int{41}, rows)), opts...))
-		second := w.Dot(w.Must(ops.LinearLogProb(h, inputs[1], w.Ints("second", slices.Repeat([]int{99}, rows)), opts...)), []float64{1, 2, 3, 4, 5, 6})
+		secondTargets := w.Ints("second", slices.Repeat([]int{99}, rows))
+		second := w.Dot(w.Must(ops.LinearLogProb(h, inputs[1], secondTargets, opts...)), []float64{1, 2, 3, 4, 5, 6})
 		costs := gorgonia.Nodes{first, second}
 		if r.Rank()%2 == 1 {
 			slices.Reverse(costs)
@@ -237,33 +250,42 @@ func (r rank) disagreement(t *testing.T) {
 		{"target id 500 is outside", func(_ *twins, targets *[]int) { (*targets)[2] = 500 }},
 		{"differ in an input for each row", func(_ *twins, targets *[]int) { (*targets)[2] = 50 }},
 		{"hidden (1, 8)", func(w *twins, targets *[]int) {
-			w.hidden, *targets = w.Resident("short", make([]float64, width), 1, width), (*targets)[:1]
+			w.hidden = w.Resident("short", make([]float64, width), 1, width)
+			*targets = (*targets)[:1]
 		}},
 		{"but those before it hold", func(w *twins, _ *[]int) { w.shard.First-- }},
 		{"hold 100 tokens of a vocabulary of 101", func(w *twins, _ *[]int) { w.shard.Tokens-- }},
 	} {
-		w, targets := r.randomTwins(t, r.evenSplit(t)), slices.Repeat([]int{41}, rows)
+		w := r.randomTwins(t, r.evenSplit(t))
+		targets := slices.Repeat([]int{41}, rows)
 		if r.last() {
 			c.spoil(&w, &targets)
 		}
-		w.Grad(w.Must(ops.CrossEntropy(w.part, w.hidden, w.Ints("targets", targets), w.Options(dist.WithShard(w.shard))...)), w.hidden)
+		ids := w.Ints("targets", targets)
+		w.Grad(w.Must(ops.CrossEntropy(w.part, w.hidden, ids, w.Options(dist.WithShard(w.shard))...)), w.hidden)
 		require.ErrorContains(t, w.Try(), c.want)
 	}
 
 	// The last rank alone has no gradient, and so no rows for a backward pass.
-	w, upstream := r.randomTwins(t, r.evenSplit(t)), make([]float64, rows)
+	w := r.randomTwins(t, r.evenSplit(t))
+	upstream := make([]float64, rows)
 	if !r.last() {
 		upstream[0] = 1
 	}
-	opts, targets := w.Options(dist.WithShard(w.shard)), w.Ints("targets", slices.Repeat([]int{41}, rows))
+	opts := w.Options(dist.WithShard(w.shard))
+	targets := w.Ints("targets", slices.Repeat([]int{41}, rows))
 	w.Grad(w.Dot(w.Must(ops.LinearLogProb(w.part, w.hidden, targets, opts...)), upstream), w.hidden)
 	require.ErrorContains(t, w.Try(), "or in its gradient")
 
-	w, cfg := r.randomTwins(t, r.evenSplit(t)), grpo.Default()
+	w = r.randomTwins(t, r.evenSplit(t))
+	cfg := grpo.Default()
 	if r.last() {
 		cfg = grpo.DAPO()
 	}
-	batch := grpo.Batch{Targets: w.Ints("targets", slices.Repeat([]int{41}, rows)), Advantages: w.Floats("advantages", make([]float64, rows))}
+	batch := grpo.Batch{
+		Targets:    w.Ints("targets", slices.Repeat([]int{41}, rows)),
+		Advantages: w.Floats("advantages", make([]float64, rows)),
+	}
 	_, err := grpo.Loss(w.part, w.hidden, batch, cfg, opts...)
 	require.NoError(t, err)
 	require.ErrorContains(t, w.Try(), "rank 0 runs Loss")

@@ -52,7 +52,9 @@ func (r rank) collectives(t *testing.T) {
 	me, size := byte(r.Rank()), r.Size()
 	var gathered, sent, swapped []byte
 	for other := range byte(size) {
-		gathered, sent, swapped = append(gathered, other, 9), append(sent, me, other), append(swapped, other, me)
+		gathered = append(gathered, other, 9)
+		sent = append(sent, me, other)
+		swapped = append(swapped, other, me)
 	}
 	got := make([]byte, 2*size)
 	require.NoError(t, r.AllGather(got, []byte{me, 9}))
@@ -61,8 +63,10 @@ func (r rank) collectives(t *testing.T) {
 	require.Equal(t, swapped, got)
 	require.NoError(t, r.AllGather(nil, nil))
 
-	g, n := r.env.Graph(t), float64(size)
-	own, want := slices.Repeat([]float64{float64(me), 0.5}, 5000), slices.Repeat([]float64{n * (n - 1) / 2, n / 2}, 5000)
+	g := r.env.Graph(t)
+	n := float64(size)
+	own := slices.Repeat([]float64{float64(me), 0.5}, 5000)
+	want := slices.Repeat([]float64{n * (n - 1) / 2, n / 2}, 5000)
 	for _, node := range []*gorgonia.Node{g.Floats("host", own), g.Resident("device", own)} {
 		require.NoError(t, r.Sum(node.Value().(tensor.Tensor)))
 		require.Equal(t, want, g.Values(node))
@@ -97,7 +101,8 @@ func (r rank) mismatch(t *testing.T) {
 	if r.Size() == 1 {
 		return
 	}
-	n, g := 1+r.Rank(), r.env.Graph(t)
+	n := 1 + r.Rank()
+	g := r.env.Graph(t)
 	require.Error(t, r.AllGather(make([]byte, n*r.Size()), bytes.Repeat([]byte{1}, n)))
 	require.Error(t, r.Sum(g.Resident("x", make([]float64, n)).Value().(tensor.Tensor)))
 

@@ -32,7 +32,8 @@ func rotate(x []float64, headDim int, angles kernel.Buffer, positions []int32, b
 
 // Rotary implements kernel.Layers.
 func (o *Backend) Rotary(job kernel.RotaryJob) error {
-	x, turned := Elements(job.X), job.HeadDim-job.Unturned
+	x := Elements(job.X)
+	turned := job.HeadDim - job.Unturned
 	for n := range job.Positions {
 		for head := range slices.Chunk(row(x, n, job.X.Cols), job.HeadDim) {
 			rotate(head[:turned], turned, job.Angles, job.Positions[n:n+1], job.Back)
@@ -85,7 +86,8 @@ func (a *attention) weights(n, h int, visible []int) []float64 {
 	for j, m := range visible {
 		p[j] = dot(a.query(a.q, n, h), a.shared(a.k, m, h)) * a.scale()
 	}
-	largest, sum := slices.Max(p), 0.0
+	largest := slices.Max(p)
+	sum := 0.0
 	for j := range p {
 		p[j] = math.Exp(p[j] - largest)
 		sum += p[j]
@@ -135,11 +137,13 @@ func (o *Backend) Attention(job kernel.AttentionJob) error {
 // AttentionGrad implements kernel.Layers.
 func (o *Backend) AttentionGrad(job kernel.AttentionGradJob) error {
 	positions, visible := unpack(job.AttentionJob)
-	a, dOut := newAttention(job.AttentionInput, positions), Elements(job.DOut)
+	a := newAttention(job.AttentionInput, positions)
+	dOut := Elements(job.DOut)
 	dq, dk, dv := make([]float64, len(a.q)), make([]float64, len(a.k)), make([]float64, len(a.v))
 	for n, seen := range visible {
 		for h := range a.Heads {
-			p, dp := a.weights(n, h, seen), make([]float64, len(seen))
+			p := a.weights(n, h, seen)
+			dp := make([]float64, len(seen))
 			for j, m := range seen {
 				dp[j] = dot(a.query(dOut, n, h), a.shared(a.v, m, h))
 			}

@@ -17,7 +17,8 @@ func (o *Backend) Distill(job *kernel.DistillJob) error {
 	if err := o.reserve(&job.Student, 1); err != nil {
 		return err
 	}
-	g, teacher := newHead(&job.Student).zeroGradients(), newHead(&job.Teacher)
+	g := newHead(&job.Student).zeroGradients()
+	teacher := newHead(&job.Teacher)
 	for i := range job.Student.Live {
 		z, derivatives := g.logits(i)
 		teacherZ, _ := teacher.logits(i)
@@ -46,11 +47,14 @@ func divergence(studentZ, teacherZ []float64, mix float64) (value float64, dz []
 		}
 		return kl(t, s), dz
 	}
-	m, weight := t, 1.0
+	m := t
+	weight := 1.0
 	if mix < 1 {
-		m, weight = make([]float64, len(s)), 1-mix
+		m = make([]float64, len(s))
+		weight = 1 - mix
 		for v := range m {
-			if m[v] = max(s[v], t[v]); m[v] != negInf {
+			m[v] = max(s[v], t[v])
+			if m[v] != negInf {
 				m[v] += math.Log(mix*math.Exp(t[v]-m[v]) + (1-mix)*math.Exp(s[v]-m[v]))
 			}
 		}
@@ -66,7 +70,8 @@ func divergence(studentZ, teacherZ []float64, mix float64) (value float64, dz []
 }
 
 func logSoftmax(z []float64) []float64 {
-	m, out := moments(z, -1, false), make([]float64, len(z))
+	m := moments(z, -1, false)
+	out := make([]float64, len(z))
 	for v, x := range z {
 		out[v] = x - m.Ref - math.Log(m.Sum)
 	}

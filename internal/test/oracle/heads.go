@@ -71,7 +71,8 @@ func moments(z []float64, target int, entropy bool) kernel.Moments {
 		m.Target = z[target]
 	}
 	for _, x := range z {
-		if m.Total += x; x == negInf {
+		m.Total += x
+		if x == negInf {
 			continue
 		}
 		e := math.Exp(x - m.Ref)
@@ -175,7 +176,8 @@ func (o *Backend) Train(job *kernel.TrainJob) error {
 
 func trainBlock(job *kernel.TrainJob, g gradients, first, rows int) error {
 	z, derivatives := make([][]float64, rows), make([][]float64, rows)
-	block, logitGrads := make([]kernel.Moments, rows), make([]kernel.LogitGrad, rows)
+	block := make([]kernel.Moments, rows)
+	logitGrads := make([]kernel.LogitGrad, rows)
 	for r := range rows {
 		z[r], derivatives[r] = g.logits(first + r)
 		block[r] = moments(z[r], g.target(first+r), job.Entropy)
@@ -222,7 +224,8 @@ func listed(job *kernel.ProjectJob, n, k int) int {
 
 // Project implements kernel.Heads.
 func (o *Backend) Project(job *kernel.ProjectJob) error {
-	h, z := newHead(&job.Batch), make([]float64, job.Z.Len)
+	h := newHead(&job.Batch)
+	z := make([]float64, job.Z.Len)
 	for i, n := range job.Live {
 		out := row(z, int(n), job.K)
 		for k := range out {
@@ -237,7 +240,8 @@ func (o *Backend) Project(job *kernel.ProjectJob) error {
 
 // ProjectGrad implements kernel.Heads.
 func (o *Backend) ProjectGrad(job *kernel.ProjectJob, grads kernel.HeadGrads) error {
-	g, dz := newHead(&job.Batch).zeroGradients(), Values(job.Z)
+	g := newHead(&job.Batch).zeroGradients()
+	dz := Values(job.Z)
 	for i, n := range job.Live {
 		for k, d := range row(dz, int(n), job.K) {
 			if v := listed(job, int(n), k); v >= 0 {

@@ -29,7 +29,8 @@ func (o *Backend) MatMul(job kernel.MatMulJob) error {
 
 // GatherRows implements kernel.Layers.
 func (o *Backend) GatherRows(dst, src kernel.Buffer, rows []int32, width int) error {
-	in, out := Values(src), make([]float64, len(rows)*width)
+	in := Values(src)
+	out := make([]float64, len(rows)*width)
 	for i, r := range rows {
 		if r >= 0 {
 			copy(row(out, i, width), row(in, int(r), width))

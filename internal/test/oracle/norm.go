@@ -60,7 +60,8 @@ func (o *Backend) NormGrad(job kernel.NormGradJob) error {
 			subtractMean(grad)
 		}
 	}
-	if grads = plusMatrix(grads, job.Addend); job.Rounded.Present() {
+	grads = plusMatrix(grads, job.Addend)
+	if job.Rounded.Present() {
 		if err := o.storeMatrix(job.Rounded, grads); err != nil {
 			return err
 		}

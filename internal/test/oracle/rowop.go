@@ -15,7 +15,9 @@ func singleRows(i int, matrices ...kernel.Matrix) (rows [][]float32) {
 }
 
 // runRowOp hands compute a row of zeros for each output, row after row, and stores what it leaves there.
-func (o *Backend) runRowOp(op *kernel.RowOp, outputs []kernel.Matrix, compute func(i int, results [][]float32)) (err error) {
+func (o *Backend) runRowOp(
+	op *kernel.RowOp, outputs []kernel.Matrix, compute func(i int, results [][]float32),
+) (err error) {
 	defer func() {
 		if cause := recover(); cause != nil {
 			err = fmt.Errorf("oracle: op %q: %v", op.Name, cause)
@@ -38,7 +40,9 @@ func (o *Backend) runRowOp(op *kernel.RowOp, outputs []kernel.Matrix, compute fu
 
 // RowOp implements kernel.Layers with the op's Go function.
 func (o *Backend) RowOp(job kernel.RowOpJob) error {
-	return o.runRowOp(job.Op, []kernel.Matrix{job.Y}, func(i int, y [][]float32) { job.Op.Forward(y[0], singleRows(i, job.X...)) })
+	return o.runRowOp(job.Op, []kernel.Matrix{job.Y}, func(i int, y [][]float32) {
+		job.Op.Forward(y[0], singleRows(i, job.X...))
+	})
 }
 
 // RowOpGrad implements kernel.Layers with the op's Go function.

@@ -83,7 +83,8 @@ func (t *Tensor) UnmarshalJSON(text []byte) error {
 	if size != len(raw.Data) {
 		return fmt.Errorf("a tensor of shape %v has %d elements", raw.Shape, len(raw.Data))
 	}
-	t.Shape, t.Data = raw.Shape, make([]float64, size)
+	t.Shape = raw.Shape
+	t.Data = make([]float64, size)
 	for i, x := range raw.Data {
 		t.Data[i] = math.Inf(-1)
 		if x != nil {

@@ -50,16 +50,23 @@ func (e Env) EachCase(t *testing.T, file string, split func(vocab int) Split, te
 }
 
 func (c *Case) build(split func(vocab int) Split) {
-	p, x, w := c.Params, c.inputs["hidden"], c.inputs["weight"]
-	c.Hidden, c.Options = c.Resident("hidden", x.Data, x.Shape...), c.Graph.Options()
-	c.Head, c.held = ops.Head{Vocab: p.Vocab, Scale: p.Scale, Softcap: p.Softcap}, w.Shape[0]
+	p := c.Params
+	x := c.inputs["hidden"]
+	w := c.inputs["weight"]
+	c.Hidden = c.Resident("hidden", x.Data, x.Shape...)
+	c.Options = c.Graph.Options()
+	c.Head = ops.Head{Vocab: p.Vocab, Scale: p.Scale, Softcap: p.Softcap}
+	c.held = w.Shape[0]
 	rows, width := w.Shape[0], w.Shape[1]
 	if split != nil {
 		if p.Vocab != 0 {
 			rows = p.Vocab
 		}
 		s := split(rows)
-		c.first, c.held, rows, c.Head.Vocab = s.First, s.Tokens, s.Rows, 0
+		c.first = s.First
+		c.held = s.Tokens
+		rows = s.Rows
+		c.Head.Vocab = 0
 		c.Options = append(c.Options, s.Option)
 	}
 	c.Head.Weight = c.Resident("weight", c.part(w.Data, rows, width), rows, width)
@@ -120,7 +127,8 @@ func (c *Case) WantGradients() {
 	shape := c.Head.Weight.Shape()
 	want := c.Wanted["d_weight"].Data
 	Near(c.t, "d_weight", c.part(want, shape[0], shape[1]), c.Values(c.Head.Weight.Deriv()), tolerance*Largest(want))
-	if want = c.Wanted["d_bias"].Data; c.Head.Bias != nil {
+	want = c.Wanted["d_bias"].Data
+	if c.Head.Bias != nil {
 		Near(c.t, "d_bias", c.part(want, shape[0], 1), c.Values(c.Head.Bias.Deriv()), tolerance*Largest(want))
 	}
 }

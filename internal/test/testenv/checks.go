@@ -19,7 +19,9 @@ func CheckStats(t *testing.T, c *Case) {
 	require.NoError(t, err)
 	cost := c.Weighted(stats.LogProb, "g_logprob")
 	if c.Params.AllOutputs {
-		cost = c.Must(gorgonia.ReduceAdd(gorgonia.Nodes{cost, c.Weighted(stats.Entropy, "g_entropy"), c.Weighted(stats.LogSumExp, "g_logsumexp")}))
+		cost = c.Must(gorgonia.ReduceAdd(gorgonia.Nodes{
+			cost, c.Weighted(stats.Entropy, "g_entropy"), c.Weighted(stats.LogSumExp, "g_logsumexp"),
+		}))
 	}
 	c.Differentiate(cost)
 	c.Run()
@@ -71,12 +73,17 @@ func (c *Case) Policy() (grpo.Batch, grpo.Config) {
 		"sapo":    grpo.SAPO(),
 		"cispo":   cispo.Config{MaxWeight: p.MaxWeight}.GRPO(),
 	}[p.Objective]
-	cfg.Aggregation = map[string]grpo.Aggregation{"token_mean": grpo.TokenMean, "sequence_mean": grpo.SequenceMean, "constant": grpo.FixedLength}[p.Aggregation]
+	cfg.Aggregation = map[string]grpo.Aggregation{
+		"token_mean": grpo.TokenMean, "sequence_mean": grpo.SequenceMean, "constant": grpo.FixedLength,
+	}[p.Aggregation]
 	cfg.Ratio = map[string]grpo.Ratio{"sequence": grpo.PerSequence}[p.Ratio]
 	cfg.KL = map[string]grpo.KL{"k3": grpo.K3, "k3_corrected": grpo.CorrectedK3}[p.KL]
 	cfg.MaxLength, cfg.Beta, cfg.EntropyBonus = p.MaxLength, p.Beta, p.EntropyBonus
 
-	batch := grpo.Batch{Targets: c.IDs("targets"), Mask: c.Input("mask"), Advantages: c.Input("advantages"), RefLogProbs: c.Input("ref_logprobs")}
+	batch := grpo.Batch{
+		Targets: c.IDs("targets"), Mask: c.Input("mask"),
+		Advantages: c.Input("advantages"), RefLogProbs: c.Input("ref_logprobs"),
+	}
 	if p.TokenAdvantages {
 		batch.Advantages = c.Input("token_advantages")
 	}
@@ -109,7 +116,8 @@ func (c *Case) WantPolicy(result *grpo.Result) {
 
 // CheckCrossEntropy tests a case of cross_entropy.json.
 func CheckCrossEntropy(_ *testing.T, c *Case) {
-	opts := append(c.Options, ops.WithMask(c.Input("mask")), ops.WithLabelSmoothing(c.Params.LabelSmoothing), ops.WithZLoss(c.Params.ZLoss))
+	opts := append(c.Options, ops.WithMask(c.Input("mask")),
+		ops.WithLabelSmoothing(c.Params.LabelSmoothing), ops.WithZLoss(c.Params.ZLoss))
 	loss := c.Must(ops.CrossEntropy(c.Head, c.Hidden, c.IDs("targets"), opts...))
 	c.Differentiate(loss)
 	c.Run()

@@ -83,7 +83,8 @@ func (p *pretend) CachedAttention(job kernel.CachedAttentionJob) error {
 		for _, span := range job.Spans {
 			one := job
 			for _, m := range []*kernel.Matrix{&one.Q, &one.K, &one.V, &one.Out} {
-				m.Buffer, m.Rows = m.Slice(int(span.First)*m.Stride, m.Len), int(span.Len)
+				m.Buffer = m.Slice(int(span.First)*m.Stride, m.Len)
+				m.Rows = int(span.Len)
 			}
 			span.First = 0
 			one.Spans = []kernel.Span{span}

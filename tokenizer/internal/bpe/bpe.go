@@ -59,7 +59,8 @@ func New(c Config) (*Model, error) {
 		m.merges[pair{left, right}] = merge{int32(rank), result}
 	}
 	if c.Unknown != "" {
-		if m.unknown = m.id(c.Unknown); m.unknown == none {
+		m.unknown = m.id(c.Unknown)
+		if m.unknown == none {
 			return nil, fmt.Errorf("the vocabulary lacks the unknown token %.50q", c.Unknown)
 		}
 	}

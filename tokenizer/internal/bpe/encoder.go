@@ -37,7 +37,8 @@ func (e *Encoder) Append(ids []int, word string) []int {
 		if e.cutsAtSpaces {
 			n = untilNextWord(word)
 		}
-		ids, word = e.appendMerged(ids, word[:n]), word[n:]
+		ids = e.appendMerged(ids, word[:n])
+		word = word[n:]
 	}
 	return ids
 }

@@ -84,7 +84,8 @@ func (e *Encoder) findMerge(i int32) {
 func (e *Encoder) join(i int32) {
 	left := &e.nodes[i]
 	right := &e.nodes[left.next]
-	left.id, left.next = left.merge.result, right.next
+	left.id = left.merge.result
+	left.next = right.next
 	right.merge.rank = none
 	if left.next != none {
 		e.nodes[left.next].prev = i

@@ -22,7 +22,8 @@ func List(items []Value) Value { return jinja.NewList(items) }
 
 // Appended returns a copy of a dictionary in which text follows the string at key.
 func Appended(dictionary Value, key, text string) Value {
-	old, copied := dictionary.AsDict(), jinja.NewDict()
+	old := dictionary.AsDict()
+	copied := jinja.NewDict()
 	for _, k := range old.Keys {
 		copied.AsDict().Set(k, old.Data[k])
 	}

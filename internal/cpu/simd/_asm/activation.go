@@ -4,7 +4,10 @@ import "math"
 
 // sigmoid must be called outside any loop. It returns what emits dst = 1/(1 + e^−x).
 func (g *generator) sigmoid() func(dst, x vec) {
-	e, zero, low, high := g.exponential(expTerms), g.constant(0), g.constant(-expLimit), g.constant(expLimit)
+	e := g.exponential(expTerms)
+	zero := g.constant(0)
+	low := g.constant(-expLimit)
+	high := g.constant(expLimit)
 	return func(dst, x vec) {
 		g.Do(sub, dst, zero, x)
 		g.Do(maximum, dst, low, dst)
@@ -15,7 +18,10 @@ func (g *generator) sigmoid() func(dst, x vec) {
 }
 
 func (g *generator) swiGLU() {
-	y, gate, up, sigmoid := g.output("y"), g.input("gate"), g.input("up"), g.sigmoid()
+	y := g.output("y")
+	gate := g.input("gate")
+	up := g.input("up")
+	sigmoid := g.sigmoid()
 	g.along(func() {
 		sigmoid(y.v, gate.v)
 		g.Do(mul, y.v, y.v, gate.v)
@@ -24,8 +30,14 @@ func (g *generator) swiGLU() {
 }
 
 func (g *generator) swiGLUGrad() {
-	dGate, dUp, dy, gate, up := g.output("dGate"), g.output("dUp"), g.input("dy"), g.input("gate"), g.input("up")
-	sigmoid, s, silu := g.sigmoid(), g.vec(), g.vec()
+	dGate := g.output("dGate")
+	dUp := g.output("dUp")
+	dy := g.input("dy")
+	gate := g.input("gate")
+	up := g.input("up")
+	sigmoid := g.sigmoid()
+	s := g.vec()
+	silu := g.vec()
 	g.along(func() {
 		sigmoid(s, gate.v)
 		g.Do(mul, silu, gate.v, s)
@@ -38,7 +50,9 @@ func (g *generator) swiGLUGrad() {
 }
 
 func (g *generator) siLU() {
-	y, x, sigmoid := g.output("y"), g.input("x"), g.sigmoid()
+	y := g.output("y")
+	x := g.input("x")
+	sigmoid := g.sigmoid()
 	g.along(func() {
 		sigmoid(y.v, x.v)
 		g.Do(mul, y.v, y.v, x.v)
@@ -46,7 +60,11 @@ func (g *generator) siLU() {
 }
 
 func (g *generator) siLUGrad() {
-	dx, dy, x, sigmoid, s := g.output("dx"), g.input("dy"), g.input("x"), g.sigmoid(), g.vec()
+	dx := g.output("dx")
+	dy := g.input("dy")
+	x := g.input("x")
+	sigmoid := g.sigmoid()
+	s := g.vec()
 	g.along(func() {
 		sigmoid(s, x.v)
 		g.Do(mul, x.v, x.v, s)
@@ -62,7 +80,9 @@ func (g *generator) sigmoidGrad(dx, dy, s, t vec) {
 }
 
 func (g *generator) reLU() {
-	y, x, zero := g.output("y"), g.input("x"), g.zeros(1)[0]
+	y := g.output("y")
+	x := g.input("x")
+	zero := g.zeros(1)[0]
 	g.along(func() { g.Do(maximum, y.v, zero, x.v) }, y, x)
 }
 
@@ -85,7 +105,9 @@ const (
 // geluGate must be called outside any loop. It returns what raises x to −geluLimit,
 // sets s to its sigmoid above, and sets limited to x lowered to geluLimit.
 func (g *generator) geluGate() func(s, limited, x vec) {
-	sigmoid, low, high := g.sigmoid(), g.constant(-geluLimit), g.constant(geluLimit)
+	sigmoid := g.sigmoid()
+	low := g.constant(-geluLimit)
+	high := g.constant(geluLimit)
 	linear, cubic := g.constant(geluLinear), g.constant(geluCubic)
 	return func(s, limited, x vec) {
 		g.Do(maximum, x, low, x)
@@ -98,7 +120,10 @@ func (g *generator) geluGate() func(s, limited, x vec) {
 }
 
 func (g *generator) geluTanh() {
-	y, x, gate, limited := g.output("y"), g.input("x"), g.geluGate(), g.vec()
+	y := g.output("y")
+	x := g.input("x")
+	gate := g.geluGate()
+	limited := g.vec()
 	g.along(func() {
 		gate(y.v, limited, x.v)
 		g.Do(mul, y.v, y.v, x.v)
@@ -106,7 +131,12 @@ func (g *generator) geluTanh() {
 }
 
 func (g *generator) geluTanhGrad() {
-	dx, dy, x, gate, s, limited := g.output("dx"), g.input("dy"), g.input("x"), g.geluGate(), g.vec(), g.vec()
+	dx := g.output("dx")
+	dy := g.input("dy")
+	x := g.input("x")
+	gate := g.geluGate()
+	s := g.vec()
+	limited := g.vec()
 	quadratic := g.constant(3 * geluCubic)
 	g.along(func() {
 		gate(s, limited, x.v)
@@ -126,13 +156,20 @@ const (
 	tailLimit = 14 // where the exponential is exactly 0
 )
 
-var tailTerms = []float32{0.0364917687, -0.157816528, 0.202849107, -0.0511591102, 0.127342043, 0.100704379, 0.121333378, 0.120254974}
+var tailTerms = []float32{
+	0.0364917687, -0.157816528, 0.202849107, -0.0511591102, 0.127342043, 0.100704379, 0.121333378, 0.120254974,
+}
 
 // normalTail must be called outside any loop. It returns what sets a = |x|, up to
 // tailLimit, and ratio = Φ(−a)/bell, and returns the register of bell = e^(−a²/2).
 func (g *generator) normalTail() func(a, ratio, x vec) (bell vec) {
-	e, t := g.exponential(expTerms), g.vec()
-	zero, limit, scale, half, low := g.constant(0), g.constant(tailLimit), g.constant(tailScale), g.constant(-0.5), g.constant(-expLimit)
+	e := g.exponential(expTerms)
+	t := g.vec()
+	zero := g.constant(0)
+	limit := g.constant(tailLimit)
+	scale := g.constant(tailScale)
+	half := g.constant(-0.5)
+	low := g.constant(-expLimit)
 	for _, c := range tailTerms {
 		g.constant(c)
 	}
@@ -154,7 +191,11 @@ func (g *generator) normalTail() func(a, ratio, x vec) (bell vec) {
 
 // gelu is max(x, 0) − |x|·Φ(−|x|), which keeps small results accurate.
 func (g *generator) gelu() {
-	y, x, tail, a, ratio := g.output("y"), g.input("x"), g.normalTail(), g.vec(), g.vec()
+	y := g.output("y")
+	x := g.input("x")
+	tail := g.normalTail()
+	a := g.vec()
+	ratio := g.vec()
 	g.along(func() {
 		bell := tail(a, ratio, x.v)
 		g.Do(mul, ratio, ratio, a)
@@ -165,7 +206,12 @@ func (g *generator) gelu() {
 
 // geluGrad works out the derivative at −|x|. That at |x| is 1 less it.
 func (g *generator) geluGrad() {
-	dx, dy, x, tail, a, ratio := g.output("dx"), g.input("dy"), g.input("x"), g.normalTail(), g.vec(), g.vec()
+	dx := g.output("dx")
+	dy := g.input("dy")
+	x := g.input("x")
+	tail := g.normalTail()
+	a := g.vec()
+	ratio := g.vec()
 	density := g.constant(1 / (math.Sqrt2 * math.SqrtPi))
 	g.along(func() {
 		bell := tail(a, ratio, x.v)

@@ -41,7 +41,10 @@ func (g *generator) widen() {
 }
 
 func (g *generator) round() {
-	x, y, one, belowHalf := g.vec(), g.vec(), g.bits(1), g.bits(0x7fff)
+	x := g.vec()
+	y := g.vec()
+	one := g.bits(1)
+	belowHalf := g.bits(0x7fff)
 	g.across(g.column("src", "srcStride"), g.bf16Column("dst", "dstStride"), func(src, dst gpr) {
 		g.Load(x, at(src), whole)
 		g.Shift(y, x, -16)
@@ -55,7 +58,9 @@ func (g *generator) round() {
 }
 
 func (g *generator) zip() {
-	even, odd, rows := g.vec(), g.vec(), g.bf16Column("src", "srcStride")
+	even := g.vec()
+	odd := g.vec()
+	rows := g.bf16Column("src", "srcStride")
 	g.across(g.column("dst", "dstStride"), column{rows.p, g.sum(rows.stride, rows.stride)}, func(dst, src gpr) {
 		g.LoadHalves(even, at(src))
 		g.LoadHalves(odd, addr{base: src, index: rows.stride})
@@ -69,7 +74,8 @@ func (g *generator) zip() {
 func (g *generator) pairDots() string {
 	g.paired = true
 	defer func() { g.paired = false }()
-	return fmt.Sprintf("\nfunc pairDots() BF16Tiles[float32] {\nreturn BF16Tiles[float32]{\nTiles: %s,\nThin: %s,\nPairs: 1,\n}\n}\n",
+	return fmt.Sprintf(
+		"\nfunc pairDots() BF16Tiles[float32] {\nreturn BF16Tiles[float32]{\nTiles: %s,\nThin: %s,\nPairs: 1,\n}\n}\n",
 		g.tiles(4), g.thinTiles("thinTile", false))
 }
 

@@ -4,7 +4,11 @@ import "fmt"
 
 // scores has four sums, since each must wait for its last step.
 func (g *generator) scores() {
-	sums, x, y, query, stride := g.zeros(4), g.vec(), g.vec(), g.param("query"), g.stride("stride")
+	sums := g.zeros(4)
+	x := g.vec()
+	y := g.vec()
+	query := g.param("query")
+	stride := g.stride("stride")
 	var keys []gpr
 	for i := range sums {
 		keys = append(keys, g.param(fmt.Sprint("keys", i)))
@@ -25,14 +29,19 @@ func (g *generator) scores() {
 }
 
 func (g *generator) addWeighted() {
-	sums, x, y := g.vecs(min(8, 64/g.lanes())), g.vec(), g.vec()
-	out, left, rows := g.param("sum"), g.Param("sum", true), g.column("rows", "stride")
+	sums := g.vecs(min(8, 64/g.lanes()))
+	x := g.vec()
+	y := g.vec()
+	out := g.param("sum")
+	left := g.Param("sum", true)
+	rows := g.column("rows", "stride")
 	pass := func(sums []vec, e extent, n int) {
 		g.consume(left, n, func() {
 			for i, sum := range sums {
 				g.Load(sum, addr{base: out, offset: i * g.vectorBytes}, e)
 			}
-			weights, row := g.param("weights"), g.Copy(rows.p)
+			weights := g.param("weights")
+			row := g.Copy(rows.p)
 			g.repeat(g.Param("weights", true), func() {
 				g.Broadcast(x, at(weights))
 				for i, sum := range sums {

@@ -57,17 +57,23 @@ func (g *generator) add() {
 }
 
 func (g *generator) addScaled() {
-	dst, a, scale := g.update("dst"), g.input("a"), g.scalar("scale")
+	dst := g.update("dst")
+	a := g.input("a")
+	scale := g.scalar("scale")
 	g.along(func() { g.Do(mulAdd, dst.v, a.v, scale) }, dst, a)
 }
 
 func (g *generator) scale() {
-	dst, scale := g.update("dst"), g.scalar("scale")
+	dst := g.update("dst")
+	scale := g.scalar("scale")
 	g.along(func() { g.Do(mul, dst.v, dst.v, scale) }, dst)
 }
 
 func (g *generator) multiply() {
-	dst, a, b, scale := g.output("dst"), g.input("a"), g.input("b"), g.scalar("scale")
+	dst := g.output("dst")
+	a := g.input("a")
+	b := g.input("b")
+	scale := g.scalar("scale")
 	g.along(func() {
 		g.Do(mul, dst.v, a.v, scale)
 		g.Do(mul, dst.v, dst.v, b.v)
@@ -85,7 +91,11 @@ func (g *generator) normGrad() {
 }
 
 func (g *generator) rotate() {
-	a, b, cos, sin, t := g.update("a"), g.update("b"), g.input("cos"), g.input("sin"), g.vec()
+	a := g.update("a")
+	b := g.update("b")
+	cos := g.input("cos")
+	sin := g.input("sin")
+	t := g.vec()
 	skip := column{g.Integer(0), g.stride("stride")}
 	a.skip, b.skip = skip.p, skip.p
 	g.down(func() {
@@ -99,7 +109,11 @@ func (g *generator) rotate() {
 }
 
 func (g *generator) adamW() {
-	param, m, v, grad, t := g.update("param"), g.update("m"), g.update("v"), g.input("grad"), g.vec()
+	param := g.update("param")
+	m := g.update("m")
+	v := g.update("v")
+	grad := g.input("grad")
+	t := g.vec()
 	gradScale, keep, rate, eps := g.scalar("gradScale"), g.scalar("keep"), g.scalar("rate"), g.scalar("eps")
 	beta1, gain1, beta2, gain2 := g.scalar("beta1"), g.scalar("gain1"), g.scalar("beta2"), g.scalar("gain2")
 	g.along(func() {
@@ -118,11 +132,15 @@ func (g *generator) adamW() {
 }
 
 func (g *generator) dots() {
-	out, rows := g.param("out"), g.column("rows", "stride")
+	out := g.param("out")
+	rows := g.column("rows", "stride")
 	start, length := g.param("x"), g.Param("x", true)
 	a, b := g.vec(), g.vec()
 	g.consume(g.Param("out", true), 1, func() {
-		x, y, left, sums := g.Copy(start), g.Copy(rows.p), g.Copy(length), g.zeros(4)
+		x := g.Copy(start)
+		y := g.Copy(rows.p)
+		left := g.Copy(length)
+		sums := g.zeros(4)
 		pass := func(sums []vec, e extent, n int) {
 			g.consume(left, n, func() {
 				for i, sum := range sums {

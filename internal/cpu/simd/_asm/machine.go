@@ -110,7 +110,10 @@ type generator struct {
 func (g *generator) function(stem string, elementBytes int, params string, body func()) string {
 	name := stem + g.suffix
 	params = strings.ReplaceAll(params, "]F", fmt.Sprintf("]float%d", 8*elementBytes))
-	g.elementBytes, g.vectors, g.labels, g.constants = elementBytes, 0, 0, map[uint32]vec{}
+	g.elementBytes = elementBytes
+	g.vectors = 0
+	g.labels = 0
+	g.constants = map[uint32]vec{}
 	fmt.Fprintf(&g.declarations, "\n//go:noescape\nfunc %s(%s)\n", name, params)
 	g.Begin(name, strings.ReplaceAll(params, "kernel.BF16", "uint16"), elementBytes)
 	body()

@@ -55,7 +55,8 @@ func (t target) write() error {
 	chains := t.registers * 3 / 4
 	spin := g.function("spin", 4, "rounds int", func() { g.spin(chains) })
 	read := g.function("read", 4, "data []F, stride, count int", g.read)
-	fmt.Fprintf(&body, "return Variant{Name: %q, Float32: single, Float64: double, Spin: %s, SpinFLOPs: %d, Read: %s}\n}\n",
+	fmt.Fprintf(&body,
+		"return Variant{Name: %q, Float32: single, Float64: double, Spin: %s, SpinFLOPs: %d, Read: %s}\n}\n",
 		t.name, spin, 2*chains*t.vectorBytes/4, read)
 	if t.name == "avx512" {
 		body.WriteString(g.pairDots())

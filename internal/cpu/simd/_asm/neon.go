@@ -25,7 +25,8 @@ var encodings = map[operation]struct {
 	word uint32
 }{
 	add: {"fadd", 0x4e20d400}, sub: {"fsub", 0x4ea0d400}, mul: {"fmul", 0x6e20dc00}, div: {"fdiv", 0x6e20fc00},
-	maximum: {"fmax", 0x4e20f400}, minimum: {"fmin", 0x4ea0f400}, zipLow: {"zip1", 0x4e803800}, zipHigh: {"zip2", 0x4e807800},
+	maximum: {"fmax", 0x4e20f400}, minimum: {"fmin", 0x4ea0f400},
+	zipLow: {"zip1", 0x4e803800}, zipHigh: {"zip2", 0x4e807800},
 	mulAdd: {"fmla", 0x4e20cc00}, mulSub: {"fmls", 0x4ea0cc00}, and: {"and", 0x4e201c00}, addInteger: {"add", 0x4ea08400},
 }
 
@@ -64,7 +65,10 @@ func (m *neon) Begin(name, params string, elementBytes int) {
 	if err != nil {
 		panic(err)
 	}
-	m.double, m.gprs, m.offsets, m.isSlice = elementBytes == 8, 0, map[string]int64{}, map[string]bool{}
+	m.double = elementBytes == 8
+	m.gprs = 0
+	m.offsets = map[string]int64{}
+	m.isSlice = map[string]bool{}
 
 	// Every float32 comes last, so no argument needs padding.
 	var size int64
@@ -83,7 +87,8 @@ func (m *neon) Assembly() (string, error) { return "#include \"textflag.h\"\n" +
 func (m *neon) Param(name string, length bool) gpr {
 	offset := m.offsets[name]
 	if length {
-		name, offset = name+"_len", offset+8
+		name += "_len"
+		offset += 8
 	} else if m.isSlice[name] {
 		name += "_base"
 	}

@@ -11,7 +11,10 @@ var routines = []struct {
 	{"Softcap", "z []F, stride, count int, scale, peak []F", (*generator).softcap},
 	{"ExpSum", "dst []F, dstStride int, z []F, stride, count int, ref, sum, dot []F", (*generator).expSum},
 	{"Sum", "z []F, stride, count int, ref, sum []F", (*generator).onlySum},
-	{"LogitGrad", "dst []F, dstStride int, z []F, stride, count int, ref, constant, linear, invCap []F", (*generator).logitGrad},
+	{
+		"LogitGrad", "dst []F, dstStride int, z []F, stride, count int, ref, constant, linear, invCap []F",
+		(*generator).logitGrad,
+	},
 	{"Diverge", "dst, a, b []F, stride, count int, ref, shift, constant, linear, sum, dot []F", (*generator).diverge},
 	{"SoftmaxGrad", "d, p []F, stride, count int, scale []F", (*generator).softmaxGrad},
 	{"Add", "dst, a, b []F", (*generator).add},
@@ -65,7 +68,8 @@ func (g *generator) step(columns []column) {
 // downWithPeak is down for a body that leaves the new z in y. Two maxima take
 // turns, since one would have to wait for itself.
 func (g *generator) downWithPeak(y vec, body func(), columns ...column) {
-	peaks, count := g.vecs(2), g.param("count")
+	peaks := g.vecs(2)
+	count := g.param("count")
 	for _, peak := range peaks {
 		g.Move(peak, g.constant(float32(math.Inf(-1))))
 	}
@@ -85,7 +89,9 @@ func (g *generator) downWithPeak(y vec, body func(), columns ...column) {
 
 func (g *generator) affine() {
 	z, bias := g.column("z", "stride"), g.column("bias", "biasStride")
-	scale, y, b := g.perLane("scale"), g.vec(), g.vec()
+	scale := g.perLane("scale")
+	y := g.vec()
+	b := g.vec()
 	g.downWithPeak(y, func() {
 		g.Load(y, at(z.p), whole)
 		g.Broadcast(b, at(bias.p))
@@ -96,9 +102,16 @@ func (g *generator) affine() {
 
 func (g *generator) softcap() {
 	const saturated = 40
-	z, e := g.column("z", "stride"), g.exponential(expm1Terms)
-	scale, y, forbidden := g.perLane("scale"), g.vec(), g.vec()
-	low, high, largest, zero, two := g.constant(-saturated), g.constant(saturated), g.constant(math.MaxFloat32), g.constant(0), g.constant(2)
+	z := g.column("z", "stride")
+	e := g.exponential(expm1Terms)
+	scale := g.perLane("scale")
+	y := g.vec()
+	forbidden := g.vec()
+	low := g.constant(-saturated)
+	high := g.constant(saturated)
+	largest := g.constant(math.MaxFloat32)
+	zero := g.constant(0)
+	two := g.constant(2)
 	g.downWithPeak(y, func() {
 		g.Load(y, at(z.p), whole)
 		// Only −Inf is still negative after this sum.
@@ -117,8 +130,13 @@ func (g *generator) softcap() {
 }
 
 func (g *generator) expSum() {
-	dst, z, e := g.column("dst", "dstStride"), g.column("z", "stride"), g.exponential(expTerms)
-	ref, x, sums, low := g.perLane("ref"), g.vec(), g.zeros(2), g.constant(-expLimit)
+	dst := g.column("dst", "dstStride")
+	z := g.column("z", "stride")
+	e := g.exponential(expTerms)
+	ref := g.perLane("ref")
+	x := g.vec()
+	sums := g.zeros(2)
+	low := g.constant(-expLimit)
 	g.down(func() {
 		g.Load(x, at(z.p), whole)
 		g.Do(sub, x, x, ref)
@@ -133,8 +151,12 @@ func (g *generator) expSum() {
 }
 
 func (g *generator) onlySum() {
-	z, e := g.column("z", "stride"), g.exponential(expTerms)
-	ref, x, sum, low := g.perLane("ref"), g.vec(), g.zeros(1)[0], g.constant(-expLimit)
+	z := g.column("z", "stride")
+	e := g.exponential(expTerms)
+	ref := g.perLane("ref")
+	x := g.vec()
+	sum := g.zeros(1)[0]
+	low := g.constant(-expLimit)
 	g.down(func() {
 		g.Load(x, at(z.p), whole)
 		g.Do(sub, x, x, ref)
@@ -145,10 +167,14 @@ func (g *generator) onlySum() {
 }
 
 func (g *generator) logitGrad() {
-	dst, z, e := g.column("dst", "dstStride"), g.column("z", "stride"), g.exponential(expTerms)
+	dst := g.column("dst", "dstStride")
+	z := g.column("z", "stride")
+	e := g.exponential(expTerms)
 	ref, constant, linear, invCap := g.perLane("ref"), g.perLane("constant"), g.perLane("linear"), g.perLane("invCap")
 	x, t, derivative := g.vec(), g.vec(), g.vec()
-	low, lowest, zero := g.constant(-expLimit), g.constant(-math.MaxFloat32), g.constant(0)
+	low := g.constant(-expLimit)
+	lowest := g.constant(-math.MaxFloat32)
+	zero := g.constant(0)
 	g.down(func() {
 		g.Load(t, at(z.p), whole)
 		g.Do(sub, x, t, ref)
@@ -169,9 +195,15 @@ func (g *generator) logitGrad() {
 }
 
 func (g *generator) diverge() {
-	dst, a, b, e := g.column("dst", "stride"), g.column("a", "stride"), g.column("b", "stride"), g.exponential(expTerms)
+	dst := g.column("dst", "stride")
+	a := g.column("a", "stride")
+	b := g.column("b", "stride")
+	e := g.exponential(expTerms)
 	ref, shift, constant, linear := g.perLane("ref"), g.perLane("shift"), g.perLane("constant"), g.perLane("linear")
-	x, gap, sums, low := g.vec(), g.vec(), g.zeros(2), g.constant(-expLimit)
+	x := g.vec()
+	gap := g.vec()
+	sums := g.zeros(2)
+	low := g.constant(-expLimit)
 	g.down(func() {
 		g.Load(x, at(a.p), whole)
 		g.Load(gap, at(b.p), whole)
@@ -191,7 +223,10 @@ func (g *generator) diverge() {
 }
 
 func (g *generator) softmaxGrad() {
-	mean, scale, x, y := g.zeros(1)[0], g.perLane("scale"), g.vec(), g.vec()
+	mean := g.zeros(1)[0]
+	scale := g.perLane("scale")
+	x := g.vec()
+	y := g.vec()
 	pass := func(body func(d gpr)) {
 		d, p := g.column("d", "stride"), g.column("p", "stride")
 		g.down(func() {

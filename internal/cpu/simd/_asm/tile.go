@@ -6,8 +6,9 @@ import (
 )
 
 const (
-	tileParams = "c, addend []F, ldc int, a []F, rowStride, stepStride int, b []F, ldb, steps int, fetch uintptr, fetchStep int"
-	cacheLine  = 64
+	tileParams = "c, addend []F, ldc int, a []F, rowStride, stepStride int, b []F, ldb, steps int, " +
+		"fetch uintptr, fetchStep int"
+	cacheLine = 64
 
 	// stepsAhead is how early a tile of several vectors fetches a packed b from the second cache.
 	stepsAhead = 4
@@ -51,7 +52,8 @@ func (g *generator) everyHeight(elementBytes, vectors int) string {
 	for _, rows := range []int{12, 6, 2, 1} {
 		if (rows+1)*vectors+2 <= g.registers {
 			stem := fmt.Sprintf("tile%dx%dF%d", rows, vectors*g.vectorBytes/elementBytes, 8*elementBytes)
-			fmt.Fprintf(&list, "{%d, %s},", rows, g.function(g.stem(stem), elementBytes, tileParams, func() { g.tile(rows, vectors) }))
+			name := g.function(g.stem(stem), elementBytes, tileParams, func() { g.tile(rows, vectors) })
+			fmt.Fprintf(&list, "{%d, %s},", rows, name)
 		}
 	}
 	return "{" + list.String() + "}"
@@ -118,7 +120,8 @@ func (g *generator) storeSums(sums [][]vec, tmp vec) {
 }
 
 func (g *generator) spin(chains int) {
-	sums, x := g.zeros(chains), g.zeros(1)[0]
+	sums := g.zeros(chains)
+	x := g.zeros(1)[0]
 	g.repeat(g.param("rounds"), func() {
 		for _, sum := range sums {
 			g.Do(mulAdd, sum, x, x)
@@ -129,7 +132,9 @@ func (g *generator) spin(chains int) {
 // read prefetches, in several streams, since a core then gets the most from memory.
 func (g *generator) read() {
 	const ahead = 32 * cacheLine
-	streams, stride, x := []gpr{g.param("data")}, g.stride("stride"), g.vec()
+	streams := []gpr{g.param("data")}
+	stride := g.stride("stride")
+	x := g.vec()
 	for i := range 3 {
 		streams = append(streams, g.sum(streams[i], stride))
 	}

@@ -10,7 +10,9 @@ const thinParams = "c, addend []F, ldc int, a []F, lda int, b []F, ldb, blocks i
 
 // columns returns some quads of rows, and what loads their next four columns as a vector each.
 func (g *generator) columns(name, stride string, quads int) (rows, func() []vec) {
-	src, loaded, zipped := g.rows(name, stride, 4*quads, 4), g.vecs(4), g.vecs(4)
+	src := g.rows(name, stride, 4*quads, 4)
+	loaded := g.vecs(4)
+	zipped := g.vecs(4)
 	return src, func() []vec {
 		for i, v := range loaded {
 			g.Load(v, src.row(i), quad)
@@ -51,7 +53,9 @@ func (g *generator) transpose(quads int, e extent) {
 func (g *generator) thinTiles(stem string, widening bool) string {
 	var names []string
 	for rows := 1; rows <= g.thinRows; rows++ {
-		names = append(names, g.function(g.stem(fmt.Sprint(stem, rows)), 4, thinParams, func() { g.thinTile(rows, widening) }))
+		names = append(names, g.function(g.stem(fmt.Sprint(stem, rows)), 4, thinParams, func() {
+			g.thinTile(rows, widening)
+		}))
 	}
 	return "[]ThinTile[float32]{" + strings.Join(names, ", ") + "}"
 }
@@ -64,7 +68,9 @@ func (g *generator) thinTile(rows int, widening bool) {
 		sums = append(sums, g.zeros(1))
 	}
 	b, next := g.columns("b", "ldb", g.lanes()/4)
-	tmp, a, ahead := g.vec(), g.rows("a", "lda", rows, perBase), g.param("ahead")
+	tmp := g.vec()
+	a := g.rows("a", "lda", rows, perBase)
+	ahead := g.param("ahead")
 	taken := 0 // bytes of each row of a
 	step := func(column vec) {
 		for i := range rows {
@@ -76,7 +82,8 @@ func (g *generator) thinTile(rows int, widening bool) {
 	}
 	var first, upperHalf vec
 	if widening {
-		first, upperHalf = g.vec(), g.bits(0xffff0000)
+		first = g.vec()
+		upperHalf = g.bits(0xffff0000)
 	}
 	g.repeat(g.param("blocks"), func() {
 		for _, column := range next() {

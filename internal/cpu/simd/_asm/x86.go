@@ -32,7 +32,8 @@ func newX86(t target) machine {
 func (m *x86) isAVX512() bool { return m.vectorBytes == 64 }
 
 func (m *x86) Begin(name, params string, elementBytes int) {
-	m.double, m.gprs = elementBytes == 8, []reg.Register{nil}
+	m.double = elementBytes == 8
+	m.gprs = []reg.Register{nil}
 	m.c.Function(name)
 	m.c.Attributes(attr.NOSPLIT)
 	m.c.SignatureExpr("func(" + params + ")")
@@ -183,7 +184,8 @@ func (m *x86) Store(to addr, src vec, e extent) {
 }
 
 func (m *x86) InsertQuad(dst vec, quad int, from addr) {
-	if r := m.vector(dst); m.isAVX512() {
+	r := m.vector(dst)
+	if m.isAVX512() {
 		m.c.VINSERTF32X4(op.U8(quad), m.mem(from), r, r)
 	} else {
 		m.c.VINSERTF128(op.U8(quad), m.mem(from), r, r)
@@ -203,7 +205,8 @@ func (m *x86) Prefetch(a addr, soon bool) {
 }
 
 func (m *x86) Zero(dst vec) {
-	if r := m.vector(dst); m.isAVX512() {
+	r := m.vector(dst)
+	if m.isAVX512() {
 		m.c.VPXORD(r, r, r)
 	} else {
 		m.c.VXORPS(r, r, r)

@@ -45,14 +45,16 @@ func forward(method reflect.Method) string {
 	for t := range method.Type.Ins() {
 		name := string(rune('a' + len(arguments)))
 		parameters = append(parameters, name+" "+t.String())
-		arguments, addresses = append(arguments, name), append(addresses, "&"+name)
+		arguments = append(arguments, name)
+		addresses = append(addresses, "&"+name)
 	}
 	for t := range method.Type.Outs() {
 		name := fmt.Sprint("r", len(names))
 		if t == reflect.TypeFor[error]() {
 			name = "err"
 		}
-		results, names = append(results, name+" "+t.String()), append(names, name)
+		results = append(results, name+" "+t.String())
+		names = append(names, name)
 	}
 	list := func(items []string) string { return strings.Join(items, ", ") }
 	body := fmt.Sprintf("p.host.%s(%s)", method.Name, list(arguments))
