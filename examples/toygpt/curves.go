@@ -96,7 +96,7 @@ func colorOf(i, n int) color.NRGBA {
 
 func arrange(plots []*plot.Plot, series []compare.Group) *vgimg.Canvas {
 	cols := min(len(plots), columns)
-	tiles := draw.Tiles{Cols: cols, Rows: (len(plots) + cols - 1) / cols, PadX: 20, PadY: 12, PadRight: 12}
+	tiles := draw.Tiles{Cols: cols, Rows: 1 + (len(plots)-1)/cols, PadX: 20, PadY: 12, PadTop: 6, PadLeft: 6, PadRight: 9}
 	perColumn := (len(series) + cols - 1) / cols
 	var legendHeight vg.Length
 	if series[0].Name != "" {

@@ -1,4 +1,4 @@
-"""A game with state: the model must say "yes" and then "no", within three turns."""
+"""A game with state: the model must say "yes" and then "no"."""
 
 import json
 import sys
