@@ -6,6 +6,7 @@ import (
 	"io/fs"
 	"os"
 	"os/exec"
+	"os/signal"
 	"strings"
 	"syscall"
 	"testing"
@@ -153,6 +154,10 @@ func TestSecondCtrlCEndsARunWhoseRewardHangs(t *testing.T) {
 }
 
 func TestSignalledProcessResumesExactly(t *testing.T) {
+	// Under nohup, toygpt would inherit that hang-ups are ignored, unless this process handles them.
+	hangUps := make(chan os.Signal, 1)
+	signal.Notify(hangUps, syscall.SIGHUP)
+	defer signal.Stop(hangUps)
 	taught(t)
 	self, err := os.Executable()
 	require.NoError(t, err)
@@ -165,15 +170,15 @@ while read -r line; do
 done`)
 	args := append(strings.Fields("rl -model sft -steps 40 -prompts 2 -group 2 sums.jsonl -reward-command"), "sh reward.sh", "-out")
 	toygpt(t, "", append(args, "unbroken")...)
-	for signal, status := range map[string]int{"INT": 130, "USR1": 130, "HUP": 130, "KILL": -1} {
-		cmd := exec.CommandContext(t.Context(), self, append(args, signal)...)
-		cmd.Env, cmd.SysProcAttr = append(os.Environ(), asCommand+"=1", "SIGNAL="+signal), &syscall.SysProcAttr{Setpgid: true}
+	for name, status := range map[string]int{"INT": 130, "USR1": 130, "HUP": 130, "KILL": -1} {
+		cmd := exec.CommandContext(t.Context(), self, append(args, name)...)
+		cmd.Env, cmd.SysProcAttr = append(os.Environ(), asCommand+"=1", "SIGNAL="+name), &syscall.SysProcAttr{Setpgid: true}
 		output, _ := cmd.CombinedOutput()
 		require.Equal(t, status, cmd.ProcessState.ExitCode(), string(output))
 		if status > 0 {
-			require.Contains(t, string(output), "which is saved in "+signal)
+			require.Contains(t, string(output), "which is saved in "+name)
 		}
-		toygpt(t, "", append(args, signal, "-resume")...)
-		requireSameRun(t, "unbroken", signal)
+		toygpt(t, "", append(args, name, "-resume")...)
+		requireSameRun(t, "unbroken", name)
 	}
 }
