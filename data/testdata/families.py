@@ -2,9 +2,10 @@
 
 Usage: families.py TOKENIZERS OUT, where TOKENIZERS holds published tokenizers.
 
-Each chat template of a supported family that TRL ships gets a folder in OUT. A turn's
-tokens are found by their offsets in the text. Where TRL's training variant of the
-template writes the same text, its {% generation %} marks must agree.
+Each chat template of a supported family gets a folder in OUT: TRL's copies, and else
+the published one. A turn's tokens are found by their offsets in the text. Where TRL's
+training variant of a template writes the same text, its {% generation %} marks must
+agree.
 """
 
 import json
@@ -33,6 +34,7 @@ ENDS = {
     "phi4_mini": ["<|end|>", "<|endoftext|>"],
     "phi3": ["<|end|>", "<|endoftext|>"],
     "gemma": ["<end_of_turn>", "<eos>"],
+    "olmo2": ["<|endoftext|>"],
     "olmo": ["<|im_end|>", "<|endoftext|>"],
     "": ["<|im_end|>"],
 }
@@ -44,6 +46,8 @@ PUBLISHED = {
     "mistral": "llama2",
     "smollm2": "smollm2",
 }
+# TRL has no copy of these families' templates.
+OWN_TEMPLATES = ["smollm3", "olmo2"]
 PROPERTIES = {"zone": {"type": "string"}, "hours": {"type": "number"}}
 TOOL = {
     "type": "function",
@@ -141,12 +145,14 @@ def turn(tokenizer: Any, row: Json, index: int, ends: list[int]) -> Json:
     added = ids[first] in tokenizer.added_tokens_decoder
     if added and text[start : offsets[first][1]].isspace():
         first += 1  # a token of the prompt has swallowed white space
+    # No model writes a token that begins within the words of its prompt.
+    overlaps = bool(text[offsets[first][0] : start].strip())
     last = next(i for i in range(first, len(ids)) if ids[i] in ends)
     return {
         "message": index,
         "context": ids[:first],
         "ids": ids[first : last + 1],
-        "generable": text.startswith(prompt),
+        "generable": text.startswith(prompt) and not overlaps,
     }
 
 
@@ -222,16 +228,20 @@ def small_tokenizer(source: str, ends: list[str]) -> Any:
     return tokenizer
 
 
-def write(folder: Path, tokenizer: Any, path: Path, ends: list[str]) -> list[Json]:
-    tokenizer.chat_template = path.read_text(encoding="utf-8")
-    marked = path.with_stem(path.stem + "_training")
-    end_ids = tokenizer.convert_tokens_to_ids(ends)
-    cases = record(
-        tokenizer,
-        end_ids,
-        marked.read_text(encoding="utf-8") if marked.exists() else None,
-    )
-    assert len(cases) >= 5, path
+def ends_of(name: str) -> list[str]:
+    return next(ends for start, ends in ENDS.items() if name.startswith(start))
+
+
+def write(folder: Path, tokenizer: Any, path: Path | None = None) -> list[Json]:
+    """Records the chats under the template at path, or else the tokenizer's own."""
+    marked = None
+    if path:
+        tokenizer.chat_template = path.read_text(encoding="utf-8")
+        variant = path.with_stem(path.stem + "_training")
+        marked = variant.read_text(encoding="utf-8") if variant.exists() else None
+    end_ids = tokenizer.convert_tokens_to_ids(ends_of(folder.name))
+    cases = record(tokenizer, end_ids, marked)
+    assert len(cases) >= 5, folder
     tokenizer.save_pretrained(folder)
     (folder / "expected.json").write_text(json.dumps({"ends": end_ids, "cases": cases}))
     return cases
@@ -245,12 +255,14 @@ def main(published: Path, out: Path) -> None:
         name = path.stem
         if not FAMILIES.match(name) or re.search("_training|_vl", name):
             continue
-        ends = next(ends for start, ends in ENDS.items() if name.startswith(start))
-        small = small_tokenizer(path.read_text(encoding="utf-8"), ends)
-        cases += write(out / name, small, path, ends)
+        small = small_tokenizer(path.read_text(encoding="utf-8"), ends_of(name))
+        cases += write(out / name, small, path)
         if name in PUBLISHED:
             real = PreTrainedTokenizerFast.from_pretrained(published / PUBLISHED[name])
-            cases += write(out / f"{name}-published", real, path, ends)
+            cases += write(out / f"{name}-published", real, path)
+    for name in OWN_TEMPLATES:
+        real = PreTrainedTokenizerFast.from_pretrained(published / name)
+        cases += write(out / name, real)
     checked = sum(case["trl"] for case in cases)
     assert checked >= 200, checked
     print(f"{len(cases)} chats, of which TRL's marks confirm {checked}")
