@@ -47,7 +47,7 @@ func status(code int, header ...string) http.HandlerFunc {
 func failAtStorage(server *hubtest.Hub, times int64, fail http.HandlerFunc) (lastRange *atomic.Value) {
 	var count atomic.Int64
 	lastRange = new(atomic.Value)
-	server.Intercept = func(w http.ResponseWriter, r *http.Request, atStorage bool) bool {
+	server.Intercept(func(w http.ResponseWriter, r *http.Request, atStorage bool) bool {
 		if !atStorage {
 			return false
 		}
@@ -57,7 +57,7 @@ func failAtStorage(server *hubtest.Hub, times int64, fail http.HandlerFunc) (las
 			fail(w, r)
 		}
 		return fails
-	}
+	})
 	return lastRange
 }
 
@@ -88,13 +88,13 @@ func TestDownloadGoesOnAfterAFailure(t *testing.T) {
 
 func TestHubThatIsBusyAtEveryOtherRequestServes(t *testing.T) {
 	var count atomic.Int64
-	start(t).Intercept = func(w http.ResponseWriter, r *http.Request, atStorage bool) bool {
+	start(t).Intercept(func(w http.ResponseWriter, r *http.Request, atStorage bool) bool {
 		isBusy := !atStorage && count.Add(1)%2 == 1
 		if isBusy {
 			status(429, "Retry-After", "2")(w, r)
 		}
 		return isBusy
-	}
+	})
 	requireWeights(t, "org/chat")
 	require.Len(t, inCache("*/snapshots/*/*"), 5)
 }
@@ -118,7 +118,7 @@ func TestFailedDownloadLeavesTheCacheWhole(t *testing.T) {
 			require.ErrorContains(t, err, want)
 			require.Len(t, inCache("*/blobs/*"), 2, "only the config and the tokenizer have arrived")
 			require.Len(t, inCache("*/snapshots/*/*"), 2)
-			server.Intercept = nil
+			server.Intercept(nil)
 			requireWeights(t, "org/whole")
 		})
 	}
@@ -126,7 +126,7 @@ func TestFailedDownloadLeavesTheCacheWhole(t *testing.T) {
 
 func TestSmallFileCutShortWithoutALengthIsCompleted(t *testing.T) {
 	var cut atomic.Bool
-	start(t).Intercept = func(w http.ResponseWriter, r *http.Request, _ bool) bool {
+	start(t).Intercept(func(w http.ResponseWriter, r *http.Request, _ bool) bool {
 		switch {
 		case path.Base(r.URL.Path) != "tokenizer.json":
 			return false
@@ -140,7 +140,7 @@ func TestSmallFileCutShortWithoutALengthIsCompleted(t *testing.T) {
 			_, _ = io.WriteString(w, "tok")
 		}
 		return true
-	}
+	})
 	dir, err := hub.Tokenizer(t.Context(), "org/whole", nil)
 	require.NoError(t, err)
 	data, err := os.ReadFile(filepath.Join(dir, "tokenizer.json"))
@@ -151,12 +151,12 @@ func TestSmallFileCutShortWithoutALengthIsCompleted(t *testing.T) {
 func TestInterruptedDownloadIsRefusedOffline(t *testing.T) {
 	for _, last := range []string{"chat_template.jinja", "tokenizer_config.json", "tokenizer.json"} {
 		ctx, cancel := context.WithCancel(t.Context())
-		start(t).Intercept = func(_ http.ResponseWriter, r *http.Request, _ bool) bool {
+		start(t).Intercept(func(_ http.ResponseWriter, r *http.Request, _ bool) bool {
 			if path.Base(r.URL.Path) == last {
 				cancel()
 			}
 			return false
-		}
+		})
 		_, err := hub.Model(ctx, "org/chat", nil)
 		require.ErrorIs(t, err, context.Canceled)
 		require.NotErrorIs(t, err, fs.ErrNotExist)

@@ -86,10 +86,10 @@ func TestOnlyTheFilesNeededAreDownloadedAndOnlyOnce(t *testing.T) {
 	require.Equal(t, []string{"1.safetensors", "2.safetensors", "config.json", "model.safetensors.index.json"},
 		server.Downloads())
 
-	server.Intercept = func(_ http.ResponseWriter, r *http.Request, _ bool) bool {
+	server.Intercept(func(_ http.ResponseWriter, r *http.Request, _ bool) bool {
 		t.Error("a cached model asked for", r.URL)
 		return false
-	}
+	})
 	requireWeights(t, "org/whole")
 	requireWeights(t, "org/whole@"+hubtest.Commit)
 }
@@ -135,26 +135,26 @@ func TestCachedModelNeedsNoHub(t *testing.T) {
 		_, err = hub.Model(t.Context(), "shards", nil)
 		require.ErrorContains(t, err, "config.json: it is not in the cache, and "+cause)
 	}
-	server.Intercept = func(_ http.ResponseWriter, r *http.Request, _ bool) bool {
+	server.Intercept(func(_ http.ResponseWriter, r *http.Request, _ bool) bool {
 		t.Error("offline, it asked for", r.URL)
 		return false
-	}
+	})
 	for _, variable := range []string{"HF_HUB_OFFLINE", "TRANSFORMERS_OFFLINE"} {
 		t.Setenv(variable, "1")
 		requireOnlyTheCache("HF_HUB_OFFLINE or TRANSFORMERS_OFFLINE is set")
 		t.Setenv(variable, "")
 	}
-	server.Intercept = func(w http.ResponseWriter, _ *http.Request, _ bool) bool {
+	server.Intercept(func(w http.ResponseWriter, _ *http.Request, _ bool) bool {
 		w.WriteHeader(http.StatusTooManyRequests)
 		return true
-	}
+	})
 	requireOnlyTheCache("the hub answers 429")
-	server.Intercept = func(http.ResponseWriter, *http.Request, bool) bool { panic(http.ErrAbortHandler) }
+	server.Intercept(func(http.ResponseWriter, *http.Request, bool) bool { panic(http.ErrAbortHandler) })
 	requireOnlyTheCache("the hub does not answer")
-	server.Intercept = func(w http.ResponseWriter, _ *http.Request, _ bool) bool {
+	server.Intercept(func(w http.ResponseWriter, _ *http.Request, _ bool) bool {
 		hubtest.Refuse(w, http.StatusUnauthorized, "GatedRepo")
 		return true
-	}
+	})
 	requireWeights(t, "org/chat")
 }
 
@@ -195,7 +195,7 @@ func TestNamesThatCannotBeHadAreExplained(t *testing.T) {
 }
 
 func TestTokenOpensAGatedModelAndGoesToTheHubAlone(t *testing.T) {
-	start(t).Intercept = func(w http.ResponseWriter, r *http.Request, atStorage bool) bool {
+	start(t).Intercept(func(w http.ResponseWriter, r *http.Request, atStorage bool) bool {
 		authorization := r.Header.Get("Authorization")
 		if atStorage {
 			assert.Empty(t, authorization)
@@ -204,7 +204,7 @@ func TestTokenOpensAGatedModelAndGoesToTheHubAlone(t *testing.T) {
 			return true
 		}
 		return false
-	}
+	})
 	_, err := hub.Model(t.Context(), "org/whole", nil)
 	require.ErrorContains(t, err, "the model is gated")
 
@@ -217,10 +217,10 @@ func TestTokenOpensAGatedModelAndGoesToTheHubAlone(t *testing.T) {
 
 func TestTokenIsSentOnlyIfItMayBe(t *testing.T) {
 	var sent string
-	start(t).Intercept = func(_ http.ResponseWriter, r *http.Request, _ bool) bool {
+	start(t).Intercept(func(_ http.ResponseWriter, r *http.Request, _ bool) bool {
 		sent = r.Header.Get("Authorization")
 		return false
-	}
+	})
 	t.Setenv("HUGGING_FACE_HUB_TOKEN", "older")
 	_, err := hub.Config(t.Context(), "shards", nil)
 	require.NoError(t, err)
@@ -234,10 +234,10 @@ func TestTokenIsSentOnlyIfItMayBe(t *testing.T) {
 }
 
 func TestServerThatIsNoHubIsRefused(t *testing.T) {
-	start(t).Intercept = func(w http.ResponseWriter, _ *http.Request, _ bool) bool {
+	start(t).Intercept(func(w http.ResponseWriter, _ *http.Request, _ bool) bool {
 		_, _ = io.WriteString(w, "<html>Sign in to this network</html>")
 		return true
-	}
+	})
 	_, err := hub.Model(t.Context(), "org/whole", nil)
 	require.ErrorContains(t, err, "does not answer as a hub does")
 }

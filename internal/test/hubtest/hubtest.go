@@ -23,14 +23,15 @@ const Commit = "0123456789abcdef0123456789abcdef01234567"
 
 // Hub is a hub with a second server, its storage, to which it redirects for weights.
 type Hub struct {
-	// Intercept, if set, sees each request first, and reports whether it has answered.
-	Intercept func(w http.ResponseWriter, r *http.Request, atStorage bool) bool
-
 	server, storage *httptest.Server
 	models          map[string]fs.FS
 	mu              sync.Mutex
 	downloads       []string
+	interceptor     Interceptor
 }
+
+// Interceptor sees each request first, and reports whether it has answered.
+type Interceptor func(w http.ResponseWriter, r *http.Request, atStorage bool) bool
 
 // Start serves models by their names, and points the process at them with an empty cache.
 func Start(t *testing.T, models map[string]fs.FS) *Hub {
@@ -54,6 +55,13 @@ func Start(t *testing.T, models map[string]fs.FS) *Hub {
 	return h
 }
 
+// Intercept sets the interceptor of later requests, or with nil removes it.
+func (h *Hub) Intercept(i Interceptor) {
+	h.mu.Lock()
+	defer h.mu.Unlock()
+	h.interceptor = i
+}
+
 // Close stops both servers.
 func (h *Hub) Close() {
 	h.server.Close()
@@ -70,7 +78,10 @@ func (h *Hub) Downloads() []string {
 }
 
 func (h *Hub) serve(w http.ResponseWriter, r *http.Request, atStorage bool) {
-	if h.Intercept != nil && h.Intercept(w, r, atStorage) {
+	h.mu.Lock()
+	intercept := h.interceptor
+	h.mu.Unlock()
+	if intercept != nil && intercept(w, r, atStorage) {
 		return
 	}
 	id, rest, _ := strings.Cut(r.URL.Path[1:], "/resolve/")
