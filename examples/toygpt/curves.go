@@ -2,10 +2,13 @@ package main
 
 import (
 	"bytes"
+	"cmp"
 	"errors"
+	"fmt"
 	"image/color"
 	"os"
 	"slices"
+	"strings"
 
 	"gonum.org/v1/plot"
 	"gonum.org/v1/plot/palette"
@@ -17,51 +20,65 @@ import (
 	"github.com/logitless/logitless/train/compare"
 )
 
-// panels are the plots, each drawn if a run has its metric.
-var panels = []struct{ metric, title string }{
-	{"reward", "Reward"}, {"eval_reward", "Held-out reward, sampled"}, {"eval_greedy", "Held-out reward, greedy"},
-	{"loss", "Loss"}, {"eval_loss", "Held-out loss"}, {"eval_bits_per_byte", "Held-out bits per byte"},
-	{"entropy", "Entropy"}, {"length", "Tokens in a completion"},
-	{"clipped", "Share of tokens clipped"}, {"drift", "KL from the old policy"}, {"kl", "KL from the reference"},
+var titles = map[string]string{
+	"reward": "Reward", "eval_reward": "Held-out reward, sampled", "eval_greedy": "Held-out reward, greedy",
+	"loss": "Loss", "eval_loss": "Held-out loss", "eval_bits_per_byte": "Held-out bits per byte",
+	"entropy": "Entropy", "length": "Tokens in a completion",
+	"clipped": "Share of tokens clipped", "drift": "KL from the old policy", "kl": "KL from the reference",
 }
 
+// figure has a panel for each of its metrics that a run has, over each of its axes.
+type figure struct {
+	metrics, axes []string
+	columns       int
+}
+
+var overview = figure{axes: []string{"step"}, columns: 3, metrics: strings.Fields(
+	"reward eval_reward eval_greedy loss eval_loss eval_bits_per_byte entropy length clipped drift kl")}
+
 const (
-	columns                 = 3
 	panelWidth, panelHeight = 4 * vg.Inch, 2.75 * vg.Inch
 	legendRow               = vg.Inch / 4
 )
 
-// drawCurves writes a PNG with a panel for each metric, and below them a legend if the series have names.
-func drawCurves(path string, series []compare.Group) error {
+// draw writes a PNG with the panels, and below them a legend if the series have names.
+func (f figure) draw(path string, series []compare.Group) error {
 	var plots []*plot.Plot
-	for _, panel := range panels {
-		p := plot.New()
-		p.Title.Text, p.X.Label.Text = panel.title, "step"
-		drawn, err := addCurves(p, panel.metric, series)
-		if err != nil {
-			return err
+	for _, metric := range f.metrics {
+		if !slices.ContainsFunc(series, func(g compare.Group) bool { return g.Has(metric) }) {
+			continue
 		}
-		if drawn {
+		for _, axis := range f.axes {
+			p, err := newPanel(metric, axis, series)
+			if err != nil {
+				return fmt.Errorf("drawing %s by %s: %w", metric, axis, err)
+			}
 			plots = append(plots, p)
 		}
 	}
 	if len(plots) == 0 {
-		return errors.New("the runs have no metric to draw")
+		return fmt.Errorf("the runs have no metric to draw, of %s", f.metrics)
 	}
 	var png bytes.Buffer
-	if _, err := (vgimg.PngCanvas{Canvas: arrange(plots, series)}).WriteTo(&png); err != nil {
+	if _, err := (vgimg.PngCanvas{Canvas: f.arrange(plots, series)}).WriteTo(&png); err != nil {
 		return err
 	}
 	return os.WriteFile(path, png.Bytes(), 0o666)
 }
 
-func addCurves(p *plot.Plot, metric string, series []compare.Group) (drawn bool, err error) {
+func newPanel(metric, axis string, series []compare.Group) (*plot.Plot, error) {
+	p := plot.New()
+	p.Title.Text, p.X.Label.Text = cmp.Or(titles[metric], metric), axis
 	var lines []plot.Plotter // above every range
 	for i, s := range series {
 		var mean, outline plotter.XYs
 		for _, p := range s.Curve(metric) {
-			mean = append(mean, plotter.XY{X: p.Step, Y: p.Mean})
-			outline = slices.Insert(outline, len(outline)/2, plotter.XY{X: p.Step, Y: p.High}, plotter.XY{X: p.Step, Y: p.Low})
+			x := p.Step
+			if axis != "step" {
+				x = p.Seconds
+			}
+			mean = append(mean, plotter.XY{X: x, Y: p.Mean})
+			outline = slices.Insert(outline, len(outline)/2, plotter.XY{X: x, Y: p.High}, plotter.XY{X: x, Y: p.Low})
 		}
 		if len(mean) == 0 {
 			continue
@@ -69,7 +86,7 @@ func addCurves(p *plot.Plot, metric string, series []compare.Group) (drawn bool,
 		line, dots, lineErr := plotter.NewLinePoints(mean)
 		spread, spreadErr := plotter.NewPolygon(outline)
 		if err := errors.Join(lineErr, spreadErr); err != nil {
-			return false, err
+			return nil, err
 		}
 		shade := colorOf(i, len(series))
 		line.Color, line.Width = shade, 1.5
@@ -83,7 +100,7 @@ func addCurves(p *plot.Plot, metric string, series []compare.Group) (drawn bool,
 		}
 	}
 	p.Add(lines...)
-	return len(lines) > 0, nil
+	return p, nil
 }
 
 // colorOf spreads n series around the circle of hues, so that none repeats. Neighbours differ in brightness too.
@@ -94,8 +111,8 @@ func colorOf(i, n int) color.NRGBA {
 	return color.NRGBAModel.Convert(shade).(color.NRGBA)
 }
 
-func arrange(plots []*plot.Plot, series []compare.Group) *vgimg.Canvas {
-	cols := min(len(plots), columns)
+func (f figure) arrange(plots []*plot.Plot, series []compare.Group) *vgimg.Canvas {
+	cols := min(len(plots), f.columns)
 	tiles := draw.Tiles{Cols: cols, Rows: 1 + (len(plots)-1)/cols, PadX: 20, PadY: 12, PadTop: 6, PadLeft: 6, PadRight: 9}
 	perColumn := (len(series) + cols - 1) / cols
 	var legendHeight vg.Length

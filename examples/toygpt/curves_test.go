@@ -20,7 +20,7 @@ func TestEverySeriesHasItsOwnColorInTheLegendBelowThePanels(t *testing.T) {
 		series[i] = compare.Group{Name: "run", Runs: [][]train.Metrics{{{"step": 1, "reward": float64(i)}}}}
 	}
 	path := filepath.Join(t.TempDir(), "curves.png")
-	require.NoError(t, drawCurves(path, series))
+	require.NoError(t, overview.draw(path, series))
 	file, err := os.Open(path)
 	require.NoError(t, err)
 	defer func() { require.NoError(t, file.Close()) }()
@@ -38,5 +38,5 @@ func TestEverySeriesHasItsOwnColorInTheLegendBelowThePanels(t *testing.T) {
 		require.True(t, inLegend[colorOf(i, len(series))], "series %d", i)
 		delete(inLegend, colorOf(i, len(series)))
 	}
-	require.ErrorContains(t, drawCurves(path, []compare.Group{{}}), "no metric")
+	require.ErrorContains(t, overview.draw(path, []compare.Group{{}}), "no metric")
 }

@@ -28,11 +28,8 @@ func mergeCommand(in *invocation) error {
 	if err != nil {
 		return err
 	}
-	if _, adapted := m.Adapter(); !adapted {
-		return fmt.Errorf("%s is a whole model already, not an adapter", *name)
-	}
 	if err := m.MergeAdapter(); err != nil {
-		return err
+		return fmt.Errorf("%s: %w", *name, err)
 	}
 	return m.Save(*out, save)
 }

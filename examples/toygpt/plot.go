@@ -1,7 +1,6 @@
 package main
 
 import (
-	"fmt"
 	"path/filepath"
 	"strings"
 
@@ -21,6 +20,8 @@ Each FOLDER is the -out of a run, or holds such folders. Runs that differ only i
 func plotCommand(in *invocation) error {
 	out := in.flags.String("out", curvesName, "the PNG `file` to write")
 	in.check("out", "a name that ends in .png", func() bool { return strings.EqualFold(filepath.Ext(*out), ".png") })
+	chosen := figure{axes: []string{"step", "seconds of training"}, columns: 2}
+	in.list(&chosen.metrics, "metric", "draw only this `key` of metrics.jsonl, such as eval_greedy, by step and by time")
 	folders, err := in.parse(plotHelp, 1, many)
 	if err != nil {
 		return err
@@ -30,13 +31,10 @@ func plotCommand(in *invocation) error {
 		return err
 	}
 	for _, g := range groups {
-		line := g.Name
-		for _, metric := range heldOutMetrics {
-			if values := g.Last(metric); values != nil {
-				line += "  " + metric + " " + strings.Trim(fmt.Sprintf("%.3f", values), "[]")
-			}
-		}
-		in.printf("%s\n", line)
+		in.printf("%s\n", g.Summary(heldOutMetrics...))
 	}
-	return drawCurves(*out, groups)
+	if chosen.metrics == nil {
+		return overview.draw(*out, groups)
+	}
+	return chosen.draw(*out, groups)
 }

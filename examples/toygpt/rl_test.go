@@ -2,6 +2,7 @@ package main
 
 import (
 	"fmt"
+	"image/png"
 	"io"
 	"os"
 	"strings"
@@ -139,6 +140,12 @@ func TestPlotJoinsRunsThatDifferOnlyInTheirSeed(t *testing.T) {
 	}
 	want := `^-objective grpo \(3 seeds\)  eval_reward( \S+){3}  eval_greedy( \S+){3}\n-objective cispo \(2 seeds\)  eval_reward( \S+){2}  eval`
 	require.Regexp(t, want, toygpt(t, "plot -out all.png runs"))
+	require.Regexp(t, want, toygpt(t, "plot -out two.png -metric reward -metric eval_greedy runs"))
+	picture, err := png.DecodeConfig(strings.NewReader(read(t, "two.png")))
+	require.NoError(t, err)
+	require.Equal(t, int(2*panelWidth.Dots(96)), picture.Width, "by step and by time")
+	_, _, err = try(t, "plot -metric rewrad runs")
+	require.ErrorContains(t, err, "no metric to draw, of [rewrad]")
 	require.True(t, strings.HasPrefix(read(t, "all.png"), "\x89PNG"))
 
 	for _, dir := range []string{"runs/a", "runs/b"} {

@@ -1,9 +1,9 @@
 package main
 
 import (
+	"encoding/json"
 	"fmt"
 	"slices"
-	"strconv"
 	"strings"
 
 	"github.com/logitless/logitless/nn"
@@ -17,8 +17,10 @@ With -chat, PROMPT is a user's message, and only the reply is printed.
 With -ids it needs no tokenizer, and prints one {"ids": [...]} for each sample.`
 
 func sampleCommand(in *invocation) error {
+	var prompt []int
 	s, count := newSpeaker(in), 1
 	ids := in.flags.String("ids", "", "the prompt as token ids, such as 1,403")
+	in.check("ids", "ids such as 1,403", func() bool { return json.Unmarshal([]byte("["+*ids+"]"), &prompt) == nil })
 	chat := in.flags.Bool("chat", false, "reply to PROMPT, through the model's chat template")
 	in.count(&count, "count", 1, 4096, "samples")
 	in.needs("-chat beside it", func() bool { return *chat }, "system")
@@ -39,14 +41,11 @@ func sampleCommand(in *invocation) error {
 	if err := s.open(load); err != nil {
 		return err
 	}
-	var prompt []int
 	var echo string
 	switch {
-	case *ids != "":
-		prompt, err = parseIDs(*ids)
 	case *chat:
 		prompt, err = s.tokens.EncodeChat(append(s.opening(), userSays(args[0])), tokenizer.ChatOptions{})
-	default:
+	case *ids == "":
 		echo = append(args, "\n")[0]
 		prompt, err = s.tokens.EncodePrompt(echo)
 		if joined, _ := s.tokens.Encode(" the", tokenizer.Bare); len(joined) < 3 && strings.HasSuffix(echo, " ") {
@@ -81,15 +80,4 @@ func (s *speaker) printAll(prompt []int, echo string, count int) error {
 		}
 	}
 	return err
-}
-
-func parseIDs(list string) (ids []int, err error) {
-	for i, text := range strings.Split(list, ",") {
-		id, err := strconv.Atoi(strings.TrimSpace(text))
-		if err != nil {
-			return nil, fmt.Errorf("id %.40q at position %d is not a whole number", text, i)
-		}
-		ids = append(ids, id)
-	}
-	return ids, nil
 }

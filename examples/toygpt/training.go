@@ -124,7 +124,7 @@ func (t *training) run(label string, do func(context.Context, train.Schedule) er
 }
 
 func (t *training) draw(run []train.Metrics) error {
-	return drawCurves(filepath.Join(t.schedule.Dir, curvesName), []compare.Group{{Runs: [][]train.Metrics{run}}})
+	return overview.draw(filepath.Join(t.schedule.Dir, curvesName), []compare.Group{{Runs: [][]train.Metrics{run}}})
 }
 
 // advise adds to an error the flag that deals with it.

@@ -2,6 +2,7 @@
 package compare
 
 import (
+	"errors"
 	"fmt"
 	"io/fs"
 	"maps"
@@ -13,10 +14,14 @@ import (
 	"github.com/logitless/logitless/train"
 )
 
+// Elapsed is the metric for the seconds that a run's steps have taken so far. Loading, evaluating
+// and saving do not count, nor does the time between a stop and a resumption.
+const Elapsed = "time/elapsed"
+
 // Group is runs that differ only in their seed.
 type Group struct {
 	Name string            // what sets it apart from the other groups
-	Runs [][]train.Metrics // of each step of each run
+	Runs [][]train.Metrics // of each step of each run; Read adds Elapsed
 
 	settings map[string]string // without the seed
 	seeds    []string
@@ -29,6 +34,9 @@ func Read(seed string, folders ...string) (groups []Group, err error) {
 		run, err := train.ReadReport(dir)
 		if err != nil {
 			return nil, fmt.Errorf("%s is not the folder of a run: %w", dir, err)
+		}
+		if err := addElapsed(run.Metrics, dir); err != nil {
+			return nil, err
 		}
 		settings := map[string]string{"steps": fmt.Sprint(run.Steps)}
 		maps.Copy(settings, run.Settings)
@@ -47,6 +55,20 @@ func Read(seed string, folders ...string) (groups []Group, err error) {
 		groups[i].name(groups)
 	}
 	return groups, nil
+}
+
+// addElapsed goes as far as the run's times do.
+func addElapsed(run []train.Metrics, dir string) error {
+	times, err := train.ReadMetrics(filepath.Join(dir, "times.jsonl"))
+	if err != nil && !errors.Is(err, fs.ErrNotExist) {
+		return err
+	}
+	var seconds float64
+	for i := 0; i < min(len(run), len(times)) && run[i].Step() == times[i].Step(); i++ {
+		seconds += times[i]["time/step"]
+		run[i][Elapsed] = seconds
+	}
+	return nil
 }
 
 // runsIn replaces each folder that is no run by the runs in it, if it has any.
@@ -82,8 +104,22 @@ func (g *Group) name(all []Group) {
 	g.Name += fmt.Sprintf(" (%d seeds)", len(g.Runs))
 }
 
-// Last returns the last value of a metric in each run that has it.
-func (g Group) Last(metric string) (values []float64) {
+// Has reports whether any run has logged a metric.
+func (g Group) Has(metric string) bool { return g.last(metric) != nil }
+
+// Summary returns a line with the group's name, and each run's last value of those metrics that it has.
+func (g Group) Summary(metrics ...string) string {
+	line := g.Name
+	for _, metric := range metrics {
+		if values := g.last(metric); values != nil {
+			line += "  " + metric + " " + strings.Trim(fmt.Sprintf("%.3f", values), "[]")
+		}
+	}
+	return line
+}
+
+// last returns the last value of a metric in each run that has it.
+func (g Group) last(metric string) (values []float64) {
 	for _, run := range g.Runs {
 		for _, m := range slices.Backward(run) {
 			if value, logged := m[metric]; logged {

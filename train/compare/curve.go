@@ -17,26 +17,28 @@ const maxPoints = 100
 const resolution = 0x1p-40
 
 // Point is a metric's mean, least and greatest value over the runs that have reached a step.
-type Point struct{ Step, Mean, Low, High float64 }
+// Seconds is the mean of their Elapsed, or NaN if none has it.
+type Point struct{ Step, Seconds, Mean, Low, High float64 }
 
 // Curve returns at most 100 points of a metric. Its value from before training is at step 0.
 func (g Group) Curve(metric string) (curve []Point) {
 	steps := map[float64]bool{}
 	byStep := make([]map[float64]float64, len(g.Runs))
+	elapsed := make([]map[float64]float64, len(g.Runs))
 	for i, run := range g.Runs {
+		elapsed[i] = valuesByStep(run, Elapsed)
+		elapsed[i][0] = 0
 		byStep[i] = valuesByStep(run, metric)
 		for step := range byStep[i] {
 			steps[step] = true
 		}
 	}
 	for stretch := range slices.Chunk(slices.Sorted(maps.Keys(steps)), max((len(steps)+maxPoints-1)/maxPoints, 1)) {
-		var ys []float64
-		for _, values := range byStep {
-			if y := meanAt(values, stretch); !math.IsNaN(y) {
-				ys = append(ys, y)
-			}
-		}
-		curve = append(curve, Point{stat.Mean(stretch, nil), stat.Mean(ys, nil), slices.Min(ys), slices.Max(ys)})
+		ys := meansAt(byStep, stretch)
+		curve = append(curve, Point{
+			Step: stat.Mean(stretch, nil), Seconds: stat.Mean(meansAt(elapsed, stretch), nil),
+			Mean: stat.Mean(ys, nil), Low: slices.Min(ys), High: slices.Max(ys),
+		})
 	}
 	return curve
 }
@@ -57,14 +59,18 @@ func valuesByStep(run []train.Metrics, metric string) map[float64]float64 {
 
 func rounded(y float64) float64 { return math.Round(y/resolution) * resolution }
 
-// meanAt returns NaN if values has none of the steps.
-func meanAt(values map[float64]float64, steps []float64) float64 {
-	var sum, count float64
-	for _, step := range steps {
-		if y, ok := values[step]; ok {
-			sum += y
-			count++
+// meansAt returns the mean over the steps for each run that has any of them.
+func meansAt(runs []map[float64]float64, steps []float64) (means []float64) {
+	for _, values := range runs {
+		var ys []float64
+		for _, step := range steps {
+			if y, ok := values[step]; ok {
+				ys = append(ys, y)
+			}
+		}
+		if ys != nil {
+			means = append(means, stat.Mean(ys, nil))
 		}
 	}
-	return sum / count
+	return means
 }
