@@ -78,19 +78,15 @@ func (f *File) openParquet() (*parquet.File, error) {
 	return file, checkExpansion(file)
 }
 
-// checkExpansion measures the values before any row is put together: first as the footer declares them, and then as
+// checkExpansion measures the values before any row is put together: first as their pages declare them, and then as
 // they are, since a dictionary's are declared only once.
 func checkExpansion(file *parquet.File) error {
 	room := freeBytes + maxExpansion*float64(file.Size())
-	declared := float64(file.NumRows()) * bytesPerValue
-	for _, group := range file.Metadata().RowGroups {
-		for _, column := range group.Columns {
-			declared += float64(column.MetaData.TotalUncompressedSize)
-			declared += float64(column.MetaData.NumValues) * bytesPerValue
-		}
-	}
-	if declared > room {
+	if float64(file.NumRows())*bytesPerValue > room {
 		return errExpands
+	}
+	if err := checkPages(file, room); err != nil {
+		return err
 	}
 	for _, group := range file.RowGroups() {
 		for _, chunk := range group.ColumnChunks() {
