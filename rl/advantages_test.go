@@ -9,6 +9,7 @@ import (
 	"github.com/stretchr/testify/require"
 
 	"github.com/logitless/logitless/grpo"
+	"github.com/logitless/logitless/internal/test/runtest"
 	"github.com/logitless/logitless/internal/test/testenv"
 	"github.com/logitless/logitless/ops"
 	"github.com/logitless/logitless/rl"
@@ -23,7 +24,7 @@ func TestRolloutAndUpdateAreAStep(t *testing.T) {
 		require.NoError(t, err)
 		require.NoError(t, second(halves.Update(groups)))
 	}
-	require.Equal(t, weightsOf(t, stepped), weightsOf(t, updated))
+	require.Equal(t, runtest.Weights(t, stepped), runtest.Weights(t, updated))
 }
 
 func TestOwnAdvantagesReplaceThoseOfTheGroup(t *testing.T) {
@@ -82,7 +83,7 @@ func TestBadAdvantagesAreRefusedByName(t *testing.T) {
 		cfg.Advantages = func(groups [][]rl.Sample) error { return set(&groups[0][0]) }
 		err := second(newTrainer(t, model, cfg).Step(t.Context(), someTasks(2), sevens))
 		require.ErrorContains(t, err, "Config.Advantages: "+want)
-		require.Equal(t, weightsOf(t, newModel(t, ops.Device{})), weightsOf(t, model))
+		require.Equal(t, runtest.Weights(t, newModel(t, ops.Device{})), runtest.Weights(t, model))
 	}
 }
 

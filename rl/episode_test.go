@@ -18,6 +18,7 @@ import (
 
 	"github.com/logitless/logitless/dist"
 	"github.com/logitless/logitless/internal/test/disttest"
+	"github.com/logitless/logitless/internal/test/runtest"
 	"github.com/logitless/logitless/nn"
 	"github.com/logitless/logitless/ops"
 	"github.com/logitless/logitless/rl"
@@ -235,10 +236,10 @@ func TestAFailedEpisodeStopsTheStepAndAllAreClosed(t *testing.T) {
 		if strings.HasPrefix(want, "no answer") {
 			cfg.Timeout = time.Second
 		}
-		before := weightsOf(t, model)
+		before := runtest.Weights(t, model)
 		_, err := newTrainer(t, model, cfg).Step(t.Context(), chatTasks(4))
 		require.ErrorContains(t, err, "the environment, in turn 1 of the task with ID 2: "+want)
-		require.Equal(t, before, weightsOf(t, model))
+		require.Equal(t, before, runtest.Weights(t, model))
 		w.requireClosed(t)
 	}
 }
@@ -260,7 +261,7 @@ func TestEpisodesWithStateResumeExactlyAndOnAnyRanks(t *testing.T) {
 		_, _, err := newTrainer(t, model, cfg).Run(t.Context(), rl.Experiment{Tasks: chatTasks(9), Prompts: 3}, s)
 		assert.NoError(t, err)
 		w.requireClosed(t)
-		return outcome{weights: weightsOf(t, model)}
+		return outcome{weights: runtest.Weights(t, model)}
 	}
 	for _, lag := range []int{0, 3} {
 		want, dir := run(lag, nil, rl.Schedule{Steps: 5}), t.TempDir()

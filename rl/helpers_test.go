@@ -9,6 +9,7 @@ import (
 
 	"github.com/stretchr/testify/require"
 
+	"github.com/logitless/logitless/internal/test/runtest"
 	"github.com/logitless/logitless/internal/test/testenv"
 	"github.com/logitless/logitless/models"
 	"github.com/logitless/logitless/nn"
@@ -83,17 +84,6 @@ func sampleGroups(t *testing.T, cfg rl.Config, tasks []rl.Task) [][]rl.Sample {
 	return slices.Collect(slices.Chunk(seen, cfg.GroupSize))
 }
 
-func weightsOf(t testing.TB, model *nn.Model) (weights []float64) {
-	for _, name := range model.Names() {
-		weight, err := model.Weight(name)
-		require.NoError(t, err)
-		for _, x := range weight.Float32s() {
-			weights = append(weights, float64(x))
-		}
-	}
-	return weights
-}
-
 // outcome is a model after some steps, with their metrics.
 type outcome struct {
 	weights []float64
@@ -108,7 +98,7 @@ func update(t *testing.T, cfg rl.Config, calls ...[][]rl.Sample) (o outcome) {
 		require.NoError(t, err)
 		o.metrics = append(o.metrics, metrics)
 	}
-	o.weights = weightsOf(t, model)
+	o.weights = runtest.Weights(t, model)
 	return o
 }
 

@@ -124,3 +124,18 @@ func TestAFailedRewardLosesNoGroupOfALag(t *testing.T) {
 	require.NoError(t, err)
 	require.Equal(t, want, got)
 }
+
+func TestATaskWithoutARowResumesWithoutOne(t *testing.T) {
+	cfg := resumable()
+	cfg.Lag = 2
+	var seen []rl.Sample
+	e := experiment()
+	e.Rewards = append(e.Rewards, spy(&seen))
+	dir := t.TempDir()
+	for _, steps := range []int{1, 3} {
+		require.NoError(t, second(runOf(t.Context(), t, cfg, e, rl.Schedule{Steps: steps, Dir: dir, Resume: true})))
+	}
+	for _, s := range seen {
+		require.Empty(t, string(s.Task.Fields), "a reward program refuses a row that is no object")
+	}
+}

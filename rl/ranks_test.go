@@ -14,6 +14,7 @@ import (
 	"github.com/logitless/logitless/dist"
 	"github.com/logitless/logitless/grpo"
 	"github.com/logitless/logitless/internal/test/disttest"
+	"github.com/logitless/logitless/internal/test/runtest"
 	"github.com/logitless/logitless/ops"
 	"github.com/logitless/logitless/rl"
 )
@@ -49,7 +50,7 @@ func runOf(ctx context.Context, t *testing.T, cfg rl.Config, e rl.Experiment, s 
 		return onStep(m)
 	}
 	_, _, err = newTrainer(t, model, cfg).Run(ctx, e, s)
-	o.weights = weightsOf(t, model)
+	o.weights = runtest.Weights(t, model)
 	return o, err
 }
 
@@ -60,7 +61,7 @@ func TestAStepIsTheSameForAnyTokenBudgetAndNumberOfRanks(t *testing.T) {
 			recipe(&cfg)
 			want, err := runOf(t.Context(), t, cfg, experiment(), s)
 			require.NoError(t, err)
-			require.NotEqual(t, weightsOf(t, newModel(t, ops.Device{})), want.weights)
+			require.NotEqual(t, runtest.Weights(t, newModel(t, ops.Device{})), want.weights)
 			for _, cfg.TokenBudget = range []int{1, 9, 40} {
 				got, err := runOf(t.Context(), t, cfg, experiment(), s)
 				require.NoError(t, err)

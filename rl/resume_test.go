@@ -15,27 +15,18 @@ import (
 	"github.com/stretchr/testify/require"
 
 	"github.com/logitless/logitless/grpo"
+	"github.com/logitless/logitless/internal/test/runtest"
 	"github.com/logitless/logitless/nn"
 	"github.com/logitless/logitless/ops"
 	"github.com/logitless/logitless/rl"
 	"github.com/logitless/logitless/train"
 )
 
-func read(t *testing.T, path ...string) string {
-	data, err := os.ReadFile(filepath.Join(path...))
-	require.NoError(t, err)
-	return string(data)
-}
-
-func write(t *testing.T, text string, path ...string) {
-	require.NoError(t, os.WriteFile(filepath.Join(path...), []byte(text), 0o666))
-}
-
 func requireSameFolders(t *testing.T, want, got, weights string) {
 	for _, name := range []string{weights, "best/" + weights, "metrics.jsonl", "samples.jsonl", "run.json"} {
-		require.True(t, read(t, want, name) == read(t, got, name), "%s differs", name)
+		require.True(t, runtest.Read(t, want, name) == runtest.Read(t, got, name), "%s differs", name)
 	}
-	require.Equal(t, strings.Count(read(t, want, "times.jsonl"), "\n"), strings.Count(read(t, got, "times.jsonl"), "\n"))
+	require.Equal(t, strings.Count(runtest.Read(t, want, "times.jsonl"), "\n"), strings.Count(runtest.Read(t, got, "times.jsonl"), "\n"))
 }
 
 func resumable() rl.Config {
@@ -133,7 +124,7 @@ func TestAnAdapterResumesOnItsOwnBaseOnly(t *testing.T) {
 func TestResumingRefusesAnotherRun(t *testing.T) {
 	s := rl.Schedule{Steps: 4, Dir: t.TempDir(), Resume: true, Settings: map[string]string{"the tokenizer": "a"}}
 	stopAfter(t, 2, newModel(t, ops.Device{}), resumable(), s)
-	weights, metrics := read(t, s.Dir, "model.safetensors"), read(t, s.Dir, "metrics.jsonl")
+	weights, metrics := runtest.Read(t, s.Dir, "model.safetensors"), runtest.Read(t, s.Dir, "metrics.jsonl")
 	another, err := nn.Build(architecture, ops.Device{}, 2)
 	require.NoError(t, err)
 	for want, change := range map[string]func(*rl.Config, *rl.Experiment, *rl.Schedule){
@@ -152,10 +143,10 @@ func TestResumingRefusesAnotherRun(t *testing.T) {
 		change(&cfg, &e, &s)
 		got, err := runOf(t.Context(), t, cfg, e, s)
 		require.ErrorContains(t, err, want)
-		require.Equal(t, weightsOf(t, newModel(t, ops.Device{})), got.weights)
+		require.Equal(t, runtest.Weights(t, newModel(t, ops.Device{})), got.weights)
 	}
-	require.True(t, weights == read(t, s.Dir, "model.safetensors"))
-	require.Equal(t, metrics, read(t, s.Dir, "metrics.jsonl"))
+	require.True(t, weights == runtest.Read(t, s.Dir, "model.safetensors"))
+	require.Equal(t, metrics, runtest.Read(t, s.Dir, "metrics.jsonl"))
 
 	cfg, e := resumable(), experiment()
 	cfg.TokenBudget, cfg.Reference, e.Tasks[0].ID, s.Steps, s.Settings["a new one"] = 30, newModel(t, ops.Device{}), 5, 5, "c"
@@ -176,7 +167,7 @@ func TestResumingKeepsALogThatAnEditorHasSaved(t *testing.T) {
 		s := rl.Schedule{Steps: 3, Dir: t.TempDir(), Resume: true}
 		first, err := runOf(t.Context(), t, config(), experiment(), s)
 		require.NoError(t, err)
-		write(t, edit(read(t, s.Dir, "metrics.jsonl")), s.Dir, "metrics.jsonl")
+		runtest.Write(t, edit(runtest.Read(t, s.Dir, "metrics.jsonl")), s.Dir, "metrics.jsonl")
 		s.Steps = 5
 		rest, err := runOf(t.Context(), t, config(), experiment(), s)
 		require.NoError(t, err, name)
@@ -192,10 +183,10 @@ func TestResumingKeepsALogThatAnEditorHasSaved(t *testing.T) {
 func TestResumingDeletesNothingOfADamagedLog(t *testing.T) {
 	s := rl.Schedule{Steps: 3, Dir: t.TempDir(), Resume: true}
 	require.NoError(t, second(runOf(t.Context(), t, config(), experiment(), s)))
-	damaged := strings.Replace(read(t, s.Dir, "metrics.jsonl"), "\n", "\nnotes\n", 1)
-	write(t, damaged, s.Dir, "metrics.jsonl")
+	damaged := strings.Replace(runtest.Read(t, s.Dir, "metrics.jsonl"), "\n", "\nnotes\n", 1)
+	runtest.Write(t, damaged, s.Dir, "metrics.jsonl")
 	require.ErrorContains(t, second(runOf(t.Context(), t, config(), experiment(), s)), "metrics.jsonl, line 2: ")
-	require.Equal(t, damaged, read(t, s.Dir, "metrics.jsonl"))
+	require.Equal(t, damaged, runtest.Read(t, s.Dir, "metrics.jsonl"))
 }
 
 func TestARunKilledInItsFirstSaveStartsAfresh(t *testing.T) {
@@ -209,7 +200,7 @@ func TestARunKilledInItsFirstSaveStartsAfresh(t *testing.T) {
 		got, err := runOf(t.Context(), t, config(), e, s)
 		require.NoError(t, err)
 		require.Equal(t, want.weights, got.weights)
-		require.Equal(t, 2, strings.Count(read(t, s.Dir, "metrics.jsonl"), "\n"))
+		require.Equal(t, 2, strings.Count(runtest.Read(t, s.Dir, "metrics.jsonl"), "\n"))
 	}
 }
 

@@ -13,6 +13,7 @@ import (
 	"github.com/stretchr/testify/require"
 	"gorgonia.org/tensor"
 
+	"github.com/logitless/logitless/internal/test/runtest"
 	"github.com/logitless/logitless/nn"
 	"github.com/logitless/logitless/ops"
 	"github.com/logitless/logitless/rl"
@@ -33,7 +34,7 @@ func TestTheBestWeightsAreKeptBesideTheLast(t *testing.T) {
 	scripted(&e, &s, 0, 0.2, 0.9, 0.9, 0.5)
 	model, weights := newModel(t, ops.Device{}), map[int][]float64{}
 	s.OnStep = func(m rl.Metrics) error {
-		weights[int(m["step"])] = weightsOf(t, model)
+		weights[int(m["step"])] = runtest.Weights(t, model)
 		return nil
 	}
 	before, after, err := newTrainer(t, model, cfg).Run(t.Context(), e, s)
@@ -42,7 +43,7 @@ func TestTheBestWeightsAreKeptBesideTheLast(t *testing.T) {
 	for dir, step := range map[string]int{s.Dir: 4, filepath.Join(s.Dir, "best"): 2} {
 		saved, err := nn.Load(dir, ops.Device{})
 		require.NoError(t, err)
-		require.Equal(t, weights[step], weightsOf(t, saved))
+		require.Equal(t, weights[step], runtest.Weights(t, saved))
 		require.NotEqual(t, weights[3], weights[step])
 		require.Equal(t, fmt.Sprint(step), saved.Metadata["step"])
 	}
@@ -72,13 +73,13 @@ func TestLogs(t *testing.T) {
 	require.NoError(t, err)
 	require.Positive(t, times[4]["time/evaluate"])
 
-	lines := strings.Split(read(t, s.Dir, "samples.jsonl"), "\n")
+	lines := strings.Split(runtest.Read(t, s.Dir, "samples.jsonl"), "\n")
 	require.Len(t, lines, 2*s.Steps+1)
 	require.Regexp(t, `^{"step":1,"task":1\d\d,"prompt":"<\[[\d ]+\]","completion":"<\[\d? ?7[\d ]*\]","truncated":\w+,"reward":1,"rewards":{"sevens":1,"silent":null}}$`, lines[0])
 	require.Contains(t, lines[1], `"reward":0`)
 
 	var description struct{ Settings, Config map[string]string }
-	require.NoError(t, json.Unmarshal([]byte(read(t, s.Dir, "run.json")), &description))
+	require.NoError(t, json.Unmarshal([]byte(runtest.Read(t, s.Dir, "run.json")), &description))
 	require.Equal(t, s.Settings, description.Settings)
 	require.Equal(t, "grpo.Clipped{Low:0.2 High:0.2 Dual:0}", description.Config["Loss.Objective"])
 	require.Equal(t, "0.8", description.Config["Sampling.Temperature"])
@@ -118,11 +119,11 @@ func TestARuinedModelNeverReplacesACheckpoint(t *testing.T) {
 				e.HeldOut = nil
 			}
 			require.NoError(t, second(runOf(t.Context(), t, cfg, e, s)))
-			good := read(t, s.Dir, "model.safetensors")
+			good := runtest.Read(t, s.Dir, "model.safetensors")
 			s.Rate = func(int) float64 { return rate }
 			for _, s.Steps = range []int{3, 9} { // just before a save, and long before
 				require.ErrorIs(t, second(runOf(t.Context(), t, cfg, e, s)), rl.ErrDiverged, "rate %v", rate)
-				require.True(t, good == read(t, s.Dir, "model.safetensors"))
+				require.True(t, good == runtest.Read(t, s.Dir, "model.safetensors"))
 			}
 		}
 	}
@@ -172,7 +173,7 @@ func TestOneRunAtATimeUsesAFolder(t *testing.T) {
 	}
 	require.NoError(t, second(runOf(t.Context(), t, config(), experiment(), first)))
 	require.NoError(t, second(runOf(t.Context(), t, config(), experiment(), s)))
-	require.Equal(t, 2, strings.Count(read(t, s.Dir, "metrics.jsonl"), "\n"))
+	require.Equal(t, 2, strings.Count(runtest.Read(t, s.Dir, "metrics.jsonl"), "\n"))
 }
 
 func TestABadExperimentIsRefusedBeforeTraining(t *testing.T) {
@@ -201,7 +202,7 @@ func TestLoopAroundStepsOfOnesOwn(t *testing.T) {
 			return rl.Metrics{"mine": metric}, second(trainer.Step(ctx, someTasks(6), sevens))
 		}
 		_, _, err = train.Loop{Model: model, Optimizer: trainer.Optimizer(), Step: step}.Run(t.Context(), s)
-		return steps, weightsOf(t, model), err
+		return steps, runtest.Weights(t, model), err
 	}
 	_, want, err := loop(rl.Schedule{Steps: 4}, 1)
 	require.NoError(t, err)

@@ -31,7 +31,7 @@ type Task struct {
 	InReasoning bool
 
 	// Fields is the row that the task was read from, as a JSON object, for rewards and environments.
-	Fields json.RawMessage
+	Fields json.RawMessage `json:",omitempty"` // or a checkpoint would turn none into null
 
 	// Chat is what Prompt encodes, if it is a chat.
 	Chat *Chat

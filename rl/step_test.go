@@ -12,6 +12,7 @@ import (
 	"github.com/stretchr/testify/require"
 
 	"github.com/logitless/logitless/grpo"
+	"github.com/logitless/logitless/internal/test/runtest"
 	"github.com/logitless/logitless/internal/test/testenv"
 	"github.com/logitless/logitless/nn"
 	"github.com/logitless/logitless/ops"
@@ -55,7 +56,7 @@ func TestRewardsAreWeightedAndLoggedApart(t *testing.T) {
 func TestAFailedRewardIsNamedAndChangesNoWeight(t *testing.T) {
 	cfg, model := config(), newModel(t, ops.Device{})
 	cfg.Timeout = time.Second
-	trainer, before, never := newTrainer(t, model, cfg), weightsOf(t, model), make(chan float64)
+	trainer, before, never := newTrainer(t, model, cfg), runtest.Weights(t, model), make(chan float64)
 	defer close(never)
 	answering := func(scores []float64, err error) rl.Reward {
 		return rl.Reward{Name: "judge", Weight: 1, Score: func(context.Context, []rl.Sample) ([]float64, error) { return scores, err }}
@@ -72,10 +73,10 @@ func TestAFailedRewardIsNamedAndChangesNoWeight(t *testing.T) {
 	cancelled, cancel := context.WithCancel(t.Context())
 	cancel()
 	require.ErrorIs(t, second(trainer.Step(cancelled, someTasks(2), sevens)), context.Canceled)
-	require.Equal(t, before, weightsOf(t, model))
+	require.Equal(t, before, runtest.Weights(t, model))
 
 	require.NoError(t, second(trainer.Step(t.Context(), someTasks(6), sevens)))
-	require.Equal(t, update(t, cfg, sampleGroups(t, cfg, someTasks(6))).weights, weightsOf(t, model), "as if nothing had failed")
+	require.Equal(t, update(t, cfg, sampleGroups(t, cfg, someTasks(6))).weights, runtest.Weights(t, model), "as if nothing had failed")
 }
 
 func TestDynamicSamplingReplacesGroupsWithoutSignal(t *testing.T) {
@@ -90,7 +91,7 @@ func TestDynamicSamplingReplacesGroupsWithoutSignal(t *testing.T) {
 	metrics, err := newTrainer(t, model, cfg).Step(t.Context(), tasks, sevens)
 	require.NoError(t, err)
 	want := update(t, cfg, last)
-	require.Equal(t, want.weights, weightsOf(t, model))
+	require.Equal(t, want.weights, runtest.Weights(t, model))
 	require.Zero(t, want.metrics[0]["no_signal"])
 	require.Positive(t, metrics["refills"])
 	require.EqualValues(t, len(sampled)-len(tasks), metrics["refills"])

@@ -14,6 +14,7 @@ import (
 
 	"github.com/logitless/logitless/cispo"
 	"github.com/logitless/logitless/grpo"
+	"github.com/logitless/logitless/internal/test/runtest"
 	"github.com/logitless/logitless/internal/test/testenv"
 	"github.com/logitless/logitless/nn"
 	"github.com/logitless/logitless/rl"
@@ -82,7 +83,7 @@ func TestUpdatesMatchTRL(t *testing.T) {
 				cfg.Epochs, sum = i+1, sum+want.Loss
 				metrics, err := newTrainer(t, model, cfg).Update(fixture.groups())
 				require.NoError(t, err)
-				testenv.Near(t, name, want.weights(t, model.Names()), weightsOf(t, model), 2e-6)
+				testenv.Near(t, name, want.weights(t, model.Names()), runtest.Weights(t, model), 2e-6)
 				require.InDelta(t, sum/float64(cfg.Epochs), metrics["loss"], 2e-6, name)
 				require.InEpsilon(t, want.GradientNorm, metrics["gradient_norm"], 2e-5, name)
 			}

@@ -8,6 +8,7 @@ import (
 	"github.com/stretchr/testify/require"
 
 	"github.com/logitless/logitless/grpo"
+	"github.com/logitless/logitless/internal/test/runtest"
 	"github.com/logitless/logitless/internal/test/testenv"
 	"github.com/logitless/logitless/nn"
 	"github.com/logitless/logitless/ops"
@@ -30,8 +31,8 @@ func TestStepIsAnUpdateOnItsSamples(t *testing.T) {
 	cfg, tasks, model := config(), someTasks(6), newModel(t, ops.Device{})
 	cfg.Epochs = 2
 	require.NoError(t, second(newTrainer(t, model, cfg).Step(t.Context(), tasks, sevens)))
-	require.Equal(t, weightsOf(t, model), update(t, cfg, sampleGroups(t, cfg, tasks)).weights)
-	require.NotEqual(t, weightsOf(t, model), weightsOf(t, newModel(t, ops.Device{})))
+	require.Equal(t, runtest.Weights(t, model), update(t, cfg, sampleGroups(t, cfg, tasks)).weights)
+	require.NotEqual(t, runtest.Weights(t, model), runtest.Weights(t, newModel(t, ops.Device{})))
 }
 
 func TestMiniBatchesAreUpdatesOnDisjointGroups(t *testing.T) {
@@ -152,7 +153,7 @@ func TestTheReferenceOfAnAdapterIsItsBase(t *testing.T) {
 	train := func(reference *nn.Model) (o outcome) {
 		cfg, model := config(), newModel(t, ops.Device{})
 		cfg.Loss.Beta, cfg.Reference, cfg.Optimizer.Eps = 0.1, reference, 1e-4
-		base := weightsOf(t, model)
+		base := runtest.Weights(t, model)
 		require.NoError(t, model.AddLoRA(nn.LoRA{Rank: 2}))
 		trainer := newTrainer(t, model, cfg)
 		for range 3 {
@@ -160,7 +161,7 @@ func TestTheReferenceOfAnAdapterIsItsBase(t *testing.T) {
 			require.NoError(t, err)
 			o.metrics = append(o.metrics, metrics)
 		}
-		o.weights = weightsOf(t, model)
+		o.weights = runtest.Weights(t, model)
 		require.Equal(t, base, o.weights[:len(base)])
 		return o
 	}
@@ -173,7 +174,7 @@ func TestTheReferenceOfAnAdapterIsItsBase(t *testing.T) {
 func TestBadSamplesChangeNoWeight(t *testing.T) {
 	cfg, model := config(), newModel(t, ops.Device{})
 	cfg.MiniBatches = 2
-	groups, before, trainer := sampleGroups(t, cfg, someTasks(4)), weightsOf(t, model), newTrainer(t, model, cfg)
+	groups, before, trainer := sampleGroups(t, cfg, someTasks(4)), runtest.Weights(t, model), newTrainer(t, model, cfg)
 	for want, s := range map[string]rl.Sample{
 		"the prompt has 0 tokens":                    {},
 		"the prompt has the id 8, outside":           {Task: rl.Task{Prompt: []int{8}}},
@@ -190,5 +191,5 @@ func TestBadSamplesChangeNoWeight(t *testing.T) {
 	require.ErrorContains(t, second(trainer.Update([][]rl.Sample{groups[0], {}})), "group 1 is empty")
 	require.ErrorContains(t, second(trainer.Update(groups[:1])), "1 prompts cannot fill 2 mini-batches")
 	require.ErrorContains(t, second(trainer.Update(nil)), "0 prompts")
-	require.Equal(t, before, weightsOf(t, model))
+	require.Equal(t, before, runtest.Weights(t, model))
 }

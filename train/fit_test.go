@@ -14,6 +14,7 @@ import (
 
 	"github.com/logitless/logitless/dist"
 	"github.com/logitless/logitless/internal/test/disttest"
+	"github.com/logitless/logitless/internal/test/runtest"
 	"github.com/logitless/logitless/internal/test/testenv"
 	"github.com/logitless/logitless/nn"
 	"github.com/logitless/logitless/ops"
@@ -175,7 +176,7 @@ func TestARunThatIsStoppedOrFailsResumesToTheSameBits(t *testing.T) {
 	require.NoError(t, err)
 	require.Len(t, rest.metrics, 3)
 	for _, name := range []string{"model.safetensors", "metrics.jsonl", "run.json"} {
-		require.True(t, read(t, unbroken.Dir, name) == read(t, s.Dir, name), name)
+		require.True(t, runtest.Read(t, unbroken.Dir, name) == runtest.Read(t, s.Dir, name), name)
 	}
 }
 

@@ -14,6 +14,7 @@ import (
 	"github.com/stretchr/testify/require"
 
 	"github.com/logitless/logitless/grpo"
+	"github.com/logitless/logitless/internal/test/runtest"
 	"github.com/logitless/logitless/nn"
 	"github.com/logitless/logitless/ops"
 	"github.com/logitless/logitless/train"
@@ -46,9 +47,9 @@ func TestARunNeverChangesAFileThatNoRunWrote(t *testing.T) {
 	} {
 		for _, resume := range []bool{false, true} {
 			s := train.Schedule{Steps: 1, Dir: t.TempDir(), Resume: resume, Files: []string{"picture.png"}}
-			write(t, text, s.Dir, name)
+			runtest.Write(t, text, s.Dir, name)
 			assert.ErrorContains(t, third(newLoop(t).Run(t.Context(), s)), name)
-			assert.Equal(t, text, read(t, s.Dir, name))
+			assert.Equal(t, text, runtest.Read(t, s.Dir, name))
 			files, err := filepath.Glob(s.Dir + "/[a-z]*")
 			require.NoError(t, err)
 			assert.Len(t, files, 1)
@@ -59,13 +60,13 @@ func TestARunNeverChangesAFileThatNoRunWrote(t *testing.T) {
 func TestAFileThatIsPutIntoARunsFolderIsSafeToo(t *testing.T) {
 	const tasks = `{"prompt": "1+1=", "answer": 2}` + "\n"
 	s := train.Schedule{Steps: 1, Dir: t.TempDir(), Resume: true}
-	write(t, tasks, s.Dir, "samples.jsonl")
+	runtest.Write(t, tasks, s.Dir, "samples.jsonl")
 	quiet := newLoop(t)
 	quiet.Samples = nil
 	require.NoError(t, third(quiet.Run(t.Context(), s)), "it does not need that name")
 	s.Steps++
 	require.ErrorContains(t, third(newLoop(t).Run(t.Context(), s)), `samples.jsonl, line 1: it has no "step"`)
-	require.Equal(t, tasks, read(t, s.Dir, "samples.jsonl"))
+	require.Equal(t, tasks, runtest.Read(t, s.Dir, "samples.jsonl"))
 }
 
 // scored runs a loop whose evaluation after each number of steps is given.
@@ -90,7 +91,7 @@ func TestTheStartCompetesForTheBestWeights(t *testing.T) {
 	scored(t, s, "a", 0.75, 0.3, 0.1)
 	best, err := nn.Load(filepath.Join(s.Dir, "best"), newModel(t, 1).Device())
 	require.NoError(t, err)
-	require.Equal(t, weightsOf(t, newModel(t, 1)), weightsOf(t, best))
+	require.Equal(t, runtest.Weights(t, newModel(t, 1)), runtest.Weights(t, best))
 
 	scored(t, s, "a", 0.75, 0.3, 0.1, 0.8, 0.7)
 	require.Equal(t, "3", stepIn(t, s.Dir, "best"))
@@ -117,7 +118,7 @@ func TestAnAdapterOnTheBestWeightsOutlivesTheirRenaming(t *testing.T) {
 	require.Equal(t, "2", stepIn(t, s.Dir, "best"))
 	loaded, err := nn.Load(adapter, ops.Device{})
 	require.NoError(t, err)
-	require.Equal(t, weightsOf(t, adapted), weightsOf(t, loaded))
+	require.Equal(t, runtest.Weights(t, adapted), runtest.Weights(t, loaded))
 }
 
 func TestAFailedEvaluationLosesNoStep(t *testing.T) {
@@ -213,7 +214,7 @@ func TestStateIsThatOfTheSavedStep(t *testing.T) {
 	files, err := filepath.Glob(dir + "/logitless-state-*")
 	require.NoError(t, err)
 	require.Len(t, files, 1)
-	write(t, "{}", files[0])
+	runtest.Write(t, "{}", files[0])
 	require.ErrorContains(t, second(run(-1)), "is damaged")
 }
 
@@ -221,7 +222,7 @@ func TestResumingAFinishedRunRemovesWhatAKillHasLeft(t *testing.T) {
 	s := train.Schedule{Steps: 1, Dir: t.TempDir(), Resume: true}
 	require.NoError(t, third(newLoop(t).Run(t.Context(), s)))
 	spare := filepath.Join(s.Dir, "logitless-optimizer-0123456789abcdef.safetensors")
-	write(t, "of the save before", spare)
+	runtest.Write(t, "of the save before", spare)
 	require.NoError(t, third(newLoop(t).Run(t.Context(), s)))
 	require.NoFileExists(t, spare)
 }
@@ -232,10 +233,10 @@ func TestEachStartHasAnEventFileOfItsOwn(t *testing.T) {
 		return filepath.Join(s.Dir, "tensorboard", fmt.Sprintf("events.out.tfevents.logitless.%06d", start))
 	}
 	require.NoError(t, third(newLoop(t).Run(t.Context(), s)))
-	first := read(t, events(1))
+	first := runtest.Read(t, events(1))
 	s.Steps = 4
 	require.NoError(t, third(newLoop(t).Run(t.Context(), s)))
-	require.Equal(t, first, read(t, events(1)))
+	require.Equal(t, first, runtest.Read(t, events(1)))
 	info, err := os.Stat(events(2))
 	require.NoError(t, err)
 	require.InDelta(t, len(first), info.Size(), 2, "two steps each")

@@ -2,12 +2,11 @@ package train_test
 
 import (
 	"context"
-	"os"
-	"path/filepath"
 	"testing"
 
 	"github.com/stretchr/testify/require"
 
+	"github.com/logitless/logitless/internal/test/runtest"
 	"github.com/logitless/logitless/nn"
 	"github.com/logitless/logitless/ops"
 	"github.com/logitless/logitless/train"
@@ -61,29 +60,8 @@ func fit(ctx context.Context, t *testing.T, cfg train.Config, s train.Schedule) 
 		return onStep(m)
 	}
 	_, _, err = train.Fit(ctx, model, someExamples(12), cfg, s)
-	o.weights = weightsOf(t, model)
+	o.weights = runtest.Weights(t, model)
 	return o, err
-}
-
-func weightsOf(t testing.TB, model *nn.Model) (weights []float64) {
-	for _, name := range model.Names() {
-		weight, err := model.Weight(name)
-		require.NoError(t, err)
-		for _, x := range weight.Float32s() {
-			weights = append(weights, float64(x))
-		}
-	}
-	return weights
-}
-
-func read(t *testing.T, path ...string) string {
-	data, err := os.ReadFile(filepath.Join(path...))
-	require.NoError(t, err)
-	return string(data)
-}
-
-func write(t *testing.T, text string, path ...string) {
-	require.NoError(t, os.WriteFile(filepath.Join(path...), []byte(text), 0o666))
 }
 
 func second[T any](_ T, err error) error { return err }
