@@ -75,6 +75,9 @@ func TestRowOffsetsPass32Bits(t *testing.T) {
 	}
 	const n, v = 14136, 151936
 	testenv.EachFloat32(t, func(t *testing.T, env testenv.Env) {
+		if env.Name == "bfloat16-portable" {
+			t.Skip("portable has its routines, and bfloat16 its layout")
+		}
 		if (env.Name == "portable" || env.Name == "pretend") && !testenv.Long() {
 			t.Skip("set LOGITLESS_LONG=1 to run 2³¹ logits without SIMD")
 		}

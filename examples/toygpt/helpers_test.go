@@ -5,12 +5,14 @@ import (
 	"encoding/json"
 	"errors"
 	"fmt"
+	"io/fs"
 	"os"
 	"path/filepath"
 	"regexp"
 	"slices"
 	"strings"
 	"testing"
+	"testing/fstest"
 
 	"github.com/stretchr/testify/require"
 
@@ -85,8 +87,23 @@ func workspace(t *testing.T) {
 // taught is workspace, with a model in the folder sft that gets some sums right.
 func taught(t *testing.T) {
 	workspace(t)
+	if taughtFiles != nil {
+		require.NoError(t, os.CopyFS("sft", taughtFiles))
+		return
+	}
 	toygpt(t, "sft -out sft -steps 120 -batch 16 -rate 5e-3 "+small+"sums.jsonl")
+	files := fstest.MapFS{}
+	require.NoError(t, fs.WalkDir(os.DirFS("sft"), ".", func(name string, entry fs.DirEntry, err error) error {
+		if err == nil && !entry.IsDir() {
+			files[name] = &fstest.MapFile{Data: []byte(read(t, "sft/"+name))}
+		}
+		return err
+	}))
+	taughtFiles = files
 }
+
+// taughtFiles are those of the first call of taught, which later ones copy.
+var taughtFiles fs.FS
 
 // lastChange returns the two figures in the last line of stdout.
 func lastChange(t *testing.T, label, stdout string) (before, after float64) {

@@ -42,19 +42,36 @@ func operandTypeOf(b kernel.Backend) kernel.DType {
 	return operandType
 }
 
+var suites = map[string]func(*testing.T, kernel.Backend){
+	"Memory": conformance.Memory, "Heads": conformance.Heads, "Layers": conformance.Layers,
+	"Invariance": conformance.Invariance, "HeadInvariance": conformance.HeadInvariance,
+}
+
+// The oracle takes most of the time, on one core. So the suites run side by side, each on a back end of its own.
 func TestConformance(t *testing.T) {
 	forEachVariant(t, func(t *testing.T, variant *cpu.Backend) {
-		var b kernel.Backend = variant
-		if operandTypeOf(b) == kernel.BFloat16 {
-			b = withoutFloat64{variant}
+		t.Parallel()
+		for name, suite := range suites {
+			t.Run(name, func(t *testing.T) {
+				t.Parallel()
+				suite(t, conformingTwin(t, variant))
+			})
 		}
-		if isBest := strings.Contains(t.Name(), "/"+cpu.Variants(operandTypeOf(b))[0]+"/"); !isBest && !testing.Short() && !testenv.Long() {
-			b = conformance.Sampled{Backend: b}
-		}
-		t.Run("Memory", func(t *testing.T) { conformance.Memory(t, b) })
-		t.Run("Heads", func(t *testing.T) { conformance.Heads(t, b) })
-		t.Run("Layers", func(t *testing.T) { conformance.Layers(t, b) })
-		t.Run("Invariance", func(t *testing.T) { conformance.Invariance(t, b) })
-		t.Run("HeadInvariance", func(t *testing.T) { conformance.HeadInvariance(t, b) })
 	})
+}
+
+// conformingTwin returns a new back end like variant, which tells the suites what to leave out.
+func conformingTwin(t *testing.T, variant *cpu.Backend) kernel.Backend {
+	name := strings.Split(t.Name(), "/")[1]
+	operandType := operandTypeOf(variant)
+	twin, err := cpu.NewVariant(name, operandType)
+	require.NoError(t, err)
+	var b kernel.Backend = twin
+	if operandType == kernel.BFloat16 {
+		b = withoutFloat64{twin}
+	}
+	if isBest := name == cpu.Variants(operandType)[0]; !isBest && !testing.Short() && !testenv.Long() {
+		return conformance.Sampled{Backend: b}
+	}
+	return b
 }

@@ -22,14 +22,15 @@ var everyVariant = flag.Bool("every-variant", false, "compile every variant for 
 type card struct {
 	major, minor, sharedKiB int
 
-	// whole has every variant compiled. The other cards take one variant of each source, since one
-	// of the whole cards has their instructions in less room.
-	whole bool
+	// wholeIn is the version of CUDA under which the card has every variant compiled, so that each version
+	// compiles them all for some card. Otherwise it takes one variant of each source. A card without a
+	// version needs no more, since one of the others has its instructions in less room.
+	wholeIn int
 }
 
 var cards = []card{
-	{7, 5, 64, true}, {8, 0, 163, false}, {8, 6, 99, true}, {8, 9, 99, false},
-	{9, 0, 227, false}, {10, 0, 227, false}, {12, 0, 99, true},
+	{7, 5, 64, 13}, {8, 0, 163, 0}, {8, 6, 99, 12}, {8, 9, 99, 0},
+	{9, 0, 227, 0}, {10, 0, 227, 0}, {12, 0, 99, 13},
 }
 
 const (
@@ -45,11 +46,12 @@ func TestEveryModuleFitsEveryCard(t *testing.T) {
 			if err := CheckArch(c.major, c.minor); err != nil {
 				t.Skip(err)
 			}
+			whole := strings.HasPrefix(compiler(), "NVRTC "+strconv.Itoa(c.wholeIn)+".")
 			modules := Modules(arch)
 			require.NotEmpty(t, modules)
 			for i, m := range modules {
 				lastOfSource := i+1 == len(modules) || modules[i+1].File != m.File
-				if *everyVariant || c.whole || lastOfSource || targetLine.MatchString(m.text()) {
+				if *everyVariant || whole || lastOfSource || targetLine.MatchString(m.text()) {
 					t.Run(m.String(), func(t *testing.T) { c.check(t, m) })
 				}
 			}

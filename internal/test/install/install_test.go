@@ -52,7 +52,7 @@ func TestReadmeProgram(t *testing.T) {
 // module in a git repository, and in a file proxy.
 func eachRoute(t *testing.T, test func(t *testing.T, env []string)) {
 	if os.Getenv("LOGITLESS_LONG") == "" {
-		t.Skip("set LOGITLESS_LONG=1 to build the module and its dependencies from scratch")
+		t.Skip("set LOGITLESS_LONG=1 to fetch and build the module as a user does")
 	}
 	files := strings.Split(run(t, checkout, nil, "git", "ls-files", "--cached", "--others", "--exclude-standard"), "\n")
 	// Dependencies come from the usual cache where they can, but our made-up version must stay out of it.
@@ -63,7 +63,8 @@ func eachRoute(t *testing.T, test func(t *testing.T, env []string)) {
 		for _, stale := range []string{"github.com/logitless", "cache/download/github.com/logitless"} {
 			require.NoError(t, os.RemoveAll(filepath.Join(cache, stale)))
 		}
-		return append(more, "GOMODCACHE="+cache, "GOFLAGS=-modcacherw", "GONOSUMDB="+module)
+		// With -trimpath, what has been compiled from another module cache serves here too.
+		return append(more, "GOMODCACHE="+cache, "GOFLAGS=-modcacherw -trimpath", "GONOSUMDB="+module)
 	}
 
 	t.Run("git", func(t *testing.T) {
