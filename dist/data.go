@@ -51,7 +51,7 @@ func MergeMetrics(g Group, m grpo.Metrics) (grpo.Metrics, error) {
 }
 
 // SumGradients sums the gradients of params over the ranks, in place, between a
-// run and a step of a stock solver. For package nn, set AdamWConfig.Reduce to
+// run and a step of a stock solver. For package nn, set OptimizerConfig.Reduce to
 // the Group's Sum instead.
 func SumGradients(g Group, params ...*gorgonia.Node) error {
 	gradients, err := gradientsOf(params)

@@ -33,7 +33,8 @@ func (s *Source) check() error {
 
 // inEpochs gives each task once in an epoch, in a seeded order.
 func inEpochs(tasks []Task, seed int64) *Source {
-	order, drawn := train.Order{Len: len(tasks), Seed: seed}, 0
+	order := train.Order{Len: len(tasks), Seed: seed}
+	drawn := 0
 	next := func(*rand.Rand) Task {
 		drawn++
 		return tasks[order.At(drawn-1)]

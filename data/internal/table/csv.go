@@ -179,7 +179,8 @@ func (r *csvReader) areRows(lines []string) bool {
 
 // trimmed returns cells without the space around each, and without the blank ones at the end.
 func trimmed(cells []string) []string {
-	texts, used := make([]string, len(cells)), 0
+	texts := make([]string, len(cells))
+	used := 0
 	for i, cell := range cells {
 		texts[i] = strings.Trim(cell, between+"\u00a0")
 		if texts[i] != "" {
