@@ -17,6 +17,7 @@ const maxText = 1 << 20
 // A final answer follows any reasoning block. It is in the last \boxed, \fbox or <answer> tag,
 // or after "####"; else after "the answer is"; else it is the last number or formula.
 // Rational numbers are compared exactly, and other expressions by their values at a few points.
+// Arithmetic that is left undone, as "70 + 6" for 76, is no answer.
 // When in doubt the result is false. The work is bounded, so that any text takes only milliseconds.
 func SameAnswer(completion, answer string) bool {
 	return max(len(completion), len(answer)) <= maxText && outsideReasoning(sameFinalAnswer, completion, answer)

@@ -257,3 +257,18 @@ func TestRandomTokensGiveConsistentVerdicts(t *testing.T) {
 		checkConsistency(t, draw(), draw())
 	}
 }
+
+func TestArithmeticThatIsLeftUndoneIsNotPaid(t *testing.T) {
+	for _, completion := range []string{
+		"A box has 74 + 6 - 4.", `\boxed{70 + 6}`, "The answer is 38 * 2", "x = 80 - 4", `\boxed{\frac{150 + 2}{2}}`,
+		`\boxed{4(19)}`, "76 + 0", "#### 19 × 4 pencils",
+	} {
+		assert.False(t, SameAnswer(completion, "76"), completion)
+	}
+	for completion, answer := range map[string]string{
+		"A box has 74 + 6 - 4 = 76.": "76", `\boxed{70 + 6 = 76}`: "76", `\boxed{7.6 \times 10^1}`: "76",
+		`\boxed{-1\frac12}`: "-1.5", `\boxed{2\sqrt3}`: `\sqrt{12}`, `\boxed{2^{10} - 1}`: `-1 + 2^{10}`, "76": "70 + 6",
+	} {
+		assert.True(t, SameAnswer(completion, answer), completion)
+	}
+}

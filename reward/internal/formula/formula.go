@@ -32,7 +32,7 @@ func Same(a, b string) bool {
 		return text != ""
 	}
 	treeA, treeB := parse(tokensA), parse(tokensB)
-	if treeA == nil || treeB == nil {
+	if treeA == nil || treeB == nil || treeA.leavesUndone() && !treeB.has((*node).isUndone) {
 		return false
 	}
 	// "m + n = 73" answers a question that asks for m + n. The other way round, "1" is not "2x + y = 1".

@@ -55,6 +55,6 @@ func TestRandomExpressionsHaveTheValuesOfPackageMath(t *testing.T) {
 
 		// The fraction keeps a round value away from the floor's step.
 		scaled := fmt.Sprintf(`\lfloor 1024(%s) + 0.4321 \rfloor`, e.latex)
-		require.True(t, Same(scaled, fmt.Sprintf("%.0f", math.Floor(1024*e.value+0.4321))), e.latex)
+		require.True(t, Same(fmt.Sprintf("%.0f", math.Floor(1024*e.value+0.4321)), scaled), e.latex)
 	}
 }

@@ -37,6 +37,8 @@ type node struct {
 	value *big.Rat
 	signs []string
 	unit  string // the measures that followed it
+
+	isChain bool // its args were written in a row, and not as one number such as 1½ or "2 million"
 }
 
 func apply(op string, args ...*node) *node { return &node{op: op, args: args} }
@@ -61,7 +63,7 @@ func several(op string, items []*node) *node {
 	if len(items) == 1 {
 		return items[0]
 	}
-	return apply(op, items...)
+	return &node{op: op, args: items, isChain: true}
 }
 
 func (n *node) isInteger() bool { return n.op == opNumber && n.value.IsInt() }
