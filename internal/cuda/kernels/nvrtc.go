@@ -63,6 +63,7 @@ func newProgram(m Module, arch string) program {
 }
 
 func (p program) compile() ([]byte, error) {
+	startCompiler()
 	var owned []*C.char
 	defer func() {
 		for _, s := range owned {
