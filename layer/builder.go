@@ -45,7 +45,7 @@ type Builder program.Scope
 // Value is the result of a layer, with a row for each token.
 type Value program.Handle[program.Value]
 
-// Param is a parameter: a vector or a matrix that the model learns.
+// Param is a parameter: a tensor of one to three axes that the model learns.
 type Param program.Handle[params.Tensor]
 
 func (v Value) get() *program.Value  { return program.Handle[program.Value](v).Get() }
@@ -96,7 +96,7 @@ func (b *Builder) Sharing() *Builder { return (*Builder)(b.scope().Sharing()) }
 // Errorf reports a mistake that the architecture has found, such as a bad size.
 func (b *Builder) Errorf(format string, args ...any) { b.enter("").Require(false, format, args...) }
 
-// Param declares a vector or a matrix. Most layers declare their own.
+// Param declares a parameter. Most layers declare their own.
 func (b *Builder) Param(name string, shape ...int) Param {
 	return Param(program.HandleOf(b.enter(name).Declare("", b.scope().Init(defaultInit), shape...)))
 }

@@ -59,18 +59,22 @@ func (b *Builder) binary(name string, f kernel.Func, x, y Value) Value {
 func (b *Builder) Split(x Value, widths ...int) []Value {
 	t := b.enter("Split", x)
 	parts := make([]Value, len(widths))
-	sum := 0
-	for _, width := range widths {
-		sum += min(width, x.Width()+1)
-	}
-	if !t.Require(len(widths) > 0 && slices.Min(widths) > 0 && sum == x.Width(),
-		"the widths %v are not positive parts of its input's %v", widths, x) {
+	sum, positive := sumOf(widths, x.Width())
+	if !t.Require(positive && sum == x.Width(), "the widths %v are not positive parts of its input's %v", widths, x) {
 		return parts
 	}
 	for i, part := range t.Split(x.get(), widths) {
 		parts[i] = valueOf(part)
 	}
 	return parts
+}
+
+// sumOf adds widths, which is exact up to most. It reports whether there are any, and all are positive.
+func sumOf(widths []int, most int) (sum int, positive bool) {
+	for _, width := range widths {
+		sum += min(width, most+1)
+	}
+	return sum, len(widths) > 0 && slices.Min(widths) > 0
 }
 
 // Join puts values side by side, which undoes [Builder.Split].

@@ -75,8 +75,27 @@ func TestMistakesInALayerNameItAndTheValues(t *testing.T) {
 		"blocks.2.Repeat: blocks.2.p has shape [2 4], want a vec": func(b B, _ V) V {
 			return b.Repeat(b.Param("p", 2, 4))
 		},
-		"blocks.2.p: its shape is [2 2 2]": func(b B, _ V) V {
-			return b.Repeat(b.Param("p", 2, 2, 2))
+		"blocks.2.p: its shape is [2 2 2 2]": func(b B, _ V) V {
+			return b.Repeat(b.Param("p", 2, 2, 2, 2))
+		},
+		"has more than 17179869184 parameters": func(b B, _ V) V {
+			return b.Repeat(b.Param("p", 1<<24, 1<<24, 1<<24))
+		},
+		"blocks.2.conv: it has 5 taps, want 2 to 4":     func(b B, x V) V { return b.Convolution("conv", x, 5) },
+		"but takes only Bias":                           func(b B, x V) V { return b.Convolution("conv", x, 2, layer.Transposed) },
+		"blocks.2.SplitHeads: the widths [1 2] are not": func(b B, x V) V { return b.SplitHeads(x, 1, 2)[1] },
+		"blocks.2.rule: KeyHeads is 0": func(b B, x V) V {
+			return b.DeltaRule("rule", layer.Delta{Q: x, K: x, V: x, Step: x, Write: x})
+		},
+		"blocks.2.rule: input 5 is not a value": func(b B, x V) V {
+			return b.DeltaRule("rule", layer.Delta{Q: x, K: x, V: x, KeyHeads: 1, Step: x})
+		},
+		"the 8 heads of Step do not divide V of width 12": func(b B, x V) V {
+			return b.DeltaRule("rule", layer.Delta{Q: x, K: x, V: b.Linear("v", x, 12), KeyHeads: 1, Step: x, Write: x})
+		},
+		"its keys have 4 elements and its values 129, want at most 128": func(b B, x V) V {
+			v := b.Linear("v", x, 8*129)
+			return b.DeltaRule("rule", layer.Delta{Q: x, K: x, V: v, KeyHeads: 2, Step: x, Write: x})
 		},
 		"not one that this model declared": func(b B, _ V) V { return b.Embed(layer.Param{}) },
 		"has 5 rows, but an earlier embedding has 13": func(b B, _ V) V {

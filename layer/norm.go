@@ -31,9 +31,9 @@ func (b *Builder) HeadRMSNorm(name string, x Value, headDim int, eps float64, op
 	switch {
 	case !isNorm(t, n, x):
 	case slices.Contains(opts, Weightless):
-		n.OnePlus = true
+		n.Offset = 1
 	case slices.Contains(opts, OnePlus):
-		n.OnePlus = true
+		n.Offset = 1
 		n.Weight = t.Declare(".weight", b.scope().Init(Constant(0)), n.Size)
 	default:
 		n.Weight = t.Declare(".weight", b.scope().Init(Constant(1)), n.Size)

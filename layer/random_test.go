@@ -94,7 +94,7 @@ func (m *randomModel) Build(b *layer.Builder) layer.Output {
 
 func (m *randomModel) layer(x *twin) *twin {
 	b := m.b
-	switch m.IntN(14) {
+	switch m.IntN(18) {
 	case 0:
 		return m.linear(x, headDim*(1+m.IntN(3)))
 	case 1:
@@ -123,9 +123,29 @@ func (m *randomModel) layer(x *twin) *twin {
 		name := m.name()
 		shared := twins{b.Sharing(), b.prefix}
 		return shared.linear(name, m.norm(shared.linear(name, x, x.Width(), layer.Bias)), x.Width(), layer.Bias)
+	case 10:
+		return b.convolution(m.name(), x, 2+m.IntN(3), []layer.LinearOption{0, layer.Bias}[m.IntN(2)])
+	case 11:
+		m.values = append(m.values, b.splitHeads(m.ofWidth(x, 12), 2, 4)...)
+		return m.values[len(m.values)-1-m.IntN(2)]
+	case 12, 13:
+		return b.add(x, m.linear(m.deltaRule(x), x.Width()))
 	default:
 		return b.add(x, m.linear(m.attention(x), x.Width()))
 	}
+}
+
+func (m *randomModel) deltaRule(x *twin) *twin {
+	keyHeads := 1 + m.IntN(2)
+	// A head near 0 would magnify its roundings when it is scaled to length 1. A sigmoid keeps it away.
+	key := func() *twin {
+		y := m.ofWidth(x, keyHeads*headDim)
+		return unary(m.b.Sigmoid(y.Value), y, sigmoid)
+	}
+	q, k := key(), key()
+	v := m.ofWidth(x, headDim*(1+m.IntN(3)))
+	gates := m.b.split(m.b.linear(m.name(), x, 4), 2, 2)
+	return m.keep(m.b.deltaRule(m.name(), q, k, v, gates[0], gates[m.IntN(2)]))
 }
 
 func (m *randomModel) norm(x *twin) *twin {
@@ -145,7 +165,7 @@ func (m *randomModel) norm(x *twin) *twin {
 func (m *randomModel) activation(x *twin) *twin {
 	switch b, kind := m.b, m.IntN(7); {
 	case kind == 5:
-		return unary(b.Sigmoid(x.Value), x, func(x float64) float64 { return 1 / (1 + math.Exp(-x)) })
+		return unary(b.Sigmoid(x.Value), x, sigmoid)
 	case kind == 6:
 		return unary(b.SquaredReLU(x.Value), x, func(x float64) float64 { return max(x, 0) * max(x, 0) })
 	case kind == 0:

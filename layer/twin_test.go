@@ -78,6 +78,8 @@ func lookUp(value layer.Value, name string, index func(position, id int) int) *t
 
 func (b twins) add(x, y *twin) *twin { return binary(b.Add(x.Value, y.Value), x, y, (*tape).plus) }
 
+func sigmoid(x float64) float64 { return 1 / (1 + math.Exp(-x)) }
+
 func silu(x float64) float64 { return x / (1 + math.Exp(-x)) }
 
 func (b twins) linear(name string, x *twin, width int, opts ...layer.LinearOption) *twin {
@@ -136,6 +138,19 @@ func (b twins) split(x *twin, widths ...int) (parts []*twin) {
 		end += part.Width()
 		parts = append(parts, byRows(part, x, func(_ *sequence, row vector) vector {
 			return row[first:][:part.Width()]
+		}))
+	}
+	return parts
+}
+
+func (b twins) splitHeads(x *twin, first, second int) (parts []*twin) {
+	bounds := []int{0, first, first + second}
+	for i, part := range b.SplitHeads(x.Value, first, second) {
+		parts = append(parts, byRows(part, x, func(_ *sequence, row vector) (y vector) {
+			for head := range slices.Chunk(row, first+second) {
+				y = append(y, head[bounds[i]:bounds[i+1]]...)
+			}
+			return y
 		}))
 	}
 	return parts

@@ -17,7 +17,7 @@ type pool struct {
 
 func pagesFor(tokens int) int { return (tokens + kernel.PageSize - 1) / kernel.PageSize }
 
-// capacity leaves out program.SpareRow.
+// capacity leaves out kernel.SpareRow.
 func (p *pool) capacity() int { return max(p.memory.Rows-1, 0) }
 
 func (p *pool) used() int { return p.capacity() - len(p.spare) }

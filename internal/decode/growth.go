@@ -5,7 +5,6 @@ import (
 	"fmt"
 
 	"github.com/logitless/logitless/internal/kernel"
-	"github.com/logitless/logitless/internal/program"
 	"github.com/logitless/logitless/internal/room"
 )
 
@@ -146,7 +145,7 @@ func (c *cache) resize(t tally) error {
 		if p.used() > 0 {
 			err = c.backend.Copy(larger.Slice(0, p.memory.Len), p.memory.Buffer)
 		}
-		for row := t[k]; row > program.SpareRow+p.capacity(); row-- {
+		for row := t[k]; row > kernel.SpareRow+p.capacity(); row-- {
 			p.spare = append(p.spare, int32(row))
 		}
 		c.backend.Free(p.memory.Buffer)

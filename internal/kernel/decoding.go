@@ -9,7 +9,7 @@ type Decoding interface {
 	// Record returns a function that does what f does, on what f's buffers and
 	// slices hold by then. f calls GatherDrawn, and the forward methods of Layers
 	// without AnyOrder. It writes to no weights (B, Down, Up, Weight, Bias) or Angles, and gives each
-	// CachedAttention a Cache of its own and spans of one row, which may repeat a
+	// job with spans a Cache or States of its own and spans of one row, which may repeat a
 	// row exactly. Record itself may call f, and runs none of its work.
 	Record(f func(Backend) error) (replay func() error, err error)
 

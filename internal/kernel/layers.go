@@ -7,8 +7,8 @@ package kernel
 //
 // The forward kernels give a row the same bits whatever other rows are in the
 // job, wherever it stands among them, and whether or not they work in place. They
-// are MatMul without TransA, Map, Norm, Rotary, RowOp and the two attentions.
-// That is what makes the sampler and the trainer agree. The promise holds between
+// are MatMul without TransA, Map, Norm, Rotary, RowOp, the two attentions, Convolution
+// and DeltaRule. That is what makes the sampler and the trainer agree. The promise holds between
 // jobs that are alike in which of their matrices have every row start on 16 bytes.
 type Layers interface {
 	MatMul(job MatMulJob) error
@@ -37,6 +37,11 @@ type Layers interface {
 	Attention(job AttentionJob) error
 	AttentionGrad(job AttentionGradJob) error
 	CachedAttention(job CachedAttentionJob) error
+
+	Convolution(job ConvolutionJob) error
+	ConvolutionGrad(job ConvolutionGradJob) error
+	DeltaRule(job DeltaRuleJob) error
+	DeltaRuleGrad(job DeltaRuleGradJob) error
 
 	Updates
 }

@@ -12,8 +12,8 @@ type Norm struct {
 	Size         int
 	Weight, Bias *params.Tensor
 	Eps          float64
-	OnePlus      bool // it multiplies by 1 + Weight, which may then be nil
-	Float32      bool // its result is not in operand precision
+	Offset       float64 // if not 0, it multiplies by Offset + Weight, which may then be nil
+	Float32      bool    // its result is not in operand precision
 }
 
 // Norm applies a norm.
@@ -32,26 +32,27 @@ type norm Norm
 
 func (n norm) tensors() []*params.Tensor { return slices.Concat(listOf(n.Weight), listOf(n.Bias)) }
 
-// gain names a vector 1 + weight that a runner keeps. Without a weight it is ones.
+// gain names a vector offset + weight that a runner keeps. The weight may be nil.
 type gain struct {
 	weight *params.Tensor
 	size   int
+	offset float64
 }
 
 func (n norm) gain(r *Runner) kernel.Buffer {
-	if n.OnePlus {
-		return r.gains[gain{n.Weight, n.Size}]
+	if n.Offset != 0 {
+		return r.gains[gain{n.Weight, n.Size, n.Offset}]
 	}
 	return r.Weights.Of(n.Weight)
 }
 
-// takeGains makes room for the gains, and sets them to ones.
+// takeGains makes room for the gains, and sets them to their offsets.
 func (r *Runner) takeGains() error {
 	r.gains = map[gain]kernel.Buffer{}
 	for _, ins := range r.plan.forward {
-		if n, ok := ins.op.(norm); ok && n.OnePlus {
-			r.gains[gain{n.Weight, n.Size}] = kernel.Buffer{}
-			r.gains[gain{nil, n.Size}] = kernel.Buffer{}
+		if n, ok := ins.op.(norm); ok && n.Offset != 0 {
+			r.gains[gain{n.Weight, n.Size, n.Offset}] = kernel.Buffer{}
+			r.gains[gain{nil, n.Size, n.Offset}] = kernel.Buffer{}
 		}
 	}
 	for g := range r.gains {
@@ -59,7 +60,8 @@ func (r *Runner) takeGains() error {
 		if !r.gains[g].Present() {
 			return nil // the allocator reports it
 		}
-		if err := r.backend.Copy(r.gains[g], kernel.Host(slices.Repeat([]float32{1}, g.size))); err != nil {
+		offsets := slices.Repeat([]float32{float32(g.offset)}, g.size)
+		if err := r.backend.Copy(r.gains[g], kernel.Host(offsets)); err != nil {
 			return err
 		}
 	}
@@ -74,7 +76,8 @@ func (r *Runner) fillGains() error {
 		}
 		err := r.backend.Map(kernel.MapJob{
 			Func: kernel.Add, Y: kernel.Dense(sum, g.size),
-			X: kernel.Dense(r.gains[gain{nil, g.size}], g.size), Z: kernel.Dense(r.Weights.Of(g.weight), g.size),
+			X: kernel.Dense(r.gains[gain{nil, g.size, g.offset}], g.size),
+			Z: kernel.Dense(r.Weights.Of(g.weight), g.size),
 		})
 		if err != nil {
 			return err

@@ -89,7 +89,7 @@ func (r *Runner) record(rec *recording, output kernel.Buffer) (err error) {
 }
 
 // fill copies the rows of from. The rest are all the same first position of no sequence,
-// so they change no state but the SpareRow.
+// so they change no state but the kernel.SpareRow.
 func (rec *recording) fill(from *Batch) {
 	b := &rec.batch
 	rows := len(from.Tokens)
@@ -101,7 +101,7 @@ func (rec *recording) fill(from *Batch) {
 	for k, c := range b.Caches {
 		copy(c.Spans, from.Caches[k].Spans)
 		used := copy(c.PageTable, from.Caches[k].PageTable)
-		c.PageTable[used] = SpareRow
+		c.PageTable[used] = kernel.SpareRow
 		for i := rows; i < len(c.Spans); i++ {
 			c.Spans[i] = kernel.Span{First: int32(i), Len: 1, Pages: int32(used)}
 		}

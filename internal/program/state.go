@@ -16,16 +16,12 @@ type State struct {
 	Width  int // of a row
 }
 
-// Cache is where the spans of a batch have one State. If that is Fixed, the row of a span is
-// PageTable[span.Pages], and a span at Position 0 starts from zeros, whatever its row holds.
+// Cache is where the spans of a batch have one State: see kernel.Span, or kernel.Sequences if it is Fixed.
 type Cache struct {
 	Rows      kernel.Matrix
 	Spans     []kernel.Span
 	PageTable []int32
 }
-
-// SpareRow is the row of every cache that belongs to no sequence. The spans that fill up a recording use it.
-const SpareRow = 0
 
 // Add adds rows of the batch as a span, whose sequence has pages from the one numbered first on.
 func (c *Cache) Add(span kernel.Span, first int, pages []int32) {
@@ -40,6 +36,11 @@ type statePart struct{ state, first, end int }
 // keepPages declares that an op keeps so many elements of each position, for a window or, with 0, for good.
 func (t *Tracer) keepPages(width, window int) statePart {
 	return t.keep(State{Window: window, Type: t.operandType}, kernel.PageSize*width)
+}
+
+// keepFixed declares that an op keeps so many elements of a sequence, in float32.
+func (t *Tracer) keepFixed(width int) statePart {
+	return t.keep(State{Fixed: true, Type: kernel.Float32}, width)
 }
 
 func (t *Tracer) keep(kind State, width int) statePart {
@@ -62,4 +63,10 @@ func (r *Runner) cacheOf(part statePart) (Cache, bool) {
 	c := r.batch.Caches[part.state]
 	c.Rows = c.Rows.Columns(part.first, part.end)
 	return c, true
+}
+
+// sequencesOf returns the batch as an op with a Fixed state takes it.
+func (r *Runner) sequencesOf(part statePart) kernel.Sequences {
+	c, _ := r.cacheOf(part)
+	return kernel.Sequences{Segments: r.batch.Segments, Spans: c.Spans, PageTable: c.PageTable, States: c.Rows}
 }

@@ -123,23 +123,25 @@ func (t *Tracer) Require(ok bool, format string, args ...any) bool {
 // Declare adds a tensor whose name is the current layer's and a suffix. It returns
 // nil if the trace has failed.
 func (t *Tracer) Declare(suffix string, init params.Init, shape ...int) *params.Tensor {
-	tensor := &params.Tensor{Name: t.at.name + suffix, Shape: shape, Init: init, Float32: len(shape) == 1}
+	tensor := &params.Tensor{Name: t.at.name + suffix, Shape: shape, Init: init, Float32: len(shape) != 2}
 	if earlier := t.names[tensor.Name]; earlier != nil && t.shares {
 		t.Require(slices.Equal(earlier.Shape, shape), "it needs the shape %v, but shares one of %v",
 			shape, earlier.Shape)
 		return earlier
 	}
-	t.Require(len(shape) == 1 || len(shape) == 2, "its shape is %v, want a vector or a matrix", shape)
+	t.Require(len(shape) >= 1 && len(shape) <= 3, "its shape is %v, want one to three axes", shape)
+	size := 1
 	for _, d := range shape {
 		t.Require(d >= 1 && d <= MaxWidth, "its shape is %v, want sizes from 1 to %d", shape, MaxWidth)
+		size = min(size*d, maxElements+1)
 	}
 	t.Require(t.at.name != "", "a layer with parameters needs a name")
 	t.Require(t.names[tensor.Name] == nil, "the name %q is used twice: see Builder.Sharing", tensor.Name)
-	if !t.Require(t.elements+tensor.Size() <= maxElements, "the model has more than %d parameters", maxElements) {
+	if !t.Require(t.elements+size <= maxElements, "the model has more than %d parameters", maxElements) {
 		return nil
 	}
 	t.names[tensor.Name] = tensor
-	t.elements += tensor.Size()
+	t.elements += size
 	t.Program.Tensors = append(t.Program.Tensors, tensor)
 	return tensor
 }

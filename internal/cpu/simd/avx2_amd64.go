@@ -49,6 +49,7 @@ func avx2() Variant {
 	single.Round = roundAVX2
 	single.Scores = scoresAVX2
 	single.AddWeighted = addWeightedAVX2
+	single.AddOuter = addOuterAVX2
 	return Variant{Name: "avx2", Float32: single, Float64: double, Spin: spinAVX2, SpinFLOPs: 192, Read: readAVX2}
 }
 
@@ -213,6 +214,9 @@ func scoresAVX2(out, query, keys0, keys1, keys2, keys3 []float32, stride int)
 
 //go:noescape
 func addWeightedAVX2(sum, weights, rows []float32, stride int)
+
+//go:noescape
+func addOuterAVX2(m, left, right []float32, keep, scale float32)
 
 //go:noescape
 func spinAVX2(rounds int)

@@ -4734,6 +4734,86 @@ done14:
 	VZEROUPPER
 	RET
 
+// func addOuterAVX2(m []float32, left []float32, right []float32, keep float32, scale float32)
+// Requires: AVX, AVX2, FMA3
+TEXT ·addOuterAVX2(SB), NOSPLIT, $0-80
+	VMOVSS       keep+72(FP), X0
+	VBROADCASTSS X0, Y0
+	VMOVSS       scale+76(FP), X1
+	VBROADCASTSS X1, Y1
+	MOVQ         m_base+0(FP), AX
+	MOVQ         left_base+24(FP), CX
+	MOVQ         left_len+32(FP), DX
+
+loop1:
+	VBROADCASTSS (CX), Y2
+	VMULPS       Y1, Y2, Y2
+	ADDQ         $+4, CX
+	MOVQ         right_base+48(FP), BX
+	MOVQ         right_len+56(FP), SI
+
+loop2:
+	CMPQ        SI, $+32
+	JLT         done3
+	VMOVUPS     (AX), Y4
+	VMOVUPS     (BX), Y3
+	VMULPS      Y0, Y4, Y4
+	VFMADD231PS Y3, Y2, Y4
+	VMOVUPS     Y4, (AX)
+	VMOVUPS     32(AX), Y5
+	VMOVUPS     32(BX), Y3
+	VMULPS      Y0, Y5, Y5
+	VFMADD231PS Y3, Y2, Y5
+	VMOVUPS     Y5, 32(AX)
+	VMOVUPS     64(AX), Y6
+	VMOVUPS     64(BX), Y3
+	VMULPS      Y0, Y6, Y6
+	VFMADD231PS Y3, Y2, Y6
+	VMOVUPS     Y6, 64(AX)
+	VMOVUPS     96(AX), Y7
+	VMOVUPS     96(BX), Y3
+	VMULPS      Y0, Y7, Y7
+	VFMADD231PS Y3, Y2, Y7
+	VMOVUPS     Y7, 96(AX)
+	ADDQ        $+128, AX
+	ADDQ        $+128, BX
+	ADDQ        $-32, SI
+	JMP         loop2
+
+done3:
+loop4:
+	CMPQ        SI, $+8
+	JLT         done5
+	VMOVUPS     (AX), Y4
+	VMOVUPS     (BX), Y3
+	VMULPS      Y0, Y4, Y4
+	VFMADD231PS Y3, Y2, Y4
+	VMOVUPS     Y4, (AX)
+	ADDQ        $+32, AX
+	ADDQ        $+32, BX
+	ADDQ        $-8, SI
+	JMP         loop4
+
+done5:
+loop6:
+	CMPQ        SI, $+1
+	JLT         done7
+	VMOVSS      (AX), X4
+	VMOVSS      (BX), X3
+	VMULPS      Y0, Y4, Y4
+	VFMADD231PS Y3, Y2, Y4
+	VMOVSS      X4, (AX)
+	ADDQ        $+4, AX
+	ADDQ        $+4, BX
+	ADDQ        $-1, SI
+	JMP         loop6
+
+done7:
+	DECQ DX
+	JNE  loop1
+	VZEROUPPER
+	RET
+
 // func spinAVX2(rounds int)
 // Requires: AVX, FMA3
 TEXT ·spinAVX2(SB), NOSPLIT, $0-8

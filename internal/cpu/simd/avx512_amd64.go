@@ -53,6 +53,7 @@ func avx512() Variant {
 	single.Round = roundAVX512
 	single.Scores = scoresAVX512
 	single.AddWeighted = addWeightedAVX512
+	single.AddOuter = addOuterAVX512
 	return Variant{Name: "avx512", Float32: single, Float64: double, Spin: spinAVX512, SpinFLOPs: 768, Read: readAVX512}
 }
 
@@ -296,6 +297,9 @@ func scoresAVX512(out, query, keys0, keys1, keys2, keys3 []float32, stride int)
 
 //go:noescape
 func addWeightedAVX512(sum, weights, rows []float32, stride int)
+
+//go:noescape
+func addOuterAVX512(m, left, right []float32, keep, scale float32)
 
 //go:noescape
 func spinAVX512(rounds int)

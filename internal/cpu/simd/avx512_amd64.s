@@ -7779,6 +7779,86 @@ done11:
 	VZEROUPPER
 	RET
 
+// func addOuterAVX512(m []float32, left []float32, right []float32, keep float32, scale float32)
+// Requires: AVX, AVX512F
+TEXT ·addOuterAVX512(SB), NOSPLIT, $0-80
+	VMOVSS       keep+72(FP), X0
+	VBROADCASTSS X0, Z0
+	VMOVSS       scale+76(FP), X1
+	VBROADCASTSS X1, Z1
+	MOVQ         m_base+0(FP), AX
+	MOVQ         left_base+24(FP), CX
+	MOVQ         left_len+32(FP), DX
+
+loop1:
+	VBROADCASTSS (CX), Z2
+	VMULPS       Z1, Z2, Z2
+	ADDQ         $+4, CX
+	MOVQ         right_base+48(FP), BX
+	MOVQ         right_len+56(FP), SI
+
+loop2:
+	CMPQ        SI, $+64
+	JLT         done3
+	VMOVUPS     (AX), Z4
+	VMOVUPS     (BX), Z3
+	VMULPS      Z0, Z4, Z4
+	VFMADD231PS Z3, Z2, Z4
+	VMOVUPS     Z4, (AX)
+	VMOVUPS     64(AX), Z5
+	VMOVUPS     64(BX), Z3
+	VMULPS      Z0, Z5, Z5
+	VFMADD231PS Z3, Z2, Z5
+	VMOVUPS     Z5, 64(AX)
+	VMOVUPS     128(AX), Z6
+	VMOVUPS     128(BX), Z3
+	VMULPS      Z0, Z6, Z6
+	VFMADD231PS Z3, Z2, Z6
+	VMOVUPS     Z6, 128(AX)
+	VMOVUPS     192(AX), Z7
+	VMOVUPS     192(BX), Z3
+	VMULPS      Z0, Z7, Z7
+	VFMADD231PS Z3, Z2, Z7
+	VMOVUPS     Z7, 192(AX)
+	ADDQ        $+256, AX
+	ADDQ        $+256, BX
+	ADDQ        $-64, SI
+	JMP         loop2
+
+done3:
+loop4:
+	CMPQ        SI, $+16
+	JLT         done5
+	VMOVUPS     (AX), Z4
+	VMOVUPS     (BX), Z3
+	VMULPS      Z0, Z4, Z4
+	VFMADD231PS Z3, Z2, Z4
+	VMOVUPS     Z4, (AX)
+	ADDQ        $+64, AX
+	ADDQ        $+64, BX
+	ADDQ        $-16, SI
+	JMP         loop4
+
+done5:
+loop6:
+	CMPQ        SI, $+1
+	JLT         done7
+	VMOVSS      (AX), X4
+	VMOVSS      (BX), X3
+	VMULPS      Z0, Z4, Z4
+	VFMADD231PS Z3, Z2, Z4
+	VMOVSS      X4, (AX)
+	ADDQ        $+4, AX
+	ADDQ        $+4, BX
+	ADDQ        $-1, SI
+	JMP         loop6
+
+done7:
+	DECQ DX
+	JNE  loop1
+	VZEROUPPER
+	RET
+
 // func spinAVX512(rounds int)
 // Requires: AVX, AVX512F
 TEXT ·spinAVX512(SB), NOSPLIT, $0-8

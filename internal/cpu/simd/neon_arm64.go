@@ -51,6 +51,7 @@ func neon() Variant {
 	single.Round = roundNEON
 	single.Scores = scoresNEON
 	single.AddWeighted = addWeightedNEON
+	single.AddOuter = addOuterNEON
 	return Variant{Name: "neon", Float32: single, Float64: double, Spin: spinNEON, SpinFLOPs: 192, Read: readNEON}
 }
 
@@ -233,6 +234,9 @@ func scoresNEON(out, query, keys0, keys1, keys2, keys3 []float32, stride int)
 
 //go:noescape
 func addWeightedNEON(sum, weights, rows []float32, stride int)
+
+//go:noescape
+func addOuterNEON(m, left, right []float32, keep, scale float32)
 
 //go:noescape
 func spinNEON(rounds int)

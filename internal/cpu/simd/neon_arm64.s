@@ -5756,6 +5756,86 @@ loop15:
 done14:
 	RET
 
+// func addOuterNEON(m, left, right []float32, keep, scale float32)
+TEXT ·addOuterNEON(SB), NOSPLIT, $0-80
+	FMOVS keep+72(FP), F0
+	VDUP V0.S[0], V0.S4
+	FMOVS scale+76(FP), F1
+	VDUP V1.S[0], V1.S4
+	MOVD m_base+0(FP), R1
+	MOVD left_base+24(FP), R2
+	MOVD left_len+32(FP), R3
+
+loop1:
+	VLD1R (R2), [V2.S4]
+	WORD $0x6e21dc42 // fmul v2, v2, v1
+	ADD $4, R2
+	MOVD right_base+48(FP), R4
+	MOVD right_len+56(FP), R5
+
+loop2:
+	CMP $16, R5
+	BLT done3
+	FMOVQ 0(R1), F4
+	FMOVQ 0(R4), F3
+	WORD $0x6e20dc84 // fmul v4, v4, v0
+	WORD $0x4e23cc44 // fmla v4, v2, v3
+	FMOVQ F4, 0(R1)
+	FMOVQ 16(R1), F5
+	FMOVQ 16(R4), F3
+	WORD $0x6e20dca5 // fmul v5, v5, v0
+	WORD $0x4e23cc45 // fmla v5, v2, v3
+	FMOVQ F5, 16(R1)
+	FMOVQ 32(R1), F6
+	FMOVQ 32(R4), F3
+	WORD $0x6e20dcc6 // fmul v6, v6, v0
+	WORD $0x4e23cc46 // fmla v6, v2, v3
+	FMOVQ F6, 32(R1)
+	FMOVQ 48(R1), F7
+	FMOVQ 48(R4), F3
+	WORD $0x6e20dce7 // fmul v7, v7, v0
+	WORD $0x4e23cc47 // fmla v7, v2, v3
+	FMOVQ F7, 48(R1)
+	ADD $64, R1
+	ADD $64, R4
+	ADD $-16, R5
+	B loop2
+
+done3:
+
+loop4:
+	CMP $4, R5
+	BLT done5
+	FMOVQ 0(R1), F4
+	FMOVQ 0(R4), F3
+	WORD $0x6e20dc84 // fmul v4, v4, v0
+	WORD $0x4e23cc44 // fmla v4, v2, v3
+	FMOVQ F4, 0(R1)
+	ADD $16, R1
+	ADD $16, R4
+	ADD $-4, R5
+	B loop4
+
+done5:
+
+loop6:
+	CMP $1, R5
+	BLT done7
+	FMOVS 0(R1), F4
+	FMOVS 0(R4), F3
+	WORD $0x6e20dc84 // fmul v4, v4, v0
+	WORD $0x4e23cc44 // fmla v4, v2, v3
+	FMOVS F4, 0(R1)
+	ADD $4, R1
+	ADD $4, R4
+	ADD $-1, R5
+	B loop6
+
+done7:
+	SUBS $1, R3
+	BNE loop1
+	RET
+
 // func spinNEON(rounds int)
 TEXT ·spinNEON(SB), NOSPLIT, $0-8
 	VMOVI $0, V0.B16

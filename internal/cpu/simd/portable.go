@@ -34,7 +34,7 @@ func withTiles[F kernel.Float](lanes int, tiles [][]Tile[F]) *Routines[F] {
 		GELU: gelu[F], GELUTanh: geluTanh[F], SiLU: siLU[F], ReLU: reLU[F],
 		GELUGrad: geluGrad[F], GELUTanhGrad: geluTanhGrad[F], SiLUGrad: siLUGrad[F], ReLUGrad: reLUGrad[F],
 		Dots: dots[F], Transpose4: transpose4[F], AddWeighted: addWeighted[F],
-		Scores: scores[F],
+		Scores: scores[F], AddOuter: addOuter[F],
 	}
 }
 
@@ -185,6 +185,17 @@ func addWeighted[F kernel.Float](sum, weights, rows []F, stride int) {
 	for ; i < len(sum); i++ {
 		for j, w := range weights {
 			sum[i] += w * rows[j*stride+i]
+		}
+	}
+}
+
+// addOuter sets the row-major m to keep·m + scale·left·rightᵀ. left is not empty.
+func addOuter[F kernel.Float](m, left, right []F, keep, scale F) {
+	for i, x := range left {
+		x *= scale
+		row := m[i*len(right):][:len(right)]
+		for j, y := range right {
+			row[j] = keep*row[j] + x*y
 		}
 	}
 }

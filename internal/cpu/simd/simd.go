@@ -113,6 +113,7 @@ type Routines[F kernel.Float] struct {
 	Scores      func(out, query, keys0, keys1, keys2, keys3 []F, stride int)
 	AddWeighted func(sum, weights, rows []F, stride int)
 
+	AddOuter   func(m, left, right []F, keep, scale F)
 	Dots       func(out, x, rows []F, stride int)
 	Transpose4 func(dst []F, dstStride int, src []F, srcStride, blocks int)
 

@@ -154,18 +154,8 @@ func (s *sequences) checkInvariance(tr *trial) {
 		return tr.results(func(r *rig) []float64 { return r.readMatrix(s.attend(r, p).Out) })
 	}
 	want := attend(s.packed())
-	whole := s.whole()
-	uncut := func(int) int { return 0 }
-	for _, c := range []struct {
-		name string
-		packing
-	}{
-		{"interleaved", s.interleaved()},
-		{"without prefixes", cut(whole, uncut)},
-		{"with other prefixes", cut(whole, tr.rng.IntN)},
-		{"alone and cut short", cut([][]int{whole[0][:len(whole[0])-1]}, uncut)},
-	} {
-		tr.expect(c.name, attend(c.packing), rowsOf(want, s.qCols, c.rows), s.qCols, 0)
+	for name, p := range s.repackings(tr) {
+		tr.expect(name, attend(p), rowsOf(want, s.qCols, p.rows), s.qCols, 0)
 	}
 	for _, g := range []*generation{s.prefilled(), s.chunked(tr), s.decoded()} {
 		got := tr.results(func(r *rig) []float64 { return s.generate(r, g)["Out"] })

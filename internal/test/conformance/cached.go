@@ -115,6 +115,8 @@ func streamsOf(sequences [][]int) (streams []*stream) {
 
 func everything() int { return math.MaxInt }
 
+func (tr *trial) anyChunk() int { return pick(tr.rng, 1, 2, 1+tr.rng.IntN(20), 1+tr.rng.IntN(90)) }
+
 // prefilled takes whole sequences in one call.
 func (s *sequences) prefilled() *generation {
 	g := &generation{name: "prefilled"}
@@ -125,7 +127,7 @@ func (s *sequences) prefilled() *generation {
 // chunked mixes single rows and longer spans in its calls.
 func (s *sequences) chunked(tr *trial) *generation {
 	g := &generation{name: "chunked"}
-	g.run(streamsOf(s.whole()), func() int { return pick(tr.rng, 1, 2, 1+tr.rng.IntN(20), 1+tr.rng.IntN(90)) })
+	g.run(streamsOf(s.whole()), tr.anyChunk)
 	return g
 }
 

@@ -24,6 +24,8 @@ func Invariance(t *testing.T, b kernel.Backend) {
 		s.group("RowOp", testRowOpInvariance)
 		s.group("Rotary", testRotaryInvariance)
 		s.group("Attention", testAttentionInvariance)
+		s.group("Convolution", testConvolutionInvariance)
+		s.group("DeltaRule", testDeltaRuleInvariance)
 	})
 }
 

@@ -24,6 +24,8 @@ func Layers(t *testing.T, b kernel.Backend) {
 		s.group("Rotary", testRotary)
 		s.group("Attention", testAttention)
 		s.group("CachedAttention", testCachedAttention)
+		s.group("Convolution", testConvolution)
+		s.group("DeltaRule", testDeltaRule)
 		s.group("Updates", testUpdates)
 	})
 }

@@ -14,62 +14,26 @@ func (s attentionShape) String() string {
 	return fmt.Sprintf("D%d_Q%d_KV%d", s.headDim, s.heads, s.kvHeads)
 }
 
-// family gives the length of a prompt, and of each completion that follows it.
-type family struct {
-	prompt      int
-	completions []int
-}
-
-func prompt(length int, completions ...int) family { return family{length, completions} }
-
-// sequences is the queries, keys and values of some families. Every prompt and
-// completion has its rows here once, and a job lists those that it takes.
+// sequences is the queries, keys and values of some families.
 type sequences struct {
 	attentionShape
+	*families
 	qCols, kCols    int
 	window          int
 	scale           float64
 	q, k, v, angles []float64
-	prompts         [][]int
-	completions     [][][]int // by prompt
-	fused           bool      // Q, K and V are columns of one matrix
+	fused           bool // Q, K and V are columns of one matrix
 }
 
-func (tr *trial) newSequences(shape attentionShape, rotated bool, families ...family) *sequences {
+func (tr *trial) newSequences(shape attentionShape, rotated bool, list ...family) *sequences {
 	s := &sequences{attentionShape: shape, qCols: shape.heads * shape.headDim, kCols: shape.kvHeads * shape.headDim}
-	n, longest := 0, 0
-	take := func(length int) []int {
-		n += length
-		return counting(n-length, length)
-	}
-	for _, f := range families {
-		s.prompts = append(s.prompts, take(f.prompt))
-		longest = max(longest, f.prompt)
-		var completions [][]int
-		for _, length := range f.completions {
-			completions = append(completions, take(length))
-			longest = max(longest, f.prompt+length)
-		}
-		s.completions = append(s.completions, completions)
-	}
+	s.families = newFamilies(list...)
+	n := s.rows
 	s.q, s.k, s.v = tr.normal(n*s.qCols, 1), tr.normal(n*s.kCols, 1), tr.normal(n*s.kCols, 1)
 	if rotated {
-		s.angles = anglesFor(shape.headDim, longest)
+		s.angles = anglesFor(shape.headDim, s.longest)
 	}
 	return s
-}
-
-// whole returns each prompt joined to each of its completions, or alone if it has none.
-func (s *sequences) whole() (all [][]int) {
-	for i, p := range s.prompts {
-		if s.completions[i] == nil {
-			all = append(all, p)
-		}
-		for _, c := range s.completions[i] {
-			all = append(all, slices.Concat(p, c))
-		}
-	}
-	return all
 }
 
 // place returns writable matrices shaped like Q, K and V.
@@ -94,58 +58,4 @@ func (s *sequences) input(r *rig, rows []int, angles kernel.Buffer) kernel.Atten
 	q, k, v := rowsOf(s.q, s.qCols, rows), rowsOf(s.k, s.kCols, rows), rowsOf(s.v, s.kCols, rows)
 	in.Q, in.K, in.V = s.place(r, "", q, k, v)
 	return in
-}
-
-// packing is the rows of an AttentionJob.
-type packing struct {
-	rows     []int
-	segments []kernel.Segment
-}
-
-// add appends a segment that follows prefix, which may be the zero Segment.
-func (p *packing) add(rows []int, prefix kernel.Segment) kernel.Segment {
-	s := kernel.Segment{First: int32(len(p.rows)), Len: int32(len(rows)), Prefix: prefix.First, PrefixLen: prefix.Len}
-	p.rows = append(p.rows, rows...)
-	p.segments = append(p.segments, s)
-	return s
-}
-
-// packed has every row once, and in order.
-func (s *sequences) packed() (p packing) {
-	for i, rows := range s.prompts {
-		prefix := p.add(rows, kernel.Segment{})
-		for _, c := range s.completions[i] {
-			p.add(c, prefix)
-		}
-	}
-	return p
-}
-
-// interleaved has all the prompts first, and then takes their completions in turn.
-func (s *sequences) interleaved() (p packing) {
-	most := 0
-	for i, rows := range s.prompts {
-		p.add(rows, kernel.Segment{})
-		most = max(most, len(s.completions[i]))
-	}
-	for turn := range most {
-		for i, completions := range slices.Backward(s.completions) {
-			if turn < len(completions) {
-				p.add(completions[turn], p.segments[i])
-			}
-		}
-	}
-	return p
-}
-
-// cut packs whole sequences. Each has a prefix of its own, of the length that at gives, unless that is 0.
-func cut(whole [][]int, at func(length int) int) (p packing) {
-	for _, rows := range whole {
-		var prefix kernel.Segment
-		if n := at(len(rows)); n > 0 {
-			prefix = p.add(rows[:n], prefix)
-		}
-		p.add(rows[prefix.Len:], prefix)
-	}
-	return p
 }

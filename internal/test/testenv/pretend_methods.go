@@ -33,6 +33,22 @@ func (p *pretend) Combine(a kernel.CombineJob) (err error) {
 	return p.call("Combine", func() error { return p.host.Combine(a) }, &a)
 }
 
+func (p *pretend) Convolution(a kernel.ConvolutionJob) (err error) {
+	return p.call("Convolution", func() error { return p.host.Convolution(a) }, &a)
+}
+
+func (p *pretend) ConvolutionGrad(a kernel.ConvolutionGradJob) (err error) {
+	return p.call("ConvolutionGrad", func() error { return p.host.ConvolutionGrad(a) }, &a)
+}
+
+func (p *pretend) DeltaRule(a kernel.DeltaRuleJob) (err error) {
+	return p.call("DeltaRule", func() error { return p.host.DeltaRule(a) }, &a)
+}
+
+func (p *pretend) DeltaRuleGrad(a kernel.DeltaRuleGradJob) (err error) {
+	return p.call("DeltaRuleGrad", func() error { return p.host.DeltaRuleGrad(a) }, &a)
+}
+
 func (p *pretend) Distill(a *kernel.DistillJob) (err error) {
 	return p.call("Distill", func() error { return p.host.Distill(a) }, &a)
 }

@@ -63,3 +63,33 @@ func (g *generator) addWeighted() {
 	}
 	pass(sums[:1], single, 1)
 }
+
+func (g *generator) addOuter() {
+	const unrolled = 4
+	keep, scale := g.scalar("keep"), g.scalar("scale")
+	x, y := g.vec(), g.vec()
+	sums := g.vecs(unrolled)
+	m, left := g.param("m"), g.param("left")
+	g.repeat(g.Param("left", true), func() {
+		g.Broadcast(x, at(left))
+		g.Do(mul, x, x, scale)
+		g.AdvanceBy(left, g.elementBytes)
+		right, rest := g.param("right"), g.Param("right", true)
+		pass := func(sums []vec, e extent, n int) {
+			g.consume(rest, n, func() {
+				for i, sum := range sums {
+					g.Load(sum, addr{base: m, offset: i * g.vectorBytes}, e)
+					g.Load(y, addr{base: right, offset: i * g.vectorBytes}, e)
+					g.Do(mul, sum, sum, keep)
+					g.Do(mulAdd, sum, x, y)
+					g.Store(addr{base: m, offset: i * g.vectorBytes}, sum, e)
+				}
+				g.AdvanceBy(m, n*g.elementBytes)
+				g.AdvanceBy(right, n*g.elementBytes)
+			})
+		}
+		pass(sums, whole, unrolled*g.lanes())
+		pass(sums[:1], whole, g.lanes())
+		pass(sums[:1], single, 1)
+	})
+}

@@ -42,6 +42,7 @@ var routines = []struct {
 	{"Round", toBF16Params, (*generator).round},
 	{"Scores", "out, query, keys0, keys1, keys2, keys3 []F, stride int", (*generator).scores},
 	{"AddWeighted", "sum, weights, rows []F, stride int", (*generator).addWeighted},
+	{"AddOuter", "m, left, right []F, keep, scale float32", (*generator).addOuter},
 }
 
 // column is a slice that a routine walks down.
