@@ -28,11 +28,13 @@ func architectures(t *testing.T) map[string]layer.Architecture {
 		"odd": models.Llama{
 			Vocab: 301, Hidden: 18, FeedForward: 21, Layers: 2, Heads: 3, Context: 100, TiedHead: true,
 		},
-		"gpt2":        models.GPT2{Vocab: 300, Hidden: 64, Layers: 2, Heads: 2, Context: 100},
-		"mistral":     models.Mistral(windowed),
-		"phi3":        models.Phi3{Llama: windowed, RotaryShare: 0.75},
-		"olmo3":       models.OLMo3{Llama: windowed, Windowed: []bool{false, true}},
-		"gemma3_text": models.Gemma3{Llama: windowed, Windowed: []bool{true, false}, QueryScalar: 9, Softcap: 2},
+		"gpt2":         models.GPT2{Vocab: 300, Hidden: 64, Layers: 2, Heads: 2, Context: 100},
+		"mistral":      models.Mistral(windowed),
+		"phi3":         models.Phi3{Llama: windowed, RotaryShare: 0.75},
+		"olmo3":        models.OLMo3{Llama: windowed, Windowed: []bool{false, true}},
+		"gemma3_text":  models.Gemma3{Llama: windowed, Windowed: []bool{true, false}, QueryScalar: 9, Softcap: 2},
+		"lfm2":         models.LFM2{Llama: small, Convolved: []bool{true, false}, ConvolutionBias: true},
+		"qwen3_5_text": models.Qwen35{Llama: small, Recurrent: []bool{true, false}, RotaryShare: 0.25, DeltaKeyHeads: 2},
 		"scaled head": layer.Func(func(b *layer.Builder) layer.Output {
 			out := small.Build(b)
 			out.Scale, out.Softcap = 3, 0.7
@@ -54,12 +56,12 @@ func TestSampledLogProbsEqualTheTrainersToTheBit(t *testing.T) {
 		everyFamily := testenv.Long() || env.Name == testenv.Best(t).Name || env.Backend().Remote() &&
 			env.Name != "pretend"
 		for name, a := range architectures(t) {
-			if !everyFamily && !slices.Contains([]string{"odd", "gpt2", "gemma3_text"}, name) {
+			if !everyFamily && !slices.Contains([]string{"odd", "gpt2", "gemma3_text", "qwen3_5_text"}, name) {
 				continue
 			}
 			for _, rank := range []int{0, 8} {
 				t.Run(fmt.Sprint(name, "/rank", rank), func(t *testing.T) {
-					m, err := nn.Build(a, env.Device, 1)
+					m, err := nn.Build(withLargeWeights(a), env.Device, 1)
 					require.NoError(t, err)
 					addTrainedAdapter(t, env, m, rank)
 					requireSameBits(t, env, m)
@@ -67,6 +69,11 @@ func TestSampledLogProbsEqualTheTrainersToTheBit(t *testing.T) {
 			}
 		}
 	})
+}
+
+// withLargeWeights makes every layer matter to the last bits of a log-probability.
+func withLargeWeights(a layer.Architecture) layer.Func {
+	return func(b *layer.Builder) layer.Output { return a.Build(b.WithInit(layer.Normal(0.2))) }
 }
 
 func addTrainedAdapter(t *testing.T, env testenv.Env, m *nn.Model, rank int) {
@@ -96,6 +103,10 @@ func requireSameBits(t *testing.T, env testenv.Env, m *nn.Model) {
 	together := sample(t, m, cfg, requests)
 	cfg.MaxSequences = 2
 	require.Equal(t, together, sample(t, m, cfg, requests), "two at a time")
+	cfg.MaxSequences = 0
+	cfg.CacheTokens = 96
+	require.Equal(t, together, sample(t, m, cfg, requests), "in a cache that has them take turns")
+	together = append(together, thirdTurn(t, m, cfg, false), thirdTurn(t, m, cfg, true))
 
 	shuffled := slices.Clone(together)
 	random.Shuffle(len(shuffled), func(i, j int) { shuffled[i], shuffled[j] = shuffled[j], shuffled[i] })
@@ -124,6 +135,25 @@ func sample(t *testing.T, m *nn.Model, cfg nn.GeneratorConfig, requests []nn.Req
 		}
 	}
 	return sequences
+}
+
+// thirdTurn returns the last completion of an episode. Between turns it keeps its state, or gives it back.
+func thirdTurn(t *testing.T, m *nn.Model, cfg nn.GeneratorConfig, givesBack bool) (last grpo.Sequence) {
+	generator, err := nn.NewGenerator(m, cfg)
+	require.NoError(t, err)
+	request := nn.Request{Prompt: []int{5, 6, 7}, Seeds: []int64{1}, Pause: true}
+	for range 3 {
+		completions, err := generator.Generate([]nn.Request{request})
+		require.NoError(t, err)
+		c := completions[0]
+		last = grpo.Sequence{Prompt: request.Prompt, Completion: c.Tokens, OldLogProbs: c.LogProbs, Advantage: 1}
+		request.Prompt = slices.Concat(request.Prompt, c.Tokens, []int{8, 9})
+		request.Resume = c.Paused
+		if givesBack {
+			c.Paused.Release()
+		}
+	}
+	return last
 }
 
 func logProbsOf(t *testing.T, env testenv.Env, m *nn.Model, layout grpo.Layout, batch []grpo.Sequence) (trained,

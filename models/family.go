@@ -39,6 +39,10 @@ type Family struct {
 
 	// Multimodal, if set, is the model_type of checkpoints that hold such a model as their text model.
 	Multimodal string
+
+	// AdaptsWhole says that transformers' AutoModelForCausalLM loads all of such a checkpoint, and not
+	// only its text model. An adapter on it then gives its layers the names that they have in the whole.
+	AdaptsWhole bool
 }
 
 var registry = struct {

@@ -13,8 +13,8 @@ import (
 
 func TestNewMakesEveryFamilyFromTheSameSizes(t *testing.T) {
 	require.Equal(t, []string{
-		"arcee", "gemma3_text", "gpt2", "llama", "mistral", "nanochat",
-		"olmo2", "olmo3", "phi3", "qwen2", "qwen3", "smollm3",
+		"arcee", "gemma3_text", "gpt2", "lfm2", "llama", "mistral", "nanochat",
+		"olmo2", "olmo3", "phi3", "qwen2", "qwen3", "qwen3_5_text", "smollm3",
 	}, models.Families())
 	for _, family := range models.Families() {
 		cfg := nn.Config{Family: family, Vocab: 9, Hidden: 8, Layers: 3, Heads: 2, Context: 6, EndTokens: []int{4}}

@@ -8,7 +8,7 @@ import (
 )
 
 var _ = Register(Family{
-	Type: "gemma3_text", Classes: []string{"Gemma3ForCausalLM"}, Multimodal: "gemma3",
+	Type: "gemma3_text", Classes: []string{"Gemma3ForCausalLM"}, Multimodal: "gemma3", AdaptsWhole: true,
 	New: func(sizes Llama) Architecture {
 		sizes.Window = cmp.Or(sizes.Window, 4096)
 		return &Gemma3{Llama: sizes}
@@ -42,7 +42,7 @@ func (c *Gemma3) Keys(k *Keys) {
 		k.Size("sliding_window_pattern", &pattern, pattern)
 		c.RopeTheta, c.WindowTheta = 1e6, 1e4
 	}
-	k.layerTypes(&c.Windowed, pattern, c.Layers)
+	k.layerTypes(&c.Windowed, windowedAttention, allButEvery(pattern, c.Layers))
 	k.Number("rope_local_base_freq", &c.WindowTheta, cmp.Or(c.WindowTheta, c.RopeTheta))
 	k.twoRopes(&c.Llama, &c.WindowTheta)
 }

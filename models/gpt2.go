@@ -38,6 +38,7 @@ func (c GPT2) Sizes() Llama {
 	return Llama{
 		Vocab: c.Vocab, Hidden: c.Hidden, Layers: c.Layers, Heads: c.Heads, Context: c.Context, TiedHead: !c.UntiedHead,
 		FeedForward: cmp.Or(c.FeedForward, 4*c.Hidden), NormEps: cmp.Or(c.NormEps, 1e-5),
+		KVHeads: c.Heads, HeadDim: c.Hidden / max(c.Heads, 1),
 	}
 }
 

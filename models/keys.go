@@ -102,6 +102,14 @@ func (k *Keys) Default(key string, value int) {
 	}
 }
 
+// prefer has a key that is read stand in for another, as it does in transformers.
+func (k *Keys) prefer(key, other string) {
+	if value := k.Rest[key]; value != nil {
+		k.Rest[other] = value
+		delete(k.Rest, key)
+	}
+}
+
 // Ignore names keys that change nothing here. They are saved again as they were read.
 func (k *Keys) Ignore(keys ...string) { k.Harmless = append(k.Harmless, keys...) }
 
@@ -113,6 +121,11 @@ func (k *Keys) Sizes(c *Llama, defaults Llama) {
 }
 
 func (k *Keys) sizes(c *Llama, defaults Llama) {
+	k.shape(c, defaults)
+	k.Number("rms_norm_eps", &c.NormEps, defaults.Sizes().NormEps)
+}
+
+func (k *Keys) shape(c *Llama, defaults Llama) {
 	if !k.Reading() {
 		*c = c.Sizes()
 	}
@@ -132,6 +145,5 @@ func (k *Keys) sizes(c *Llama, defaults Llama) {
 	derived := Llama{Hidden: c.Hidden, Heads: c.Heads}.Sizes()
 	k.size("num_key_value_heads", &c.KVHeads, derived.KVHeads, maxCount)
 	k.size("head_dim", &c.HeadDim, derived.HeadDim, kernel.MaxHeadDim)
-	k.Number("rms_norm_eps", &c.NormEps, defaults.Sizes().NormEps)
 	k.Flag("tie_word_embeddings", &c.TiedHead, defaults.TiedHead)
 }

@@ -28,8 +28,9 @@ var (
 	families = []string{
 		"llama2", "llama3", "llama-linear", "smollm2", "smollm3", "mistral", "mistral-window", "qwen2", "qwen3",
 		"qwen2-yarn", "gpt2", "gpt2-bare", "nanochat", "olmo2", "olmo3", "phi3", "gemma3", "gemma3-multimodal",
+		"lfm2", "qwen3_5", "qwen3_5-multimodal",
 	}
-	adapters = []string{"qwen2-lora", "gpt2-lora", "llama3-lora", "gemma3-lora"}
+	adapters = []string{"qwen2-lora", "gpt2-lora", "llama3-lora", "gemma3-lora", "qwen3_5-lora"}
 )
 
 // results are what transformers computed with one of the fixtures.

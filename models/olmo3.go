@@ -28,7 +28,7 @@ func (c *OLMo3) Keys(k *Keys) {
 	k.sizes(&c.Llama, Llama{Context: 2048, NormEps: 1e-5})
 	k.Flag("attention_bias", &c.AttentionBias, false)
 	k.Size("sliding_window", &c.Window, cmp.Or(c.Window, c.Context))
-	k.layerTypes(&c.Windowed, 4, c.Layers)
+	k.layerTypes(&c.Windowed, windowedAttention, allButEvery(4, c.Layers))
 	if k.Reading() {
 		c.RopeTheta, c.WindowTheta = 5e5, 5e5
 	}

@@ -70,25 +70,25 @@ func (k *Keys) noWindow(context int) {
 	}
 }
 
-// layerTypes ties that key to the layers that have the window: by default, all but every nth.
-func (k *Keys) layerTypes(windowed *[]bool, n, layers int) {
-	if k.Reading() || *windowed == nil {
-		*windowed = allButEvery(n, layers)
+// layerTypes ties that key to marks on the layers that are of one kind, and not full attention.
+func (k *Keys) layerTypes(marks *[]bool, marked string, fallback []bool) {
+	if k.Reading() || *marks == nil {
+		*marks = fallback
 	}
 	var kinds []string
-	for _, has := range *windowed {
-		kinds = append(kinds, map[bool]string{false: fullAttention, true: windowedAttention}[has])
+	for _, has := range *marks {
+		kinds = append(kinds, map[bool]string{false: fullAttention, true: marked}[has])
 	}
 	Value(k, "layer_types", &kinds)
-	*windowed = []bool{}
+	*marks = []bool{}
 	for _, kind := range kinds {
-		if kind != fullAttention && kind != windowedAttention {
+		if kind != fullAttention && kind != marked {
 			k.Errorf("layer_types has %.40q, which is not supported", kind)
 		}
-		*windowed = append(*windowed, kind == windowedAttention)
+		*marks = append(*marks, kind == marked)
 	}
-	if len(kinds) != layers {
-		k.Errorf("layer_types has %d entries, want one for each of the %d layers", len(kinds), layers)
+	if len(kinds) != len(fallback) {
+		k.Errorf("layer_types has %d entries, want one for each of the %d layers", len(kinds), len(fallback))
 	}
 }
 

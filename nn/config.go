@@ -66,7 +66,7 @@ func configOf(a layer.Architecture, p *program.Program) Config {
 	if family, known := models.FamilyOf(a); known != nil {
 		sizes := known.Sizes()
 		c.Family = family.Type
-		c.Layers = sizes.Layers
+		c.Layers, c.Heads, c.KVHeads, c.HeadDim = sizes.Layers, sizes.Heads, sizes.KVHeads, sizes.HeadDim
 		c.FeedForward = sizes.FeedForward
 		c.NormEps = sizes.NormEps
 		c.RopeTheta = sizes.RopeTheta

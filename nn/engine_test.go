@@ -13,6 +13,7 @@ import (
 	"github.com/stretchr/testify/require"
 
 	"github.com/logitless/logitless/internal/test/testenv"
+	"github.com/logitless/logitless/layer"
 	"github.com/logitless/logitless/models"
 	"github.com/logitless/logitless/nn"
 	"github.com/logitless/logitless/ops"
@@ -92,6 +93,17 @@ func windowed(t testing.TB, d ops.Device) *nn.Model {
 	return m
 }
 
+// hybrid keeps a state of fixed size in its first layer, and pages in its second.
+func hybrid(t testing.TB, d ops.Device) *nn.Model {
+	sizes := models.Llama{Vocab: tiny.Vocab, Hidden: 16, FeedForward: 8, Layers: 2, Heads: 2, Context: 400}
+	m, err := nn.Build(layer.Func(func(b *layer.Builder) layer.Output {
+		// With its usual weights, the state would be too faint to change a bit of a log-probability.
+		return models.Qwen35{Llama: sizes, Recurrent: []bool{true, false}}.Build(b.WithInit(layer.Normal(0.3)))
+	}), d, 1)
+	require.NoError(t, err)
+	return m
+}
+
 func TestACompletionIsTheSameHoweverItIsRun(t *testing.T) {
 	var seed uint64
 	testenv.EachFloat32(t, func(t *testing.T, env testenv.Env) {
@@ -99,6 +111,7 @@ func TestACompletionIsTheSameHoweverItIsRun(t *testing.T) {
 		if testenv.Long() || env.Backend().Remote() || seed == 1 {
 			requireSameHoweverRun(t, withLargeWeights(t, roomy(), env.Device), seed)
 			requireSameHoweverRun(t, windowed(t, env.Device), seed)
+			requireSameHoweverRun(t, hybrid(t, env.Device), seed)
 		}
 	})
 }

@@ -12,6 +12,7 @@ import (
 	"github.com/logitless/logitless/internal/kernel"
 	"github.com/logitless/logitless/internal/modelconfig"
 	"github.com/logitless/logitless/internal/params"
+	"github.com/logitless/logitless/models"
 )
 
 // PEFT wraps the model, and within it each layer that has an adapter.
@@ -42,8 +43,10 @@ func (m *Model) saveAdapter(dir string, cfg SaveConfig) (err error) {
 	}
 	name := func(name string) string { return name }
 	if m.origin.multimodal && filepath.Base(config.Base) != checkpoint.BaseFolder {
-		// PEFT loads the whole base, whose other parts have layers with the same endings.
-		name = modelconfig.WithinMultimodal
+		if family, _ := models.FamilyOf(m.architecture); family.AdaptsWhole {
+			name = modelconfig.WithinMultimodal
+		}
+		// Given endings alone, PEFT would also adapt the base's other parts, or load nothing onto another class.
 		config.Targets = nil
 		for _, l := range m.adapter.layers {
 			config.Targets = append(config.Targets, name(l.Name))

@@ -45,9 +45,11 @@ func TestGenerationFitsWhatTheDeviceHasFree(t *testing.T) {
 
 func TestEveryKindOfModelSharesASmallDeviceAmongItsSequences(t *testing.T) {
 	sizes := models.Llama{Vocab: 16, Hidden: 32, FeedForward: 8, Layers: 8, Heads: 2, Context: 256, Window: 20}
+	deep := models.Llama{Vocab: 16, Hidden: 32, FeedForward: 8, Layers: 32, Heads: 2, Context: 256}
 	for name, a := range map[string]layer.Architecture{
 		"gpt2":         models.GPT2{Vocab: 16, Hidden: 32, Layers: 8, Heads: 2, Context: 256},
 		"some windows": models.OLMo3{Llama: sizes},
+		"fixed states": models.Qwen35{Llama: deep},
 	} {
 		d, env := testenv.Limit(64 * mib)
 		g := newGenerator(t, must(nn.Build(a, env.Device, 1)), nn.GeneratorConfig{MaxTokens: 80, Temperature: 1})

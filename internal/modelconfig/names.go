@@ -44,10 +44,10 @@ func TextModel(weights *checkpoint.Tensors) (bool, error) {
 		if rest, ok := strings.CutPrefix(name, textPrefix); ok {
 			return "model." + rest
 		}
-		if strings.Contains(name, "vision_tower.") || strings.Contains(name, "multi_modal_projector.") {
-			return ""
+		if isText(name) || strings.HasPrefix(name, "lm_head.") {
+			return strings.TrimPrefix(name, storedTextPrefix)
 		}
-		return strings.TrimPrefix(name, storedTextPrefix)
+		return ""
 	})
 }
 

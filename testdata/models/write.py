@@ -3,8 +3,10 @@
 Run it from this folder: python write.py. Each is written from a seed of its own.
 """
 
+import contextlib
 import copy
 import json
+import re
 import shutil
 from pathlib import Path
 from typing import Any
@@ -49,9 +51,23 @@ def randomize(model: Any) -> None:
     for name, weight in model.named_parameters():
         if weight.requires_grad:
             is_gain = name.endswith("weight") and ("norm" in name or ".ln_" in name)
-            is_gain &= "gemma" not in model.config.model_type  # which adds the 1 itself
+            adds_one = re.match("gemma|qwen3_5", model.config.model_type)
+            is_gain &= not adds_one or "linear_attn" in name
             values = 0.25 * torch.randn(weight.shape) + float(is_gain)
+            if name.endswith("A_log"):  # the heads remember from 1 to 150 positions
+                values -= torch.linspace(0, 5, len(values))
             weight.data.copy_(values.half().bfloat16())
+
+
+class StayInFloat64(torch.overrides.TorchFunctionMode):
+    """Overrules the casts to float32 in transformers' norms and delta rule."""
+
+    def __torch_function__(
+        self, func: Any, types: Any, args: Any = (), kwargs: Any = None
+    ) -> Any:
+        func = torch.Tensor.double if func is torch.Tensor.float else func
+        args = [torch.float64 if a is torch.float32 else a for a in args]
+        return func(*args, **(kwargs or {}))
 
 
 def run(model: Any, dtype: torch.dtype, texts: torch.Tensor) -> dict[str, torch.Tensor]:
@@ -59,7 +75,8 @@ def run(model: Any, dtype: torch.dtype, texts: torch.Tensor) -> dict[str, torch.
     model = copy.deepcopy(model).eval()
     for weight in model.parameters():  # and not the rotary frequencies
         weight.data = weight.data.to(dtype)
-    logits = model(texts[:, :-1]).logits.double()
+    with StayInFloat64() if dtype == torch.float64 else contextlib.nullcontext():
+        logits = model(texts[:, :-1]).logits.double()
     logprobs = logits.log_softmax(-1).gather(-1, texts[:, 1:, None])[..., 0]
     (-logprobs.mean()).backward()
     results = {"logprobs": logprobs.detach().float()}
@@ -73,7 +90,9 @@ def run(model: Any, dtype: torch.dtype, texts: torch.Tensor) -> dict[str, torch.
 
 
 def write_results(folder: Path, model: Any) -> None:
-    texts = torch.randint(VOCAB, (12, 25))
+    # transformers takes the delta rule in chunks of 64 positions.
+    is_chunked = "qwen3_5" in model.config.model_type
+    texts = torch.randint(VOCAB, (2, 200) if is_chunked else (12, 25))
     texts[0, 3] = 0  # the pad token of llama2
     exact = run(model, torch.float64, texts)
     rounded = run(model, torch.bfloat16, texts)
@@ -115,14 +134,15 @@ def write_model(
     return folder
 
 
-def write_multimodal(name: str, text: dict[str, Any]) -> None:
+def write_multimodal(
+    name: str, kind: str, text: dict[str, Any], vision: dict[str, Any], **keys: Any
+) -> None:
     folder = fresh(name)
-    vision = {"hidden_size": 4, "intermediate_size": 4, "num_hidden_layers": 1}
-    vision |= {"num_attention_heads": 1, "image_size": 4, "patch_size": 2}
+    vision = vision | {"hidden_size": 4, "intermediate_size": 4, "patch_size": 2}
     config = transformers.AutoConfig.for_model(
-        "gemma3", text_config=LLAMA | text, vision_config=vision, mm_tokens_per_image=4
+        kind, text_config=LLAMA | text, vision_config=vision, **keys
     )
-    model = transformers.AutoModelForCausalLM.from_config(config)
+    model = transformers.AutoModelForImageTextToText.from_config(config)
     randomize(model)
     copy.deepcopy(model).bfloat16().save_pretrained(folder)
     write_results(folder, model)
@@ -197,11 +217,48 @@ def write_recent_families() -> None:
     gemma = tokens | windows | {"head_dim": 6, "query_pre_attn_scalar": 10}
     write("gemma3", "gemma3_text", final_logit_softcapping=4.0, **gemma)
     linear = {"rope_type": "linear", "factor": 8.0}
-    write_multimodal("gemma3-multimodal", gemma | {"rope_scaling": linear})
+    write_multimodal(
+        "gemma3-multimodal",
+        "gemma3",
+        gemma | {"rope_scaling": linear},
+        {"num_hidden_layers": 1, "num_attention_heads": 1, "image_size": 4},
+        mm_tokens_per_image=4,
+    )
     write_adapter("gemma3-lora", "gemma3-multimodal", target_modules=["q_proj"])
 
 
+def write_hybrids() -> None:
+    tokens = {"pad_token_id": None, "bos_token_id": 1, "eos_token_id": 2}
+    lfm2 = {"num_hidden_layers": 3, "full_attn_idxs": [1], "conv_bias": True}
+    lfm2 |= {"block_ff_dim": 25, "block_multiple_of": 4, "block_ffn_dim_multiplier": 1.1}
+    write_model("lfm2", "lfm2", torch.bfloat16, "1GB", **(tokens | lfm2))
+    qwen = tokens | {
+        "num_hidden_layers": 3,
+        "layer_types": ["linear_attention", "full_attention", "linear_attention"],
+        "max_position_embeddings": 256,
+        "head_dim": 16,
+        "rms_norm_eps": 1e-3,  # or the norm of a head near 0 would magnify roundings
+        "linear_num_key_heads": 2,
+        "linear_num_value_heads": 4,
+        "linear_key_head_dim": 6,
+        "linear_value_head_dim": 4,
+    }
+    yarn = {"rope_type": "yarn", "factor": 4.0, "original_max_position_embeddings": 64}
+    stretched = qwen | {"partial_rotary_factor": 0.5, "rope_parameters": yarn}
+    write_model("qwen3_5", "qwen3_5_text", torch.bfloat16, "1GB", **stretched)
+    vision = {"depth": 1, "num_heads": 1, "num_position_embeddings": 4}
+    write_multimodal(
+        "qwen3_5-multimodal",
+        "qwen3_5",
+        qwen | {"tie_word_embeddings": True},
+        vision | {"out_hidden_size": 16},
+        tie_word_embeddings=True,
+    )
+    write_adapter("qwen3_5-lora", "qwen3_5-multimodal", target_modules="all-linear")
+
+
 def main() -> None:
+    write_hybrids()
     write_recent_families()
     f32, f16, bf16 = torch.float32, torch.float16, torch.bfloat16
     spell_as_version_4(
