@@ -40,7 +40,7 @@ func model(b *testing.B) *nn.Model {
 	shape.Context = 8192
 	shape.TiedHead = true
 	var err error
-	shared, err = whole.Build(shape, 0, env.Device)
+	shared, err = whole.Build(whole.Shape{Llama: shape}, 0, env.Device)
 	require.NoError(b, err)
 	return shared
 }

@@ -1,16 +1,14 @@
 package main
 
-import "github.com/logitless/logitless/bench/internal/whole"
-
 // rates are the most bytes and operations a second.
 type rates struct{ bytes, operations float64 }
 
 // limit returns the least seconds that a row could take with completions of those lengths, or 0 if it has no limit.
 func (r row) limit(lengths [][]int, peak rates) float64 {
 	m := r.Model
-	weights := whole.Weights(r.Model)
+	weights := m.Weights()
 	tokens := float64(r.Count * r.Tokens)
-	attention := 2 * float64(m.Layers*m.Heads*m.HeadDim*r.Tokens) // operations for the average token
+	attention := 2 * float64(m.AttentionLayers()*m.Heads*m.HeadDim*r.Tokens) // operations for the average token
 	switch {
 	case r.generates():
 		body := weights - float64(m.Vocab*m.Hidden)
@@ -24,8 +22,8 @@ func (r row) limit(lengths [][]int, peak rates) float64 {
 // positionsLimit leaves out each completion's first token, which comes with the prompt.
 func (r row) positionsLimit(lengths [][]int, peak rates) (seconds float64) {
 	m := r.Model
-	weights := whole.Weights(r.Model)
-	cacheBytes := 4 * m.Layers * m.KVHeads * m.HeadDim // of a token
+	weights := m.Weights()
+	cacheBytes := 4 * m.AttentionLayers() * m.KVHeads * m.HeadDim // of a token
 	for position := 1; ; position++ {
 		running, cached := 0, 0
 		for _, group := range lengths {
@@ -42,7 +40,7 @@ func (r row) positionsLimit(lengths [][]int, peak rates) (seconds float64) {
 		if running == 0 {
 			return seconds
 		}
-		reading := (2*weights + float64(cached*cacheBytes)) / peak.bytes
+		reading := (2*weights + float64(cached*cacheBytes+2*running*m.StateBytes())) / peak.bytes
 		seconds += max(reading, 2*weights*float64(running)/peak.operations)
 	}
 }

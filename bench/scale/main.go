@@ -14,7 +14,8 @@
 //	train  SHAPE SEQUENCES TOKENS      a supervised step with AdamW
 //
 // A shape is a Llama with a tied head and random weights: 124m has the sizes of GPT-2, 0.5b and
-// 1.5b those of Qwen2.5, and 0.6b and 4b those of Qwen3. With "+lora" it has an adapter of rank 16.
+// 1.5b those of Qwen2.5, and 0.6b and 4b those of Qwen3. Only hybrid is no Llama: it is Qwen3.5-0.8B.
+// With "+lora" a shape has an adapter of rank 16.
 // Prompts are random tokens, and sampling is at temperature 1. Uneven lengths are geometric, with
 // a mean of half of MOST before they are cut there. In a step, 3 groups in 8 have equal rewards.
 //
@@ -26,14 +27,15 @@
 // vLLM takes sample and decode. It is told the length that each of our completions had, and
 // returns no log-probabilities, while ours are included. torch.compile takes train, with float32
 // weights, bfloat16 products, each layer and the loss compiled, and cuDNN's attention where it
-// applies. Neither takes an adapter. A peer runs after our rows of the same shape, alone on the card.
+// applies. It takes no hybrid, and neither takes an adapter. A peer runs after our rows of the same
+// shape, alone on the card.
 //
 // # The limit
 //
 // The limit is on paper, from the rates that the flags give. Prompts and training take their
 // products and causal attention at the peak rate, and AdamW moves 30 bytes for each weight. A
 // position reads the weights and the cache once, with a group's prompt once for all its completions,
-// unless its products take longer.
+// and reads and writes each state of the delta rule, unless its products take longer.
 package main
 
 import (

@@ -1,13 +1,7 @@
 package main
 
 import (
-	"bytes"
-	"encoding/json"
-	"errors"
 	"fmt"
-	"os"
-	"os/exec"
-	"path/filepath"
 
 	"github.com/logitless/logitless/bench/internal/peer"
 )
@@ -23,14 +17,14 @@ type peerRow struct {
 func (s *settings) peer(rows []row, ours []outcome) ([]float64, error) {
 	none := make([]float64, len(rows))
 	python := map[string]string{"sample": s.vllm, "decode": s.vllm, "train": s.python}[rows[0].Kind]
-	if python == "" || rows[0].rank > 0 {
+	if python == "" || rows[0].rank > 0 || rows[0].Kind == "train" && rows[0].Model.DeltaHeads > 0 {
 		return none, nil
 	}
 	var request []peerRow
 	for i, r := range rows {
 		request = append(request, peerRow{r, ours[i].lengths, s.repeats})
 	}
-	seconds, err := s.ask(python, request)
+	seconds, err := peer.Ask[[]float64](peer.Program{Python: python, Name: "scale.py", Log: s.log}, request, s.device)
 	if err == nil && len(seconds) != len(rows) {
 		err = fmt.Errorf("it gave %d times for %d rows", len(seconds), len(rows))
 	}
@@ -38,25 +32,4 @@ func (s *settings) peer(rows []row, ours []outcome) ([]float64, error) {
 		return none, fmt.Errorf("the peer of %s: %w", rows[0].text, err)
 	}
 	return seconds, nil
-}
-
-func (s *settings) ask(python string, rows []peerRow) (seconds []float64, err error) {
-	request, err := json.Marshal(rows)
-	if err != nil {
-		return nil, err
-	}
-	dir, err := peer.Unpack()
-	if err != nil {
-		return nil, err
-	}
-	defer func() { err = errors.Join(err, os.RemoveAll(dir)) }()
-	cmd := exec.Command(python, filepath.Join(dir, "scale.py"), s.device)
-	cmd.Stdin = bytes.NewReader(request)
-	cmd.Stderr = s.log
-	answer, err := cmd.Output()
-	if err != nil {
-		return nil, err
-	}
-	err = json.Unmarshal(answer, &seconds)
-	return seconds, err
 }

@@ -8,6 +8,7 @@ import (
 	"strconv"
 	"strings"
 
+	"github.com/logitless/logitless/bench/internal/whole"
 	"github.com/logitless/logitless/models"
 )
 
@@ -15,23 +16,32 @@ var defaultRows = []string{
 	"sample 0.5b 16 256 256", "decode 0.5b 8 8000 256",
 	"sample 1.5b 32 256 4096", "decode 1.5b 1 256 256", "decode 1.5b 16 8000 256",
 	"sample 4b 16 256 256", "sample 4b 16 1024 4096", "decode 4b 256 256 256", "decode 4b 16 8000 256",
+	"sample hybrid 16 256 256", "sample hybrid 16 256 2048",
 	"train 124m 32 1024", "train 0.6b 8 2048", "train 0.6b 1 16384", "train 1.5b 4 4096",
-	"step 0.5b 16 256 256", "step 1.5b+lora 16 256 1024",
+	"step 0.5b 16 256 256", "step 1.5b+lora 16 256 1024", "step 0.6b 16 256 2048", "step hybrid 16 256 2048",
 }
 
-var shapes = map[string]models.Llama{
-	"tiny": {Vocab: 512, Hidden: 32, FeedForward: 64, Layers: 2, Heads: 2, KVHeads: 1, HeadDim: 16},
-	"124m": {Vocab: 50304, Hidden: 768, FeedForward: 2048, Layers: 12, Heads: 12, KVHeads: 12, HeadDim: 64},
-	"0.5b": {Vocab: 151936, Hidden: 896, FeedForward: 4864, Layers: 24, Heads: 14, KVHeads: 2, HeadDim: 64},
-	"0.6b": {Vocab: 151936, Hidden: 1024, FeedForward: 3072, Layers: 28, Heads: 16, KVHeads: 8, HeadDim: 128},
-	"1.5b": {Vocab: 151936, Hidden: 1536, FeedForward: 8960, Layers: 28, Heads: 12, KVHeads: 2, HeadDim: 128},
-	"4b":   {Vocab: 151936, Hidden: 2560, FeedForward: 9728, Layers: 36, Heads: 32, KVHeads: 8, HeadDim: 128},
+func llama(vocab, hidden, feedForward, layers, heads, kvHeads, headDim int) whole.Shape {
+	return whole.Shape{Llama: models.Llama{
+		Vocab: vocab, Hidden: hidden, FeedForward: feedForward, Layers: layers,
+		Heads: heads, KVHeads: kvHeads, HeadDim: headDim, Context: 32768, TiedHead: true,
+	}}
+}
+
+var shapes = map[string]whole.Shape{
+	"tiny":   llama(512, 32, 64, 2, 2, 1, 16),
+	"124m":   llama(50304, 768, 2048, 12, 12, 12, 64),
+	"0.5b":   llama(151936, 896, 4864, 24, 14, 2, 64),
+	"0.6b":   llama(151936, 1024, 3072, 28, 16, 8, 128),
+	"1.5b":   llama(151936, 1536, 8960, 28, 12, 2, 128),
+	"4b":     llama(151936, 2560, 9728, 36, 32, 8, 128),
+	"hybrid": whole.Hybrid,
 }
 
 // row is some work on a model. A peer reads it as JSON.
 type row struct {
 	Kind                     string
-	Model                    models.Llama
+	Model                    whole.Shape
 	Count, Tokens, MaxTokens int // prompts or sequences, the tokens of each, and the most of a completion
 
 	rank int // of LoRA, or 0
@@ -58,8 +68,6 @@ func parseRow(text string) (row, error) {
 	if !known {
 		return row{}, fmt.Errorf("%q is none of %s", name, strings.Join(slices.Sorted(maps.Keys(shapes)), ", "))
 	}
-	r.Model.TiedHead = true
-	r.Model.Context = 32768
 	for i, word := range words[2:] {
 		n, err := strconv.Atoi(word)
 		if err != nil || n < 1 {

@@ -22,12 +22,15 @@ func (s *settings) newLlama(w workload) (*llama, error) {
 	if s.llama == "" {
 		return nil, nil
 	}
+	if w.Model.DeltaHeads > 0 {
+		return nil, errors.New("-llama takes no hybrid")
+	}
 	file, err := os.CreateTemp("", "step-*.gguf")
 	if err != nil {
 		return nil, err
 	}
 	l := &llama{w, s.llama, file.Name()}
-	if err := errors.Join(writeGGUF(file, w.Model, s.bfloat16()), file.Close()); err != nil {
+	if err := errors.Join(writeGGUF(file, w.Model.Llama, s.bfloat16()), file.Close()); err != nil {
 		l.close()
 		return nil, err
 	}

@@ -14,7 +14,7 @@
 // follows, with no KL term. The weights are random and the head is tied. A long
 // row has 4 prompts, with lengths and the gap between stop tokens four times as
 // large. A short one, for the CPU, has 4 prompts of 64 tokens, completions of at
-// most 48, and no group with equal rewards.
+// most 48, and no group with equal rewards. That of Qwen3.5-0.8B, hybrid-short, has one prompt.
 //
 // Each time is the median over the steps after the first two, which compile and
 // allocate. A position is one token for every running completion, and its time is
@@ -118,7 +118,7 @@ func parse(args []string, log io.Writer) (*settings, error) {
 	rows := flags.String("rows", "", "some of "+strings.Join(names, ", ")+
 		" (default smol-short on the CPU, and those that are not short on CUDA)")
 	flags.StringVar(&cfg.python, "python", "", "an `interpreter` that has transformers, as a peer")
-	peers := flags.String("peers", "qwen:eager,qwen:compiled,smol-short:eager",
+	peers := flags.String("peers", "qwen:eager,qwen:compiled,smol-short:eager,hybrid-short:eager",
 		"the rows that -python runs, each eager, compiled or trl")
 	flags.IntVar(&cfg.steps, "steps", 9, "steps to time")
 	flags.IntVar(&cfg.tokenBudget, "token-budget", 0,

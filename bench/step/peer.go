@@ -1,46 +1,36 @@
 package main
 
 import (
-	"bytes"
-	_ "embed"
-	"encoding/json"
 	"fmt"
 	"io"
-	"os/exec"
 	"runtime"
-)
 
-//go:embed peer.py
-var peerSource string
+	"github.com/logitless/logitless/bench/internal/peer"
+)
 
 // peerSteps is few, since each takes seconds.
 const peerSteps = 3
 
+// peerRequest is what step.py is told.
+type peerRequest struct {
+	workload
+	Device, Mode   string
+	Steps, Threads int
+	BFloat16       bool
+}
+
 // transformers runs the workload in a Python process, and returns its steps after the warm-up.
-func (s *settings) transformers(w workload, mode string, log io.Writer) (steps []phases, err error) {
+func (s *settings) transformers(w workload, mode string, log io.Writer) ([]phases, error) {
 	warmUp := warmUpSteps
 	if s.device == "cpu" && mode != "compiled" {
 		warmUp = 1
 	}
-	request, err := json.Marshal(struct {
-		workload
-		Device, Mode   string
-		Steps, Threads int
-		BFloat16       bool
-	}{w, s.device, mode, warmUp + min(s.steps, peerSteps), runtime.GOMAXPROCS(0), s.bfloat16()})
-	if err != nil {
-		return nil, err
-	}
-	cmd := exec.Command(s.python, "-c", peerSource)
+	program := peer.Program{Python: s.python, Name: "step.py", Log: log}
 	if s.device == "cpu" {
-		cmd.Env = append(cmd.Environ(), "THP_MEM_ALLOC_ENABLE=1") // huge pages, without which PyTorch is slower
+		program.Environment = []string{"THP_MEM_ALLOC_ENABLE=1"} // huge pages, without which PyTorch is slower
 	}
-	cmd.Stdin = bytes.NewReader(request)
-	cmd.Stderr = log
-	answer, err := cmd.Output()
-	if err == nil {
-		err = json.Unmarshal(answer, &steps)
-	}
+	request := peerRequest{w, s.device, mode, warmUp + min(s.steps, peerSteps), runtime.GOMAXPROCS(0), s.bfloat16()}
+	steps, err := peer.Ask[[]phases](program, request)
 	if err != nil {
 		return nil, fmt.Errorf("transformers, %s: %w", mode, err)
 	}

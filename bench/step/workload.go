@@ -13,7 +13,7 @@ import (
 // workload is a model and the size of a step. The peer reads it as JSON.
 type workload struct {
 	Name                                      string
-	Model                                     models.Llama
+	Model                                     whole.Shape
 	Rank                                      int // of LoRA, or 0
 	Prompts, PromptTokens, MaxTokens, StopGap int
 	EqualGroups                               int // of every 8, whose rewards are equal
@@ -21,11 +21,11 @@ type workload struct {
 
 const groupSize = 8
 
-func shape(vocab, hidden, feedForward, layers, heads, kvHeads int) models.Llama {
-	return models.Llama{
+func shape(vocab, hidden, feedForward, layers, heads, kvHeads int) whole.Shape {
+	return whole.Shape{Llama: models.Llama{
 		Vocab: vocab, Hidden: hidden, FeedForward: feedForward, Layers: layers, Heads: heads, KVHeads: kvHeads,
 		Context: 8192, TiedHead: true,
-	}
+	}}
 }
 
 var (
@@ -40,6 +40,7 @@ var (
 		{"toy", shape(50257, 384, 1024, 6, 6, 6), 0, 16, 256, 256, 128, 3},
 		{"smol-short", smol, 0, 4, 64, 48, 128, 0},
 		{"smol-lora-short", smol, 16, 4, 64, 48, 128, 0},
+		{"hybrid-short", whole.Hybrid, 0, 1, 64, 48, 128, 0},
 		{"tiny-short", shape(512, 32, 64, 2, 2, 1), 0, 4, 64, 48, 128, 0},
 	}
 )
@@ -77,4 +78,4 @@ func (w workload) tasks(random *rand.Rand) []rl.Task {
 // rewardsDiffer spreads the equal groups evenly. The peer repeats it.
 func (w workload) rewardsDiffer(group int) bool { return (group+1)*w.EqualGroups%8 >= w.EqualGroups }
 
-func (w workload) weights() float64 { return whole.Weights(w.Model) }
+func (w workload) weights() float64 { return w.Model.Weights() }

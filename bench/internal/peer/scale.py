@@ -11,15 +11,18 @@ import sys
 import tempfile
 import time
 from collections.abc import Callable
+from pathlib import Path
 from typing import Any
 
 import torch
 from llama import ModelTask
+from shapes import as_published, config_of
 
 Row = dict[str, Any]
 
 WARM_UP_STEPS = 3
 WARM_UP_TOKENS = 64
+MEMORY_SHARE = 0.85
 
 
 def timed(work: Callable[[], object]) -> float:
@@ -47,31 +50,27 @@ class Engine:
     """vLLM, on random weights in the shape of some rows."""
 
     def __init__(self, rows: list[Row], folder: str) -> None:
-        from transformers import LlamaConfig
         from vllm import LLM
 
         shape = rows[0]["Model"]
         self.vocab = shape["Vocab"]
-        LlamaConfig(
-            architectures=["LlamaForCausalLM"],
-            vocab_size=self.vocab,
-            hidden_size=shape["Hidden"],
-            intermediate_size=shape["FeedForward"],
-            num_hidden_layers=shape["Layers"],
-            num_attention_heads=shape["Heads"],
-            num_key_value_heads=shape["KVHeads"],
-            head_dim=shape["HeadDim"],
-            max_position_embeddings=shape["Context"],
-            tie_word_embeddings=True,
-        ).save_pretrained(folder)
+        config = config_of(shape)
+        options: dict[str, Any] = {"enable_prefix_caching": True}
+        if shape["DeltaHeads"]:
+            config = as_published(config)
+            options = {"language_model_only": True, "gdn_prefill_backend": "triton"}
+            options["enable_prefix_caching"] = False
+        Path(folder, "config.json").write_text(json.dumps(config))
         self.llm = LLM(
             folder,
             dtype="bfloat16",
             load_format="dummy",
             skip_tokenizer_init=True,
-            enable_prefix_caching=True,
+            attention_backend="FLASH_ATTN",
+            gpu_memory_utilization=MEMORY_SHARE,
             max_model_len=max(row["Tokens"] + row["MaxTokens"] for row in rows),
             max_num_seqs=max(sum(map(len, row["Lengths"])) for row in rows),
+            **options,
         )
 
     def generate(self, row: Row, most: int) -> float:

@@ -1,4 +1,4 @@
-"""The step of this benchmark in transformers. It reads a request and writes its times, as JSON.
+"""The step of bench/step in transformers. It reads a request and writes its times, as JSON.
 
 The weights are float32, with a bfloat16 copy for generation in that precision. Training pads the
 sequences, in micro-batches, and takes the old log-probabilities from its own pass.
@@ -16,8 +16,9 @@ import time
 from typing import Any
 
 import torch
+from shapes import config_of
 from torch import Tensor
-from transformers import GenerationConfig, LlamaConfig, LlamaForCausalLM
+from transformers import AutoConfig, AutoModelForCausalLM, GenerationConfig
 
 GROUP_SIZE = 8
 MICRO_BATCH = {"cuda": 32, "cpu": 16}
@@ -39,18 +40,8 @@ class Step:
             size["Vocab"],
             request["Device"] == "cuda",
         )
-        self.model = LlamaForCausalLM(
-            LlamaConfig(
-                vocab_size=size["Vocab"],
-                hidden_size=size["Hidden"],
-                intermediate_size=size["FeedForward"],
-                num_hidden_layers=size["Layers"],
-                num_attention_heads=size["Heads"],
-                num_key_value_heads=size["KVHeads"],
-                max_position_embeddings=size["Context"],
-                tie_word_embeddings=True,
-            )
-        )
+        config = AutoConfig.for_model(**config_of(size))
+        self.model = AutoModelForCausalLM.from_config(config)
         self.micro_batch = MICRO_BATCH[request["Device"]]
         self.rounded, self.sampler = request["BFloat16"], self.model
         if self.rounded:
