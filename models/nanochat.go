@@ -26,6 +26,8 @@ func (c *NanoChat) Keys(k *Keys) {
 	k.Default("bos_token_id", 0)
 	k.Default("eos_token_id", 1)
 	k.Default("final_logit_softcapping", 15)
+	k.file().Only("logits_soft_cap", "15") // an earlier name, which transformers passes over
+	k.Ignore("resid_dropout")
 	k.Only("hidden_act", "relu2")
 	k.Sizes(&c.Llama, Llama{Context: 2048})
 	k.Flag("attention_bias", &c.AttentionBias, false)

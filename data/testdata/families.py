@@ -45,6 +45,7 @@ PUBLISHED = {
     "llama3_1": "llama3",
     "mistral": "llama2",
     "smollm2": "smollm2",
+    "gemma3": "gemma3",
 }
 # TRL has no copy of these families' templates.
 OWN_TEMPLATES = ["smollm3", "olmo2"]
@@ -259,6 +260,7 @@ def main(published: Path, out: Path) -> None:
         cases += write(out / name, small, path)
         if name in PUBLISHED:
             real = PreTrainedTokenizerFast.from_pretrained(published / PUBLISHED[name])
+            real.eos_token = ends_of(name)[-1]
             cases += write(out / f"{name}-published", real, path)
     for name in OWN_TEMPLATES:
         real = PreTrainedTokenizerFast.from_pretrained(published / name)

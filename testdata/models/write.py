@@ -257,7 +257,22 @@ def write_hybrids() -> None:
     write_adapter("qwen3_5-lora", "qwen3_5-multimodal", target_modules="all-linear")
 
 
+def count_published() -> None:
+    """Adds to each published config the number of its text model's parameters."""
+    path = Path("published.jsonl")
+    rows = [json.loads(line) for line in path.read_text().splitlines()]
+    for row in rows:
+        config = transformers.AutoConfig.for_model(**copy.deepcopy(row["config"]))
+        with torch.device("meta"):
+            model = transformers.AutoModelForCausalLM.from_config(
+                config.get_text_config()
+            )
+        row["parameters"] = model.num_parameters()
+    path.write_text("".join(json.dumps(row) + "\n" for row in rows))
+
+
 def main() -> None:
+    count_published()
     write_hybrids()
     write_recent_families()
     f32, f16, bf16 = torch.float32, torch.float16, torch.bfloat16

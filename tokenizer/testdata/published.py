@@ -76,6 +76,7 @@ def record(folder: Path, texts: list[str]) -> None:
         cases.append({"text": text, "ids": encoding.ids, "decoded": decoded})
     # AutoTokenizer knows the special tokens, but may not take tokenizer.json as it is.
     roles = AutoTokenizer.from_pretrained(folder).special_tokens_map
+    roles.pop("mask_token", None)  # which Gemma's class alone makes special
     tokenizer = PreTrainedTokenizerFast.from_pretrained(folder, **roles)
     results = reference.record(tokenizer, cases, 1000, chats=True)
     reference.write(folder / "expected.json", results)
