@@ -76,6 +76,9 @@ func (b *Backend) fuse(c *driver.Call, job kernel.MatMulJob) bool {
 		low.IsLow = 1
 		b.multiplyInOrder(c, low)
 	}
+	if job.OnlyGated {
+		p.C.Start = 0
+	}
 	b.multiplyInOrder(c, p)
 	return true
 }

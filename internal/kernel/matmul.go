@@ -15,6 +15,9 @@ type MatMulJob struct {
 	// right halves of C, as a Map after the product would give it.
 	Gated Matrix
 
+	// OnlyGated says that C is needed only for Gated, so that it may be left with any content.
+	OnlyGated bool
+
 	// AnyOrder lets a row's bits depend on the other rows, where that is faster.
 	// The backward pass sets it.
 	AnyOrder bool

@@ -104,9 +104,11 @@ func (l linear) precedes(next linear, opts Options) bool {
 		(downs == nil || nextDowns == nil || follows(downs, nextDowns))
 }
 
-// foldGates has a product apply SwiGLU to its own halves. It comes after the backward pass has been derived.
-func foldGates(code []*instruction) []*instruction {
+// foldGates has a product apply SwiGLU to its own halves. It comes after the backward pass has been
+// derived, since the later code may read them too.
+func foldGates(code, later []*instruction) []*instruction {
 	f := flowOf(code, nil)
+	reads := flowOf(slices.Concat(code, later), nil).reads
 	code = slices.Clone(code)
 	for i, ins := range code {
 		if e, ok := ins.op.(elementwise); !ok || e.f != kernel.SwiGLU {
@@ -119,6 +121,9 @@ func foldGates(code []*instruction) []*instruction {
 		// The product is no longer there if it has been given another SwiGLU.
 		if at := slices.Index(code[:i], f.source[halves.in[0]]); at >= 0 && code[at] != nil {
 			if product := *code[at]; product.isLinear() {
+				l := product.op.(linear)
+				l.onlyGated = reads[halves.in[0]] == 1 && reads[ins.in[0]] == 1 && reads[ins.in[1]] == 1
+				product.op = l
 				product.out = slices.Concat(product.out, ins.out)
 				code[at], code[i] = &product, nil
 			}

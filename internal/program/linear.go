@@ -48,6 +48,7 @@ type linear struct {
 	weights, biases []*params.Tensor
 	transposed      bool
 	anyOrder        bool // in a backward pass, where a row's bits may depend on its batch
+	onlyGated       bool // nothing else reads y
 	update          *update
 }
 
@@ -75,6 +76,7 @@ func (l linear) run(r *Runner, in, out []kernel.Matrix) error {
 	}
 	if len(out) > 0 {
 		job.Gated = out[0]
+		job.OnlyGated = l.onlyGated
 	}
 	return r.backend.MatMul(job)
 }

@@ -90,8 +90,8 @@ func (p *Program) Plan(opts Options) *Plan {
 		}
 		plan.backward = needed(backward, externals[inputGradBuffer])
 	}
-	plan.forward = foldGates(plan.forward)
-	plan.backward = foldRoundings(foldGates(plan.backward))
+	plan.forward = foldGates(plan.forward, plan.backward)
+	plan.backward = foldRoundings(foldGates(plan.backward, nil))
 	plan.homes, plan.buffers = place(slices.Concat(plan.forward, plan.backward), externals)
 	return plan
 }

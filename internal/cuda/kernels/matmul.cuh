@@ -16,7 +16,7 @@ struct Product {
     Matrix low, up;  // a low-rank term, whose terms follow those of A and B
     i64 rank;        // of that term, or 0
     i64 isLow;       // this product is Low, and the next one adds the term
-    Matrix gated;    // if present, the left half of a tile is gates and the right half is their ups
+    Matrix gated;    // if present, the left half of a tile is gates and the right half their ups, and C may be absent
 
     DEVICE void start() const {
         if (!isLow) allowNext();

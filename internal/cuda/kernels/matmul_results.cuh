@@ -108,6 +108,7 @@ private:
 #pragma unroll
             for (int block = 0; block < HALF; block++)
                 pairs[half][block] = roundPair(d[at(half, block, h)], d[at(half, block, h) + 1]);
+            if (!p.c.start) continue;
             writePairs(p.c.at<bf16>(row + 8 * h, columns[half]), pairs[half], has[h] ? blocks[half] : 0);
         }
         if (!p.gated.start) return;
