@@ -28,8 +28,9 @@ func (b *Backend) attendsOnHopper(p *attention) bool { return b.hopper && p.tile
 
 // cacheMap maps a cache of so many pages as loadPiece in attention_boxes.cuh reads it.
 func (p *attention) cacheMap(c *driver.Call, pages int) driver.TensorMap {
-	cache := driver.Matrix{Ptr: p.Cache.Start, Type: kernel.BFloat16, Stride: p.Dim, BatchStride: p.Cache.Stride}
-	return c.BatchTensorMap(cache, pages, 2*p.KVHeads*kernel.PageSize, kernel.PageSize)
+	return c.NestedTensorMap(p.Cache.forDriver(false), p.Dim,
+		driver.Axis{Size: 2 * p.KVHeads * kernel.PageSize, Stride: p.Dim, Box: kernel.PageSize},
+		driver.Axis{Size: pages, Stride: p.Cache.Stride, Box: 1})
 }
 
 func (b *Backend) hopperAttention(c *driver.Call, p attentionGrad, pages int, queryTasks driver.Ptr) hopperAttention {

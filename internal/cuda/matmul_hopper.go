@@ -11,18 +11,21 @@ import (
 
 // These repeat matmul_hopper.cu.
 const (
-	boxDepth    = 64
-	boxRowBytes = 2 * boxDepth
-	mostStages  = 32
+	boxDepth         = 64
+	mostBoxedColumns = 80
+	boxRowBytes      = 2 * boxDepth
+	mostStages       = 32
+	widestNarrowTile = 160
 )
 
 // tiledProduct is Tiled in matmul_hopper.cu.
 type tiledProduct struct {
-	A, B                [2]driver.TensorMap
-	Product             product
-	Tiles, Rows, Stages int
-	Policy              uint64
-	_                   [7]int // the struct is aligned to 64 bytes
+	A, B          [2]driver.TensorMap
+	Product       product
+	Tiles, Rows   int
+	Stages, Boxes int
+	Policy        uint64
+	_             [6]int // the struct is aligned to 64 bytes
 }
 
 // The policies of the L2 cache, as createpolicy encodes them.
@@ -60,44 +63,76 @@ func (b *Backend) multiplyOnHopper(c *driver.Call, p product, tile hopperTile) {
 	if b.recording != nil {
 		params.Policy = evictFirst // decoding reads each weight once
 	}
+	grid := driver.Grid{X: min(params.Tiles, b.dev.Multiprocessors), Threads: tile.threads()}
+	grid.Shared = params.fitRing(tile, ceilDiv(params.Tiles, grid.X), b.dev.SharedPerBlock)
 	params.describeOperands(c, tile)
-
-	grid := driver.Grid{X: min(params.Tiles, b.dev.Multiprocessors), Threads: 128*ceilDiv(tile.rows, 64) + 64}
-	terms := (p.K + p.Rank) * ceilDiv(params.Tiles, grid.X)
-	params.Stages, grid.Shared = tile.ring(terms, p.TransB != 0, b.dev.SharedPerBlock)
 	defines := fmt.Sprintf("COLUMNS=%d TRANS_B=%d", tile.columns, p.TransB)
 	module := kernels.Module{File: "matmul_hopper.cu", Defines: defines}
 	driver.LaunchStruct(c, module.Kernel("multiplyTiles"), awaiting(grid), params)
 }
 
+func (t hopperTile) threads() int {
+	loading := 64
+	if t.columns > widestNarrowTile {
+		loading = 128
+	}
+	return 128*ceilDiv(t.rows, 64) + loading
+}
+
+// fitRing sets the stages of a block that takes so many tiles, and returns its bytes of shared memory.
+func (t *tiledProduct) fitRing(tile hopperTile, tiles, sharedPerBlock int) int {
+	const alignment = 1024 // bytes
+	const reserved = 4096  // for CUDA, the barriers, and a block of a norm beside this one
+	const mostBoxes, mostStageBytes = 4, 28 << 10
+	p := &t.Product
+	columns := tile.columns
+	if p.TransB == 0 {
+		columns = roundUp(columns, 64)
+	}
+	boxBytes := (tile.rows + columns) * boxRowBytes
+	room := (sharedPerBlock - alignment - reserved) / boxBytes
+	t.Boxes = 1
+	mayGroup := p.K%boxDepth == 0 && tile.columns <= mostBoxedColumns
+	for mayGroup && t.Boxes < mostBoxes && 2*t.Boxes*boxBytes <= mostStageBytes {
+		t.Boxes *= 2
+	}
+	steps := ceilDiv(p.K, t.Boxes*boxDepth) + ceilDiv(p.Rank, boxDepth)
+
+	// Two stages hold the 64 rows that a warpgroup reads from the last box of A on.
+	t.Stages = max(2, min(mostStages, steps*tiles, room/t.Boxes))
+	return t.Stages*t.Boxes*boxBytes + alignment
+}
+
 func (t *tiledProduct) describeOperands(c *driver.Call, tile hopperTile) {
 	p := &t.Product
-	t.A[0] = c.TensorMap(p.A.forDriver(false), p.M, p.K, tile.rows)
+	halves := 1
+	if p.Gated.Start != 0 {
+		halves = 2
+	}
+	t.A[0] = operandMap(c, p.A, p.M, p.K, operandBox{tile.rows, 1, t.Boxes})
 	if p.TransB != 0 {
-		t.B[0] = c.TensorMap(p.B.forDriver(false), p.N, p.K, tile.columns/2)
+		t.B[0] = operandMap(c, p.B, p.N, p.K, operandBox{tile.columns, halves, t.Boxes})
 	} else {
-		t.B[0] = c.TensorMap(p.B.forDriver(false), p.K, p.N, boxDepth)
+		t.B[0] = operandMap(c, p.B, p.K, p.N, operandBox{t.Boxes * boxDepth, 1, 1})
 	}
 	if p.Rank > 0 {
-		t.A[1] = c.TensorMap(p.Low.forDriver(false), p.M, p.Rank, tile.rows)
-		t.B[1] = c.TensorMap(p.Up.forDriver(false), p.N, p.Rank, tile.columns/2)
+		t.A[1] = operandMap(c, p.Low, p.M, p.Rank, operandBox{tile.rows, 1, 1})
+		t.B[1] = operandMap(c, p.Up, p.N, p.Rank, operandBox{tile.columns, halves, 1})
 	}
 }
 
-// ring returns the stages of a block that sums so many terms, and its bytes of shared memory.
-func (t hopperTile) ring(terms int, transB bool, sharedPerBlock int) (stages, bytes int) {
-	const alignment, reserved = 1024, 2048 // bytes
-	boxes, columns := 1, t.columns
-	if t.columns <= 64 {
-		boxes = 2
-	}
-	if !transB {
-		columns = roundUp(columns, 64)
-	}
-	stageBytes := boxes * (t.rows + columns) * boxRowBytes
-	room := sharedPerBlock - alignment - reserved
+// operandBox is what one instruction copies: so many boxes, whose rows come equally from so many parts of a matrix.
+type operandBox struct{ rows, parts, boxes int }
 
-	// Two stages hold the 64 rows that a warpgroup reads from the last box of A on.
-	stages = max(2, min(mostStages, ceilDiv(terms, boxes*boxDepth), room/stageBytes))
-	return stages, stages*stageBytes + alignment
+// operandMap has the axes column, row, part and box. The last is of use only where an instruction copies several
+// boxes, and the columns must then be whole boxes.
+func operandMap(c *driver.Call, m matrix, rows, columns int, box operandBox) driver.TensorMap {
+	boxes := driver.Axis{Size: 1, Stride: boxDepth, Box: box.boxes}
+	if box.boxes > 1 {
+		boxes.Size = columns / boxDepth
+	}
+	rows /= box.parts
+	return c.NestedTensorMap(m.forDriver(false), columns/boxes.Size,
+		driver.Axis{Size: rows, Stride: m.Stride, Box: box.rows / box.parts},
+		driver.Axis{Size: box.parts, Stride: rows * m.Stride, Box: box.parts}, boxes)
 }

@@ -23,6 +23,12 @@ var productCases = []productCase{
 	{m: 150, n: 328, k: 2200},
 	{m: 13, n: 336, k: 1080, rank: 24, transB: true, gated: true},
 	{m: 1100, n: 4112, k: 72, rank: 136, transB: true, gated: true}, // a block of Hopper's takes several tiles
+
+	// Here Hopper's narrow tiles take several boxes in a stage, and the last stage lacks some.
+	{m: 150, n: 328, k: 35 * boxDepth, transB: true},
+	{m: 20, n: 328, k: 35 * boxDepth},
+	{m: 13, n: 336, k: 17 * boxDepth, rank: 136, transB: true, gated: true},
+	{m: 13, n: 336, k: boxDepth, transB: true},
 }
 
 func (pc productCase) job(r *layerRig) kernel.MatMulJob {
@@ -110,6 +116,12 @@ func testProductTiles(t *testing.T, b *Backend, pc productCase) {
 		for i, m := range outputs {
 			assertWithin(t, fmt.Sprintf("%s: output %d of %d columns", tile, i, m.Cols), wants[i], r.read(m.Buffer), 0)
 		}
+	}
+	if pc.gated {
+		job.OnlyGated = true
+		r.must(b.Zero(job.Gated.Buffer))
+		r.must(b.MatMul(job))
+		assertWithin(t, "Gated alone", wants[1], r.read(job.Gated.Buffer), 0)
 	}
 	runtime.KeepAlive(job) // p holds only its addresses
 }

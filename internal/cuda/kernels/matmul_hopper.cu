@@ -11,15 +11,17 @@
 #include "matmul_results.cuh"
 #include "matmul_wgmma.cuh"
 
-// A box is 64 terms deep. Narrow tiles take two in a stage, or they would spend their time on barriers.
-constexpr int BOX_DEPTH = 64, ROW_BYTES = BOX_DEPTH * sizeof(bf16);
-constexpr int BOXES = COLUMNS <= 64 ? 2 : 1, DEPTH = BOXES * BOX_DEPTH, MAX_STAGES = 32;
+// A box is 64 terms deep. A loading warp needs about as long for a stage as the tensor cores need for
+// a wide tile's box. So a narrow tile takes several boxes in a stage, which one instruction copies.
+constexpr int BOX_DEPTH = 64, ROW_BYTES = BOX_DEPTH * sizeof(bf16), MAX_STAGES = 32;
 
-// B is stored as [N,K] and comes in two halves, or as [K,N] and comes in pieces of 64 columns.
-constexpr int B_PIECES = TRANS_B ? 2 : (COLUMNS + 63) / 64, PIECE_COLUMNS = TRANS_B ? COLUMNS / 2 : 64;
-constexpr int PIECE_BYTES = PIECE_COLUMNS * ROW_BYTES, B_BYTES = B_PIECES * PIECE_BYTES;
+// B is stored as [N,K], or as [K,N] and then comes in pieces of 64 columns.
+constexpr int B_PIECES = TRANS_B ? 1 : (COLUMNS + 63) / 64, PIECE_BYTES = (TRANS_B ? COLUMNS : 64) * ROW_BYTES;
 
-constexpr int LOADING_WARPS = 2, MAX_THREADS = 32 * (8 + LOADING_WARPS);
+// A wide tile's sums take the registers of a whole warpgroup of loaders, two warps of which then idle. Other tiles
+// have only the registers that 512 threads could have, so that a block can start beside one of a norm.
+constexpr bool WIDE = COLUMNS > 160;
+constexpr int OPERANDS = 2, LOADING_WARPS = WIDE ? 4 : OPERANDS, MAX_THREADS = WIDE ? 384 : 512;
 
 typedef Results<COLUMNS / 16> Strip;
 typedef Strip::Sums Sums;
@@ -30,21 +32,25 @@ struct Tiled {
     i64 tiles;
     i64 rows;  // of a tile: a multiple of 8, up to 128
     i64 stages;
+    i64 boxes;   // in a stage of A and B: 1, or 2 or 4 with up to 80 columns. Low and Up always take 1
     u64 policy;  // for B's lines in L2
 
     DEVICE int depth(int pair) const { return pair ? product.rank : product.k; }
-    DEVICE int steps() const { return (depth(0) + DEPTH - 1) / DEPTH + (depth(1) + DEPTH - 1) / DEPTH; }
+    DEVICE int boxesOf(int pair) const { return pair || COLUMNS > 80 ? 1 : boxes; }
+
+    template <int BOXES>
+    DEVICE int steps(int pair) const { return (depth(pair) + BOXES * BOX_DEPTH - 1) / (BOXES * BOX_DEPTH); }
 };
 
 // Ring walks the stages. A stage is full once both operands have come, and empty once every warp has
 // multiplied it. All of A's stages come first: a warpgroup always reads 64 rows, and where the tile has
 // fewer it reads on into other boxes, for sums that nobody uses.
 struct Ring {
-    u32 aStart, bStart, barriers, aBytes, stages;
+    u32 aStart, bStart, barriers, aBytes, bBytes, stages;
     u32 stage = 0, parity = 0;
 
-    DEVICE u32 a(int box) const { return aStart + (stage * BOXES + box) * aBytes; }
-    DEVICE u32 b(int box) const { return bStart + (stage * BOXES + box) * B_BYTES; }
+    DEVICE u32 a() const { return aStart + stage * aBytes; }
+    DEVICE u32 b() const { return bStart + stage * bBytes; }
     DEVICE u32 full() const { return barriers + 16 * stage; }
     DEVICE u32 empty() const { return full() + 8; }
 
@@ -88,62 +94,73 @@ DEVICE void forEachTile(const Tiled& p, F visit) {
         visit(Tile::of(p.product, number, p.rows, COLUMNS));
 }
 
-// fillStages is the work of a loading warp. One lane calls load(tile, pair, k) to fill its share of each stage.
+// loadBoxes takes a map whose axes are those of operandMap in the launcher.
+DEVICE void loadBoxes(u32 to, const TensorMap& map, int column, int row, int box, u32 barrier, u64 policy) {
+    asm volatile("cp.async.bulk.tensor.4d.shared::cluster.global.mbarrier::complete_tx::bytes.L2::cache_hint"
+                 " [%0], [%1, {%2, %3, 0, %4}], [%5], %6;"
+                 ::"r"(to), "l"(&map), "r"(column), "r"(row), "r"(box), "r"(barrier), "l"(policy)
+                 : "memory");
+}
+
+// fillStages is the work of a loading warp, whose share of a box has so many bytes. One lane calls
+// load(tile, pair, term, box) for each stage. Its map counts either in terms or in boxes, and the other is 0.
 template <class Await, class Load>
 DEVICE void fillStages(const Tiled& p, Ring& ring, u32 bytes, Await await, Load load) {
     forEachTile(p, [&](const Tile& tile) {
 #pragma unroll
         for (int pair = 0; pair < 2; pair++) {
+            const int boxes = p.boxesOf(pair);
             await(pair);
 #pragma unroll 1
-            for (int k = 0; k < p.depth(pair); k += DEPTH, ring.advance()) {
+            for (int box = 0; box * BOX_DEPTH < p.depth(pair); box += boxes, ring.advance()) {
                 waitFor(ring.empty(), ring.parity ^ 1);
                 if (!isElected()) continue;
-                arriveExpecting(ring.full(), bytes);
-                load(tile, pair, k);
+                arriveExpecting(ring.full(), boxes * bytes);
+                load(tile, pair, boxes > 1 ? 0 : box * BOX_DEPTH, boxes > 1 ? box : 0);
             }
         }
     });
 }
 
 DEVICE void loadA(const Tiled& p, Ring ring) {
+    constexpr u64 EVICT_NORMAL = 0x1000000000000000;  // as createpolicy encodes it
     prefetchDescription(p.a[0]);
     if (p.product.rank) prefetchDescription(p.a[1]);
     const auto await = [&](int pair) { p.product.awaitOperand(pair); };
-    fillStages(p, ring, BOXES * ring.aBytes, await, [&](const Tile& tile, int pair, int k) {
-#pragma unroll
-        for (int box = 0; box < BOXES; box++)
-            loadBox(ring.a(box), p.a[pair], k + box * BOX_DEPTH, tile.row, ring.full());
+    fillStages(p, ring, p.rows * ROW_BYTES, await, [&](const Tile& tile, int pair, int term, int box) {
+        loadBoxes(ring.a(), p.a[pair], term, tile.row, box, ring.full(), EVICT_NORMAL);
     });
 }
 
 DEVICE void loadB(const Tiled& p, Ring ring) {
-    fillStages(p, ring, BOXES * B_BYTES, [](int) {}, [&](const Tile& tile, int pair, int k) {
+    fillStages(p, ring, B_PIECES * PIECE_BYTES, [](int) {}, [&](const Tile& tile, int pair, int term, int box) {
+        if (TRANS_B) return loadBoxes(ring.b(), p.b[pair], term, tile.left, box, ring.full(), p.policy);
 #pragma unroll
-        for (int i = 0; i < BOXES * B_PIECES; i++) {
-            const int box = i / B_PIECES, piece = i % B_PIECES, term = k + box * BOX_DEPTH;
-            const int column = TRANS_B && piece ? tile.right : tile.left + piece * PIECE_COLUMNS;
-            const u32 to = ring.b(box) + piece * PIECE_BYTES;
-            loadBox(to, p.b[pair], TRANS_B ? term : column, TRANS_B ? column : term, ring.full(), p.policy);
+        for (int piece = 0; piece < B_PIECES; piece++) {
+            const u32 to = ring.b() + piece * p.boxesOf(0) * PIECE_BYTES;
+            loadBoxes(to, p.b[pair], tile.left + 64 * piece, term + box * BOX_DEPTH, 0, ring.full(), p.policy);
         }
     });
 }
 
-// sumStages adds the products of so many stages to a warpgroup's sums.
-DEVICE void sumStages(Sums& d, Ring& ring, int group, int steps) {
+// sumStages adds the products of so many stages to a warpgroup's sums. The assembler would wait for each
+// box's products if it did not know their number.
+template <int BOXES>
+DEVICE void sumStages(const Tiled& p, Sums& d, Ring& ring, int group, int steps) {
     // A descriptor counts in 16 bytes. The next 16 terms lie 32 bytes on or, in B as [K,N], 16 rows down.
-    constexpr u32 A_SLICE = 2, B_SLICE = TRANS_B ? 2 : 128, B_BOX = B_BYTES / 16;
-    const u32 aBox = ring.aBytes / 16;
+    constexpr u32 A_SLICE = 2, B_SLICE = TRANS_B ? 2 : 128, B_BOX = PIECE_BYTES / 16;
+    const u32 aBox = p.rows * ROW_BYTES / 16;
+    const u32 aStage = acrossWarp(ring.aBytes / 16), bStage = acrossWarp(ring.bBytes / 16);
     const u64 aStart = describe(ring.aStart + group * 64 * ROW_BYTES, 16, 1024);
-    const u64 bStart = describe(ring.bStart, TRANS_B ? 16 : PIECE_BYTES, 1024);
+    const u64 bStart = describe(ring.bStart, TRANS_B ? 16 : BOXES * PIECE_BYTES, 1024);
     u32 lastEmpty = 0;
 #pragma unroll 1
     for (int step = 0; step < steps; step++, ring.advance()) {
-        const u64 a = movedOn(aStart, ring.stage * BOXES * aBox), b = movedOn(bStart, ring.stage * BOXES * B_BOX);
+        const u64 a = movedOn(aStart, ring.stage * aStage), b = movedOn(bStart, ring.stage * bStage);
         waitFor(ring.full(), ring.parity);
         beginProducts();
 #pragma unroll
-        for (int i = 0; i < DEPTH / 16; i++)
+        for (int i = 0; i < BOXES * BOX_DEPTH / 16; i++)
             addProduct(d, movedOn(a, i / 4 * aBox + i % 4 * A_SLICE), movedOn(b, i / 4 * B_BOX + i % 4 * B_SLICE));
         commitProducts();
         waitForProducts<1>();
@@ -151,8 +168,15 @@ DEVICE void sumStages(Sums& d, Ring& ring, int group, int steps) {
         lastEmpty = ring.empty();
     }
     waitForProducts<0>();
-    releaseStage(lastEmpty);
+    if (steps > 0) releaseStage(lastEmpty);
     pinSums(d);
+}
+
+DEVICE void sumTile(const Tiled& p, Sums& d, Ring& ring, int group) {
+    const int boxes = p.boxesOf(0);
+    if (boxes == 4) sumStages<4>(p, d, ring, group, p.steps<4>(0));
+    if (boxes == 2) sumStages<2>(p, d, ring, group, p.steps<2>(0));
+    sumStages<1>(p, d, ring, group, (boxes == 1 ? p.steps<1>(0) : 0) + p.steps<1>(1));
 }
 
 DEVICE void sumTiles(const Tiled& p, Ring ring, int warp) {
@@ -161,7 +185,7 @@ DEVICE void sumTiles(const Tiled& p, Ring ring, int warp) {
         const Strip strip(p.product, {top, tile.left, tile.right}, end);
         strip.prefetchInputs();
         Sums d = {};
-        sumStages(d, ring, warp / 4, p.steps());
+        sumTile(p, d, ring, warp / 4);
         awaitPrevious();
         if (top >= end) return;
         strip.addInputs(d);
@@ -169,23 +193,28 @@ DEVICE void sumTiles(const Tiled& p, Ring ring, int warp) {
     });
 }
 
-KERNEL __launch_bounds__(MAX_THREADS, COLUMNS > 128 ? 1 : 2) multiplyTiles(const __grid_constant__ Tiled p) {
+KERNEL __launch_bounds__(MAX_THREADS, 1) multiplyTiles(const __grid_constant__ Tiled p) {
     __shared__ u64 barriers[2 * MAX_STAGES];
     extern __shared__ char shared[];
     p.product.start();
     const u32 base = acrossWarp((__cvta_generic_to_shared(shared) + 1023) & ~1023u);  // the swizzle's period
-    const u32 aBytes = p.rows * ROW_BYTES, stages = p.stages;
-    const u32 bStart = base + stages * BOXES * aBytes;
-    const Ring ring = {base, bStart, acrossWarp(__cvta_generic_to_shared(barriers)), aBytes, stages};
+    const u32 aBytes = p.boxesOf(0) * p.rows * ROW_BYTES, bBytes = p.boxesOf(0) * B_PIECES * PIECE_BYTES;
+    const u32 stages = p.stages, bStart = base + stages * aBytes;
+    const Ring ring = {base, bStart, acrossWarp(__cvta_generic_to_shared(barriers)), aBytes, bBytes, stages};
     if (threadIdx.x < stages) {
-        initBarrier(ring.full() + 16 * threadIdx.x, LOADING_WARPS);
+        initBarrier(ring.full() + 16 * threadIdx.x, OPERANDS);
         initBarrier(ring.empty() + 16 * threadIdx.x, summingWarps());
         publishBarriers();
     }
     __syncthreads();  // no thread uses the barriers before they exist
 
     const int warp = acrossWarp(threadIdx.x / 32);
-    if (warp < summingWarps()) sumTiles(p, ring, warp);
-    else if (warp == summingWarps()) loadA(p, ring);
-    else loadB(p, ring);
+    if (warp < summingWarps()) {
+        if (WIDE) asm volatile("setmaxnreg.inc.sync.aligned.u32 232;");
+        sumTiles(p, ring, warp);
+    } else {
+        if (WIDE) asm volatile("setmaxnreg.dec.sync.aligned.u32 40;");
+        if (warp == summingWarps()) loadA(p, ring);
+        if (warp == summingWarps() + 1) loadB(p, ring);
+    }
 }
