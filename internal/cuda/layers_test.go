@@ -188,6 +188,17 @@ func TestLayerLongReductions(t *testing.T) {
 				})
 			})
 		}
+		t.Run("Norm", func(t *testing.T) {
+			matchesOracle(t, b, func(r *layerRig) []kernel.Buffer {
+				const n, width = 3, 2*normThreads*normHeld + 8
+				job := kernel.NormJob{
+					Y: r.matrix(r.operandType, n, width), X: r.matrix(f32, n, width),
+					Weight: r.random(f32, width), Bias: r.random(f32, width), Center: true, Eps: 1e-5,
+				}
+				r.must(r.Norm(job))
+				return []kernel.Buffer{job.Y.Buffer}
+			})
+		})
 		t.Run("NormGrad and SumRows", func(t *testing.T) {
 			matchesOracle(t, b, func(r *layerRig) []kernel.Buffer {
 				const n, width = partialSums*normGradRuns + 5, 12

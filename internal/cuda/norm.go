@@ -13,7 +13,7 @@ import (
 // These repeat norm.cu.
 const (
 	normThreads  = 256
-	normShare    = 8
+	normHeld     = 16 // HELD·SHARE
 	normGradRuns = 4
 )
 
@@ -47,16 +47,14 @@ func runsOf(x kernel.Matrix, width int, center bool, eps float64) normRuns {
 // Norm implements kernel.Layers.
 func (b *Backend) Norm(job kernel.NormJob) error {
 	runs := runsOf(job.X, job.Weight.Len, job.Center, job.Eps)
-	subgroup := min(normThreads, 1<<bits.Len(uint(ceilDiv(runs.Width, normShare)-1)))
-	if subgroup == 64 {
-		subgroup = 32 // a second turn costs one warp less than a barrier costs two
-	}
+	subgroup := min(normThreads, 1<<bits.Len(uint(ceilDiv(runs.Width, normHeld)-1)))
+	threads := max(subgroup, 64) // small blocks spread few rows over the card
 	return b.do(func(c *driver.Call) {
 		p := normParams{
 			Y: b.either(c, job.Y), X: b.either(c, job.X),
 			Weight: float32s(c, job.Weight), Bias: float32s(c, job.Bias), Runs: runs, Subgroup: subgroup,
 		}
-		grid := driver.Grid{X: ceilDiv(runs.Count*subgroup, normThreads), Threads: normThreads, Awaits: true}
+		grid := driver.Grid{X: ceilDiv(runs.Count*subgroup, threads), Threads: threads, Awaits: true}
 		name := "normalize"
 		if p.Y.IsBF16 != 0 && whole(runs.Width, p.Weight, p.Bias) && aligned(p.Y, p.X) {
 			name += "_bfloat16_from_" + job.X.Type.String()

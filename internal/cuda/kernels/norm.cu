@@ -1,5 +1,5 @@
 // RMSNorm, LayerNorm and their gradients. Each passes over a run of elements more than once, and the
-// later passes find it in L1.
+// later passes find it in registers or in L1.
 #include "layers.cuh"
 
 // Runs says how the rows of a job divide into the runs that are normalised.
@@ -40,50 +40,89 @@ struct Norm {
     i64 subgroup;  // threads for each run: a power of two that follows from the width alone
 };
 
+// Shares is a thread's part of a run. It loads the first two together and holds them.
+// Only a very wide run has more.
 template <class Y, class X>
-DEVICE void normalizeRun(const Norm<Y, X>& p) {
-    allowNext();
+struct Shares {
+    static constexpr int HELD = 2;
+    typedef decltype(X().template read<SHARE>(0, 0, 0)) Elements;
+    typedef Chunk<float, SHARE> Weights;
+
+    const Norm<Y, X>& p;
     const int subgroup = p.subgroup, first = (threadIdx.x & (subgroup - 1)) * SHARE, step = subgroup * SHARE;
     const i64 run = globalThread() >> (__ffs(subgroup) - 1), row = p.runs.row(run), column = p.runs.column(run);
     const int width = run < p.runs.count ? p.runs.width : 0;
-    auto ws = load<SHARE, X::WHOLE>(p.weight + first, width - first), bs = load<SHARE, X::WHOLE>(p.bias + first, p.bias ? width - first : 0);
-    awaitPrevious();
+    Elements elements[HELD];
+    Weights weights[HELD];
+
+    DEVICE Elements elementsAt(int c) const { return p.x.template read<SHARE>(row, column + c, width - c); }
+    DEVICE Weights weightsAt(int c) const { return load<SHARE, X::WHOLE>(p.weight + c, width - c); }
+
+    DEVICE explicit Shares(const Norm<Y, X>& p) : p(p) {
+#pragma unroll
+        for (int i = 0; i < HELD; i++) weights[i] = weightsAt(first + i * step);
+#pragma unroll 1
+        for (int c = first; p.bias && c < width; c += step) prefetch(p.bias + c);
+        awaitPrevious();
+#pragma unroll
+        for (int i = 0; i < HELD; i++) elements[i] = elementsAt(first + i * step);
+    }
+
+    // each calls f(column, elements, weights).
+    template <class F>
+    DEVICE void each(F f) const {
+#pragma unroll
+        for (int i = 0; i < HELD; i++)
+            if (first + i * step < width) f(first + i * step, elements[i], weights[i]);
+#pragma unroll 1
+        for (int c = first + HELD * step; c < width; c += step) f(c, elementsAt(c), weightsAt(c));
+    }
+};
+
+template <class Y, class X>
+DEVICE void normalizeRun(const Norm<Y, X>& p) {
+    typedef typename Shares<Y, X>::Elements Elements;
+    typedef typename Shares<Y, X>::Weights Weights;
+    allowNext();
+    const Shares<Y, X> own(p);
 
     float mean = 0;
     if (p.runs.center) {
-#pragma unroll 1
-        for (int c = first; c < width; c += step) {
-            const auto xs = p.x.template read<SHARE>(row, column + c, width - c);
+        own.each([&](int, const Elements& xs, const Weights&) {
 #pragma unroll
             for (int i = 0; i < SHARE; i++) mean += xs[i];
-        }
-        mean = sumSubgroup(mean, subgroup) / (float)p.runs.width;
+        });
+        mean = sumSubgroup(mean, own.subgroup) / (float)p.runs.width;
     }
 
     float squares = 0;
-#pragma unroll 1
-    for (int c = first; c < width; c += step) {
-        const auto xs = p.x.template read<SHARE>(row, column + c, width - c);
+    own.each([&](int c, const Elements& xs, const Weights&) {
 #pragma unroll
         for (int i = 0; i < SHARE; i++)
-            if (X::WHOLE || c + i < width) squares = fmaf(xs[i] - mean, xs[i] - mean, squares);
-    }
-    const float scale = p.runs.inverseRms(sumSubgroup(squares, subgroup));
+            if (X::WHOLE || c + i < own.width) squares = fmaf(xs[i] - mean, xs[i] - mean, squares);
+    });
+    const float scale = p.runs.inverseRms(sumSubgroup(squares, own.subgroup));
 
-#pragma unroll 1
-    for (int c = first; c < width; c += step) {
-        const auto xs = p.x.template read<SHARE>(row, column + c, width - c);
-        if (c > first) ws = load<SHARE, X::WHOLE>(p.weight + c, width - c), bs = load<SHARE, X::WHOLE>(p.bias + c, p.bias ? width - c : 0);
+    own.each([&](int c, const Elements& xs, const Weights& ws) {
         float ys[SHARE];
 #pragma unroll
-        for (int i = 0; i < SHARE; i++) ys[i] = fmaf((xs[i] - mean) * scale, ws[i], bs[i]);
-        p.y.write(row, column + c, ys, width - c);
-    }
+        for (int i = 0; i < SHARE; i++) ys[i] = __fmul_rn((xs[i] - mean) * scale, ws[i]);
+        if (p.bias) {
+            const Weights bs = load<SHARE, X::WHOLE>(p.bias + c, own.width - c);
+#pragma unroll
+            for (int i = 0; i < SHARE; i++) ys[i] += bs[i];
+        }
+        p.y.write(own.row, own.column + c, ys, own.width - c);
+    });
 }
 
-KERNEL normalize(const Norm<Matrix, Matrix> p) { normalizeRun(p); }
-KERNEL normalize_bfloat16_from_float32(const Norm<Whole<bf16>, Whole<float>> p) { normalizeRun(p); }
-KERNEL normalize_bfloat16_from_bfloat16(const Norm<Whole<bf16>, Whole<bf16>> p) { normalizeRun(p); }
+// With few registers, a product has room to start beside the block.
+#define NORMALIZE(name, Y, X) \
+    KERNEL __launch_bounds__(NORM_THREADS, X::WHOLE ? 4 : 1) name(const Norm<Y, X> p) { normalizeRun(p); }
+
+NORMALIZE(normalize, Matrix, Matrix)
+NORMALIZE(normalize_bfloat16_from_float32, Whole<bf16>, Whole<float>)
+NORMALIZE(normalize_bfloat16_from_bfloat16, Whole<bf16>, Whole<bf16>)
 
 constexpr int GRAD_RUNS = 4;  // that a block works on at once, a warp for each
 constexpr int GRAD_THREADS = 32 * GRAD_RUNS;
