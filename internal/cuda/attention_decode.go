@@ -10,18 +10,15 @@ import (
 
 const (
 	mostDecodeStages = 8 // MOST_STAGES in attention_pages.cuh
-	leastSharedBytes = 32 << 20
 	mostPartialBytes = 64 << 20
 	reservedPerBlock = 1024 // bytes of shared memory that CUDA takes
 )
 
 // decodeParams is Decode in attention_pages.cuh.
 type decodeParams struct {
-	Pages                                 driver.TensorMap
 	Attention                             attention
 	Tasks, FirstParts, Partials, Counters driver.Ptr
 	Stages                                int
-	_                                     [1]int // the struct is aligned to 64 bytes
 }
 
 // decodeKey is all that a plan depends on. The layers of a recording that agree in it share one.
@@ -32,43 +29,41 @@ type decodeKey struct {
 	table            *int32
 }
 
-// decodeShared returns the bytes of a stage, and bounds those of Decoding in attention_decode.cu.
-func (b *Backend) decodeShared(p *attention) (stage, rest int) {
-	keys := attentionTile
+// decodeKeys returns those of a round, which are the trainer's: see HOPPER_KEYS in attention_softmax.cuh.
+func (b *Backend) decodeKeys(p *attention) int {
 	if b.attendsOnHopper(p) && p.Dim <= widestNarrowHead {
-		keys = 2 * attentionTile // HOPPER_KEYS
+		return 2 * attentionTile
 	}
-	const queries, tables = 16, 2048
-	return keys * 2 * roundUp(p.Dim, 64), 2*queries*max(p.Dim+8, keys) + 4*p.Dim + tables
+	return attentionTile
 }
 
-// decodeGrid returns a grid whose blocks all run at once, for a table of so many pages. A block streams best with
-// a multiprocessor to itself, and many stages. But it idles between tasks, so many short ones need more blocks.
-func (b *Backend) decodeGrid(p *attention, pages int) (grid driver.Grid, stages int) {
-	const shortPages = 1024 / kernel.PageSize
-	threads, blocks := 2*attentionThreads, 3-p.slices()
-	if b.hopper {
-		threads = attentionThreads + 32
-		blocks = 2
-		if pages <= shortPages*p.Rows && p.Dim <= widestNarrowHead {
-			blocks = 3
-		}
-	}
+// decodeShared returns the bytes of a stage, and bounds those of Decoding in attention_decode.cu.
+func (b *Backend) decodeShared(p *attention) (stage, rest int) {
+	const queries, tables = 16, 2048
+	keys := b.decodeKeys(p)
+	columns := roundUp(p.Dim, 64)
+	return keys * 2 * columns, 2*queries*max(p.Dim+8, keys) + 4*queries*columns + 4*p.Dim + tables
+}
+
+// decodeGrid returns a grid whose blocks all run at once. A block streams best with a multiprocessor
+// to itself, and many stages. But it idles between tasks, so it gets a neighbour when they are many.
+func (b *Backend) decodeGrid(p *attention) (grid driver.Grid, stages int) {
+	blocks := 3 - p.slices()
 	stage, rest := b.decodeShared(p)
 	all := b.dev.SharedPerBlock + reservedPerBlock
 	blocks = min(blocks, ceilDiv(p.Rows*p.KVHeads, b.dev.Multiprocessors), all/(2*stage+rest+reservedPerBlock))
 	stages = min(mostDecodeStages, (all/blocks-reservedPerBlock-rest)/stage)
-	grid = driver.Grid{X: blocks * b.dev.Multiprocessors, Threads: threads, Shared: stages*stage + rest}
+	grid = driver.Grid{X: blocks * b.dev.Multiprocessors, Threads: 2 * attentionThreads, Shared: stages*stage + rest}
 	return awaiting(grid), stages
 }
 
 // decode attends for spans of one row. In a recording, the tasks are planned again for each replay.
 func (b *Backend) decode(c *driver.Call, p attention, job *kernel.CachedAttentionJob) {
-	grid, stages := b.decodeGrid(&p, len(job.PageTable))
+	grid, stages := b.decodeGrid(&p)
 	spans, table := job.Spans, job.PageTable
 	partBytes := p.Heads * bytesOf[float32](p.Dim+4) // a Partial for each head
 	plan := &attentionplan.Decoding{
-		Shape: attentionplan.ShapeOf(&job.AttentionInput), Blocks: grid.X, LeastShared: leastSharedBytes / (4 * p.Dim),
+		Shape: attentionplan.ShapeOf(&job.AttentionInput), Multiprocessors: b.dev.Multiprocessors, Blocks: grid.X,
 		MostParts: min(attentionplan.PartsFor(p.Rows, len(table)), mostPartialBytes/partBytes),
 	}
 
@@ -88,9 +83,8 @@ func (b *Backend) decode(c *driver.Call, p attention, job *kernel.CachedAttentio
 		Partials: c.LastingScratch(b, plan.MostParts*partBytes), Counters: c.Counters(b, p.Rows*p.Heads),
 	}
 	name := "decode"
-	if b.hopper {
+	if b.decodeKeys(&p) > attentionTile {
 		name = "decodeOnHopper"
-		params.Pages = p.cacheMap(c, job.Cache.Rows)
 	}
 	driver.LaunchStruct(c, p.module("attention_decode.cu").Kernel(name), grid, params)
 }

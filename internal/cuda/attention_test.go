@@ -179,6 +179,7 @@ func TestSamplerEqualsTrainer(t *testing.T) {
 		{4, 4, 0, 3, 509, 70},
 		{14, 2, 700, 3, 1533, 40},
 		{3, 1, 0, 1, 16380, 8},
+		{4, 2, 700, 1, 2557, 2}, // whole rows, which outlast the pages that a loading warp holds
 	}
 	onTensorCores(t, []int{16, 64, 80, 128, 256}, func(t *testing.T, b *Backend, dim int) {
 		for _, c := range cases {

@@ -35,12 +35,9 @@ func (d DecodeTask) length() int32 { return d.To - d.From }
 // Decoding plans attention for spans of one row. Its settings hold for every position of a recording.
 type Decoding struct {
 	Shape
-	Blocks    int // that run at once
-	MostParts int // that there is room for. The rows that find none left stay whole
-
-	// LeastShared is how many keys the rows must see, over all heads, before they share stretches.
-	// Below that, merging takes longer than reading a prompt again from the L2 cache.
-	LeastShared int
+	Multiprocessors int
+	Blocks          int // that run at once
+	MostParts       int // that there is room for. The rows that find none left stay whole
 
 	Tasks      []DecodeTask
 	FirstParts []int32 // for each row that is split
@@ -60,20 +57,54 @@ func (d *Decoding) MostTasks(rows int) int {
 	return (d.MostParts + rows) * int(ceilDiv(d.Group, mostQueries))
 }
 
-// Plan sets Tasks, the longest first, and FirstParts. It gives each block one task if it can. Otherwise it
-// makes them smaller, or the card would wait for the few blocks that have one more.
+// Plan sets Tasks and FirstParts. It leaves the rows whole if they fill the card evenly. Otherwise it gives each block
+// one task if it can, or else makes them short, since the card waits for the few blocks that have one more.
 func (d *Decoding) Plan(spans []kernel.Span, table []int32) {
-	const smaller = 3
 	d.spans = spans
 	d.table = table
-	total := 0
+	total, longest := 0, 0
 	for _, s := range spans {
-		total += int(s.Position+1-d.firstSeen(s.Position)) * int(d.KVHeads)
+		keys := int(s.Position + 1 - d.firstSeen(s.Position))
+		total += keys
+		longest = max(longest, keys)
 	}
-	stretchesEach := ceilDiv(total, d.Blocks*stretch)
-	d.planWith(stretchesEach*stretch, total >= d.LeastShared)
-	if stretchesEach > 1 && len(d.Tasks)*int(d.KVHeads) > d.Blocks {
-		d.planWith(ceilDiv(stretchesEach, smaller)*stretch, total >= d.LeastShared)
+
+	stretchesEach := ceilDiv(total*int(d.KVHeads), d.Blocks*stretch)
+	d.planWith(stretchesEach*stretch, true)
+	rounds := ceilDiv(len(spans)*int(d.KVHeads*ceilDiv(d.Group, mostQueries)), d.Multiprocessors)
+	switch {
+	case d.wholeIsFaster(max(longest, rounds*total/len(spans))):
+		d.planWith(longest, false)
+	case stretchesEach > d.shortTask() && len(d.Tasks)*int(d.KVHeads) > d.Blocks:
+		d.planWith(d.shortTask()*stretch, true)
+	}
+	d.deal()
+}
+
+// shortTask returns how many stretches one has. A block idles between tasks, which costs more without a neighbour.
+func (d *Decoding) shortTask() int {
+	if d.Blocks == d.Multiprocessors {
+		return 3
+	}
+	return 2
+}
+
+// wholeIsFaster compares the Tasks with whole rows, which give the busiest multiprocessor so many keys.
+// Those need no merging, and find in the L2 cache much of what they have in common.
+func (d *Decoding) wholeIsFaster(busiest int) bool {
+	const splitting = 750 // what it costs, in keys for each multiprocessor
+	keys := 0
+	for _, task := range d.Tasks {
+		keys += int(task.length() * d.KVHeads)
+	}
+	return busiest <= keys/d.Multiprocessors+splitting
+}
+
+// deal reverses every second round of the sorted tasks, so that a block's long one is followed by a short one.
+func (d *Decoding) deal() {
+	round := ceilDiv(d.Blocks, int(d.KVHeads))
+	for first := round; first+round <= len(d.Tasks); first += 2 * round {
+		slices.Reverse(d.Tasks[first : first+round])
 	}
 }
 

@@ -3,6 +3,7 @@ package attentionplan
 import (
 	"fmt"
 	"math/rand/v2"
+	"slices"
 	"testing"
 
 	"github.com/stretchr/testify/assert"
@@ -164,7 +165,8 @@ func anyBatch(r *rand.Rand, shape Shape) (b batch) {
 
 func TestDecodingSeesEveryKeyOnce(t *testing.T) {
 	check(t, func(t *testing.T, r *rand.Rand) {
-		d := Decoding{Shape: anyShape(r), Blocks: int(between(r, 1, 400))}
+		d := Decoding{Shape: anyShape(r), Multiprocessors: int(between(r, 1, 200))}
+		d.Blocks = d.Multiprocessors * int(between(r, 1, 2))
 		b := anyBatch(r, d.Shape)
 		d.MostParts = PartsFor(len(b.spans), len(b.table)) / int(between(r, 1, 3))
 		d.Plan(b.spans, b.table)
@@ -196,8 +198,36 @@ func TestDecodingSeesEveryKeyOnce(t *testing.T) {
 	})
 }
 
+func decodingOnACard() Decoding {
+	shape := Shape{Group: 2, KVHeads: 8, Window: NoWindow}
+	return Decoding{Shape: shape, Multiprocessors: 128, Blocks: 128, MostParts: 1000}
+}
+
+func TestRowsStayWholeIfTheyFillTheCardEvenly(t *testing.T) {
+	for rows, whole := range map[int]bool{16: true, 32: true, 17: false, 4: false} {
+		d := decodingOnACard()
+		var b batch
+		b.addGroup(d.Shape, 256, slices.Repeat([]int32{3000}, rows)...)
+		d.Plan(b.spans, b.table)
+		assert.Equal(t, whole, len(d.Tasks) == rows, "%d rows make %d tasks", rows, len(d.Tasks))
+	}
+}
+
+func TestABlockTakesLongAndShortTasksByTurns(t *testing.T) {
+	d := decodingOnACard()
+	var b batch
+	for i := range int32(32) {
+		b.addGroup(d.Shape, 1, 64*i+63)
+	}
+	d.MostParts = 0
+	d.Plan(b.spans, b.table)
+	for i, task := range d.Tasks[:16] {
+		assert.InDelta(t, 64*33, task.length()+d.Tasks[16+i].length(), 128)
+	}
+}
+
 func TestDecodingFillsTheCardAndSharesAPrompt(t *testing.T) {
-	d := Decoding{Shape: Shape{Group: 2, KVHeads: 8, Window: NoWindow}, Blocks: 128, MostParts: 1000}
+	d := decodingOnACard()
 	var alone, group batch
 	alone.addGroup(d.Shape, 8000, 8000)
 	d.Plan(alone.spans, alone.table)

@@ -6,7 +6,7 @@
 // of a query merges them all, in order.
 //
 // In a round, each of four warps weighs a quarter of the keys, and then adds a quarter of the values' columns.
-// Further warps load.
+// Four further warps load.
 // variant HEAD_DIM: 16 32 48 64 80 96 112 128 256
 #if __CUDA_ARCH__ >= 800
 #include "attention_pages.cuh"
@@ -29,8 +29,11 @@ struct Decoding {
     float4 masses[2][32];     // by the lane's query and the lane, for each warp
     bf16 newRow[2][DIM];      // its key and value
     Query queries[QUERIES];
+    float4 earlier[2 * BOXES][TILE_THREADS];  // of Softmax
     u64 barriers[MOST_STAGES][2];
 };
+
+typedef Softmax<TILE_THREADS> QuarterSoftmax;
 
 DEVICE Query queryOf(const Decode& job, const Task& task, int kvHead, int i) {
     const Attention& p = job.attention;
@@ -94,7 +97,7 @@ DEVICE void dotQuarter(Sums<KEYS / 4>& dots, const Rounded<DIM>& q, Boxed<KEYS> 
 // weighTogether is Softmax::weigh for four warps that each have a quarter of the dot products. It leaves the
 // weights in shared memory. Each of its barriers also keeps a warp from overwriting what the other one shared.
 template <int KEYS>
-DEVICE void weighTogether(Decoding<KEYS>& shared, Softmax<1>& softmax, Sums<KEYS / 4>& dots, float toScore,
+DEVICE void weighTogether(Decoding<KEYS>& shared, QuarterSoftmax& softmax, Sums<KEYS / 4>& dots, float toScore,
                           bool newStretch) {
     const int warp = threadIdx.x / 32, lane = laneIndex();
 #pragma unroll
@@ -213,7 +216,7 @@ DEVICE void mergeIfLast(const Decode& job, const Query* queries, int count, int 
 }
 
 // releaseAfterReads is for a stage that the lanes have read themselves. An arrival alone overtakes an ldmatrix
-// that is still in flight, and the copy engine could then refill the stage under it.
+// that is still in flight, and a copy could then refill the stage under it.
 DEVICE void releaseAfterReads(const Slot& slot) {
 #if __CUDA_ARCH__ >= 900
     publishToCopyEngine();
@@ -223,8 +226,8 @@ DEVICE void releaseAfterReads(const Slot& slot) {
 
 // sumValues goes through positions [from, to) of a task.
 template <int KEYS>
-DEVICE void sumValues(Quarter& sums, Softmax<1>& softmax, Decoding<KEYS>& shared, Ring& ring, const Rounded<DIM>& q,
-                      const Task& task, int from, int to, float toScore) {
+DEVICE void sumValues(Quarter& sums, QuarterSoftmax& softmax, Decoding<KEYS>& shared, Ring& ring,
+                      const Rounded<DIM>& q, const Task& task, int from, int to, float toScore) {
     const int warp = threadIdx.x / 32;
     for (int first = from / KEYS * KEYS; first < to; first += KEYS) {
         const int newRow = task.cached - first;
@@ -260,8 +263,7 @@ DEVICE void decodeTask(const Decode& job, const Task& task, int kvHead, Decoding
 
     for (int from = task.from, to; from < task.to; from = to) {
         to = task.isPart ? min(task.to, stretchEnd(from)) : task.to;
-        float4 earlier[2 * BOXES];
-        Softmax<1> softmax = {earlier};
+        QuarterSoftmax softmax = {&shared.earlier[0][threadIdx.x]};
         Quarter sums = {};
         sumValues(sums, softmax, shared, ring, q, task, from, to, toScore);
         if (task.isPart) {
@@ -281,26 +283,26 @@ DEVICE void decodeTask(const Decode& job, const Task& task, int kvHead, Decoding
     syncRole();  // the next task writes to shared memory
 }
 
-template <int KEYS, bool ENGINE>
+template <int KEYS>
 DEVICE void decodeTasks(const Decode& job) {
     allowNext();
     const u32 stages = job.stages, bytes = Boxed<KEYS>::BYTES;
     char* start = &boxedMemory<char>();
     auto& shared = *(Decoding<KEYS>*)(start + stages * bytes);
-    openBarriers(shared.barriers, stages, ENGINE ? 1 : TILE_THREADS, TILE_THREADS);
+    openBarriers(shared.barriers, stages, TILE_THREADS, TILE_THREADS);
     Ring ring = {sharedAddress(start), bytes, stages, sharedAddress(shared.barriers)};
-    if (uniform(threadIdx.x / TILE_THREADS)) return loadPages<KEYS, ENGINE>(job, ring);
+    if (uniform(threadIdx.x / TILE_THREADS)) return loadPages<KEYS>(job, ring);
     eachTask(job, [&](const Task& task, int kvHead) { decodeTask(job, task, kvHead, shared, ring); });
 }
 
 // The launcher's decodeGrid repeats these bounds.
 KERNEL __launch_bounds__(2 * TILE_THREADS, DIM > 128 ? 1 : 2) decode(const __grid_constant__ Decode job) {
-    decodeTasks<TILE, false>(job);
+    decodeTasks<TILE>(job);
 }
 
-#if __CUDA_ARCH__ == 900
-KERNEL __launch_bounds__(TILE_THREADS + 32, DIM > 128 ? 2 : 3) decodeOnHopper(const __grid_constant__ Decode job) {
-    decodeTasks<HOPPER_KEYS, true>(job);
+#if __CUDA_ARCH__ == 900 && (HEAD_DIM == 64 || HEAD_DIM == 128)  // where HOPPER_KEYS is not a TILE
+KERNEL __launch_bounds__(2 * TILE_THREADS, 2) decodeOnHopper(const __grid_constant__ Decode job) {
+    decodeTasks<HOPPER_KEYS>(job);
 }
 #endif
 #endif

@@ -21,7 +21,6 @@ struct alignas(16) Partial {
 };
 
 struct Decode {
-    TensorMap pages;
     Attention attention;
     const Task* tasks;
     const int* firstParts;  // for each row whose stretches are tasks of their own
@@ -43,49 +42,55 @@ DEVICE void eachTask(const Decode& job, F f) {
     }
 }
 
-// loadByEngine is one warp's work. Each of its first lanes gives a page to the copy engine, if that can take it.
-template <int KEYS>
-DEVICE void loadByEngine(Ring& ring, const TensorMap& map, const PagedSource& source, const Task& task, int first) {
-    constexpr int PIECES = KEYS / PAGE;
-    const int row = laneIndex() % PIECES * PAGE;
-    const Piece<PagedSource> own(source, first + row, task.from, task.cached);
-    const bool isRagged = !own.none && !own.whole;
-    const u32 ragged = __ballot_sync(ALL_LANES, laneIndex() < PIECES && isRagged);
+// HeldPages is a loading warp's pages among some positions. It has one in each TILE, which one lane holds:
+// while the card's memory is busy, looking up each page in turn would take longer than copying it.
+struct HeldPages {
+    static constexpr u32 POSITIONS = 32 * TILE;
+    int page;
 
-    const Slot slot = ring.takeEmpty();
-    const Boxed<KEYS> tile = slot.tile<KEYS>();
-    if (laneIndex() < PIECES && !isRagged) loadBoxes(tile, row, map, own, slot.full);
-    for (u32 rest = ragged; rest; rest &= rest - 1) {
-        const int top = (__ffs(rest) - 1) * PAGE;
-        const Piece<PagedSource> piece(source, first + top, task.from, task.cached);
-        piece.copyRagged([&](int r, int column) { return tile.at(top + r, column); });
+    DEVICE void lookUp(const Attention& p, const Task& task, u32 position) {
+        const u32 t = position / POSITIONS * POSITIONS + laneIndex() * TILE + warpRow();
+        page = t < task.cached && t + PAGE > task.from ? PagedSource{p, 0, task.pages}.place(t) : 0;
     }
-    if (ragged) trackCopies(slot.full);
-    __syncwarp();  // the first lane arrives for all
-    if (laneIndex() == 0) arriveExpecting(slot.full, (PIECES - __popc(ragged)) * PIECE_BYTES);
+
+    DEVICE int at(u32 t) const { return __shfl_sync(ALL_LANES, page, t / TILE % 32); }
+};
+
+// copyPage starts to bring the positions from t on to their rows of a tile, and clears those that the task lacks.
+// They are the first to leave the L2 cache, where they would push out the tables and the queries.
+template <int KEYS>
+DEVICE void copyPage(Boxed<KEYS> tile, const bf16* page, u32 t, const Task& task) {
+#pragma unroll
+    for (int step = 0; step < DIM / 16; step++) {
+        const u32 chunk = 32 * step + laneIndex(), row = chunk / (DIM / 8);
+        const u32 to = sharedAddress(tile.at(t % KEYS + row, chunk % (DIM / 8) * 8));
+        const u32 bytes = t + row - task.from < (u32)(task.cached - task.from) ? 16 : 0;
+        asm volatile("cp.async.cg.shared.global.L2::cache_hint [%0], [%1], 16, %2, %3;"
+                     ::"r"(to), "l"(page + 8 * chunk), "r"(bytes), "l"(evictFirst()) : "memory");
+    }
 }
 
-// loadByLanes is the work of four warps, each of which takes a page.
-DEVICE void loadByLanes(Ring& ring, const PagedSource& source, const Task& task, int first) {
-    const Piece<PagedSource> piece(source, first + warpRow(), task.from, task.cached);
-    const Slot slot = ring.takeEmpty();
-    piece.copy([&](int r, int column) { return slot.tile<TILE>().at(warpRow() + r, column); });
-    trackCopies(slot.full);
-    arrive(slot.full);
-}
-
-// loadPages keeps the ring filled with the keys and then the values of each round, and runs on into the block's
-// next task. A recording writes no earlier position, so it need not wait for the kernels before it.
-template <int KEYS, bool ENGINE>
+// loadPages is the work of four warps, which take every fourth page. They keep the ring filled with the keys and
+// then the values of each round, and run on into the block's next task. A recording writes no earlier position,
+// so they need not wait for the kernels before it.
+template <int KEYS>
 DEVICE void loadPages(const Decode& job, Ring ring) {
     eachTask(job, [&](const Task& task, int kvHead) {
-        for (int first = task.from / KEYS * KEYS; first < task.to; first += KEYS)
+        HeldPages held;
+        for (int first = task.from / KEYS * KEYS; first < task.to; first += KEYS) {
+            if (first <= task.from || first % held.POSITIONS == 0) held.lookUp(job.attention, task, first);
 #pragma unroll 1
             for (int part = 2 * kvHead; part < 2 * kvHead + 2; part++) {
                 const PagedSource source = {job.attention, part, task.pages};
-                if constexpr (ENGINE) loadByEngine<KEYS>(ring, job.pages, source, task, first);
-                else loadByLanes(ring, source, task, first);
+                const Slot slot = ring.takeEmpty();
+#pragma unroll
+                for (int i = 0; i < KEYS / TILE; i++) {
+                    const u32 t = first + i * TILE + warpRow();
+                    copyPage(slot.tile<KEYS>(), source.at(held.at(t), 0), t, task);
+                }
+                arriveAfterCopies(slot.full);
             }
+        }
     });
     asm volatile("cp.async.wait_all;" ::: "memory");  // a lane stays until its copies have landed
 }
