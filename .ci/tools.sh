@@ -35,6 +35,9 @@ need_linters() {
 need_python() {
 	need_conda python python=3.11 uv
 	export PYTHON=$tools/python/bin/python
+	# Without bytecode, each import of torch takes twice as long. It is kept out of the checkout.
+	unset PYTHONDONTWRITEBYTECODE
+	export PYTHONPYCACHEPREFIX=$tools/bytecode
 	"$tools/python/bin/uv" pip install -q --python "$PYTHON" -r .ci/requirements.txt
 }
 
