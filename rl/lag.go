@@ -2,6 +2,7 @@ package rl
 
 import (
 	"context"
+	"fmt"
 	"slices"
 )
 
@@ -13,6 +14,8 @@ import (
 type backlog struct {
 	Groups  []*group
 	Started int
+
+	prompts int // of the latest step
 }
 
 // surplus returns how many groups are under way beyond those of a step. More than two steps'
@@ -21,6 +24,15 @@ func (c *Config) surplus(prompts int) int { return min(c.Lag, 2) * prompts }
 
 // roundTokens is short enough to tell long completions from short ones, and long enough to make its pause cheap.
 func (c *Config) roundTokens() int { return min(max(c.Sampling.MaxTokens/8, 1), 64) }
+
+// checkPrompts refuses a step so short that the groups under way would leave no room for its tasks.
+func (b *backlog) checkPrompts(n int) error {
+	if n < b.prompts {
+		return fmt.Errorf("with a Lag, a step needs at least the %d tasks of the one before, not %d, "+
+			"unless Close drops the groups under way", b.prompts, n)
+	}
+	return nil
+}
 
 func (b *backlog) add(groups []*group, step int) {
 	for _, g := range groups {
@@ -55,6 +67,7 @@ func (b *backlog) ready(n, step, lag, prompts int) []*group {
 // number of steps since they were started.
 func (t *Trainer) overtake(ctx context.Context, n, step, prompts int, rewards []Reward) ([][]Sample, float64, error) {
 	b := &t.backlog
+	b.prompts = prompts
 	taken := b.ready(n, step, t.cfg.Lag, prompts)
 	for taken == nil {
 		if err := t.playRound(ctx); err != nil {

@@ -139,3 +139,14 @@ func TestATaskWithoutARowResumesWithoutOne(t *testing.T) {
 		require.Empty(t, string(s.Task.Fields), "a reward program refuses a row that is no object")
 	}
 }
+
+func TestAShorterStepIsRefusedWhileGroupsAreUnderWay(t *testing.T) {
+	cfg := config()
+	cfg.Lag = 2
+	trainer := newTrainer(t, newModel(t, ops.Device{}), cfg)
+	require.NoError(t, second(trainer.Step(t.Context(), someTasks(6), sevens)))
+	err := second(trainer.Step(t.Context(), someTasks(2), sevens))
+	require.ErrorContains(t, err, "at least the 6 tasks of the one before, not 2", "or they would never be sampled")
+	require.NoError(t, trainer.Close())
+	require.NoError(t, second(trainer.Step(t.Context(), someTasks(2), sevens)))
+}

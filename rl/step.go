@@ -44,7 +44,10 @@ func (t *Trainer) Rollout(ctx context.Context, tasks []Task, rewards ...Reward) 
 func (t *Trainer) steps() int { return t.optimizer.Steps() / (t.cfg.Epochs * t.cfg.MiniBatches) }
 
 func (t *Trainer) checkStep(tasks []Task, rewards []Reward) error {
-	return cmp.Or(t.checkPrompts(len(tasks)), checkTasks(t.policy.Config(), tasks...), checkRewards(rewards))
+	return cmp.Or(
+		t.checkPrompts(len(tasks)), t.backlog.checkPrompts(len(tasks)),
+		checkTasks(t.policy.Config(), tasks...), checkRewards(rewards),
+	)
 }
 
 func (t *Trainer) checkPrompts(n int) error {
