@@ -19,15 +19,16 @@ var (
 )
 
 // WordProblems are short stories whose answer is a + b − c, in a chat or else in plain text.
-// A model may write its working first. No held-out task has the numbers of a training one.
+// a is from 16 to 45, and b and c from 1 to 15. A model may write its working first.
+// No held-out task has the numbers of a training one.
 func WordProblems(chat bool) Set {
-	const name, most, heldOut, count = "word-problems", 40, 200, 20_000
-	triples := random(name, 0).Perm(most * most * most)
+	const name, most, heldOut = "word-problems", 15, 200
+	triples := random(name, 0).Perm(2 * most * most * most)
 	write := func(i int) row {
 		r := random(name, 1+i)
-		a := 1 + most + triples[i]%most
+		a := 1 + most + triples[i]/most/most
 		b := 1 + triples[i]/most%most
-		c := 1 + triples[i]/most/most
+		c := 1 + triples[i]%most
 		story := fmt.Sprintf(stories[r.IntN(len(stories))], roles[r.IntN(len(roles))], a, things[r.IntN(len(things))], b, c)
 		task := row{Prompt: "Question: " + story + "\nAnswer:", Answer: strconv.Itoa(a + b - c)}
 		if chat {
@@ -37,7 +38,7 @@ func WordProblems(chat bool) Set {
 		return task
 	}
 	return Set{
-		Train: generate(name, heldOut, count, write), HeldOut: generate(name, 0, heldOut, write),
+		Train: generate(name, heldOut, len(triples), write), HeldOut: generate(name, 0, heldOut, write),
 		Reward: "final-answer", MaxTokens: 256,
 	}
 }
