@@ -56,7 +56,7 @@ func (b *Backend) DeltaRule(job kernel.DeltaRuleJob) error {
 		case 0:
 			driver.LaunchStruct(c, deltaModule.Kernel("advanceSegments"), grid, p)
 		case job.V.Rows:
-			driver.LaunchStruct(c, deltaModule.Kernel("advanceShortSpans"), awaiting(grid), p)
+			driver.LaunchStruct(c, deltaModule.Kernel("advanceSingleRows"), awaiting(grid), p)
 		default:
 			driver.LaunchStruct(c, deltaModule.Kernel("advanceSpans"), awaiting(grid), p)
 		}

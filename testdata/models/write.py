@@ -230,7 +230,11 @@ def write_recent_families() -> None:
 def write_hybrids() -> None:
     tokens = {"pad_token_id": None, "bos_token_id": 1, "eos_token_id": 2}
     lfm2 = {"num_hidden_layers": 3, "full_attn_idxs": [1], "conv_bias": True}
-    lfm2 |= {"block_ff_dim": 25, "block_multiple_of": 4, "block_ffn_dim_multiplier": 1.1}
+    lfm2 |= {
+        "block_ff_dim": 25,
+        "block_multiple_of": 4,
+        "block_ffn_dim_multiplier": 1.1,
+    }
     write_model("lfm2", "lfm2", torch.bfloat16, "1GB", **(tokens | lfm2))
     qwen = tokens | {
         "num_hidden_layers": 3,

@@ -9,6 +9,7 @@ constexpr int MAX_DIM = 128;
 constexpr int LINE_LANES = 8;
 constexpr int BLOCK_LINES = 16;
 constexpr int DELTA_THREADS = BLOCK_LINES * LINE_LANES;
+static_assert(DELTA_THREADS == MAX_DIM && LINE_LANES == 8, "Stage relies on both");
 
 struct DeltaRule {
     Matrix out, q, k, v, step, write, states;
@@ -23,12 +24,12 @@ struct Gates {
     float logDecay, slope;  // g, and its derivative by the step
     float strength;         // β
 
-    DEVICE Gates(const DeltaRule& p, i64 row, int head) {
+    DEVICE Gates(const DeltaRule& p, int head, float step, float write) {
         const float rate = expf(p.logRate[head]);
-        const float step = p.step.read<4>(row, head, 1)[0] + p.stepBias[head];
+        step += p.stepBias[head];
         logDecay = __fmul_rn(-rate, fmaxf(step, 0) + log1pf(expf(-fabsf(step))));
         slope = -rate * exactSigmoid(step);
-        strength = exactSigmoid(p.write.read<4>(row, head, 1)[0]);
+        strength = exactSigmoid(write);
     }
 };
 
@@ -36,8 +37,9 @@ DEVICE int lineInBlock() { return threadIdx.x / LINE_LANES; }
 DEVICE int firstLine() { return blockIdx.z * BLOCK_LINES; }
 DEVICE int ownLine() { return firstLine() + lineInBlock(); }
 
-// speaksFor reports whether this thread writes the results of one of so many lines.
-DEVICE bool speaksFor(int lines) { return threadIdx.x % LINE_LANES == 0 && ownLine() < lines; }
+// Outside the steps, a thread has a place in every LINE_LANES rows: the element of one of the block's lines.
+DEVICE int lineOfPlace() { return firstLine() + threadIdx.x % BLOCK_LINES; }
+DEVICE int rowOfPlace(int i) { return threadIdx.x / BLOCK_LINES + i * LINE_LANES; }
 
 // Line is a thread's share of a line: four elements of every 32, and zeros beyond its length.
 struct Line {
@@ -64,15 +66,19 @@ struct Line {
         for (int quad = 0; quad < QUADS; quad++) store(line + start(quad), at[quad], length - start(quad));
     }
 
-    // The whole warp must call dot. Here and in update, the roundings are spelled out, so that every kernel has the same.
-    DEVICE float dot(const Line& other) const {
+    // share returns this thread's part of a dot product. Here and in update, the roundings are spelled out,
+    // so that every kernel has the same.
+    DEVICE float share(const Line& other) const {
         float sums[4] = {};
 #pragma unroll
         for (int quad = 0; quad < QUADS; quad++)
 #pragma unroll
             for (int i = 0; i < 4; i++) sums[i] = fmaf(at[quad][i], other.at[quad][i], sums[i]);
-        return sumLanes((sums[0] + sums[1]) + (sums[2] + sums[3]), 1, LINE_LANES);
+        return (sums[0] + sums[1]) + (sums[2] + sums[3]);
     }
+
+    // The whole warp must call dot.
+    DEVICE float dot(const Line& other) const { return sumLanes(share(other), 1, LINE_LANES); }
 
     // update sets it to keep times itself, plus scale times other.
     DEVICE void update(float keep, const Line& other, float scale) {
@@ -88,89 +94,154 @@ struct Head {
     Matrix matrix;
     i64 index, size;
 
-    DEVICE Values<4> read(i64 row, int element, bool wanted) const {
-        return matrix.read<4>(row, index * size + element, wanted ? size - element : 0);
-    }
-
     DEVICE void write(i64 row, int element, float x) const {
         if (matrix.isBf16) *matrix.at<bf16>(row, index * size + element) = x;
         else *matrix.at<float>(row, index * size + element) = x;
     }
 };
 
-DEVICE void widen(float* to, const Values<4>& xs) { *(float4*)to = make_float4(xs[0], xs[1], xs[2], xs[3]); }
+// Rows is the few rows of a piece that a block has in hand.
+struct Rows {
+    int first, count;
+};
 
-// Stage holds the operands of a few rows in shared memory. Those that run along the lines are there in
-// whole, and of those that run across them, the element of each of the block's lines.
-template <int ALONG, int ACROSS, int STAGE_ROWS = 16>
+// Fetched is one element of a head in N rows, which lie APART rows apart. Nothing touches them until they are
+// used, so the loads stay in flight. An element beyond the head is 0, and a row beyond the last repeats that.
+template <int N, int APART = 1>
+struct Fetched {
+    u32 words[N];
+    u32 widening;  // the factor that makes a word the bits of a float
+
+    template <class Word>
+    DEVICE void fetchWords(const Word* from, u32 stride, u32 first, u32 last) {
+        asm("" : "+l"(from));  // or the compiler computes each address from scratch
+        __builtin_assume(__isGlobal(from));
+#pragma unroll
+        for (int i = 0; i < N; i++)
+            words[i] = *(const Word*)((const char*)from + (u64)min(first + i * APART, last) * (stride * (u32)sizeof(Word)));
+    }
+
+    DEVICE void fetch(const Head& head, Rows rows, int skipped, int element) {
+        const Matrix& m = head.matrix;
+        const bool within = element < head.size;
+        const i64 column = head.index * head.size + (within ? element : 0);
+        widening = !within ? 0 : m.isBf16 ? 1 << 16 : 1;
+        if (m.isBf16) fetchWords(m.at<unsigned short>(rows.first, column), m.stride, skipped, rows.count - 1);
+        else fetchWords(m.at<u32>(rows.first, column), m.stride, skipped, rows.count - 1);
+    }
+
+    DEVICE float operator[](int i) const { return __uint_as_float(words[i] * widening); }
+};
+
+// Stage holds those rows in shared memory. Of the operands that run along the lines it has all elements,
+// and of those that run across them, the element of each of the block's lines.
+//
+// A step waits for the one before, so it does nothing that can wait. It leaves each thread's shares of its
+// RESULTS here, which are summed and written once all the rows are done.
+template <int ALONG, int ACROSS, int RESULTS, int ROWS = 16>
 struct alignas(16) Stage {
     struct Sources {
         Head along[ALONG], across[ACROSS];
     };
 
-    float alongs[ALONG][STAGE_ROWS][MAX_DIM];
-    float acrosses[ACROSS][STAGE_ROWS][BLOCK_LINES];
-    float decay[STAGE_ROWS], strength[STAGE_ROWS];
+    float alongs[ALONG][ROWS][MAX_DIM];
+    float shares[RESULTS][ROWS][DELTA_THREADS];
+    float acrosses[ACROSS][ROWS][BLOCK_LINES];
+    float decay[ROWS], strength[ROWS];
 
     DEVICE Line along(int source, int r) const { return Line::from<true>(alongs[source][r], MAX_DIM); }
     DEVICE float across(int source, int r) const { return acrosses[source][r][lineInBlock()]; }
+    DEVICE void leave(int result, int r, float share) { shares[result][r][threadIdx.x] = share; }
 
-    // fill starts all its loads before it uses any.
-    DEVICE void fill(const DeltaRule& p, int head, const Sources& sources, int first, int rows) {
-        constexpr int WARPS = DELTA_THREADS / 32, TURNS = STAGE_ROWS / WARPS;
-        const int warp = threadIdx.x / 32, element = threadIdx.x % 32 * 4;
-        const int acrossRow = threadIdx.x / (BLOCK_LINES / 4), line = threadIdx.x % (BLOCK_LINES / 4) * 4;
-        Values<4> xs[TURNS][ALONG], ys[ACROSS];
-#pragma unroll
-        for (int turn = 0; turn < TURNS; turn++)
-#pragma unroll
-            for (int s = 0; s < ALONG; s++)
-                if (const int r = turn * WARPS + warp; r < rows) xs[turn][s] = sources.along[s].read(first + r, element, true);
-#pragma unroll
-        for (int s = 0; s < ACROSS; s++) ys[s] = sources.across[s].read(first + acrossRow, firstLine() + line, acrossRow < rows);
+    // Place is one of the block's lines in one row, for a thread to finish.
+    struct Place {
+        const Stage& stage;
+        int r, row;
 
-        // The last warp has the fewest other loads.
-        if (const int r = DELTA_THREADS - 1 - threadIdx.x; r < rows) {
-            const Gates gates(p, first + r, head);
-            decay[r] = expf(gates.logDecay);
-            strength[r] = gates.strength;
+        DEVICE float across(int source) const { return stage.acrosses[source][r][threadIdx.x % BLOCK_LINES]; }
+        DEVICE void write(const Head& to, float x) const { to.write(row, lineOfPlace(), x); }
+
+        DEVICE float result(int which) const {
+            const float4* shares = (const float4*)&stage.shares[which][r][threadIdx.x % BLOCK_LINES * LINE_LANES];
+            const float4 a = shares[0], b = shares[1];
+            return ((a.x + a.y) + (a.z + a.w)) + ((b.x + b.y) + (b.z + b.w));
         }
+    };
+
+    static constexpr int PLACES = (ROWS + LINE_LANES - 1) / LINE_LANES;
+
+    struct Incoming {
+        Fetched<ROWS> along[ALONG];
+        Fetched<PLACES, LINE_LANES> across[ACROSS];
+        Fetched<1> step, write;
+
+        DEVICE void fetch(const DeltaRule& p, int head, const Sources& sources, Rows rows) {
 #pragma unroll
-        for (int turn = 0; turn < TURNS; turn++)
+            for (int s = 0; s < ALONG; s++) along[s].fetch(sources.along[s], rows, 0, threadIdx.x);
 #pragma unroll
-            for (int s = 0; s < ALONG; s++)
-                if (const int r = turn * WARPS + warp; r < rows) widen(&alongs[s][r][element], xs[turn][s]);
+            for (int s = 0; s < ACROSS; s++) across[s].fetch(sources.across[s], rows, rowOfPlace(0), lineOfPlace());
+            step.fetch({p.step, head, 1}, rows, threadIdx.x, 0);
+            write.fetch({p.write, head, 1}, rows, threadIdx.x, 0);
+        }
+    };
+
+    DEVICE void fill(const DeltaRule& p, int head, const Incoming& in) {
+#pragma unroll
+        for (int s = 0; s < ALONG; s++)
+#pragma unroll
+            for (int r = 0; r < ROWS; r++) alongs[s][r][threadIdx.x] = in.along[s][r];
 #pragma unroll
         for (int s = 0; s < ACROSS; s++)
-            if (acrossRow < rows) widen(&acrosses[s][acrossRow][line], ys[s]);
+#pragma unroll
+            for (int i = 0; i < PLACES; i++)
+                if (rowOfPlace(i) < ROWS) acrosses[s][rowOfPlace(i)][threadIdx.x % BLOCK_LINES] = in.across[s][i];
+        if (threadIdx.x < ROWS) {
+            const Gates gates(p, head, in.step[0], in.write[0]);
+            decay[threadIdx.x] = expf(gates.logDecay);
+            strength[threadIdx.x] = gates.strength;
+        }
     }
 
-    // sweep calls step(r, row) for each row of a piece, where r is its place here.
-    template <bool BACKWARDS, class Step>
-    DEVICE void sweep(const DeltaRule& p, int head, const Sources& sources, const Piece& piece, Step step) {
-        for (int done = 0; done < piece.len; done += STAGE_ROWS) {
-            const int rows = min(STAGE_ROWS, piece.len - done);
-            const int first = piece.first + (BACKWARDS ? piece.len - done - rows : done);
-            fill(p, head, sources, first, rows);
+    // sweep calls step(r, row) for each row of a piece, where r is its place here, and then finish(place)
+    // for each of the head's lines, of which there are as many as its first source across has elements.
+    template <bool BACKWARDS, class Step, class Finish>
+    DEVICE void sweep(const DeltaRule& p, int head, const Sources& sources, const Piece& piece, Step step, Finish finish) {
+        const auto after = [&](int done) {
+            const int count = min(ROWS, piece.len - done);
+            return Rows{piece.first + (BACKWARDS ? piece.len - done - count : done), count};
+        };
+        Incoming in;
+        in.fetch(p, head, sources, after(0));
+        for (int done = 0; done < piece.len; done += ROWS) {
+            const Rows rows = after(done);
+            fill(p, head, in);
             __syncthreads();
+            if (ROWS > 1 && done + ROWS < piece.len) in.fetch(p, head, sources, after(done + ROWS));
 #pragma unroll 2
-            for (int i = 0; i < rows; i++) {
-                const int r = BACKWARDS ? rows - 1 - i : i;
-                step(r, first + r);
+            for (int i = 0; i < rows.count; i++) {
+                const int r = BACKWARDS ? rows.count - 1 - i : i;
+                step(r, rows.first + r);
             }
-            __syncthreads();  // the next rows overwrite these
+            __syncthreads();  // a place sums the shares of other threads
+#pragma unroll
+            for (int i = 0; i < PLACES; i++) {
+                const Place place = {*this, rowOfPlace(i), rows.first + rowOfPlace(i)};
+                if (place.r < rows.count && lineOfPlace() < sources.across[0].size) finish(place);
+            }
+            if (ROWS == 1) return;  // such a stage serves only pieces of one row
+            __syncthreads();        // the next rows overwrite these
         }
     }
 
     // forwards sweeps a prompt from zeros, and then each completion from the state that the prompt left.
-    template <class Step>
-    DEVICE void forwards(const DeltaRule& p, int head, const Sources& sources, Line& state, Step step) {
+    template <class Step, class Finish>
+    DEVICE void forwards(const DeltaRule& p, int head, const Sources& sources, Line& state, Step step, Finish finish) {
         Line start = {};
         int next = blockIdx.x;
         do {
             const Piece piece = p.pieces[next];
             state = start;
-            sweep<false>(p, head, sources, piece, step);
+            sweep<false>(p, head, sources, piece, step, finish);
             if (piece.position == 0) start = state;
             next = piece.next;
         } while (next != 0);
@@ -178,8 +249,8 @@ struct alignas(16) Stage {
 
     // backwards sweeps each completion from zeros, and then the prompt from the sum of what they left.
     // The steps carry a number along with their line.
-    template <class Step>
-    DEVICE void backwards(const DeltaRule& p, int head, const Sources& sources, Line& state, float& carried, Step step) {
+    template <class Step, class Finish>
+    DEVICE void backwards(const DeltaRule& p, int head, const Sources& sources, Line& state, float& carried, Step step, Finish finish) {
         Line sum = {};
         float carriedSum = 0;
         for (int next = p.pieces[blockIdx.x].next;;) {
@@ -187,7 +258,7 @@ struct alignas(16) Stage {
             const Piece piece = p.pieces[isPrompt ? blockIdx.x : next];
             state = isPrompt ? sum : Line{};
             carried = isPrompt ? carriedSum : 0;
-            sweep<true>(p, head, sources, piece, step);
+            sweep<true>(p, head, sources, piece, step, finish);
             if (isPrompt) return;
             sum.update(1, state, 1);
             carriedSum += carried;

@@ -21,56 +21,64 @@ DEVICE float* anchorOf(const DeltaRuleGrad& p, int row, const Column& column) { 
 KERNEL __launch_bounds__(DELTA_THREADS) recall(const DeltaRuleGrad p) {
     enum { K, Q };
     enum { V };
-    __shared__ Stage<2, 1> stage;
+    enum { PREDICTED, READ };
+    __shared__ Stage<2, 1, 2> stage;
     const DeltaRule& f = p.forward;
     if (isCompletion(f)) return;
     const int head = blockIdx.y;
     const Column column(f, head);
     Line state;
-    stage.forwards(f, head, {{keyHead(f, f.k, head), keyHead(f, f.q, head)}, {valueHead(f, f.v, head)}}, state, [&](int r, int row) {
+    const auto step = [&](int r, int row) {
         const Line k = stage.along(K, r);
-        const float predicted = stage.decay[r] * state.dot(k);
-        const float read = stage.decay[r] * state.dot(stage.along(Q, r));
-        state.update(stage.decay[r], k, stage.strength[r] * (stage.across(V, r) - predicted));
+        const float predicted = stage.decay[r] * state.share(k);
+        stage.leave(PREDICTED, r, predicted);
+        stage.leave(READ, r, stage.decay[r] * state.share(stage.along(Q, r)));
+        state.update(stage.decay[r], k, stage.strength[r] * (stage.across(V, r) - sumLanes(predicted, 1, LINE_LANES)));
         if (isAnchor(row)) state.save(anchorOf(p, row, column), column.length);
-        if (!speaksFor(f.valueDim)) return;
-        valueHead(f, p.errors, head).write(row, ownLine(), predicted);
-        valueHead(f, p.shares, head).write(row, ownLine(), read);
-    });
+    };
+    const auto finish = [&](const auto& place) {
+        place.write(valueHead(f, p.errors, head), place.result(PREDICTED));
+        place.write(valueHead(f, p.shares, head), place.result(READ));
+    };
+    stage.forwards(f, head, {{keyHead(f, f.k, head), keyHead(f, f.q, head)}, {valueHead(f, f.v, head)}}, state, step, finish);
 }
 
 // valueGrad is sweep 2.
 KERNEL __launch_bounds__(DELTA_THREADS) valueGrad(const DeltaRuleGrad p) {
     enum { K, Q };
     enum { V, D_OUT, PREDICTED, READ };
-    __shared__ Stage<2, 4> stage;
+    enum { PULL, D_LOG_DECAY };
+    __shared__ Stage<2, 4, 2> stage;
     const DeltaRule& f = p.forward;
     if (isCompletion(f)) return;
     const int head = blockIdx.y;
     const Column column(f, head);
     const Head errors = valueHead(f, p.errors, head), shares = valueHead(f, p.shares, head);
-    const Stage<2, 4>::Sources sources = {
+    const Stage<2, 4, 2>::Sources sources = {
         {keyHead(f, f.k, head), keyHead(f, f.q, head)},
         {valueHead(f, f.v, head), valueHead(f, p.dOut, head), errors, shares},
     };
     Line grad;
-    float share;
-    stage.backwards(f, head, sources, grad, share, [&](int r, int row) {
-        if (isAnchor(row)) share = grad.dot(Line::from(anchorOf(p, row, column), column.length));
+    float dLogDecay;  // this thread's share
+    const auto step = [&](int r, int row) {
+        if (isAnchor(row)) dLogDecay = grad.share(Line::from(anchorOf(p, row, column), column.length));
         const Line k = stage.along(K, r);
         const float dOut = stage.across(D_OUT, r), predicted = stage.across(PREDICTED, r);
-        const float error = stage.across(V, r) - predicted;
-        const float later = grad.dot(k);
+        const float later = grad.share(k);
         grad.update(1, stage.along(Q, r), dOut);
-        const float pull = grad.dot(k);
-        const float dv = stage.strength[r] * pull;
-        grad.update(stage.decay[r], k, -stage.decay[r] * dv);
-        share += stage.across(READ, r) * dOut - predicted * dv - later * stage.strength[r] * error;
-        if (!speaksFor(f.valueDim)) return;
-        valueHead(f, p.dv, head).write(row, ownLine(), dv);
-        valueHead(f, p.pulls, head).write(row, ownLine(), pull);
-        errors.write(row, ownLine(), error);
-        shares.write(row, ownLine(), share);
+        const float pull = grad.share(k);
+        grad.update(stage.decay[r], k, -stage.decay[r] * stage.strength[r] * sumLanes(pull, 1, LINE_LANES));
+        const float taken = stage.strength[r] * (predicted * pull + (stage.across(V, r) - predicted) * later);
+        dLogDecay += stage.across(READ, r) * dOut / LINE_LANES - taken;
+        stage.leave(PULL, r, pull);
+        stage.leave(D_LOG_DECAY, r, dLogDecay);
+    };
+    stage.backwards(f, head, sources, grad, dLogDecay, step, [&](const auto& place) {
+        const float pull = place.result(PULL);
+        place.write(valueHead(f, p.dv, head), stage.strength[place.r] * pull);
+        place.write(valueHead(f, p.pulls, head), pull);
+        place.write(errors, place.across(V) - place.across(PREDICTED));
+        place.write(shares, place.result(D_LOG_DECAY));
     });
 }
 
@@ -78,35 +86,40 @@ KERNEL __launch_bounds__(DELTA_THREADS) valueGrad(const DeltaRuleGrad p) {
 KERNEL __launch_bounds__(DELTA_THREADS) keyGrad(const DeltaRuleGrad p) {
     enum { ERROR, PULL, D_OUT };
     enum { K, Q };
-    __shared__ Stage<3, 2> stage;
+    enum { D_K, D_Q };
+    __shared__ Stage<3, 2, 2> stage;
     const DeltaRule& f = p.forward;
     if (isCompletion(f)) return;
     const int group = f.heads / f.keyHeads, firstHead = blockIdx.y * group;
+    Line line;
+    const auto stepForwards = [&](int r, int) {
+        stage.leave(D_K, r, -stage.decay[r] * stage.strength[r] * line.share(stage.along(PULL, r)));
+        line.update(stage.decay[r], stage.along(ERROR, r), stage.strength[r] * stage.across(K, r));
+        stage.leave(D_Q, r, line.share(stage.along(D_OUT, r)));
+    };
+    const auto stepBackwards = [&](int r, int) {
+        line.update(1, stage.along(D_OUT, r), stage.across(Q, r));
+        stage.leave(D_K, r, stage.strength[r] * line.share(stage.along(ERROR, r)));
+        line.update(stage.decay[r], stage.along(PULL, r), -stage.decay[r] * stage.strength[r] * stage.across(K, r));
+    };
 
-    // One thread alone adds to an element, so the order is fixed. An atomic spares it the wait for a load.
-    const auto add = [&](const Matrix& to, int row, float x, bool first) {
-        if (!speaksFor(f.keyDim)) return;
-        float* element = to.at<float>(row, blockIdx.y * f.keyDim + ownLine());
-        if (first) *element = x;
-        else atomicAdd(element, x);
+    // Barriers lie between the additions to an element, so their order is fixed. An atomic spares the wait for a load.
+    const auto add = [&](const Matrix& to, const auto& place, int result, bool first) {
+        float* element = to.at<float>(place.row, blockIdx.y * f.keyDim + lineOfPlace());
+        if (first) *element = place.result(result);
+        else atomicAdd(element, place.result(result));
     };
     for (int head = firstHead; head < firstHead + group; head++) {
-        const Stage<3, 2>::Sources sources = {
+        const Stage<3, 2, 2>::Sources sources = {
             {valueHead(f, p.errors, head), valueHead(f, p.pulls, head), valueHead(f, p.dOut, head)},
             {keyHead(f, f.k, head), keyHead(f, f.q, head)},
         };
-        Line line;
-        stage.forwards(f, head, sources, line, [&](int r, int row) {
-            add(p.dk, row, -stage.decay[r] * stage.strength[r] * line.dot(stage.along(PULL, r)), head == firstHead);
-            line.update(stage.decay[r], stage.along(ERROR, r), stage.strength[r] * stage.across(K, r));
-            add(p.dq, row, line.dot(stage.along(D_OUT, r)), head == firstHead);
+        stage.forwards(f, head, sources, line, stepForwards, [&](const auto& place) {
+            add(p.dk, place, D_K, head == firstHead);
+            add(p.dq, place, D_Q, head == firstHead);
         });
         float unused;
-        stage.backwards(f, head, sources, line, unused, [&](int r, int row) {
-            line.update(1, stage.along(D_OUT, r), stage.across(Q, r));
-            add(p.dk, row, stage.strength[r] * line.dot(stage.along(ERROR, r)), false);
-            line.update(stage.decay[r], stage.along(PULL, r), -stage.decay[r] * stage.strength[r] * stage.across(K, r));
-        });
+        stage.backwards(f, head, sources, line, unused, stepBackwards, [&](const auto& place) { add(p.dk, place, D_K, false); });
     }
 }
 
@@ -116,9 +129,8 @@ KERNEL gateGrad(const DeltaRuleGrad p) {
     const i64 row = globalThread() / 32 / f.heads;
     const int head = globalThread() / 32 % f.heads, element = threadIdx.x % 32 * 4;
     if (row >= p.rows) return;
-    const auto errors = valueHead(f, p.errors, head).read(row, element, true);
-    const auto shares = valueHead(f, p.shares, head).read(row, element, true);
-    const auto pulls = valueHead(f, p.pulls, head).read(row, element, true);
+    const auto read = [&](const Matrix& m) { return m.read<4>(row, head * f.valueDim + element, f.valueDim - element); };
+    const auto errors = read(p.errors), shares = read(p.shares), pulls = read(p.pulls);
     float dLogDecay = 0, dStrength = 0;
 #pragma unroll
     for (int i = 0; i < 4; i++) {
@@ -128,7 +140,7 @@ KERNEL gateGrad(const DeltaRuleGrad p) {
     dLogDecay = sumLanes(dLogDecay);
     dStrength = sumLanes(dStrength);
     if (element != 0) return;
-    const Gates gates(f, row, head);
+    const Gates gates(f, head, f.step.read<4>(row, head, 1)[0], f.write.read<4>(row, head, 1)[0]);
     *p.dStep.at<float>(row, head) = dLogDecay * gates.slope;
     *p.dRate.at<float>(row, head) = dLogDecay * gates.logDecay;
     *p.dWrite.at<float>(row, head) = dStrength * gates.strength * (1 - gates.strength);
