@@ -252,6 +252,14 @@ func TestAnEpisodeEncodesEachTokenOnce(t *testing.T) {
 	require.Equal(t, tiny.Layers*(len(text)-3-1), d.Encoded())
 }
 
+// A state of fixed size cannot go back, so a step that ran ahead of a stop token would spoil it.
+func TestAHybridsEpisodeEncodesEachTokenOnce(t *testing.T) {
+	d, env := testenv.Limit(1 << 30)
+	cfg := nn.GeneratorConfig{MaxTokens: 1, Temperature: 1, Stop: []int{1, 2, 3, 4}}
+	text := episode(t, newGenerator(t, hybrid(t, env.Device), cfg), []int{1, 2, 3}, 20, 10, 3)
+	require.InDelta(t, len(text)-3, d.Encoded(), 1)
+}
+
 func TestAPausedPlaceServesAsFarAsItAgreesWithThePromptAndTheWeights(t *testing.T) {
 	d, env := testenv.Limit(1 << 30)
 	m, cfg := withLargeWeights(t, roomy(), env.Device), nn.GeneratorConfig{MaxTokens: 1, Temperature: 1}

@@ -89,7 +89,14 @@ func (s *settings) memory(on device) float64 {
 	return 1024 * kibibytes
 }
 
+// freeMemory collects several times, since cleanups and pools hold a model's memory for two.
+func freeMemory() {
+	for range 4 {
+		debug.FreeOSMemory()
+	}
+}
+
 func resetPeakMemory() {
-	debug.FreeOSMemory()
+	freeMemory()
 	_ = os.WriteFile("/proc/self/clear_refs", []byte("5"), 0) // where this fails, the peak is that of all rows so far
 }

@@ -30,6 +30,7 @@ func (s *settings) transformers(w workload, mode string, log io.Writer) ([]phase
 		program.Environment = []string{"THP_MEM_ALLOC_ENABLE=1"} // huge pages, without which PyTorch is slower
 	}
 	request := peerRequest{w, s.device, mode, warmUp + min(s.steps, peerSteps), runtime.GOMAXPROCS(0), s.bfloat16()}
+	freeMemory() // the peer needs what our model took
 	steps, err := peer.Ask[[]phases](program, request)
 	if err != nil {
 		return nil, fmt.Errorf("transformers, %s: %w", mode, err)
