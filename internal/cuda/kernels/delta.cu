@@ -1,44 +1,58 @@
 // The gated delta rule. The grid has a block for each piece, value head and few columns of S.
 #include "delta.cuh"
 
-// advance takes a column of S through positions. sweep is called with its sources, its step and its finish.
-template <class ForwardStage, class Sweep>
-DEVICE void advance(const DeltaRule& p, ForwardStage& stage, Line& state, Sweep sweep) {
+// Advance takes a column of S through positions: it has the sources, the step and the finish of a sweep.
+template <int ROWS>
+struct Advance {
+    using OwnStage = Stage<2, 1, 1, ROWS>;
     enum { K, Q };
     enum { V };
     enum { OUT };
-    const int head = blockIdx.y;
-    const typename ForwardStage::Sources sources = {{keyHead(p, p.k, head), keyHead(p, p.q, head)}, {valueHead(p, p.v, head)}};
-    const auto step = [&](int r, int) {
-        const Line k = stage.along(K, r);
-        const float error = fmaf(-stage.decay[r], state.dot(k), stage.across(V, r));
-        state.update(stage.decay[r], k, __fmul_rn(stage.strength[r], error));
-        stage.leave(OUT, r, state.share(stage.along(Q, r)));
+
+    static DEVICE typename OwnStage::Sources sources(const DeltaRule& p) {
+        return {{keyHead(p, p.k, blockIdx.y), keyHead(p, p.q, blockIdx.y)}, {valueHead(p, p.v, blockIdx.y)}};
+    }
+
+    struct Step {
+        OwnStage& stage;
+        Line& state;
+
+        DEVICE void operator()(int r, int) const {
+            const Line k = stage.along(K, r);
+            const float error = fmaf(-stage.decay[r], state.dot(k), stage.across(V, r));
+            state.update(stage.decay[r], k, __fmul_rn(stage.strength[r], error));
+            stage.leave(OUT, r, state.share(stage.along(Q, r)));
+        }
     };
-    sweep(sources, step, [&](const auto& place) { place.write(valueHead(p, p.out, head), place.result(OUT)); });
-}
+
+    struct Finish {
+        const DeltaRule& p;
+
+        DEVICE void operator()(const typename OwnStage::Place& place) const {
+            place.write(valueHead(p, p.out, blockIdx.y), place.result(OUT));
+        }
+    };
+};
 
 KERNEL __launch_bounds__(DELTA_THREADS) advanceSegments(const DeltaRule p) {
-    __shared__ Stage<2, 1, 1> stage;
+    using A = Advance<16>;
+    __shared__ A::OwnStage stage;
     if (isCompletion(p)) return;
     Line state;
-    advance(p, stage, state, [&](const auto& sources, auto step, auto finish) {
-        stage.forwards(p, blockIdx.y, sources, state, step, finish);
-    });
+    stage.forwards(p, blockIdx.y, A::sources(p), state, A::Step{stage, state}, A::Finish{p});
 }
 
 template <int ROWS>
 DEVICE void advanceSpan(const DeltaRule& p) {
-    __shared__ Stage<2, 1, 1, ROWS> stage;
+    using A = Advance<ROWS>;
+    __shared__ typename A::OwnStage stage;
     allowNext();
     const Piece piece = p.pieces[blockIdx.x];
     const Column column(p, blockIdx.y);
     float* kept = p.states.at<float>(piece.before, column.offset);
     Line state = Line::from(kept, piece.position > 0 ? column.length : 0);  // no other kernel of the pass writes it
     awaitPrevious();
-    advance(p, stage, state, [&](const auto& sources, auto step, auto finish) {
-        stage.template sweep<false>(p, blockIdx.y, sources, piece, step, finish);
-    });
+    stage.template sweep<false>(p, blockIdx.y, A::sources(p), piece, typename A::Step{stage, state}, typename A::Finish{p});
     if (piece.before != SPARE_ROW) state.save(kept, column.length);
 }
 

@@ -22,7 +22,8 @@ KERNEL __launch_bounds__(DELTA_THREADS) recall(const DeltaRuleGrad p) {
     enum { K, Q };
     enum { V };
     enum { PREDICTED, READ };
-    __shared__ Stage<2, 1, 2> stage;
+    using OwnStage = Stage<2, 1, 2>;
+    __shared__ OwnStage stage;
     const DeltaRule& f = p.forward;
     if (isCompletion(f)) return;
     const int head = blockIdx.y;
@@ -36,7 +37,7 @@ KERNEL __launch_bounds__(DELTA_THREADS) recall(const DeltaRuleGrad p) {
         state.update(stage.decay[r], k, stage.strength[r] * (stage.across(V, r) - sumLanes(predicted, 1, LINE_LANES)));
         if (isAnchor(row)) state.save(anchorOf(p, row, column), column.length);
     };
-    const auto finish = [&](const auto& place) {
+    const auto finish = [&](const OwnStage::Place& place) {
         place.write(valueHead(f, p.errors, head), place.result(PREDICTED));
         place.write(valueHead(f, p.shares, head), place.result(READ));
     };
@@ -48,13 +49,14 @@ KERNEL __launch_bounds__(DELTA_THREADS) valueGrad(const DeltaRuleGrad p) {
     enum { K, Q };
     enum { V, D_OUT, PREDICTED, READ };
     enum { PULL, D_LOG_DECAY };
-    __shared__ Stage<2, 4, 2> stage;
+    using OwnStage = Stage<2, 4, 2>;
+    __shared__ OwnStage stage;
     const DeltaRule& f = p.forward;
     if (isCompletion(f)) return;
     const int head = blockIdx.y;
     const Column column(f, head);
     const Head errors = valueHead(f, p.errors, head), shares = valueHead(f, p.shares, head);
-    const Stage<2, 4, 2>::Sources sources = {
+    const OwnStage::Sources sources = {
         {keyHead(f, f.k, head), keyHead(f, f.q, head)},
         {valueHead(f, f.v, head), valueHead(f, p.dOut, head), errors, shares},
     };
@@ -73,7 +75,7 @@ KERNEL __launch_bounds__(DELTA_THREADS) valueGrad(const DeltaRuleGrad p) {
         stage.leave(PULL, r, pull);
         stage.leave(D_LOG_DECAY, r, dLogDecay);
     };
-    stage.backwards(f, head, sources, grad, dLogDecay, step, [&](const auto& place) {
+    stage.backwards(f, head, sources, grad, dLogDecay, step, [&](const OwnStage::Place& place) {
         const float pull = place.result(PULL);
         place.write(valueHead(f, p.dv, head), stage.strength[place.r] * pull);
         place.write(valueHead(f, p.pulls, head), pull);
@@ -87,7 +89,8 @@ KERNEL __launch_bounds__(DELTA_THREADS) keyGrad(const DeltaRuleGrad p) {
     enum { ERROR, PULL, D_OUT };
     enum { K, Q };
     enum { D_K, D_Q };
-    __shared__ Stage<3, 2, 2> stage;
+    using OwnStage = Stage<3, 2, 2>;
+    __shared__ OwnStage stage;
     const DeltaRule& f = p.forward;
     if (isCompletion(f)) return;
     const int group = f.heads / f.keyHeads, firstHead = blockIdx.y * group;
@@ -104,22 +107,24 @@ KERNEL __launch_bounds__(DELTA_THREADS) keyGrad(const DeltaRuleGrad p) {
     };
 
     // Barriers lie between the additions to an element, so their order is fixed. An atomic spares the wait for a load.
-    const auto add = [&](const Matrix& to, const auto& place, int result, bool first) {
+    const auto add = [&](const Matrix& to, const OwnStage::Place& place, int result, bool first) {
         float* element = to.at<float>(place.row, blockIdx.y * f.keyDim + lineOfPlace());
         if (first) *element = place.result(result);
         else atomicAdd(element, place.result(result));
     };
     for (int head = firstHead; head < firstHead + group; head++) {
-        const Stage<3, 2, 2>::Sources sources = {
+        const OwnStage::Sources sources = {
             {valueHead(f, p.errors, head), valueHead(f, p.pulls, head), valueHead(f, p.dOut, head)},
             {keyHead(f, f.k, head), keyHead(f, f.q, head)},
         };
-        stage.forwards(f, head, sources, line, stepForwards, [&](const auto& place) {
+        stage.forwards(f, head, sources, line, stepForwards, [&](const OwnStage::Place& place) {
             add(p.dk, place, D_K, head == firstHead);
             add(p.dq, place, D_Q, head == firstHead);
         });
         float unused;
-        stage.backwards(f, head, sources, line, unused, stepBackwards, [&](const auto& place) { add(p.dk, place, D_K, false); });
+        stage.backwards(f, head, sources, line, unused, stepBackwards, [&](const OwnStage::Place& place) {
+            add(p.dk, place, D_K, false);
+        });
     }
 }
 
