@@ -13,10 +13,6 @@ linters:
     lll:
       line-length: 120
       tab-width: 1
-  exclusions:
-    rules:
-      - path: _test\.go$
-        linters: [lll]
 formatters:
   enable:
     - gofmt

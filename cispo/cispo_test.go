@@ -15,9 +15,13 @@ import (
 // Package grpo's tests run the reference cases and faults of CISPO on every device.
 
 func TestEveryFieldReachesTheLoss(t *testing.T) {
-	cfg := cispo.Config{MaxWeight: 2, Ratio: grpo.PerSequence, Aggregation: grpo.FixedLength, MaxLength: 7, Beta: 0.1, KL: grpo.K2, EntropyBonus: 0.3}.GRPO()
+	cfg := cispo.Config{
+		MaxWeight: 2, Ratio: grpo.PerSequence, Aggregation: grpo.FixedLength, MaxLength: 7, Beta: 0.1, KL: grpo.K2,
+		EntropyBonus: 0.3,
+	}.GRPO()
 	cfg.Objective = nil
-	require.Equal(t, grpo.Config{Ratio: grpo.PerSequence, Aggregation: grpo.FixedLength, MaxLength: 7, Beta: 0.1, KL: grpo.K2, EntropyBonus: 0.3}, cfg)
+	require.Equal(t, grpo.Config{Ratio: grpo.PerSequence, Aggregation: grpo.FixedLength, MaxLength: 7, Beta: 0.1,
+		KL: grpo.K2, EntropyBonus: 0.3}, cfg)
 }
 
 func TestClippedTokensKeepTheirGradient(t *testing.T) {

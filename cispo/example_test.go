@@ -35,7 +35,8 @@ func check(err error) {
 
 // input adds a node that shares data's memory, so that filling data sets the node.
 func input[T ops.Number](g *gorgonia.ExprGraph, name string, data []T, shape ...int) *ops.Node {
-	return gorgonia.NodeFromAny(g, tensor.New(tensor.WithShape(shape...), tensor.WithBacking(data)), gorgonia.WithName(name))
+	return gorgonia.NodeFromAny(g, tensor.New(tensor.WithShape(shape...), tensor.WithBacking(data)),
+		gorgonia.WithName(name))
 }
 
 // ask fills features with new questions, each repeated for its group, and returns the answers.

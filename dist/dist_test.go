@@ -29,7 +29,8 @@ func TestRanks(t *testing.T) {
 	} {
 		disttest.OnGoroutines(c.ranks, func(g dist.Group) {
 			env := c.env()
-			t.Run(fmt.Sprintf("%v-%v-rank%dof%d", env.Device, env.Dtype, g.Rank(), c.ranks), func(t *testing.T) { disttest.Run(t, g, env) })
+			t.Run(fmt.Sprintf("%v-%v-rank%dof%d", env.Device, env.Dtype, g.Rank(), c.ranks),
+				func(t *testing.T) { disttest.Run(t, g, env) })
 		})
 	}
 }
@@ -67,7 +68,8 @@ func TestBytesExchanged(t *testing.T) {
 			require.NoError(t, err)
 			measure := func(name string, perRow int, build func(g *testenv.Graph, head ops.Head, hidden, ids *ops.Node) error) {
 				g := testenv.Env{Dtype: gorgonia.Float32}.Graph(t)
-				require.NoError(t, build(g, ops.Head{Weight: g.Floats("w", w, vocab/ranks, h)}, g.Floats("x", x, n, h), g.Ints("ids", make([]int, n))))
+				require.NoError(t, build(g, ops.Head{Weight: g.Floats("w", w, vocab/ranks, h)}, g.Floats("x", x, n, h),
+					g.Ints("ids", make([]int, n))))
 				group.sent = 0
 				g.Run()
 				t.Logf("%s: %d bytes", name, group.sent)
@@ -82,7 +84,8 @@ func TestBytesExchanged(t *testing.T) {
 				return err
 			})
 			measure("GRPO step", 32+4*h, func(g *testenv.Graph, head ops.Head, hidden, ids *ops.Node) error {
-				result, err := grpo.Loss(head, hidden, grpo.Batch{Targets: ids, Advantages: g.Floats("advantages", x[:n])}, grpo.Default(), dist.WithShard(shard))
+				result, err := grpo.Loss(head, hidden, grpo.Batch{Targets: ids, Advantages: g.Floats("advantages", x[:n])},
+					grpo.Default(), dist.WithShard(shard))
 				if err == nil {
 					g.Grad(result.Loss, hidden, head.Weight)
 				}
@@ -98,7 +101,9 @@ func TestBytesExchanged(t *testing.T) {
 
 func TestConstructionErrors(t *testing.T) {
 	g := testenv.Env{Dtype: gorgonia.Float32}.Graph(t)
-	head, hidden, ids := ops.Head{Weight: g.Floats("w", make([]float64, 8), 4, 2)}, g.Floats("x", make([]float64, 6), 3, 2), g.Ints("ids", make([]int, 3))
+	head := ops.Head{Weight: g.Floats("w", make([]float64, 8), 4, 2)}
+	hidden := g.Floats("x", make([]float64, 6), 3, 2)
+	ids := g.Ints("ids", make([]int, 3))
 	whole := dist.Shard{Group: dist.Alone(), Vocab: 4, Tokens: 4}
 	sample := func(s dist.Shard, opts ...ops.Option) error {
 		_, err := ops.Sample(head, hidden, ids, append(opts, dist.WithShard(s))...)

@@ -22,8 +22,10 @@ func ExampleWithShard() {
 		log.Fatal(err)
 	}
 	g := gorgonia.NewGraph()
-	weight := gorgonia.NewMatrix(g, tensor.Float32, gorgonia.WithShape(rows, width), gorgonia.WithName("weight"), gorgonia.WithInit(gorgonia.Zeroes()))
-	hidden := gorgonia.NewMatrix(g, tensor.Float32, gorgonia.WithShape(2, width), gorgonia.WithName("hidden"), gorgonia.WithInit(gorgonia.Ones()))
+	weight := gorgonia.NewMatrix(g, tensor.Float32, gorgonia.WithShape(rows, width), gorgonia.WithName("weight"),
+		gorgonia.WithInit(gorgonia.Zeroes()))
+	hidden := gorgonia.NewMatrix(g, tensor.Float32, gorgonia.WithShape(2, width), gorgonia.WithName("hidden"),
+		gorgonia.WithInit(gorgonia.Ones()))
 	targets := gorgonia.NodeFromAny(g, tensor.New(tensor.WithBacking([]int{3, 999})), gorgonia.WithName("targets"))
 
 	loss := gorgonia.Must(ops.CrossEntropy(ops.Head{Weight: weight}, hidden, targets, dist.WithShard(shard)))
@@ -39,11 +41,15 @@ func ExampleSumGradients() {
 	group, cfg := dist.Alone(), grpo.Default()
 	const sequences, tokens = 2, 4 // on this rank
 	g := gorgonia.NewGraph()
-	weight := gorgonia.NewMatrix(g, tensor.Float32, gorgonia.WithShape(10, 8), gorgonia.WithName("weight"), gorgonia.WithInit(gorgonia.Zeroes()))
-	hidden := gorgonia.NewTensor(g, tensor.Float32, 3, gorgonia.WithShape(2, 2, 8), gorgonia.WithName("hidden"), gorgonia.WithInit(gorgonia.Ones()))
+	weight := gorgonia.NewMatrix(g, tensor.Float32, gorgonia.WithShape(10, 8), gorgonia.WithName("weight"),
+		gorgonia.WithInit(gorgonia.Zeroes()))
+	hidden := gorgonia.NewTensor(g, tensor.Float32, 3, gorgonia.WithShape(2, 2, 8), gorgonia.WithName("hidden"),
+		gorgonia.WithInit(gorgonia.Ones()))
 	batch := grpo.Batch{
-		Targets:    gorgonia.NodeFromAny(g, tensor.New(tensor.WithShape(2, 2), tensor.WithBacking([]int{1, 2, 3, 4})), gorgonia.WithName("targets")),
-		Advantages: gorgonia.NodeFromAny(g, tensor.New(tensor.WithBacking([]float32{1, -1})), gorgonia.WithName("advantages")),
+		Targets: gorgonia.NodeFromAny(g, tensor.New(tensor.WithShape(2, 2), tensor.WithBacking([]int{1, 2, 3, 4})),
+			gorgonia.WithName("targets")),
+		Advantages: gorgonia.NodeFromAny(g, tensor.New(tensor.WithBacking([]float32{1, -1})),
+			gorgonia.WithName("advantages")),
 	}
 
 	normalizer, err := dist.Normalizer(group, cfg, sequences, tokens)

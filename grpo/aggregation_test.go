@@ -14,7 +14,8 @@ import (
 )
 
 // gradientOf returns the loss's derivative by each of the log-probabilities [sequences, ·].
-func gradientOf(t *testing.T, cfg grpo.Config, logProbs []float64, sequences int, batch func(*testenv.Graph) grpo.Batch) []float64 {
+func gradientOf(t *testing.T, cfg grpo.Config, logProbs []float64, sequences int,
+	batch func(*testenv.Graph) grpo.Batch) []float64 {
 	g := testenv.Env{Dtype: gorgonia.Float64}.Graph(t)
 	node := g.Floats("logProbs", logProbs, sequences, len(logProbs)/sequences)
 	result, err := grpo.LossFromLogProbs(node, batch(g), cfg)
@@ -51,7 +52,9 @@ func TestK1PullsTowardsTheReference(t *testing.T) {
 	for _, cfg := range []grpo.Config{grpo.Default(), cispo.Default().GRPO()} {
 		cfg.Beta, cfg.KL = 3, grpo.K1 // which cancels the mean over three tokens
 		slopes := gradientOf(t, cfg, logPolicy, 3, func(g *testenv.Graph) grpo.Batch {
-			return grpo.Batch{Advantages: g.Floats("advantages", make([]float64, 3)), RefLogProbs: g.Floats("ref", logReference, 3, 1)}
+			return grpo.Batch{
+				Advantages: g.Floats("advantages", make([]float64, 3)), RefLogProbs: g.Floats("ref", logReference, 3, 1),
+			}
 		})
 		for logit, p := range policy {
 			expected := p * slopes[logit]

@@ -38,8 +38,10 @@ func ExampleObjective() {
 	batch, err := grpo.NewFeed(g, grpo.Layout{Sequences: 2, Positions: 2, OldLogProbs: true})
 	check(err)
 	// A model would compute the hidden states from batch.Inputs.
-	hidden := gorgonia.NewTensor(g, tensor.Float32, 3, gorgonia.WithShape(2, 2, 8), gorgonia.WithName("hidden"), gorgonia.WithInit(gorgonia.Ones()))
-	weight := gorgonia.NewMatrix(g, tensor.Float32, gorgonia.WithShape(4, 8), gorgonia.WithName("weight"), gorgonia.WithInit(gorgonia.Zeroes()))
+	hidden := gorgonia.NewTensor(g, tensor.Float32, 3, gorgonia.WithShape(2, 2, 8), gorgonia.WithName("hidden"),
+		gorgonia.WithInit(gorgonia.Ones()))
+	weight := gorgonia.NewMatrix(g, tensor.Float32, gorgonia.WithShape(4, 8), gorgonia.WithName("weight"),
+		gorgonia.WithInit(gorgonia.Zeroes()))
 	result, err := grpo.Loss(ops.Head{Weight: weight}, hidden, batch.Batch, cfg)
 	check(err)
 	_, err = gorgonia.Grad(result.Loss, weight)

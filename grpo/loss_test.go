@@ -19,7 +19,8 @@ func TestLossReference(t *testing.T) { testenv.EachCase(t, "policy", testenv.Che
 func TestLossFromLogProbsReference(t *testing.T) {
 	testenv.EachCase(t, "policy", func(t *testing.T, c *testenv.Case) {
 		batch, cfg := c.Policy()
-		result, err := grpo.LossFromLogProbs(c.Must(ops.LinearLogProb(c.Head, c.Hidden, batch.Targets, c.Options...)), batch, cfg)
+		result, err := grpo.LossFromLogProbs(c.Must(ops.LinearLogProb(c.Head, c.Hidden, batch.Targets,
+			c.Options...)), batch, cfg)
 		if cfg.EntropyBonus != 0 {
 			require.ErrorContains(t, err, "EntropyBonus needs the head")
 			return
@@ -50,31 +51,73 @@ func faults() []fault {
 	nan, ones := math.NaN(), []float64{-1, -1, -1, -1}
 	bySequence := with(grpo.Default(), func(c *grpo.Config) { c.Aggregation = grpo.SequenceMean })
 	return []fault{
-		{name: "NaN under the mask", cfg: grpo.Default(), sequences: 1, logProbs: []float64{-0.9, nan, -2}, old: []float64{-1, math.Inf(-1), -2},
-			mask: []float64{1, 0, 1}, advantages: []float64{1}, loss: -1.052585459, gradient: []float64{-0.552585459, 0, -0.5}},
-		{name: "first micro-batch", cfg: grpo.Default(), sequences: 1, logProbs: ones[:1], advantages: []float64{1}, normalizer: 4,
-			loss: -0.25, gradient: []float64{-0.25}},
-		{name: "second micro-batch", cfg: grpo.Default(), sequences: 1, logProbs: ones[:3], advantages: []float64{-1}, normalizer: 4,
-			loss: 0.75, gradient: []float64{0.25, 0.25, 0.25}},
-		{name: "empty mask", cfg: grpo.Default(), sequences: 2, logProbs: ones, mask: make([]float64, 4), advantages: []float64{1, 5}, gradient: make([]float64, 4)},
-		{name: "empty mask by sequence", cfg: grpo.GSPO(), sequences: 2, logProbs: ones, mask: make([]float64, 4), advantages: []float64{1, 5}, gradient: make([]float64, 4)},
-		{name: "empty row", cfg: grpo.Default(), sequences: 2, logProbs: ones, mask: []float64{1, 1, 0, 0}, advantages: []float64{1, 5},
-			loss: -1, gradient: []float64{-0.5, -0.5, 0, 0}},
-		{name: "empty row by sequence", cfg: bySequence, sequences: 2, logProbs: ones, mask: []float64{1, 1, 0, 0}, advantages: []float64{1, 5},
-			loss: -0.5, gradient: []float64{-0.25, -0.25, 0, 0}},
-		{name: "k3 overflows", cfg: with(grpo.Default(), func(c *grpo.Config) { c.Beta, c.KL = 1, grpo.K3 }), sequences: 1,
-			logProbs: []float64{-100.5}, ref: []float64{-0.5}, advantages: []float64{0}, loss: 485165174.4, gradient: []float64{-485165194.4}},
-		{name: "CISPO bounds are absolute", cfg: cispo.Default().GRPO(), sequences: 1, logProbs: ones[:3], old: []float64{-1 + math.Ln2, -1, -1 - 3*math.Ln2},
-			advantages: []float64{1}, loss: 2.166666667, gradient: []float64{-1.0 / 6, -1.0 / 3, -5.0 / 3}},
-		{name: "KL keeps the token's ratio", cfg: with(grpo.Default(), func(c *grpo.Config) { c.Beta, c.Ratio = 1, grpo.PerSequence }), sequences: 1,
+		{
+			name: "NaN under the mask", cfg: grpo.Default(), sequences: 1,
+			logProbs: []float64{-0.9, nan, -2}, old: []float64{-1, math.Inf(-1), -2}, mask: []float64{1, 0, 1},
+			advantages: []float64{1},
+			loss:       -1.052585459, gradient: []float64{-0.552585459, 0, -0.5},
+		},
+		{
+			name: "first micro-batch", cfg: grpo.Default(), sequences: 1,
+			logProbs: ones[:1], advantages: []float64{1}, normalizer: 4,
+			loss: -0.25, gradient: []float64{-0.25},
+		},
+		{
+			name: "second micro-batch", cfg: grpo.Default(), sequences: 1,
+			logProbs: ones[:3], advantages: []float64{-1}, normalizer: 4,
+			loss: 0.75, gradient: []float64{0.25, 0.25, 0.25},
+		},
+		{
+			name: "empty mask", cfg: grpo.Default(), sequences: 2,
+			logProbs: ones, mask: make([]float64, 4), advantages: []float64{1, 5},
+			gradient: make([]float64, 4),
+		},
+		{
+			name: "empty mask by sequence", cfg: grpo.GSPO(), sequences: 2,
+			logProbs: ones, mask: make([]float64, 4), advantages: []float64{1, 5},
+			gradient: make([]float64, 4),
+		},
+		{
+			name: "empty row", cfg: grpo.Default(), sequences: 2,
+			logProbs: ones, mask: []float64{1, 1, 0, 0}, advantages: []float64{1, 5},
+			loss: -1, gradient: []float64{-0.5, -0.5, 0, 0},
+		},
+		{
+			name: "empty row by sequence", cfg: bySequence, sequences: 2,
+			logProbs: ones, mask: []float64{1, 1, 0, 0}, advantages: []float64{1, 5},
+			loss: -0.5, gradient: []float64{-0.25, -0.25, 0, 0},
+		},
+		{
+			name: "k3 overflows", cfg: with(grpo.Default(), func(c *grpo.Config) { c.Beta, c.KL = 1, grpo.K3 }), sequences: 1,
+			logProbs: []float64{-100.5}, ref: []float64{-0.5}, advantages: []float64{0},
+			loss: 485165174.4, gradient: []float64{-485165194.4},
+		},
+		{
+			name: "CISPO bounds are absolute", cfg: cispo.Default().GRPO(), sequences: 1,
+			logProbs: ones[:3], old: []float64{-1 + math.Ln2, -1, -1 - 3*math.Ln2}, advantages: []float64{1},
+			loss: 2.166666667, gradient: []float64{-1.0 / 6, -1.0 / 3, -5.0 / 3},
+		},
+		{
+			name: "KL keeps the token's ratio",
+			cfg:  with(grpo.Default(), func(c *grpo.Config) { c.Beta, c.Ratio = 1, grpo.PerSequence }), sequences: 1,
 			logProbs: []float64{-1, -2}, old: []float64{-1.2, -1.8}, ref: []float64{-1.5, -1}, advantages: []float64{0},
-			loss: 0.359098132, gradient: []float64{0.3053506895, -0.4093653765}},
-		{name: "K1", cfg: with(grpo.Default(), func(c *grpo.Config) { c.Beta, c.KL = 2, grpo.K1 }), sequences: 1,
-			logProbs: []float64{-1}, ref: []float64{-4}, advantages: []float64{0}, loss: 6, gradient: []float64{6}},
-		{name: "K2", cfg: with(grpo.Default(), func(c *grpo.Config) { c.Beta, c.KL = 2, grpo.K2 }), sequences: 1,
-			logProbs: []float64{-1}, ref: []float64{-4}, advantages: []float64{0}, loss: 9, gradient: []float64{6}},
-		{name: "the reference is not read at Beta 0", cfg: grpo.Default(), sequences: 1,
-			logProbs: []float64{-1}, ref: []float64{nan}, advantages: []float64{2}, loss: -2, gradient: []float64{-2}},
+			loss: 0.359098132, gradient: []float64{0.3053506895, -0.4093653765},
+		},
+		{
+			name: "K1", cfg: with(grpo.Default(), func(c *grpo.Config) { c.Beta, c.KL = 2, grpo.K1 }), sequences: 1,
+			logProbs: []float64{-1}, ref: []float64{-4}, advantages: []float64{0},
+			loss: 6, gradient: []float64{6},
+		},
+		{
+			name: "K2", cfg: with(grpo.Default(), func(c *grpo.Config) { c.Beta, c.KL = 2, grpo.K2 }), sequences: 1,
+			logProbs: []float64{-1}, ref: []float64{-4}, advantages: []float64{0},
+			loss: 9, gradient: []float64{6},
+		},
+		{
+			name: "the reference is not read at Beta 0", cfg: grpo.Default(), sequences: 1,
+			logProbs: []float64{-1}, ref: []float64{nan}, advantages: []float64{2},
+			loss: -2, gradient: []float64{-2},
+		},
 	}
 }
 
@@ -85,7 +128,10 @@ func (f fault) batch(g *testenv.Graph) grpo.Batch {
 		}
 		return g.Floats(name, data, f.sequences, len(data)/f.sequences)
 	}
-	batch := grpo.Batch{Mask: optional("mask", f.mask), Advantages: g.Floats("advantages", f.advantages), OldLogProbs: optional("old", f.old), RefLogProbs: optional("ref", f.ref)}
+	batch := grpo.Batch{
+		Mask: optional("mask", f.mask), Advantages: g.Floats("advantages", f.advantages), OldLogProbs: optional("old", f.old),
+		RefLogProbs: optional("ref", f.ref),
+	}
 	if f.normalizer != 0 {
 		batch.Normalizer = g.Scalar("normalizer", f.normalizer)
 	}
@@ -119,7 +165,10 @@ func TestFaultsThroughTheHead(t *testing.T) {
 		t.Run(f.name, func(t *testing.T) {
 			testenv.Each(t, func(t *testing.T, env testenv.Env) {
 				g, n := env.Graph(t), len(f.logProbs)
-				x, w, bias, targets := slices.Repeat([]float64{-1000}, n*n), make([]float64, 2*n*n), make([]float64, 2*n), make([]int, n)
+				x := slices.Repeat([]float64{-1000}, n*n)
+				w := make([]float64, 2*n*n)
+				bias := make([]float64, 2*n)
+				targets := make([]int, n)
 				for i, l := range f.logProbs {
 					x[i*n+i], w[i*n+i], w[(n+i)*n+i], targets[i] = 0, 1, 1, i
 					if math.IsNaN(l) {

@@ -29,7 +29,8 @@ func TestPackedFeed(t *testing.T) {
 	require.NoError(t, feed.Set(slices.Repeat(sequences[2:3], 11)), "which the next call must leave no trace of")
 	require.NoError(t, feed.Set(sequences))
 	require.ErrorContains(t, feed.Set(slices.Repeat(sequences, 2)), "8 sequences need 20 rows, but the batch has 11")
-	require.ErrorContains(t, feed.Set([]grpo.Sequence{{Prompt: []int{1}, Mask: []bool{true}}}), "Mask has 1 entries for a completion of 0")
+	require.ErrorContains(t, feed.Set([]grpo.Sequence{{Prompt: []int{1}, Mask: []bool{true}}}),
+		"Mask has 1 entries for a completion of 0")
 
 	require.Equal(t, []float64{1, 2, 3, 4, 3, 6, 7, 7, 5, 9, 9}, g.Values(feed.Inputs))
 	require.Equal(t, []float64{2, 3, 4, 5, 6, 7, 8, 1, 6, 9, 9}, g.Values(feed.Targets))
@@ -80,7 +81,9 @@ func grouped(r *rand.Rand, s step) step {
 // packed runs the step in a packed batch, and returns its outcome in the padded layout.
 func (s step) packed(t *testing.T, env testenv.Env, opts ...ops.Option) outcome {
 	g, rows := env.Graph(t), grpo.CountRows(s.sequences)+3
-	feed, err := grpo.NewFeed(g.ExprGraph, grpo.Layout{Rows: rows, Dtype: env.Dtype, OldLogProbs: true, RefLogProbs: true, Weights: true})
+	feed, err := grpo.NewFeed(g.ExprGraph, grpo.Layout{
+		Rows: rows, Dtype: env.Dtype, OldLogProbs: true, RefLogProbs: true, Weights: true,
+	})
 	require.NoError(t, err)
 	require.NoError(t, feed.Set(s.sequences))
 
@@ -108,7 +111,9 @@ func TestPackedEqualsPadded(t *testing.T) {
 	eachStep(t, func(t *testing.T, env testenv.Env, r *rand.Rand, s step) {
 		s = grouped(r, s)
 		for _, s.cfg.Ratio = range []grpo.Ratio{grpo.PerToken, grpo.PerSequence} {
-			for s.cfg.Aggregation, s.cfg.MaxLength = range map[grpo.Aggregation]int{grpo.TokenMean: 0, grpo.SequenceMean: 0, grpo.FixedLength: positions} {
+			for s.cfg.Aggregation, s.cfg.MaxLength = range map[grpo.Aggregation]int{
+				grpo.TokenMean: 0, grpo.SequenceMean: 0, grpo.FixedLength: positions,
+			} {
 				want := s.whole(t)
 				for _, workspace := range []int{12 << 10, 24 << 10, 1 << 20} {
 					want.require(t, env, s.packed(t, env, ops.WithWorkspace(workspace)))
@@ -125,7 +130,8 @@ func TestAMaskedTokenIsLikeNoToken(t *testing.T) {
 		masked.sequences = slices.Clone(s.sequences)
 		for i, whole := range s.sequences[1:] {
 			kept, short := r.IntN(len(whole.Completion)+1), &s.sequences[i+1]
-			masked.sequences[i+1].Mask = slices.Concat(slices.Repeat([]bool{true}, kept), make([]bool, len(whole.Completion)-kept))
+			masked.sequences[i+1].Mask = slices.Concat(slices.Repeat([]bool{true}, kept),
+				make([]bool, len(whole.Completion)-kept))
 			short.Completion, short.Weights = whole.Completion[:kept], whole.Weights[:kept]
 			short.OldLogProbs, short.RefLogProbs = whole.OldLogProbs[:kept], whole.RefLogProbs[:kept]
 		}
@@ -138,7 +144,8 @@ func TestSequenceIDs(t *testing.T) {
 	run := func(ids ...int) (*grpo.Result, error) {
 		g := testenv.Env{Dtype: gorgonia.Float64}.Graph(t)
 		result, err := grpo.LossFromLogProbs(g.Floats("logProbs", []float64{-1, -1, -1, -1}), grpo.Batch{
-			Advantages: g.Floats("advantages", []float64{1, 3, 9, 4}), Mask: g.Floats("mask", []float64{1, 1, 0, 1}), SequenceIDs: g.Ints("ids", ids),
+			Advantages: g.Floats("advantages", []float64{1, 3, 9, 4}), Mask: g.Floats("mask", []float64{1, 1, 0, 1}),
+			SequenceIDs: g.Ints("ids", ids),
 		}, grpo.GSPO())
 		require.NoError(t, err)
 		return result, g.Try()

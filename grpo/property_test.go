@@ -25,7 +25,10 @@ type step struct {
 }
 
 func randomStep(r *rand.Rand) step {
-	s := step{cfg: []grpo.Config{grpo.Default(), grpo.DAPO(), grpo.DrGRPO(positions), grpo.SAPO(), cispo.Default().GRPO()}[r.IntN(5)]}
+	s := step{
+		cfg: []grpo.Config{grpo.Default(), grpo.DAPO(), grpo.DrGRPO(positions), grpo.SAPO(),
+			cispo.Default().GRPO()}[r.IntN(5)],
+	}
 	s.cfg.Ratio, s.cfg.KL = grpo.Ratio(r.IntN(2)), grpo.KL(r.IntN(4))
 	if r.IntN(2) == 0 {
 		s.cfg.Beta, s.cfg.EntropyBonus = 0.1, 0.05*float64(r.IntN(2))
@@ -71,14 +74,18 @@ type piece struct {
 func (s step) piece(t *testing.T, env testenv.Env, from, to int, normalised bool) piece {
 	g := env.Graph(t)
 	feed, err := grpo.NewFeed(g.ExprGraph, grpo.Layout{
-		Sequences: to - from, Positions: positions, Dtype: env.Dtype, OldLogProbs: true, RefLogProbs: true, Weights: true, Normalizer: normalised,
+		Sequences: to - from, Positions: positions, Dtype: env.Dtype, OldLogProbs: true, RefLogProbs: true, Weights: true,
+		Normalizer: normalised,
 	})
 	require.NoError(t, err)
 	require.NoError(t, feed.Set(s.sequences[from:to]))
 	if normalised {
 		require.NoError(t, feed.SetNormalizer(s.cfg.Normalizer(len(s.sequences), grpo.CountTokens(s.sequences))))
 	}
-	return piece{g, ops.Head{Weight: g.Resident("w", s.w, vocab, width)}, g.Resident("x", s.x[from*positions*width:to*positions*width], to-from, positions, width), feed}
+	return piece{
+		g, ops.Head{Weight: g.Resident("w", s.w, vocab, width)},
+		g.Resident("x", s.x[from*positions*width:to*positions*width], to-from, positions, width), feed,
+	}
 }
 
 func (p piece) loss(t *testing.T, cfg grpo.Config, opts ...ops.Option) *grpo.Result {
@@ -94,7 +101,9 @@ func (p piece) outcome(result *grpo.Result, cost *ops.Node) outcome {
 }
 
 func (p piece) read(result *grpo.Result) outcome {
-	return outcome{result.Metrics(), p.Values(result.LogProbs), p.Values(p.hidden.Deriv()), p.Values(p.head.Weight.Deriv())}
+	return outcome{
+		result.Metrics(), p.Values(result.LogProbs), p.Values(p.hidden.Deriv()), p.Values(p.head.Weight.Deriv()),
+	}
 }
 
 // whole is the step in one batch and in float64.
@@ -108,7 +117,8 @@ func (want outcome) require(t *testing.T, env testenv.Env, got outcome) {
 	value, relative := env.Tolerance()
 	means := func(m grpo.Metrics) []float64 {
 		low, high := m.ClipShares()
-		return []float64{m.Loss / 10, float64(m.Tokens), m.KL(), m.Entropy(), m.Drift(), low, high} // CISPO's loss is of the size of ℓ·r·A
+		// CISPO's loss is of the size of ℓ·r·A.
+		return []float64{m.Loss / 10, float64(m.Tokens), m.KL(), m.Entropy(), m.Drift(), low, high}
 	}
 	testenv.Near(t, "metrics", means(want.metrics), means(got.metrics), value)
 	testenv.Near(t, "LogProbs", want.logProbs, got.logProbs, value)
@@ -137,7 +147,9 @@ func TestMicroBatchesAddUp(t *testing.T) {
 			p := s.piece(t, env, from, to, true)
 			result := p.loss(t, s.cfg)
 			part := p.outcome(result, result.Loss)
-			sum.metrics, sum.logProbs, sum.dx = sum.metrics.Merge(part.metrics), append(sum.logProbs, part.logProbs...), append(sum.dx, part.dx...)
+			sum.metrics = sum.metrics.Merge(part.metrics)
+			sum.logProbs = append(sum.logProbs, part.logProbs...)
+			sum.dx = append(sum.dx, part.dx...)
 			for i, d := range part.dw {
 				sum.dw[i] += d
 			}
@@ -164,7 +176,8 @@ func TestALossAmongOtherNodes(t *testing.T) {
 	eachStep(t, func(t *testing.T, env testenv.Env, _ *rand.Rand, s step) {
 		p := s.piece(t, env, 0, len(s.sequences), false)
 		first, second := p.loss(t, s.cfg), p.loss(t, s.cfg)
-		cost := p.Must(gorgonia.Add(p.Must(gorgonia.Mul(first.Loss, p.Scalar("factor", 3))), p.Must(gorgonia.Neg(second.Loss))))
+		cost := p.Must(gorgonia.Add(p.Must(gorgonia.Mul(first.Loss, p.Scalar("factor", 3))),
+			p.Must(gorgonia.Neg(second.Loss))))
 		want := s.whole(t)
 		for _, gradient := range [][]float64{want.dx, want.dw} {
 			for i := range gradient {

@@ -81,8 +81,10 @@ func TestMistakesInALayerNameItAndTheValues(t *testing.T) {
 		"has more than 17179869184 parameters": func(b B, _ V) V {
 			return b.Repeat(b.Param("p", 1<<24, 1<<24, 1<<24))
 		},
-		"blocks.2.conv: it has 5 taps, want 2 to 4":     func(b B, x V) V { return b.Convolution("conv", x, 5) },
-		"but takes only Bias":                           func(b B, x V) V { return b.Convolution("conv", x, 2, layer.Transposed) },
+		"blocks.2.conv: it has 5 taps, want 2 to 4": func(b B, x V) V { return b.Convolution("conv", x, 5) },
+		"but takes only Bias": func(b B, x V) V {
+			return b.Convolution("conv", x, 2, layer.Transposed)
+		},
 		"blocks.2.SplitHeads: the widths [1 2] are not": func(b B, x V) V { return b.SplitHeads(x, 1, 2)[1] },
 		"blocks.2.rule: KeyHeads is 0": func(b B, x V) V {
 			return b.DeltaRule("rule", layer.Delta{Q: x, K: x, V: x, Step: x, Write: x})

@@ -22,7 +22,8 @@ func (n *Net) Forward(x *gorgonia.Node) (*gorgonia.Node, error) {
 }
 
 func input[T float64 | int](g *gorgonia.ExprGraph, name string, data []T, shape ...int) *gorgonia.Node {
-	return gorgonia.NodeFromAny(g, tensor.New(tensor.WithShape(shape...), tensor.WithBacking(data)), gorgonia.WithName(name))
+	return gorgonia.NodeFromAny(g, tensor.New(tensor.WithShape(shape...), tensor.WithBacking(data)),
+		gorgonia.WithName(name))
 }
 
 func ExamplePatch() {
@@ -54,6 +55,7 @@ func ExamplePatch() {
 	// afterwards: (2, 3)
 }
 
+//nolint:lll // the error is printed on one line
 func ExampleSplit() {
 	g := gorgonia.NewGraph()
 	x, targets := input(g, "x", []float64{1, 0, 0, 2}, 2, 2), input(g, "targets", []int{0, 2}, 2)

@@ -68,7 +68,9 @@ func TestDenseReference(t *testing.T) {
 
 func TestDenseOnOneRowAndTwice(t *testing.T) {
 	g := hostGraph(t)
-	head := ops.Head{Weight: g.Floats("w", []float64{1, 0, 0, 1, 1, 1}, 3, 2), Bias: g.Floats("b", []float64{0, math.Inf(-1), 1})}
+	head := ops.Head{
+		Weight: g.Floats("w", []float64{1, 0, 0, 1, 1, 1}, 3, 2), Bias: g.Floats("b", []float64{0, math.Inf(-1), 1}),
+	}
 	first := g.Must(lmhead.Dense{Head: head}.Forward(g.Floats("x", []float64{2, 3})))
 	second := g.Must(lmhead.Dense{Head: head}.Forward(g.Floats("y", []float64{5, 7})))
 	g.Run()

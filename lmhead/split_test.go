@@ -218,8 +218,10 @@ func TestSplitRefuses(t *testing.T) {
 		build  func(g *testGraph) *ops.Node
 		reason string
 	}{
-		"activation":         {func(g *testGraph) *ops.Node { return g.tanh(g.product(g.body(N, H))) }, `"tanh"`},
-		"scaled":             {func(g *testGraph) *ops.Node { return g.mul(g.product(g.body(N, H)), gorgonia.NewConstant(2.0)) }, `"⊙"`},
+		"activation": {func(g *testGraph) *ops.Node { return g.tanh(g.product(g.body(N, H))) }, `"tanh"`},
+		"scaled": {func(g *testGraph) *ops.Node {
+			return g.mul(g.product(g.body(N, H)), gorgonia.NewConstant(2.0))
+		}, `"⊙"`},
 		"transposed":         {func(g *testGraph) *ops.Node { return g.transpose(g.product(g.body(N, H))) }, "Aᵀ"},
 		"input":              {func(g *testGraph) *ops.Node { return g.random("z", N, V) }, "the input z"},
 		"adapter":            {adapted(N), "adapter"},
@@ -236,14 +238,19 @@ func TestSplitRefuses(t *testing.T) {
 			x := g.body(N, H)
 			return g.add(g.addBias(g.product(x), g.random("b", V), 0), adapter(g, x))
 		}, "adapter"},
-		"adapter before bias": {func(g *testGraph) *ops.Node { return g.addBias(adapted(N)(g), g.random("b", V), 0) }, "adapter"},
-		"bias for each row":   {func(g *testGraph) *ops.Node { return g.add(g.product(g.body(N, H)), g.random("b", N, V)) }, "one bias"},
-		"bias along the rows": {func(g *testGraph) *ops.Node { return g.addBias(g.product(g.body(V, H)), g.random("b", V), 1) }, "one bias"},
+		"adapter before bias": {func(g *testGraph) *ops.Node { return g.addBias(adapted(N)(g), g.random("b", V), 0) },
+			"adapter"},
+		"bias for each row": {func(g *testGraph) *ops.Node { return g.add(g.product(g.body(N, H)), g.random("b", N, V)) },
+			"one bias"},
+		"bias along the rows": {func(g *testGraph) *ops.Node {
+			return g.addBias(g.product(g.body(V, H)), g.random("b", V), 1)
+		}, "one bias"},
 		"bias for each sequence": {func(g *testGraph) *ops.Node {
 			return g.addBias(g.reshape(g.product(g.body(N, H)), B, T, V), g.random("b", B, V), 1)
 		}, "one bias"},
-		"scalar bias": {func(g *testGraph) *ops.Node { return g.add(g.product(g.body(N, H)), gorgonia.NewConstant(2.0)) }, "one bias"},
-		"rows cut":    {func(g *testGraph) *ops.Node { return g.reshape(g.product(g.body(N, H)), V, N) }, "reshape"},
+		"scalar bias": {func(g *testGraph) *ops.Node { return g.add(g.product(g.body(N, H)), gorgonia.NewConstant(2.0)) },
+			"one bias"},
+		"rows cut": {func(g *testGraph) *ops.Node { return g.reshape(g.product(g.body(N, H)), V, N) }, "reshape"},
 	} {
 		_, _, err := lmhead.Split(c.build(hostGraph(t)))
 		var notPlain *lmhead.NotPlainError

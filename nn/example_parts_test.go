@@ -18,11 +18,13 @@ func check(err error) {
 }
 
 func smallLlama() *nn.Model {
-	return must(nn.New(nn.Config{Vocab: 10, Hidden: 16, FeedForward: 32, Layers: 1, Heads: 2, Context: 8}, ops.Device{}, 1))
+	return must(nn.New(nn.Config{Vocab: 10, Hidden: 16, FeedForward: 32, Layers: 1, Heads: 2,
+		Context: 8}, ops.Device{}, 1))
 }
 
 func ints(g *gorgonia.ExprGraph, name string, values []int, shape ...int) *ops.Node {
-	return gorgonia.NodeFromAny(g, tensor.New(tensor.WithShape(shape...), tensor.WithBacking(values)), gorgonia.WithName(name))
+	return gorgonia.NodeFromAny(g, tensor.New(tensor.WithShape(shape...), tensor.WithBacking(values)),
+		gorgonia.WithName(name))
 }
 
 func ExampleModel_AddLoRA() {
@@ -60,7 +62,8 @@ func ExampleModel_AddParameter() {
 // A block between two stock ops.
 func ExampleModel_Apply() {
 	model, g := smallLlama(), gorgonia.NewGraph()
-	x := gorgonia.NewMatrix(g, gorgonia.Float32, gorgonia.WithShape(3, 16), gorgonia.WithName("x"), gorgonia.WithInit(gorgonia.Ones()))
+	x := gorgonia.NewMatrix(g, gorgonia.Float32, gorgonia.WithShape(3, 16), gorgonia.WithName("x"),
+		gorgonia.WithInit(gorgonia.Ones()))
 
 	y := must(model.Apply("model.layers.0", must(gorgonia.Tanh(x))))
 	loss := must(gorgonia.Mean(must(ops.ToHost(y))))

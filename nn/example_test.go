@@ -21,7 +21,8 @@ func must[T any](value T, err error) T {
 // A model learns one text by heart, and recites it.
 func Example() {
 	text := []int{3, 1, 4, 1, 5, 9, 2, 6}
-	model := must(nn.New(nn.Config{Vocab: 10, Hidden: 16, FeedForward: 32, Layers: 1, Heads: 2, Context: 8}, ops.Device{}, 1))
+	model := must(nn.New(nn.Config{Vocab: 10, Hidden: 16, FeedForward: 32, Layers: 1, Heads: 2,
+		Context: 8}, ops.Device{}, 1))
 
 	g := gorgonia.NewGraph()
 	inputs := gorgonia.NodeFromAny(g, tensor.New(tensor.WithBacking(text[:7])), gorgonia.WithName("inputs"))

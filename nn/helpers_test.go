@@ -101,7 +101,8 @@ func newTextGraph(t testing.TB, m *nn.Model, texts [][]int) *textGraph {
 		inputs: make([]int, count*length), targets: make([]int, count*length),
 	}
 	l.set(texts)
-	hidden, targets := l.Must(m.Hidden(l.Ints("inputs", l.inputs, count, length))), l.Ints("targets", l.targets, count, length)
+	hidden := l.Must(m.Hidden(l.Ints("inputs", l.inputs, count, length)))
+	targets := l.Ints("targets", l.targets, count, length)
 	l.loss = l.Must(ops.CrossEntropy(m.Head(l.ExprGraph), hidden, targets, l.Options()...))
 	l.logProbs = l.Must(ops.LinearLogProbNoGrad(m.Head(l.ExprGraph), hidden, targets, l.Options()...))
 	return l

@@ -119,7 +119,8 @@ func TestConfigThatIsUnsupportedOrMismatchedIsRefusedAtOnce(t *testing.T) {
 }
 
 func TestConfigAsOthersWriteItLoadsAndKeepsItsTokens(t *testing.T) {
-	dir := withKeys(t, `"rope_parameters": null, "rope_scaling": null, "rope_theta": 50.0, "attention_dropout": 0.0, "use_cache": true,
+	dir := withKeys(t, `"rope_parameters": null, "rope_scaling": null, "rope_theta": 50.0,
+		"attention_dropout": 0.0, "use_cache": true,
 		"_name_or_path": "x", "rope_interleaved": false, "bos_token_id": 1, "eos_token_id": [2, 3]`)
 	m, err := nn.Load(dir, ops.Device{})
 	require.NoError(t, err)
@@ -159,7 +160,8 @@ func TestDamagedFilesAreRefused(t *testing.T) {
 		{weights, header(`null`), "without an optimiser"},
 		{weights, lastElement(0, 0, 0xc0, 0x7f), "element 9 of tensor model.norm.weight is NaN"},
 		{weights, replacing(`"F32"`, `"I32"`), "is I32, which is not supported"},
-		{weights, replacing(`format_version":"1"`, `format_version":"4"`), "format version 4, but this release reads versions 1 to 3"},
+		{weights, replacing(`format_version":"1"`, `format_version":"4"`),
+			"format version 4, but this release reads versions 1 to 3"},
 		{weights, replacing(`"logitless-optimizer-`, `"../../../-optimizer-`), "as the name of its optimiser's file"},
 		{optimizer, lastElement(), "it is truncated"},
 		{optimizer, lastElement(1, 2, 3, 4), "it is damaged, or from another save"},

@@ -19,7 +19,9 @@ func TestAdapterLearnsWhileItsBaseStaysAndThenMerges(t *testing.T) {
 	eachDevice(t, func(t *testing.T, env testenv.Env) {
 		m, texts := withLargeWeights(t, tiny, env.Device), randomTexts(1, 2, 6, tiny.Vocab)
 		names, weights, before := m.Names(), weightsOf(t, m), score(t, m, texts...)
-		require.NoError(t, m.AddLoRA(nn.LoRA{Rank: 3, Alpha: 6, Targets: []string{"v_proj", "self_attn.q_proj", "model.layers.1.mlp.down_proj"}}))
+		require.NoError(t, m.AddLoRA(nn.LoRA{
+			Rank: 3, Alpha: 6, Targets: []string{"v_proj", "self_attn.q_proj", "model.layers.1.mlp.down_proj"},
+		}))
 		require.Len(t, m.Trainable(), 2*5)
 		require.Equal(t, slices.Concat(names, m.Trainable()), m.Names())
 		require.Equal(t, before, score(t, m, texts...), "a new adapter changes nothing")
@@ -84,5 +86,7 @@ func TestBadAdaptersAreRefusedAndChangeNothing(t *testing.T) {
 	cfg, ok := m.Adapter()
 	require.True(t, ok)
 	require.Equal(t, nn.LoRA{Rank: 2, Alpha: 2}, cfg)
-	require.False(t, slices.ContainsFunc(m.Trainable(), func(name string) bool { return !strings.Contains(name, ".lora_") }))
+	require.False(t, slices.ContainsFunc(m.Trainable(), func(name string) bool {
+		return !strings.Contains(name, ".lora_")
+	}))
 }

@@ -47,7 +47,8 @@ func allocatedBy(f func()) int {
 func TestLoadingTakesLessThanTheModelAndItsLargestTensor(t *testing.T) {
 	const largest, bookkeeping = 2048 * 256, 400 << 10
 	const size = 2*largest + 3*(4*256*256+3*256*512+2*256) + 256
-	m, err := nn.New(nn.Config{Vocab: 2048, Hidden: 256, FeedForward: 512, Layers: 3, Heads: 4, Context: 16}, ops.Device{}, 1)
+	m, err := nn.New(nn.Config{Vocab: 2048, Hidden: 256, FeedForward: 512, Layers: 3, Heads: 4,
+		Context: 16}, ops.Device{}, 1)
 	require.NoError(t, err)
 	for _, bfloat16 := range []bool{false, true} {
 		dir := t.TempDir()
@@ -105,8 +106,10 @@ func TestModelTooLargeForTheHostIsAnError(t *testing.T) {
 	// The file is sparse, and takes no room on the disk.
 	dir := t.TempDir()
 	path := filepath.Join(dir, "model.safetensors")
-	header := fmt.Sprintf(`{"table":{"dtype":"BF16","shape":[%d,%d],"data_offsets":[0,%d]}}`, rows, width, int64(2*rows*width))
-	require.NoError(t, os.WriteFile(path, append(binary.LittleEndian.AppendUint64(nil, uint64(len(header))), header...), 0o600))
+	header := fmt.Sprintf(`{"table":{"dtype":"BF16","shape":[%d,%d],"data_offsets":[0,%d]}}`, rows, width,
+		int64(2*rows*width))
+	require.NoError(t,
+		os.WriteFile(path, append(binary.LittleEndian.AppendUint64(nil, uint64(len(header))), header...), 0o600))
 	if err := os.Truncate(path, int64(8+len(header))+2*rows*width); err != nil {
 		t.Skip("no sparse file:", err)
 	}

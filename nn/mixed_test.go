@@ -47,7 +47,8 @@ func TestRewardModelTrainsAScalarHeadOnAFrozenBody(t *testing.T) {
 	eitherWay(t, func(t *testing.T, env testenv.Env, graphFor func(*nn.AdamW) *testenv.Graph) {
 		m := withLargeWeights(t, tiny, env.Device)
 		require.NoError(t, m.Freeze())
-		require.NoError(t, m.AddParameter(name, env.Graph(t).Dense(testenv.Normal(rand.New(rand.NewPCG(1, 1)), tiny.Hidden, 0.3))))
+		require.NoError(t,
+			m.AddParameter(name, env.Graph(t).Dense(testenv.Normal(rand.New(rand.NewPCG(1, 1)), tiny.Hidden, 0.3))))
 		require.Equal(t, []string{name}, m.Trainable())
 
 		o := newAdamW(t, m, nn.DefaultAdamW(0.03))
@@ -105,7 +106,10 @@ func TestStockOpsAndBlocksMixInOneGraph(t *testing.T) {
 		return dot(h, upstream)
 	}
 	want := map[string][]float64{"x": differences(x, loss), "w": differences(w, loss), "scales": differences(scales, loss)}
-	names := []string{"model.layers.0.self_attn.k_proj.weight", "model.layers.1.mlp.down_proj.weight", "model.layers.0.input_layernorm.weight", "model.norm.weight"}
+	names := []string{
+		"model.layers.0.self_attn.k_proj.weight", "model.layers.1.mlp.down_proj.weight",
+		"model.layers.0.input_layernorm.weight", "model.norm.weight",
+	}
 	for _, name := range names {
 		want[name] = differences(p.weights[name], loss)
 	}
@@ -114,10 +118,13 @@ func TestStockOpsAndBlocksMixInOneGraph(t *testing.T) {
 		m := withLargeWeights(t, tiny, env.Device)
 		o := newAdamW(t, m, nn.DefaultAdamW(0.01))
 		g := graphFor(o)
-		stock := gorgonia.Nodes{g.Floats("x", x, rows, 3), g.Floats("w", w, 3, tiny.Hidden), g.Floats("scales", scales, rows, tiny.Hidden)}
+		stock := gorgonia.Nodes{
+			g.Floats("x", x, rows, 3), g.Floats("w", w, 3, tiny.Hidden), g.Floats("scales", scales, rows, tiny.Hidden),
+		}
 		h := g.Must(m.Apply("model.layers.0", g.Must(gorgonia.Tanh(g.Must(gorgonia.Mul(stock[0], stock[1]))))))
 		h = g.Must(m.Apply("model.layers.1", g.Must(gorgonia.HadamardProd(g.Must(ops.ToHost(h)), stock[2]))))
-		g.Grad(g.Dot(g.Must(ops.ToHost(g.Must(m.Apply("model.layers.0", h)))), upstream), append(m.Parameters(g.ExprGraph), stock...)...)
+		g.Grad(g.Dot(g.Must(ops.ToHost(g.Must(m.Apply("model.layers.0", h)))), upstream),
+			append(m.Parameters(g.ExprGraph), stock...)...)
 		require.NoError(t, ops.Check(g.ExprGraph))
 		g.Run()
 		o.Discard()
@@ -148,7 +155,8 @@ func TestModelThatStartsFromAnInputLearnsBehindStockOps(t *testing.T) {
 		o, xor := newAdamW(t, m, nn.DefaultAdamW(0.03)), []float64{0, 1, 1, 0}
 		g := graphFor(o)
 		y := g.Must(ops.ToHost(g.Must(m.Apply("", g.Floats("x", []float64{0, 0, 0, 1, 1, 0, 1, 1}, 4, 2)))))
-		g.Grad(g.Must(gorgonia.Mean(g.Must(gorgonia.Square(g.Must(gorgonia.Sub(y, g.Floats("xor", xor, 4, 1))))))), m.Parameters(g.ExprGraph)...)
+		g.Grad(g.Must(gorgonia.Mean(g.Must(gorgonia.Square(g.Must(gorgonia.Sub(y, g.Floats("xor", xor, 4, 1))))))),
+			m.Parameters(g.ExprGraph)...)
 		for range 200 {
 			g.Run()
 			step(t, o, g)
@@ -174,8 +182,10 @@ func TestApplyRefusesWhatItCannotApply(t *testing.T) {
 
 		"name one of its blocks": {"", good},
 		"x is nil":               {"model.layers.0", nil},
-		"x has shape (2, 3), but model.layers.0 takes (B, T, 10) or (T, 10)": {"model.layers.0", g.Floats("narrow", make([]float64, 6), 2, 3)},
-		"x has 41 positions, but the model's context is 40":                  {"model.layers.0", g.Floats("long", make([]float64, 410), 41, 10)},
+		"x has shape (2, 3), but model.layers.0 takes (B, T, 10) or (T, 10)": {"model.layers.0",
+			g.Floats("narrow", make([]float64, 6), 2, 3)},
+		"x has 41 positions, but the model's context is 40": {"model.layers.0",
+			g.Floats("long", make([]float64, 410), 41, 10)},
 	} {
 		_, err := m.Apply(c.block, c.x)
 		assert.ErrorContains(t, err, want)

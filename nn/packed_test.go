@@ -23,7 +23,9 @@ func TestPackedAndRecomputedRowsEqualPaddedOnes(t *testing.T) {
 
 	// Each segment is a padded row, of which only its own positions count.
 	count := len(segments) / 2
-	paddedIDs, paddedTargets, paddedFactors := make([]int, count*length), make([]int, count*length), make([]float64, count*length)
+	paddedIDs := make([]int, count*length)
+	paddedTargets := make([]int, count*length)
+	paddedFactors := make([]float64, count*length)
 	var own [][]int
 	var places []int // of each packed row in the padded batch
 	for i := range count {
@@ -46,7 +48,8 @@ func TestPackedAndRecomputedRowsEqualPaddedOnes(t *testing.T) {
 			return logProbs
 		}
 		padded := env.Graph(t)
-		all := finish(padded, padded.Must(m.Hidden(padded.Ints("ids", paddedIDs, count, length))), padded.Ints("targets", paddedTargets, count, length), paddedFactors)
+		all := finish(padded, padded.Must(m.Hidden(padded.Ints("ids", paddedIDs, count, length))),
+			padded.Ints("targets", paddedTargets, count, length), paddedFactors)
 		padded.Run()
 		var want []float64
 		for _, at := range places {

@@ -62,19 +62,22 @@ func TestSetWeightReachesGraphsThatExist(t *testing.T) {
 
 func TestBadChangesToParametersAreRefused(t *testing.T) {
 	m, texts := withLargeWeights(t, tiny, ops.Device{}), randomTexts(1, 2, 6, tiny.Vocab)
-	before, vector := weightsOf(t, m), func(values ...float64) *tensor.Dense { return tensor.New(tensor.WithBacking(values)) }
+	before := weightsOf(t, m)
+	vector := func(values ...float64) *tensor.Dense { return tensor.New(tensor.WithBacking(values)) }
 	frozen, err := m.Frozen()
 	require.NoError(t, err)
 	_, nodeErr := m.Node(gorgonia.NewGraph(), "model.norm.weight")
 	for want, err := range map[string]error{
-		`no tensor "model.layer", and none that starts with "model.layer."`:   m.Freeze("model.norm", "model.layer"),
-		"model.norm.weight has shape (10), but the value has shape (2)":       m.SetWeight("model.norm.weight", vector(1, 2)),
-		"element 1 of tensor model.norm.weight is NaN or infinite":            m.SetWeight("model.norm.weight", vector(1, math.MaxFloat64)),
-		`already has a tensor "lm_head.weight"`:                               m.AddParameter("lm_head.weight", vector(1, 2)),
-		"the value for p is nil":                                              m.AddParameter("p", nil),
-		"the value for p is int":                                              m.AddParameter("p", tensor.New(tensor.WithBacking([]int{1, 2}))),
-		"the name is empty":                                                   m.AddParameter("", vector(1, 2)),
-		"the model is frozen":                                                 frozen.Unfreeze(),
+		`no tensor "model.layer", and none that starts with "model.layer."`: m.Freeze("model.norm", "model.layer"),
+		"model.norm.weight has shape (10), but the value has shape (2)":     m.SetWeight("model.norm.weight", vector(1, 2)),
+		"element 1 of tensor model.norm.weight is NaN or infinite": m.SetWeight("model.norm.weight",
+			vector(1, math.MaxFloat64)),
+		`already has a tensor "lm_head.weight"`: m.AddParameter("lm_head.weight", vector(1, 2)),
+		"the value for p is nil":                m.AddParameter("p", nil),
+		"the value for p is int": m.AddParameter("p",
+			tensor.New(tensor.WithBacking([]int{1, 2}))),
+		"the name is empty":   m.AddParameter("", vector(1, 2)),
+		"the model is frozen": frozen.Unfreeze(),
 		"belongs to a layer: only the head and tensors from AddParameter are": nodeErr,
 	} {
 		assert.ErrorContains(t, err, want)
@@ -102,7 +105,8 @@ func TestBadChangesToParametersAreRefused(t *testing.T) {
 func crossEntropy(m *nn.Model, g *testenv.Graph, texts [][]int) []int {
 	ids, shape := slices.Concat(texts...), []int{len(texts), len(texts[0])}
 	targets := g.Ints("targets", slices.Concat(ids[1:], ids[:1]), shape...)
-	loss := g.Must(ops.CrossEntropy(m.Head(g.ExprGraph), g.Must(m.Hidden(g.Ints("ids", ids, shape...))), targets, g.Options()...))
+	loss := g.Must(ops.CrossEntropy(m.Head(g.ExprGraph), g.Must(m.Hidden(g.Ints("ids", ids, shape...))),
+		targets, g.Options()...))
 	g.Grad(loss, m.Parameters(g.ExprGraph)...)
 	return ids
 }
@@ -166,5 +170,7 @@ func TestFailedRunOfAnAttachedGraphNeverReachesTheWeights(t *testing.T) {
 
 	assert.ErrorContains(t, o.Attach(g.ExprGraph), "attach a graph once")
 	assert.ErrorContains(t, newAdamW(t, m, nn.DefaultAdamW(0.1)).Accumulate(g.ExprGraph), "attached to another optimiser")
-	require.False(t, slices.ContainsFunc(g.AllNodes(), func(n *ops.Node) bool { return n.IsVar() && strings.Contains(n.Name(), "weight") }))
+	require.False(t, slices.ContainsFunc(g.AllNodes(), func(n *ops.Node) bool {
+		return n.IsVar() && strings.Contains(n.Name(), "weight")
+	}))
 }

@@ -87,7 +87,8 @@ func (p plain) block(l int, rows [][]float64) {
 	var keys, values [][]float64
 	for t, x := range rows {
 		h := p.norm(x, w("input_layernorm"))
-		keys, values = append(keys, p.rotate(times(w("self_attn.k_proj"), h), t)), append(values, times(w("self_attn.v_proj"), h))
+		keys = append(keys, p.rotate(times(w("self_attn.k_proj"), h), t))
+		values = append(values, times(w("self_attn.v_proj"), h))
 		addTo(x, times(w("self_attn.o_proj"), p.attend(p.rotate(times(w("self_attn.q_proj"), h), t), keys, values)), 1)
 
 		h = p.norm(x, w("post_attention_layernorm"))

@@ -29,7 +29,9 @@ func TestEndTokensOfBothConfigsStopAndAreSaved(t *testing.T) {
 
 	cfg := nn.GeneratorConfig{MaxTokens: 60, Temperature: 2, Stop: loaded.Config().EndTokens}
 	stops := map[int]bool{}
-	for _, c := range generate(t, newGenerator(t, loaded, cfg), nn.Request{Prompt: []int{1}, Seeds: []int64{1, 2, 3, 4, 5, 6, 7, 8, 9, 10, 11, 12}}) {
+	for _, c := range generate(t, newGenerator(t, loaded, cfg), nn.Request{
+		Prompt: []int{1}, Seeds: []int64{1, 2, 3, 4, 5, 6, 7, 8, 9, 10, 11, 12},
+	}) {
 		require.NotContains(t, c.Tokens[:len(c.Tokens)-1], 9)
 		stops[c.Tokens[len(c.Tokens)-1]] = true
 	}
@@ -54,7 +56,8 @@ func TestTiedModelLoadsUnderEitherNameOrBoth(t *testing.T) {
 
 	headOnly := copyOf(t, published+"smollm2")
 	// The spaces keep the header's length.
-	changeFile(t, filepath.Join(headOnly, "model.safetensors"), replacing(`"model.embed_tokens.weight"`, `"lm_head.weight"           `))
+	changeFile(t, filepath.Join(headOnly, "model.safetensors"),
+		replacing(`"model.embed_tokens.weight"`, `"lm_head.weight"           `))
 
 	both, cfg := t.TempDir(), want.Config()
 	cfg.TiedHead = false
@@ -73,7 +76,9 @@ func TestTiedModelLoadsUnderEitherNameOrBoth(t *testing.T) {
 
 func TestTokenizerAndTemplatesTravelWithTheModel(t *testing.T) {
 	source, target := copyOf(t, published+"qwen3"), t.TempDir()
-	names := []string{"tokenizer.json", "tokenizer_config.json", "chat_template.jinja", "additional_chat_templates/rag.jinja", "merges.txt"}
+	names := []string{
+		"tokenizer.json", "tokenizer_config.json", "chat_template.jinja", "additional_chat_templates/rag.jinja", "merges.txt",
+	}
 	require.NoError(t, os.Mkdir(filepath.Join(source, "additional_chat_templates"), 0o700))
 	for _, name := range names {
 		require.NoError(t, os.WriteFile(filepath.Join(source, name), []byte(name), 0o600))
@@ -109,7 +114,9 @@ func TestLoadAsOverridesTheConfig(t *testing.T) {
 	require.ErrorContains(t, err, "dynamic")
 
 	// Within its context, such a model has no scaling.
-	short := &models.Mistral{Vocab: 29, Hidden: 16, FeedForward: 20, Layers: 2, Heads: 2, KVHeads: 1, HeadDim: 6, Context: 16, RopeTheta: 100}
+	short := &models.Mistral{
+		Vocab: 29, Hidden: 16, FeedForward: 20, Layers: 2, Heads: 2, KVHeads: 1, HeadDim: 6, Context: 16, RopeTheta: 100,
+	}
 	m, err := nn.LoadAs(short, dir, ops.Device{})
 	require.NoError(t, err)
 	loaded, _ := saveAndLoad(t, m)

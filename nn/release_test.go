@@ -18,8 +18,10 @@ func TestLlamaGivesTheWeightsAndResultsOfTheFirstRelease(t *testing.T) {
 		losses  []float64
 		tokens  []int
 	}{
-		false: {"0f6e8e2647cb28a1", []float64{2.4075301, 2.3099058, 2.2384524, 2.1697342, 2.1039698}, []int{10, 2, 10, 3, 8, 2, 10, 5}},
-		true:  {"139207247eb4ade2", []float64{2.4157534, 2.3323216, 2.2767489, 2.2317650, 2.1893139}, []int{10, 0, 6, 6, 8, 2, 10, 5}},
+		false: {"0f6e8e2647cb28a1", []float64{2.4075301, 2.3099058, 2.2384524, 2.1697342, 2.1039698},
+			[]int{10, 2, 10, 3, 8, 2, 10, 5}},
+		true: {"139207247eb4ade2", []float64{2.4157534, 2.3323216, 2.2767489, 2.2317650, 2.1893139},
+			[]int{10, 0, 6, 6, 8, 2, 10, 5}},
 	} {
 		cfg := tiny
 		cfg.TiedHead = tied
@@ -35,7 +37,8 @@ func TestLlamaGivesTheWeightsAndResultsOfTheFirstRelease(t *testing.T) {
 			for range 5 {
 				losses = append(losses, g.train(o, texts))
 			}
-			sampled := generate(t, newGenerator(t, m, nn.GeneratorConfig{MaxTokens: 8, Temperature: 1}), nn.Request{Prompt: texts[0][:3], Seeds: []int64{5}})
+			sampled := generate(t, newGenerator(t, m, nn.GeneratorConfig{MaxTokens: 8, Temperature: 1}),
+				nn.Request{Prompt: texts[0][:3], Seeds: []int64{5}})
 
 			require.Equal(t, want.weights, fmt.Sprintf("%x", digest[:8]))
 			logProbTolerance, _ := tolerance(env)

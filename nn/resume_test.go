@@ -28,7 +28,8 @@ func load(t testing.TB, name string, d ops.Device) *nn.Model {
 }
 
 func addParameter(t testing.TB, m *nn.Model, name string) {
-	require.NoError(t, m.AddParameter(name, tensor.New(tensor.WithShape(1, 3), tensor.WithBacking([]float32{0.1, -0.2, 0.3}))))
+	require.NoError(t,
+		m.AddParameter(name, tensor.New(tensor.WithShape(1, 3), tensor.WithBacking([]float32{0.1, -0.2, 0.3}))))
 }
 
 var ownArchitecture = layer.Func(func(b *layer.Builder) layer.Output {

@@ -153,7 +153,9 @@ func TestKilledSaveLeavesOneCheckpointWhole(t *testing.T) {
 
 func TestSaveLeavesOtherFilesAlone(t *testing.T) {
 	dir := t.TempDir()
-	theirs := []string{"tokenizer.json", "optimizer.safetensors", "logitless-optimizer-best.safetensors", ".logitless-draft-notes.txt"}
+	theirs := []string{
+		"tokenizer.json", "optimizer.safetensors", "logitless-optimizer-best.safetensors", ".logitless-draft-notes.txt",
+	}
 	for _, name := range theirs {
 		require.NoError(t, os.WriteFile(filepath.Join(dir, name), []byte(name), 0o600))
 	}
@@ -176,7 +178,8 @@ func TestRefusedSaveOverwritesNothing(t *testing.T) {
 	wider := tiny
 	wider.FeedForward++
 	require.ErrorContains(t, withLargeWeights(t, wider, ops.Device{}).Save(dir, nn.SaveConfig{}), "holds another model")
-	require.ErrorContains(t, withLargeWeights(t, tiny, ops.Device{}).Save(dir, nn.SaveConfig{Optimizer: o}), "belongs to another model")
+	require.ErrorContains(t, withLargeWeights(t, tiny, ops.Device{}).Save(dir, nn.SaveConfig{Optimizer: o}),
+		"belongs to another model")
 	trainTo(t, m, o, 2)
 	require.NoError(t, m.Fill(func(string, int) float32 { return float32(math.NaN()) }))
 	require.ErrorIs(t, m.Save(dir, nn.SaveConfig{Optimizer: o}), nn.ErrNotFinite)

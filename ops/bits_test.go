@@ -30,11 +30,15 @@ func TestSamplerAndTrainerAgreeToTheBit(t *testing.T) {
 		for _, part := range []struct {
 			rows    int
 			filters []ops.Option
-		}{{1, nil}, {3, []ops.Option{ops.WithTopK(5)}}, {9, []ops.Option{ops.WithTopP(0.8)}}, {27, []ops.Option{ops.WithTopK(0)}}} {
+		}{
+			{1, nil}, {3, []ops.Option{ops.WithTopK(5)}}, {9, []ops.Option{ops.WithTopP(0.8)}},
+			{27, []ops.Option{ops.WithTopK(0)}},
+		} {
 			few, g := *p, env.Graph(t)
 			few.n, few.x, few.targets = part.rows, p.x[len(sampled)*p.h:][:part.rows*p.h], sequence(part.rows)
 			in := few.build(g)
-			drawn, err := ops.Sample(in.head, in.hidden, in.targets, slices.Concat(in.opts, part.filters, []ops.Option{temperature})...)
+			drawn, err := ops.Sample(in.head, in.hidden, in.targets,
+				slices.Concat(in.opts, part.filters, []ops.Option{temperature})...)
 			require.NoError(t, err)
 			g.Run()
 			if part.rows == 27 {
@@ -52,7 +56,9 @@ func TestSamplerAndTrainerAgreeToTheBit(t *testing.T) {
 			noGrad := g.Must(ops.LinearLogProbNoGrad(in.head, in.hidden, in.targets, opts...))
 			top, err := ops.TopLogProbs(in.head, in.hidden, in.targets, 2, opts...)
 			require.NoError(t, err)
-			batch := grpo.Batch{Targets: in.targets, OldLogProbs: g.Floats("old", sampled), Advantages: g.Floats("advantages", p.gLogProb)}
+			batch := grpo.Batch{
+				Targets: in.targets, OldLogProbs: g.Floats("old", sampled), Advantages: g.Floats("advantages", p.gLogProb),
+			}
 			var seen []float64
 			loss, err := grpo.Loss(in.head, in.hidden, batch, grpo.Config{Objective: ratios{&seen}}, opts...)
 			require.NoError(t, err)

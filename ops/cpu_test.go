@@ -11,7 +11,9 @@ import (
 )
 
 func TestCPUPrecision(t *testing.T) {
-	for precision, want := range map[ops.Precision][]float32{ops.DefaultPrecision: {1.001, 3}, ops.Float32: {1.001, 3}, ops.BFloat16: {1, 3}} {
+	for precision, want := range map[ops.Precision][]float32{
+		ops.DefaultPrecision: {1.001, 3}, ops.Float32: {1.001, 3}, ops.BFloat16: {1, 3},
+	} {
 		device, err := ops.CPU(precision)
 		require.NoError(t, err)
 		again, err := ops.CPU(precision)

@@ -26,7 +26,8 @@ func TestSmoothingAndZLossProperty(t *testing.T) {
 		}
 		epsilon, weight := r.Float64(), 0.01+0.02*r.Float64()
 		in := p.build(g)
-		loss := g.Must(ops.CrossEntropy(in.head, in.hidden, in.targets, append(in.opts, ops.WithLabelSmoothing(epsilon), ops.WithZLoss(weight))...))
+		loss := g.Must(ops.CrossEntropy(in.head, in.hidden, in.targets,
+			append(in.opts, ops.WithLabelSmoothing(epsilon), ops.WithZLoss(weight))...))
 		in.differentiate(g, loss)
 		g.Run()
 
@@ -61,7 +62,8 @@ func TestSmoothingRefusesAForbiddenToken(t *testing.T) {
 			p, g := fixedProblem(), env.Graph(t)
 			p.bias[p.targets[0]] = negInf
 			in := p.build(g)
-			in.differentiate(g, g.Must(ops.CrossEntropy(in.head, in.hidden, in.targets, append(in.opts, ops.WithLabelSmoothing(epsilon))...)))
+			in.differentiate(g,
+				g.Must(ops.CrossEntropy(in.head, in.hidden, in.targets, append(in.opts, ops.WithLabelSmoothing(epsilon))...)))
 			require.ErrorContains(t, g.Try(), "a token is forbidden")
 		}
 	})

@@ -78,7 +78,9 @@ func TestStockTrainingRefusesDeviceTensors(t *testing.T) {
 		in := fixedProblem().build(g)
 		g.Grad(g.Must(ops.CrossEntropy(in.head, in.hidden, in.targets, in.opts...)), in.head.Weight)
 		g.Run()
-		require.Panics(t, func() { _ = gorgonia.NewAdamSolver().Step(gorgonia.NodesToValueGrads(gorgonia.Nodes{in.head.Weight})) },
+		require.Panics(t, func() {
+			_ = gorgonia.NewAdamSolver().Step(gorgonia.NodesToValueGrads(gorgonia.Nodes{in.head.Weight}))
+		},
 			"a stock solver asserts that it has a Dense, on the caller's goroutine")
 		require.Error(t, ops.Run(gorgonia.NewTapeMachine(g.ExprGraph, gorgonia.BindDualValues(in.head.Weight))))
 	})

@@ -106,7 +106,8 @@ func TestDistillWithATokenThatOneHeadForbids(t *testing.T) {
 		} {
 			g := env.Graph(t)
 			w, x := g.Resident("w", make([]float64, 24), 3, 8), g.Resident("x", make([]float64, 16), 2, 8)
-			student, teacher := ops.Head{Weight: w, Bias: g.Resident("b", c.student)}, ops.Head{Weight: w, Bias: g.Resident("tb", c.teacher)}
+			student := ops.Head{Weight: w, Bias: g.Resident("b", c.student)}
+			teacher := ops.Head{Weight: w, Bias: g.Resident("tb", c.teacher)}
 			loss := g.Must(ops.Distill(student, x, teacher, x, c.mix, g.Options()...))
 			g.Grad(loss, student.Bias)
 			if math.IsInf(c.want, 1) {

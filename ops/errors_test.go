@@ -32,29 +32,37 @@ func newCall(t *testing.T, env testenv.Env) *call {
 
 func TestConstructionErrors(t *testing.T) {
 	for want, spoil := range map[string]func(*call){
-		"hidden is nil":                                func(c *call) { c.hidden = nil },
-		"targets is nil":                               func(c *call) { c.targets = nil },
-		"Head.Weight is nil":                           func(c *call) { c.head.Weight = nil },
-		"hidden has dtype int":                         func(c *call) { c.hidden = c.input(tensor.Int, 6, 8) },
-		"hidden has dtype float64, but":                func(c *call) { c.hidden = c.input(tensor.Float64, 6, 8) },
-		"hidden is a scalar":                           func(c *call) { c.hidden = c.input(tensor.Float32) },
-		"hidden has shape (6, 9)":                      func(c *call) { c.hidden = c.input(tensor.Float32, 6, 9) },
-		"(0, 8), which is empty":                       func(c *call) { c.hidden = c.input(tensor.Float32, 0, 8) },
-		"beyond the limits":                            func(c *call) { c.hidden = c.input(tensor.Float32, 1<<30, 1<<30, 1<<30, 8) },
-		"rows, beyond the limit":                       func(c *call) { c.hidden = c.input(tensor.Float32, 1<<16, 1<<16, 8) },
-		"hidden has no shape":                          func(c *call) { c.hidden = gorgonia.NewMatrix(c.ExprGraph, tensor.Float32) },
-		"hidden is a statement":                        func(c *call) { c.hidden = gorgonia.Read(c.hidden, new(gorgonia.Value)) },
-		"Head.Weight has shape (88)":                   func(c *call) { c.head.Weight = c.input(tensor.Float32, 88) },
-		"[H,V] with Transposed true":                   func(c *call) { c.head.Transposed = true },
-		"Head.Bias has shape (10)":                     func(c *call) { c.head.Bias = c.input(tensor.Float32, 10) },
-		"Head.Bias has dtype float64":                  func(c *call) { c.head.Bias = c.input(tensor.Float64, 11) },
-		"Head.Vocab is 12":                             func(c *call) { c.head.Vocab = 12 },
-		"Head.Vocab is -1":                             func(c *call) { c.head.Vocab = -1 },
-		"Head.Scale is NaN":                            func(c *call) { c.head.Scale = math.NaN() },
-		"Head.Softcap is -1":                           func(c *call) { c.head.Softcap = -1 },
-		"targets has dtype float32":                    func(c *call) { c.targets = c.input(tensor.Float32, 6) },
-		"targets has shape (6, 1), want (6":            func(c *call) { c.targets = c.input(tensor.Int, 6, 1) },
-		"targets belongs to another graph":             func(c *call) { c.targets = c.Env.Graph(t).Ints("t", make([]int, 6)) },
+		"hidden is nil":                 func(c *call) { c.hidden = nil },
+		"targets is nil":                func(c *call) { c.targets = nil },
+		"Head.Weight is nil":            func(c *call) { c.head.Weight = nil },
+		"hidden has dtype int":          func(c *call) { c.hidden = c.input(tensor.Int, 6, 8) },
+		"hidden has dtype float64, but": func(c *call) { c.hidden = c.input(tensor.Float64, 6, 8) },
+		"hidden is a scalar":            func(c *call) { c.hidden = c.input(tensor.Float32) },
+		"hidden has shape (6, 9)":       func(c *call) { c.hidden = c.input(tensor.Float32, 6, 9) },
+		"(0, 8), which is empty":        func(c *call) { c.hidden = c.input(tensor.Float32, 0, 8) },
+		"beyond the limits": func(c *call) {
+			c.hidden = c.input(tensor.Float32, 1<<30, 1<<30, 1<<30, 8)
+		},
+		"rows, beyond the limit": func(c *call) { c.hidden = c.input(tensor.Float32, 1<<16, 1<<16, 8) },
+		"hidden has no shape": func(c *call) {
+			c.hidden = gorgonia.NewMatrix(c.ExprGraph, tensor.Float32)
+		},
+		"hidden is a statement": func(c *call) {
+			c.hidden = gorgonia.Read(c.hidden, new(gorgonia.Value))
+		},
+		"Head.Weight has shape (88)":        func(c *call) { c.head.Weight = c.input(tensor.Float32, 88) },
+		"[H,V] with Transposed true":        func(c *call) { c.head.Transposed = true },
+		"Head.Bias has shape (10)":          func(c *call) { c.head.Bias = c.input(tensor.Float32, 10) },
+		"Head.Bias has dtype float64":       func(c *call) { c.head.Bias = c.input(tensor.Float64, 11) },
+		"Head.Vocab is 12":                  func(c *call) { c.head.Vocab = 12 },
+		"Head.Vocab is -1":                  func(c *call) { c.head.Vocab = -1 },
+		"Head.Scale is NaN":                 func(c *call) { c.head.Scale = math.NaN() },
+		"Head.Softcap is -1":                func(c *call) { c.head.Softcap = -1 },
+		"targets has dtype float32":         func(c *call) { c.targets = c.input(tensor.Float32, 6) },
+		"targets has shape (6, 1), want (6": func(c *call) { c.targets = c.input(tensor.Int, 6, 1) },
+		"targets belongs to another graph": func(c *call) {
+			c.targets = c.Env.Graph(t).Ints("t", make([]int, 6))
+		},
 		"option 1 is nil":                              func(c *call) { c.with(nil) },
 		"the mask is nil":                              func(c *call) { c.with(ops.WithMask(nil)) },
 		"the mask has shape (5)":                       func(c *call) { c.with(ops.WithMask(c.input(tensor.Bool, 5))) },
@@ -66,14 +74,18 @@ func TestConstructionErrors(t *testing.T) {
 		"targets and the candidates are the same node": func(c *call) { c.with(ops.WithCandidates(c.targets)) },
 		"temperature is -1":                            func(c *call) { c.with(ops.WithTemperature(-1)) },
 		"temperature is +Inf":                          func(c *call) { c.with(ops.WithTemperature(math.Inf(1))) },
-		"both WithTemperature and":                     func(c *call) { c.with(ops.WithTemperature(1), ops.WithRowTemperature(c.input(tensor.Float32, 6))) },
-		"workspace is 0 bytes":                         func(c *call) { c.with(ops.WithWorkspace(0)) },
-		"workspace too small":                          func(c *call) { c.with(ops.WithWorkspace(8)) },
-		"WithTopK is for Sample":                       func(c *call) { c.with(ops.WithTopK(2)) },
-		"WithRawLogits is not honoured":                func(c *call) { c.with(ops.WithRawLogits()) },
-		"the candidates is nil":                        func(c *call) { c.with(ops.WithCandidates(nil)) },
-		"the candidates has shape (5, 2)":              func(c *call) { c.with(ops.WithCandidates(c.input(tensor.Int, 5, 2))) },
-		"the candidates has shape (0)":                 func(c *call) { c.with(ops.WithCandidates(c.input(tensor.Int, 0))) },
+		"both WithTemperature and": func(c *call) {
+			c.with(ops.WithTemperature(1), ops.WithRowTemperature(c.input(tensor.Float32, 6)))
+		},
+		"workspace is 0 bytes":          func(c *call) { c.with(ops.WithWorkspace(0)) },
+		"workspace too small":           func(c *call) { c.with(ops.WithWorkspace(8)) },
+		"WithTopK is for Sample":        func(c *call) { c.with(ops.WithTopK(2)) },
+		"WithRawLogits is not honoured": func(c *call) { c.with(ops.WithRawLogits()) },
+		"the candidates is nil":         func(c *call) { c.with(ops.WithCandidates(nil)) },
+		"the candidates has shape (5, 2)": func(c *call) {
+			c.with(ops.WithCandidates(c.input(tensor.Int, 5, 2)))
+		},
+		"the candidates has shape (0)": func(c *call) { c.with(ops.WithCandidates(c.input(tensor.Int, 0))) },
 	} {
 		t.Run(want, func(t *testing.T) {
 			c := newCall(t, testenv.Best(t))

@@ -18,7 +18,8 @@ func must[T any](value T, err error) T {
 }
 
 func input[T ops.Number | bool](g *gorgonia.ExprGraph, name string, data []T, shape ...int) *ops.Node {
-	return gorgonia.NodeFromAny(g, tensor.New(tensor.WithShape(shape...), tensor.WithBacking(data)), gorgonia.WithName(name))
+	return gorgonia.NodeFromAny(g, tensor.New(tensor.WithShape(shape...), tensor.WithBacking(data)),
+		gorgonia.WithName(name))
 }
 
 func run(g *gorgonia.ExprGraph) {

@@ -44,7 +44,8 @@ func onEach(t *testing.T, test func(*testing.T, *testenv.Graph)) {
 
 func TestUpstreamGradientIsPerRow(t *testing.T) {
 	onEach(t, func(t *testing.T, g *testenv.Graph) {
-		x, h := g.Resident("x", []float64{1, 0, 0, 2}, 2, 2), ops.Head{Weight: g.Resident("w", []float64{1, 0, 0, 1, -1, 1}, 3, 2)}
+		x := g.Resident("x", []float64{1, 0, 0, 2}, 2, 2)
+		h := ops.Head{Weight: g.Resident("w", []float64{1, 0, 0, 1, -1, 1}, 3, 2)}
 		logProb := g.Must(ops.LinearLogProb(h, x, g.Ints("t", []int{0, 2}), g.Options()...))
 		g.Grad(g.Dot(logProb, []float64{0, 3}), x)
 		g.Run()

@@ -15,7 +15,8 @@ import (
 func ExampleRun() {
 	g := gorgonia.NewGraph()
 	matrix := func(name string, rows, cols int, init gorgonia.InitWFn) *gorgonia.Node {
-		return gorgonia.NewMatrix(g, tensor.Float32, gorgonia.WithName(name), gorgonia.WithShape(rows, cols), gorgonia.WithInit(init))
+		return gorgonia.NewMatrix(g, tensor.Float32, gorgonia.WithName(name), gorgonia.WithShape(rows, cols),
+			gorgonia.WithInit(init))
 	}
 	x := matrix("x", 3, 8, gorgonia.GlorotN(4))       // 3 rows
 	w := matrix("w", 8, 16, gorgonia.GlorotN(1))      // a stock layer, to H = 16

@@ -103,13 +103,16 @@ func TestEveryIDAndMaskType(t *testing.T) {
 	p.mask = nil
 	backed := func(data tensor.ConsOpt) tensor.Tensor { return tensor.New(data) }
 	for _, c := range [][2]tensor.Tensor{
-		{backed(tensor.WithBacking([]int32{1, 2, 3, -100, 5, 6})), backed(tensor.WithBacking([]bool{true, false, true, true, true, true}))},
-		{backed(tensor.WithBacking([]int64{1, 2, 3, -100, 5, 6})), backed(tensor.WithBacking([]float32{0.5, 0, -1, 1, 1, 1}))},
+		{backed(tensor.WithBacking([]int32{1, 2, 3, -100, 5, 6})),
+			backed(tensor.WithBacking([]bool{true, false, true, true, true, true}))},
+		{backed(tensor.WithBacking([]int64{1, 2, 3, -100, 5, 6})),
+			backed(tensor.WithBacking([]float32{0.5, 0, -1, 1, 1, 1}))},
 		{backed(tensor.WithBacking([]int{1, 2, 3, -100, 5, 6})), backed(tensor.WithBacking([]int32{2, 0, 1, 1, 1, 1}))},
 	} {
 		g := onCPU(t)
 		in := p.build(g)
-		logProb := g.Must(ops.LinearLogProb(in.head, in.hidden, g.Bound("t", c[0]), ops.WithMask(g.Bound("m", c[1])), ops.WithIgnoreIndex(-100)))
+		logProb := g.Must(ops.LinearLogProb(in.head, in.hidden, g.Bound("t", c[0]), ops.WithMask(g.Bound("m", c[1])),
+			ops.WithIgnoreIndex(-100)))
 		g.Run()
 		g.Near(want, logProb)
 	}
@@ -128,7 +131,9 @@ func TestEverythingMasked(t *testing.T) {
 		g.Run()
 		require.NoError(t, gorgonia.Let(g.ByName("mask")[0], g.Dense(make([]float64, p.n))))
 		g.Run()
-		for _, n := range []*ops.Node{loss, logits, top.IDs, top.LogProbs, in.hidden.Deriv(), in.head.Weight.Deriv(), in.head.Bias.Deriv()} {
+		for _, n := range []*ops.Node{
+			loss, logits, top.IDs, top.LogProbs, in.hidden.Deriv(), in.head.Weight.Deriv(), in.head.Bias.Deriv(),
+		} {
 			require.Zero(t, testenv.Largest(g.Values(n)), n.Name())
 		}
 	})
@@ -176,7 +181,8 @@ func TestViewsAndTransposedTensors(t *testing.T) {
 		require.NoError(t, gorgonia.Let(in.head.Weight, w))
 		require.NoError(t, gorgonia.Let(in.hidden, slice(g.Dense(padded, p.n, p.h+3), nil, gorgonia.S(2, 2+p.h))))
 		require.NoError(t, gorgonia.Let(in.head.Bias, slice(g.Dense(append([]float64{9}, p.bias...)), gorgonia.S(1, p.v+1))))
-		require.NoError(t, gorgonia.Let(in.targets, slice(tensor.New(tensor.WithShape(p.n, 2), tensor.WithBacking(ids)), nil, gorgonia.S(1))))
+		require.NoError(t,
+			gorgonia.Let(in.targets, slice(tensor.New(tensor.WithShape(p.n, 2), tensor.WithBacking(ids)), nil, gorgonia.S(1))))
 
 		logProb := g.Must(ops.LinearLogProb(in.head, in.hidden, in.targets, in.opts...))
 		in.differentiate(g, g.Dot(logProb, p.gLogProb))

@@ -46,7 +46,8 @@ func fixedProblem() *problem { return newProblem(rand.New(rand.NewPCG(1, 2)), 6,
 // randomProblem has sizes on either side of the tile edges, and a random choice of features.
 func randomProblem(r *rand.Rand) *problem {
 	pick := func(sizes ...int) int { return sizes[r.IntN(len(sizes))] }
-	p := newProblem(r, pick(1, 2, 7, 8, 9, 31, 33, 64, 65, 129), pick(1, 3, 8, 16, 17, 64, 72), pick(1, 2, 5, 13, 63, 64, 65, 255, 257))
+	p := newProblem(r, pick(1, 2, 7, 8, 9, 31, 33, 64, 65, 129), pick(1, 3, 8, 16, 17, 64, 72),
+		pick(1, 2, 5, 13, 63, 64, 65, 255, 257))
 	sometimes := func() bool { return r.IntN(3) == 0 }
 	p.transposed = sometimes()
 	if sometimes() {
@@ -138,7 +139,8 @@ func (p *problem) build(g *testenv.Graph) nodes {
 		in.opts = append(in.opts, ops.WithWorkspace(p.workspace))
 	}
 	if p.candidates != nil {
-		in.opts = append(in.opts, ops.WithCandidates(g.Ints("candidates", slices.Concat(p.candidates...), p.n, len(p.candidates[0]))))
+		in.opts = append(in.opts,
+			ops.WithCandidates(g.Ints("candidates", slices.Concat(p.candidates...), p.n, len(p.candidates[0]))))
 	}
 	return in
 }

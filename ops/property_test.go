@@ -63,7 +63,10 @@ func TestWithCandidatesProperty(t *testing.T) {
 func TestCrossEntropyProperty(t *testing.T) {
 	eachProblem(t, func(_ *testing.T, g *testenv.Graph, _ *rand.Rand, p *problem) {
 		if p.tokens() == 1 {
-			p.v, p.vocab, p.w, p.bias = 2, 0, slices.Concat(p.w[:p.h], make([]float64, p.h)), nil // or no gradient is left to compare
+			p.v = 2
+			p.vocab = 0
+			p.w = slices.Concat(p.w[:p.h], make([]float64, p.h))
+			p.bias = nil // or no gradient is left to compare
 		}
 		in := p.build(g)
 		loss := g.Must(ops.CrossEntropy(in.head, in.hidden, in.targets, in.opts...))
@@ -256,7 +259,8 @@ func TestCandidateLogitsOnTheDevice(t *testing.T) {
 		p, g := fixedProblem(), env.Graph(t)
 		p.mask, p.gEntropy, p.gLogSumExp = []float64{1, 1, 0, 1, 1, 1}, nil, nil
 		in := p.build(g)
-		logits := g.Must(ops.CandidateLogits(in.head, in.hidden, g.Ints("ids", sequence(p.v)), append(in.opts, ops.WithDeviceResult())...))
+		logits := g.Must(ops.CandidateLogits(in.head, in.hidden, g.Ints("ids", sequence(p.v)),
+			append(in.opts, ops.WithDeviceResult())...))
 		logProb := g.Must(ops.LogProbFromLogits(logits, in.targets, in.opts...))
 		in.differentiate(g, g.Dot(logProb, p.gLogProb))
 		g.Run()

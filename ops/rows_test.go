@@ -12,7 +12,8 @@ func TestRowHelpers(t *testing.T) {
 	lengths := []int{3, 2, 4}
 	last, err := ops.LastRows(lengths, 4)
 	require.NoError(t, err)
-	require.Equal(t, ops.Rows{Indices: []int{2, 4, 8, -1}, Mask: []bool{true, true, true, false}, Offsets: []int{0, 1, 2, 3}}, last)
+	require.Equal(t,
+		ops.Rows{Indices: []int{2, 4, 8, -1}, Mask: []bool{true, true, true, false}, Offsets: []int{0, 1, 2, 3}}, last)
 
 	prompt, err := ops.PromptRows(lengths, []int{1, 2, 2}, 4)
 	require.NoError(t, err)

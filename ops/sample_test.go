@@ -97,8 +97,10 @@ func TestDrawDoesNotDependOnTheBatch(t *testing.T) {
 				x = append(x, p.x[row*p.h:][:p.h]...)
 				temperature, topP = append(temperature, float64(row%3)/2), append(topP, 1-float64(row%2)/4)
 			}
-			sampled, err := ops.Sample(ops.Head{Weight: g.Resident("w", p.w, p.v, p.h)}, g.Resident("x", x, len(rows), p.h), g.Ints("seeds", rows),
-				g.Options(ops.WithRowTemperature(g.Floats("temperature", temperature)), ops.WithRowTopP(g.Floats("top-p", topP)))...)
+			sampled, err := ops.Sample(ops.Head{Weight: g.Resident("w", p.w, p.v, p.h)}, g.Resident("x", x, len(rows), p.h),
+				g.Ints("seeds", rows),
+				g.Options(ops.WithRowTemperature(g.Floats("temperature", temperature)),
+					ops.WithRowTopP(g.Floats("top-p", topP)))...)
 			require.NoError(t, err)
 			g.Run()
 			return g.Values(sampled.IDs)
@@ -146,10 +148,12 @@ func TestArgmaxHasLogProbZeroAndTakesTheLowerID(t *testing.T) {
 		h, x := withLogits(g, 1, 1, 3, 3, 2)
 		sampled, err := ops.Sample(h, x, g.Ints("seeds", []int{5}), g.Options(ops.WithTemperature(0))...)
 		require.NoError(t, err)
-		among, err := ops.Sample(h, x, g.Ints("seeds", []int{5}), g.Options(ops.WithTemperature(0), ops.WithCandidates(g.Ints("ids", []int{3, 2, 1})))...)
+		among, err := ops.Sample(h, x, g.Ints("seeds", []int{5}),
+			g.Options(ops.WithTemperature(0), ops.WithCandidates(g.Ints("ids", []int{3, 2, 1})))...)
 		require.NoError(t, err)
 		g.Run()
-		require.Equal(t, []float64{1, 0, 1}, slices.Concat(g.Values(sampled.IDs), g.Values(sampled.LogProb), g.Values(among.IDs)))
+		require.Equal(t, []float64{1, 0, 1},
+			slices.Concat(g.Values(sampled.IDs), g.Values(sampled.LogProb), g.Values(among.IDs)))
 		g.Near([]float64{-math.Log(2 + math.Exp(-2) + math.Exp(-1))}, sampled.FullLogProb)
 	})
 }

@@ -12,7 +12,9 @@ import (
 
 func TestToHostLetsStockOpsFollowANodeWhereverItLives(t *testing.T) {
 	testenv.Each(t, func(t *testing.T, env testenv.Env) {
-		for _, input := range []func(*testenv.Graph, string, []float64, ...int) *ops.Node{(*testenv.Graph).Resident, (*testenv.Graph).Floats} {
+		for _, input := range []func(*testenv.Graph, string, []float64, ...int) *ops.Node{
+			(*testenv.Graph).Resident, (*testenv.Graph).Floats,
+		} {
 			g := env.Graph(t)
 			x := input(g, "x", []float64{1, -2, 3, 0.5}, 2, 2)
 			g.Grad(g.Dot(g.Must(gorgonia.Square(g.Must(ops.ToHost(x)))), []float64{1, 1, 2, 4}), x)

@@ -54,13 +54,15 @@ func TestInputsAndConstantsMerge(t *testing.T) {
 
 	a, b := make([]float64, 64*64), make([]float64, 64*64)
 	b[32*64+32] = 1
-	require.Same(t, g.AddNode(gorgonia.NewConstant(g.Dense(a, 64, 64))), g.AddNode(gorgonia.NewConstant(g.Dense(b, 64, 64))))
+	require.Same(t, g.AddNode(gorgonia.NewConstant(g.Dense(a, 64, 64))),
+		g.AddNode(gorgonia.NewConstant(g.Dense(b, 64, 64))))
 }
 
 func TestAConstantIsAnInput(t *testing.T) {
 	g, p := onCPU(t), fixedProblem()
 	in := p.build(g)
-	logProb := g.Must(ops.LinearLogProb(in.head, in.hidden, gorgonia.NewConstant(tensor.New(tensor.WithBacking(p.targets)))))
+	logProb := g.Must(ops.LinearLogProb(in.head, in.hidden,
+		gorgonia.NewConstant(tensor.New(tensor.WithBacking(p.targets)))))
 	g.Run()
 	g.Near(p.solve().logProb, logProb)
 }

@@ -90,7 +90,8 @@ func TestBadAdvantagesAreRefusedByName(t *testing.T) {
 func TestGroupsOfOneAreRefusedWithoutAdvantages(t *testing.T) {
 	samples := slices.Concat(sampleGroups(t, config(), someTasks(2))...)
 	trainer := newTrainer(t, newModel(t, ops.Device{}), config())
-	require.ErrorContains(t, second(trainer.Update(slices.Collect(slices.Chunk(samples, 1)))), "every group has one sample")
+	require.ErrorContains(t, second(trainer.Update(slices.Collect(slices.Chunk(samples, 1)))),
+		"every group has one sample")
 }
 
 // rarePenalty is GRPO with a penalty in a range of log-probabilities that no probe would guess.

@@ -104,7 +104,9 @@ func TestCandidatesMatchASoftmaxOverTheirRows(t *testing.T) {
 
 func TestBadCandidatesAreRefused(t *testing.T) {
 	trainer := newTrainer(t, newModel(t, ops.Device{}), config())
-	for want, candidates := range map[string][]int{"is repeated among its Candidates": {1, 1}, "its Candidates has the id 8": {1, 8}} {
+	for want, candidates := range map[string][]int{
+		"is repeated among its Candidates": {1, 1}, "its Candidates has the id 8": {1, 8},
+	} {
 		task := rl.Task{Prompt: []int{1}, Candidates: candidates}
 		require.ErrorContains(t, second(trainer.Step(t.Context(), []rl.Task{task}, sevens)), want)
 	}

@@ -59,16 +59,20 @@ func TestTheUnscoredShareStandsBesideEveryEvaluation(t *testing.T) {
 }
 
 func TestARewardsPartsAreAddedAndLoggedApart(t *testing.T) {
-	judge := rl.Reward{Name: "judge", Weight: 2, Parts: func(_ context.Context, samples []rl.Sample) ([]map[string]float64, error) {
-		var parts []map[string]float64
-		for _, s := range samples {
-			parts = append(parts, []map[string]float64{{"format": 1, "correct": 1}, {"format": 1, "correct": 0}, {"format": 0}, nil}[s.Task.ID-100])
-		}
-		return parts, nil
-	}}
+	judge := rl.Reward{Name: "judge", Weight: 2,
+		Parts: func(_ context.Context, samples []rl.Sample) ([]map[string]float64, error) {
+			var parts []map[string]float64
+			for _, s := range samples {
+				parts = append(parts,
+					[]map[string]float64{{"format": 1, "correct": 1}, {"format": 1, "correct": 0}, {"format": 0}, nil}[s.Task.ID-100])
+			}
+			return parts, nil
+		}}
 	step, err := newTrainer(t, newModel(t, ops.Device{}), config()).Step(t.Context(), someTasks(4), judge)
 	require.NoError(t, err)
-	for key, want := range (rl.Metrics{"reward": 2, "reward/judge": 1, "reward/judge/format": 2.0 / 3, "reward/judge/correct": 0.5, "unscored": 0.25}) {
+	for key, want := range (rl.Metrics{
+		"reward": 2, "reward/judge": 1, "reward/judge/format": 2.0 / 3, "reward/judge/correct": 0.5, "unscored": 0.25,
+	}) {
 		assert.InDelta(t, want, step[key], 1e-12, key)
 	}
 	m := evaluated(t, judge)
@@ -79,7 +83,8 @@ func TestARewardsPartsAreAddedAndLoggedApart(t *testing.T) {
 
 func TestTheGainIsPairedByTask(t *testing.T) {
 	try := func(scores ...float64) rl.Attempts {
-		a, err := rl.Try(t.Context(), newModel(t, ops.Device{}), config(), someTasks(len(scores)), 0, byTask("r", 1, scores...))
+		a, err := rl.Try(t.Context(), newModel(t, ops.Device{}), config(), someTasks(len(scores)), 0,
+			byTask("r", 1, scores...))
 		require.NoError(t, err)
 		return a
 	}

@@ -20,7 +20,8 @@ func check(err error) {
 }
 
 func tinyModel() *nn.Model {
-	model, err := nn.Build(models.Llama{Vocab: 4, Hidden: 16, FeedForward: 16, Layers: 1, Heads: 1, Context: 4}, ops.Device{}, 1)
+	model, err := nn.Build(models.Llama{Vocab: 4, Hidden: 16, FeedForward: 16, Layers: 1, Heads: 1,
+		Context: 4}, ops.Device{}, 1)
 	check(err)
 	return model
 }
@@ -59,7 +60,9 @@ func ExampleTrainer_Run() {
 	cfg.Sampling.MaxTokens = 2
 	trainer, err := rl.New(tinyModel(), cfg)
 	check(err)
-	ctx, tasks, heldOut := context.Background(), []rl.Task{{Prompt: []int{0}}, {Prompt: []int{1}}}, []rl.Task{{Prompt: []int{2}}}
+	ctx := context.Background()
+	tasks := []rl.Task{{Prompt: []int{0}}, {Prompt: []int{1}}}
+	heldOut := []rl.Task{{Prompt: []int{2}}}
 	reward := rl.NewReward("sum", func(s rl.Sample) float64 { return float64(s.Tokens[0]+s.Tokens[1]) / 6 })
 
 	experiment := rl.Experiment{

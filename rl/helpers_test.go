@@ -19,7 +19,9 @@ import (
 
 const vocab, stop, contextLength = 8, 0, 16
 
-var architecture = models.Llama{Vocab: vocab, Hidden: 16, FeedForward: 24, Layers: 2, Heads: 2, KVHeads: 1, Context: contextLength}
+var architecture = models.Llama{
+	Vocab: vocab, Hidden: 16, FeedForward: 24, Layers: 2, Heads: 2, KVHeads: 1, Context: contextLength,
+}
 
 func newModel(t testing.TB, device ops.Device) *nn.Model {
 	model, err := nn.Build(architecture, device, 1)

@@ -36,7 +36,8 @@ func randomSequences(r *rand.Rand, vocab int, sharePrompts bool) (sequences []gr
 			s := grpo.Sequence{Prompt: prompt, Completion: tokens(r.IntN(8)), Advantage: r.NormFloat64()}
 			for range s.Completion {
 				s.Mask = append(s.Mask, r.IntN(4) > 0)
-				s.OldLogProbs, s.RefLogProbs = append(s.OldLogProbs, logProb+0.3*r.NormFloat64()), append(s.RefLogProbs, logProb+r.NormFloat64())
+				s.OldLogProbs = append(s.OldLogProbs, logProb+0.3*r.NormFloat64())
+				s.RefLogProbs = append(s.RefLogProbs, logProb+r.NormFloat64())
 			}
 			sequences = append(sequences, s)
 		}
@@ -45,7 +46,8 @@ func randomSequences(r *rand.Rand, vocab int, sharePrompts bool) (sequences []gr
 }
 
 // lossAndGradients returns the loss under the name "loss", and each tensor's gradient under its own.
-func lossAndGradients(t *testing.T, model *nn.Model, layout grpo.Layout, cfg grpo.Config, sequences []grpo.Sequence) map[string][]float64 {
+func lossAndGradients(t *testing.T, model *nn.Model, layout grpo.Layout, cfg grpo.Config,
+	sequences []grpo.Sequence) map[string][]float64 {
 	g := gorgonia.NewGraph()
 	layout.OldLogProbs, layout.RefLogProbs = true, true
 	feed, err := grpo.NewFeed(g, layout)
@@ -88,7 +90,9 @@ func TestPackedAndPaddedBatchesGiveTheSameGradients(t *testing.T) {
 			for _, cfg := range []grpo.Config{grpo.Default(), cispo.Default().GRPO()} {
 				for _, cfg.Ratio = range []grpo.Ratio{grpo.PerToken, grpo.PerSequence} {
 					for _, cfg.Aggregation = range []grpo.Aggregation{grpo.TokenMean, grpo.SequenceMean, grpo.FixedLength} {
-						cfg.Beta, cfg.EntropyBonus, cfg.MaxLength = 0.1, 0.05, map[grpo.Aggregation]int{grpo.FixedLength: 7}[cfg.Aggregation]
+						cfg.Beta = 0.1
+						cfg.EntropyBonus = 0.05
+						cfg.MaxLength = map[grpo.Aggregation]int{grpo.FixedLength: 7}[cfg.Aggregation]
 						// A shared prompt's gradient is rounded once, and not once for each completion. In
 						// bfloat16 that is a different computation, which the packed test of package nn covers.
 						requirePackedEqualsPadded(t, env, model, cfg, randomSequences(r, model.Config().Vocab, !env.BFloat16()))
@@ -99,7 +103,8 @@ func TestPackedAndPaddedBatchesGiveTheSameGradients(t *testing.T) {
 	})
 }
 
-func requirePackedEqualsPadded(t *testing.T, env testenv.Env, model *nn.Model, cfg grpo.Config, sequences []grpo.Sequence) {
+func requirePackedEqualsPadded(t *testing.T, env testenv.Env, model *nn.Model, cfg grpo.Config,
+	sequences []grpo.Sequence) {
 	_, tolerance := env.Tolerance()
 	padded := lossAndGradients(t, model, grpo.Layout{Sequences: len(sequences), Positions: 14}, cfg, sequences)
 	packed := lossAndGradients(t, model, grpo.Layout{Rows: grpo.CountRows(sequences) + 5}, cfg, sequences)

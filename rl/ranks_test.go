@@ -37,7 +37,9 @@ var recipes = map[string]func(*rl.Config){
 
 func experiment() rl.Experiment {
 	tasks := someTasks(40)
-	return rl.Experiment{Tasks: tasks[:30], HeldOut: tasks[30:], Rewards: []rl.Reward{sevens}, Prompts: 5, EvalEvery: 2, EvalSamples: 3}
+	return rl.Experiment{
+		Tasks: tasks[:30], HeldOut: tasks[30:], Rewards: []rl.Reward{sevens}, Prompts: 5, EvalEvery: 2, EvalSamples: 3,
+	}
 }
 
 // runOf trains a new model. It is safe on any goroutine.
@@ -113,7 +115,8 @@ func TestRanksFailStopAndResumeTogether(t *testing.T) {
 		assert.ErrorContains(t, err, "after step 2, which is saved")
 
 		elsewhere := []string{dir, filepath.Join(dir, "nowhere")}[g.Rank()]
-		assert.ErrorContains(t, second(runOf(t.Context(), t, cfg, e, rl.Schedule{Steps: 3, Dir: elsewhere, Resume: true})), "at the steps [2 0]")
+		assert.ErrorContains(t, second(runOf(t.Context(), t, cfg, e, rl.Schedule{Steps: 3, Dir: elsewhere, Resume: true})),
+			"at the steps [2 0]")
 		resumed, err := runOf(t.Context(), t, cfg, e, rl.Schedule{Steps: 3, Dir: dir, Resume: true})
 		assert.NoError(t, err)
 		assert.Equal(t, unbroken.weights, resumed.weights)
@@ -121,6 +124,7 @@ func TestRanksFailStopAndResumeTogether(t *testing.T) {
 		if g.Rank() == 1 {
 			e.Rewards[0].Score = func(context.Context, []rl.Sample) ([]float64, error) { return nil, errors.New("no verifier") }
 		}
-		assert.ErrorContains(t, second(runOf(t.Context(), t, cfg, e, rl.Schedule{Steps: 3})), `reward "sevens": no verifier`, fmt.Sprint("rank ", g.Rank()))
+		assert.ErrorContains(t, second(runOf(t.Context(), t, cfg, e, rl.Schedule{Steps: 3})), `reward "sevens": no verifier`,
+			fmt.Sprint("rank ", g.Rank()))
 	})
 }

@@ -26,7 +26,8 @@ func requireSameFolders(t *testing.T, want, got, weights string) {
 	for _, name := range []string{weights, "best/" + weights, "metrics.jsonl", "samples.jsonl", "run.json"} {
 		require.True(t, runtest.Read(t, want, name) == runtest.Read(t, got, name), "%s differs", name)
 	}
-	require.Equal(t, strings.Count(runtest.Read(t, want, "times.jsonl"), "\n"), strings.Count(runtest.Read(t, got, "times.jsonl"), "\n"))
+	require.Equal(t, strings.Count(runtest.Read(t, want, "times.jsonl"), "\n"),
+		strings.Count(runtest.Read(t, got, "times.jsonl"), "\n"))
 }
 
 func resumable() rl.Config {
@@ -128,11 +129,16 @@ func TestResumingRefusesAnotherRun(t *testing.T) {
 	another, err := nn.Build(architecture, ops.Device{}, 2)
 	require.NoError(t, err)
 	for want, change := range map[string]func(*rl.Config, *rl.Experiment, *rl.Schedule){
-		"the digest of the reference was":  func(c *rl.Config, _ *rl.Experiment, _ *rl.Schedule) { c.Reference = another },
-		"the digest of Loss.Objective was": func(c *rl.Config, _ *rl.Experiment, _ *rl.Schedule) { c.Loss.Objective = grpo.DAPO().Objective },
-		`Seed was "0", and is now "2"`:     func(c *rl.Config, _ *rl.Experiment, _ *rl.Schedule) { c.Seed = 2 },
-		"the digest of the tasks was":      func(_ *rl.Config, e *rl.Experiment, _ *rl.Schedule) { e.Tasks[7].Answer = "new" },
-		`Rewards was "[sevens:1]"`:         func(_ *rl.Config, e *rl.Experiment, _ *rl.Schedule) { e.Rewards[0].Weight = 2 },
+		"the digest of the reference was": func(c *rl.Config, _ *rl.Experiment, _ *rl.Schedule) { c.Reference = another },
+		"the digest of Loss.Objective was": func(c *rl.Config, _ *rl.Experiment, _ *rl.Schedule) {
+			c.Loss.Objective = grpo.DAPO().Objective
+		},
+		`Seed was "0", and is now "2"`: func(c *rl.Config, _ *rl.Experiment, _ *rl.Schedule) { c.Seed = 2 },
+		"the digest of the tasks was": func(_ *rl.Config, e *rl.Experiment,
+			_ *rl.Schedule) {
+			e.Tasks[7].Answer = "new"
+		},
+		`Rewards was "[sevens:1]"`: func(_ *rl.Config, e *rl.Experiment, _ *rl.Schedule) { e.Rewards[0].Weight = 2 },
 		`the tokenizer was "a", and is now "b"`: func(_ *rl.Config, _ *rl.Experiment, s *rl.Schedule) {
 			s.Settings = map[string]string{"the tokenizer": "b"}
 		},
@@ -149,7 +155,11 @@ func TestResumingRefusesAnotherRun(t *testing.T) {
 	require.Equal(t, metrics, runtest.Read(t, s.Dir, "metrics.jsonl"))
 
 	cfg, e := resumable(), experiment()
-	cfg.TokenBudget, cfg.Reference, e.Tasks[0].ID, s.Steps, s.Settings["a new one"] = 30, newModel(t, ops.Device{}), 5, 5, "c"
+	cfg.TokenBudget = 30
+	cfg.Reference = newModel(t, ops.Device{})
+	e.Tasks[0].ID = 5
+	s.Steps = 5
+	s.Settings["a new one"] = "c"
 	got, err := runOf(t.Context(), t, cfg, e, s)
 	require.NoError(t, err, "these may change")
 	require.Len(t, got.metrics, 3)

@@ -53,7 +53,9 @@ func TestLogs(t *testing.T) {
 	cfg, e, saves := config(), experiment(), []int{}
 	cfg.Decode = func(tokens []int) string { return fmt.Sprint("<", tokens) }
 	e.Rewards = append(e.Rewards, constant("silent", math.NaN()))
-	s := rl.Schedule{Steps: 5, SaveEvery: 2, Rate: rl.Cosine(0.01, 2, 5), Dir: t.TempDir(), Settings: map[string]string{"note": "mine"}}
+	s := rl.Schedule{
+		Steps: 5, SaveEvery: 2, Rate: rl.Cosine(0.01, 2, 5), Dir: t.TempDir(), Settings: map[string]string{"note": "mine"},
+	}
 	s.OnSave = func(history []rl.Metrics) error { saves = append(saves, len(history)); return nil }
 	before, _, err := newTrainer(t, newModel(t, ops.Device{}), cfg).Run(t.Context(), e, s)
 	require.NoError(t, err)
@@ -75,7 +77,8 @@ func TestLogs(t *testing.T) {
 
 	lines := strings.Split(runtest.Read(t, s.Dir, "samples.jsonl"), "\n")
 	require.Len(t, lines, 2*s.Steps+1)
-	require.Regexp(t, `^{"step":1,"task":1\d\d,"prompt":"<\[[\d ]+\]","completion":"<\[\d? ?7[\d ]*\]","truncated":\w+,"reward":1,"rewards":{"sevens":1,"silent":null}}$`, lines[0])
+	require.Regexp(t, `^{"step":1,"task":1\d\d,"prompt":"<\[[\d ]+\]","completion":"<\[\d? ?7[\d ]*\]",`+
+		`"truncated":\w+,"reward":1,"rewards":{"sevens":1,"silent":null}}$`, lines[0])
 	require.Contains(t, lines[1], `"reward":0`)
 
 	var description struct{ Settings, Config map[string]string }
@@ -90,16 +93,22 @@ func TestWarnings(t *testing.T) {
 		"steps 1 to 5: every completion is cut off, after 6 tokens": func(c *rl.Config, e *rl.Experiment, _ *rl.Schedule) {
 			c.Sampling.Stop, e.Rewards[0] = []int{}, constant("exact", 0)
 		},
-		"every completion is cut off": func(c *rl.Config, _ *rl.Experiment, _ *rl.Schedule) { c.Sampling.Stop, c.MaskTruncated = []int{}, true },
-		"steps 1 to 2: within each group all completions get the same reward (0.5": func(_ *rl.Config, e *rl.Experiment, s *rl.Schedule) {
+		"every completion is cut off": func(c *rl.Config, _ *rl.Experiment, _ *rl.Schedule) {
+			c.Sampling.Stop, c.MaskTruncated = []int{}, true
+		},
+		"steps 1 to 2: within each group all completions get the same reward (0.5": func(_ *rl.Config,
+			e *rl.Experiment, s *rl.Schedule) {
 			e.Rewards[0], s.Steps = constant("flat", 0.5), 2
 		},
-		"leave every completion unscored": func(_ *rl.Config, e *rl.Experiment, _ *rl.Schedule) { e.Rewards[0] = constant("mute", math.NaN()) },
+		"leave every completion unscored": func(_ *rl.Config, e *rl.Experiment, _ *rl.Schedule) {
+			e.Rewards[0] = constant("mute", math.NaN())
+		},
 		"held-out reward has collapsed from 0.800 to 0.300 at step 3": func(_ *rl.Config, e *rl.Experiment, s *rl.Schedule) {
 			scripted(e, s, 0.2, 0.8, 0.5, 0.3, 0, 0)
 			e.Rewards = append(e.Rewards, rl.Reward{Name: "noise", Weight: 1e-6, Score: sevens.Score})
 		},
-		"": func(c *rl.Config, _ *rl.Experiment, _ *rl.Schedule) { c.Sampling.Stop = []int{} }, // open-ended text can be learnt
+		// Open-ended text can be learnt.
+		"": func(c *rl.Config, _ *rl.Experiment, _ *rl.Schedule) { c.Sampling.Stop = []int{} },
 	} {
 		var warnings []string
 		cfg, e, s := config(), experiment(), rl.Schedule{Steps: 12}
@@ -131,7 +140,8 @@ func TestARuinedModelNeverReplacesACheckpoint(t *testing.T) {
 
 func TestAHeadOfZerosIsNoRuin(t *testing.T) {
 	model, e := newModel(t, ops.Device{}), experiment()
-	require.NoError(t, model.SetWeight("lm_head.weight", tensor.New(tensor.WithShape(vocab, architecture.Hidden), tensor.Of(tensor.Float32))))
+	require.NoError(t, model.SetWeight("lm_head.weight",
+		tensor.New(tensor.WithShape(vocab, architecture.Hidden), tensor.Of(tensor.Float32))))
 	e.Rewards[0] = constant("flat", 0)
 	_, _, err := newTrainer(t, model, config()).Run(t.Context(), e, rl.Schedule{Steps: 2, Dir: t.TempDir()})
 	require.NoError(t, err)

@@ -28,7 +28,9 @@ func TestABadSourceIsRefusedByName(t *testing.T) {
 		"the Source has no Next":                                  {},
 		"has Observe but no State":                                {Next: next, Observe: func([]rl.Sample) {}},
 		"the Source: the task with ID 7: the prompt has 0 tokens": {Next: func(*rand.Rand) rl.Task { return rl.Task{ID: 7} }},
-		"the Source: panic":                                       {Next: func(*rand.Rand) rl.Task { return someTasks(0)[0] }},
+		"the Source: panic": {Next: func(*rand.Rand) rl.Task {
+			return someTasks(0)[0]
+		}},
 	} {
 		e := rl.Experiment{Source: &source, Rewards: []rl.Reward{sevens}}
 		require.ErrorContains(t, second(runOf(t.Context(), t, config(), e, rl.Schedule{Steps: 1})), want)

@@ -42,8 +42,9 @@ func TestRewardsAreWeightedAndLoggedApart(t *testing.T) {
 		byTask("a", 2, 1, 3, nan), byTask("b", -1, 4, nan, nan), byTask("logged", 0, 9, 9, 9))
 	require.NoError(t, err)
 	for key, want := range (rl.Metrics{
-		"reward": 2, "reward_std": 4 * math.Sqrt(8.0/7), "reward/a": 2, "reward_std/a": math.Sqrt(8.0 / 7), "reward/b": 4, "reward/logged": 9,
-		"unscored": 1.0 / 3, "no_signal": 1, "gradient_norm": 0,
+		"reward": 2, "reward_std": 4 * math.Sqrt(8.0/7), "reward/a": 2, "reward_std/a": math.Sqrt(8.0 / 7), "reward/b": 4,
+		"reward/logged": 9,
+		"unscored":      1.0 / 3, "no_signal": 1, "gradient_norm": 0,
 	}) {
 		require.Contains(t, metrics, key)
 		require.InDelta(t, want, metrics[key], 1e-12, key)
@@ -59,14 +60,18 @@ func TestAFailedRewardIsNamedAndChangesNoWeight(t *testing.T) {
 	trainer, before, never := newTrainer(t, model, cfg), runtest.Weights(t, model), make(chan float64)
 	defer close(never)
 	answering := func(scores []float64, err error) rl.Reward {
-		return rl.Reward{Name: "judge", Weight: 1, Score: func(context.Context, []rl.Sample) ([]float64, error) { return scores, err }}
+		return rl.Reward{
+			Name: "judge", Weight: 1, Score: func(context.Context, []rl.Sample) ([]float64, error) { return scores, err },
+		}
 	}
 	for want, bad := range map[string]rl.Reward{
 		"the verifier is down":              answering(nil, errors.New("the verifier is down")),
 		"it gave 3 answers for 8 samples":   answering(make([]float64, 3), nil),
 		"it gave -Inf for the task with ID": constant("judge", math.Inf(-1)),
-		"panic: runtime error: index":       rl.NewReward("judge", func(s rl.Sample) float64 { return float64(s.Tokens[99]) }),
-		"no answer within 1s":               rl.NewReward("judge", func(rl.Sample) float64 { return <-never }),
+		"panic: runtime error: index": rl.NewReward("judge", func(s rl.Sample) float64 {
+			return float64(s.Tokens[99])
+		}),
+		"no answer within 1s": rl.NewReward("judge", func(rl.Sample) float64 { return <-never }),
 	} {
 		require.ErrorContains(t, second(trainer.Step(t.Context(), someTasks(2), sevens, bad)), `reward "judge": `+want)
 	}
@@ -76,7 +81,8 @@ func TestAFailedRewardIsNamedAndChangesNoWeight(t *testing.T) {
 	require.Equal(t, before, runtest.Weights(t, model))
 
 	require.NoError(t, second(trainer.Step(t.Context(), someTasks(6), sevens)))
-	require.Equal(t, update(t, cfg, sampleGroups(t, cfg, someTasks(6))).weights, runtest.Weights(t, model), "as if nothing had failed")
+	require.Equal(t, update(t, cfg, sampleGroups(t, cfg, someTasks(6))).weights, runtest.Weights(t, model),
+		"as if nothing had failed")
 }
 
 func TestDynamicSamplingReplacesGroupsWithoutSignal(t *testing.T) {
@@ -95,7 +101,8 @@ func TestDynamicSamplingReplacesGroupsWithoutSignal(t *testing.T) {
 	require.Zero(t, want.metrics[0]["no_signal"])
 	require.Positive(t, metrics["refills"])
 	require.EqualValues(t, len(sampled)-len(tasks), metrics["refills"])
-	require.Equal(t, update(t, cfg, sampled[:len(tasks)]).metrics[0]["reward"], metrics["reward"], "that of the first round")
+	require.Equal(t, update(t, cfg, sampled[:len(tasks)]).metrics[0]["reward"], metrics["reward"],
+		"that of the first round")
 
 	cfg.Refills = 2
 	metrics, err = newTrainer(t, model, cfg).Step(t.Context(), tasks, constant("flat", 1))
@@ -177,7 +184,8 @@ func TestAFailedEnvironmentIsNamed(t *testing.T) {
 		return slices.Repeat([][]int{{99}}, len(episodes)), nil
 	}
 	err := second(newTrainer(t, newModel(t, ops.Device{}), cfg).Step(t.Context(), someTasks(1), sevens))
-	require.ErrorContains(t, err, "the environment, in turn 1: for the task with ID 100, its reply has the id 99, outside the vocabulary of 8")
+	require.ErrorContains(t, err,
+		"the environment, in turn 1: for the task with ID 100, its reply has the id 99, outside the vocabulary of 8")
 }
 
 func TestBadSettings(t *testing.T) {
@@ -218,5 +226,6 @@ func TestBadSettings(t *testing.T) {
 		require.ErrorContains(t, second(trainer.Step(t.Context(), tasks, rewards...)), want)
 	}
 	tasks[1].Prompt = make([]int, contextLength)
-	require.ErrorContains(t, second(trainer.Step(t.Context(), tasks, sevens)), "task 1 (ID 101): the prompt has 16 tokens, want 1 to 15")
+	require.ErrorContains(t, second(trainer.Step(t.Context(), tasks, sevens)),
+		"task 1 (ID 101): the prompt has 16 tokens, want 1 to 15")
 }

@@ -40,7 +40,10 @@ type trlUpdate struct {
 func (f trlFixture) groups() [][]rl.Sample {
 	var samples []rl.Sample
 	for _, s := range f.Samples {
-		sample := rl.Sample{Task: rl.Task{Prompt: s.Prompt}, Tokens: s.Tokens, Mask: s.Mask, Truncated: !slices.Contains(s.Tokens, stop), Reward: math.NaN()}
+		sample := rl.Sample{
+			Task: rl.Task{Prompt: s.Prompt}, Tokens: s.Tokens, Mask: s.Mask, Truncated: !slices.Contains(s.Tokens, stop),
+			Reward: math.NaN(),
+		}
 		if s.Reward != nil {
 			sample.Reward = *s.Reward
 		}
@@ -72,7 +75,9 @@ func TestUpdatesMatchTRL(t *testing.T) {
 		if env.BFloat16() {
 			t.Skip("TRL's values are in float32")
 		}
-		for name, loss := range map[string]grpo.Config{"grpo": grpo.Default(), "cispo": cispo.Config{MaxWeight: 1.2}.GRPO(), "paper": paper} {
+		for name, loss := range map[string]grpo.Config{
+			"grpo": grpo.Default(), "cispo": cispo.Config{MaxWeight: 1.2}.GRPO(), "paper": paper,
+		} {
 			require.Len(t, fixture.Cases[name], 3)
 			cfg, sum := rl.Default(), 0.0
 			cfg.Loss, cfg.MaskTruncated, cfg.Sampling.Temperature = loss, name == "paper", 0.7

@@ -107,7 +107,8 @@ func TestCorrectionWeighsSamplesOfAnotherEngine(t *testing.T) {
 		require.Zero(t, got["clipped"])
 	}
 	trainer := newTrainer(t, newModel(t, ops.Device{}), cfg)
-	require.ErrorContains(t, second(trainer.Update(changed(groups, func(s *rl.Sample) { s.LogProbs = nil }))), "Correction needs the sampler's LogProbs")
+	require.ErrorContains(t, second(trainer.Update(changed(groups, func(s *rl.Sample) { s.LogProbs = nil }))),
+		"Correction needs the sampler's LogProbs")
 }
 
 func TestCutOffCompletions(t *testing.T) {
@@ -128,7 +129,9 @@ func TestCutOffCompletions(t *testing.T) {
 
 	penalising := cfg
 	penalising.LengthPenalty = 4
-	penalised := changed(groups, func(s *rl.Sample) { s.Reward -= []float64{3: 0.25, 4: 0.5, 5: 0.75, 6: 1}[len(s.Tokens)] })
+	penalised := changed(groups, func(s *rl.Sample) {
+		s.Reward -= []float64{3: 0.25, 4: 0.5, 5: 0.75, 6: 1}[len(s.Tokens)]
+	})
 	want, got := update(t, cfg, penalised), update(t, penalising, groups)
 	require.Equal(t, want.weights, got.weights)
 	require.InDelta(t, want.metrics[0]["reward"], got.metrics[0]["reward"]-got.metrics[0]["length_penalty"], 1e-12)
@@ -180,10 +183,13 @@ func TestBadSamplesChangeNoWeight(t *testing.T) {
 		"the prompt has the id 8, outside":           {Task: rl.Task{Prompt: []int{8}}},
 		"the completion has the id -1":               {Task: rl.Task{Prompt: []int{1}}, Tokens: []int{-1}},
 		"a prompt of 1 tokens and a completion of 1": {Task: rl.Task{Prompt: []int{1}}, Tokens: make([]int, 17)},
-		"the Mask has 2 entries for 1 tokens":        {Task: rl.Task{Prompt: []int{1}}, Tokens: []int{1}, Mask: make([]bool, 2)},
-		"LogProbs has 2 entries for 1 tokens":        {Task: rl.Task{Prompt: []int{1}}, Tokens: []int{1}, LogProbs: make([]float64, 2)},
-		"token 0 has the log-probability NaN":        {Task: rl.Task{Prompt: []int{1}}, Tokens: []int{1}, LogProbs: []float64{math.NaN()}},
-		"the reward is +Inf":                         {Task: rl.Task{Prompt: []int{1}}, Reward: math.Inf(1)},
+		"the Mask has 2 entries for 1 tokens": {Task: rl.Task{Prompt: []int{1}}, Tokens: []int{1},
+			Mask: make([]bool, 2)},
+		"LogProbs has 2 entries for 1 tokens": {Task: rl.Task{Prompt: []int{1}}, Tokens: []int{1},
+			LogProbs: make([]float64, 2)},
+		"token 0 has the log-probability NaN": {Task: rl.Task{Prompt: []int{1}}, Tokens: []int{1},
+			LogProbs: []float64{math.NaN()}},
+		"the reward is +Inf": {Task: rl.Task{Prompt: []int{1}}, Reward: math.Inf(1)},
 	} {
 		groups[3][2] = s
 		require.ErrorContains(t, second(trainer.Update(groups)), "group 3, sample 2: "+want)

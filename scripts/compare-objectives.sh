@@ -17,8 +17,10 @@ fi
 for seed in 1 2 3; do
 	for parts in 1 4 16; do
 		for objective in grpo dapo cispo; do
-			printf '%s\0' -objective $objective -mini-batches $parts -seed $seed -out "$out/$(printf %02d $parts)-$objective-$seed"
+			printf '%s\0' -objective $objective -mini-batches $parts -seed $seed \
+				-out "$out/$(printf %02d $parts)-$objective-$seed"
 		done
 	done
-done | GOMAXPROCS=1 xargs -0 -n 8 -P "${JOBS:-$(getconf _NPROCESSORS_ONLN)}" "$TOYGPT" -prompts 128 -updates 1 -steps 60 -eval-every 10 -resume "$@"
+done | GOMAXPROCS=1 xargs -0 -n 8 -P "${JOBS:-$(getconf _NPROCESSORS_ONLN)}" \
+	"$TOYGPT" -prompts 128 -updates 1 -steps 60 -eval-every 10 -resume "$@"
 "$TOYGPT" plot -out "$out/curves.png" "$out"

@@ -40,7 +40,8 @@ question='{"role": "user", "content": "What is @a plus @b?"}'
 generate test.jsonl 0 40 "{\"messages\": [$question], \"answer\": @c}"
 generate tasks.jsonl 40 441 "{\"messages\": [$question], \"answer\": @c}"
 generate chats.jsonl 40 441 "{\"messages\": [$question, {\"role\": \"assistant\", \"content\": \"@a plus @b is @c.\"}]}"
-generate stories.jsonl 40 441 '{"text": "A farmer has @a sheep and buys @b more. What does she have now? @a plus @b is @c."}'
+generate stories.jsonl 40 441 \
+	'{"text": "A farmer has @a sheep and buys @b more. What does she have now? @a plus @b is @c."}'
 
 if [ ! -e "$out/tokenizer/tokenizer.json" ]; then
 	"$TOYGPT" vocabulary -size "${SIZE:-$(($# ? 1024 : 300))}" -out "$out/tokenizer" "$@" "$out/stories.jsonl"

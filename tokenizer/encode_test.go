@@ -37,7 +37,8 @@ func TestTextMustBeUTF8(t *testing.T) {
 func TestEndlessPatternIsStopped(t *testing.T) {
 	tokenizer.ShortenMatchTimeout(t)
 	dir := copyOf(t, byteLevel)
-	change(t, filepath.Join(dir, specFile), parse(t, `{"pre_tokenizer": {"type": "Split", "behavior": "Isolated", "pattern": {"Regex": "(a|aa)+$"}}}`))
+	change(t, filepath.Join(dir, specFile),
+		parse(t, `{"pre_tokenizer": {"type": "Split", "behavior": "Isolated", "pattern": {"Regex": "(a|aa)+$"}}}`))
 	_, err := load(t, dir).Encode(strings.Repeat("a", 100) + "b")
 	assert.ErrorContains(t, err, `the pattern "(a|aa)+$" of tokenizer.json: no match within`)
 }

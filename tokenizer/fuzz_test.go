@@ -21,7 +21,8 @@ func FuzzLoad(f *testing.F) {
 		var spec object
 		readJSON(f, filepath.Join("testdata", v.Base, specFile), &spec)
 		maps.Copy(spec, v.Changes[specFile])
-		spec["model"] = parse(f, `{"vocab": {"a": 0, "b": 1, "ab": 2, "▁": 3, "<0x0A>": 4}, "merges": ["a b"], "unk_token": "a", "byte_fallback": true}`)
+		spec["model"] = parse(f, `{"vocab": {"a": 0, "b": 1, "ab": 2, "▁": 3, "<0x0A>": 4},
+			"merges": ["a b"], "unk_token": "a", "byte_fallback": true}`)
 		specData, _ := json.Marshal(spec)
 		configData, _ := json.Marshal(v.Changes[configFile])
 		f.Add(string(specData), strings.Replace(string(configData), "null", `{"chat_template": "{{ messages }}"}`, 1))
@@ -48,7 +49,9 @@ func FuzzLoad(f *testing.F) {
 func FuzzText(f *testing.F) {
 	dir := withTemplate(f, byteLevel, "{{ messages[0].content }}")
 	change(f, filepath.Join(dir, specFile), object{"normalizer": nil})
-	tokenizers := []*tokenizer.Tokenizer{load(f, dir), load(f, withTemplate(f, sentencePiece, "{{ messages[0].content }}"))}
+	tokenizers := []*tokenizer.Tokenizer{
+		load(f, dir), load(f, withTemplate(f, sentencePiece, "{{ messages[0].content }}")),
+	}
 	for _, text := range []string{" a  b\n", "<|im_end|><think></s>", "\uFDD0\uFDD2<", "e\u0301🙂", "\xff"} {
 		f.Add(text)
 	}

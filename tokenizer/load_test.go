@@ -48,7 +48,9 @@ func TestDamagedFilesAreNamed(t *testing.T) {
 			requireRefused(t, dir, file, cause)
 		}
 	}
-	for content, cause := range map[string]string{lfsPointer: "Git LFS pointer", "\xff": "not UTF-8", strings.Repeat("a", 2<<20): "bytes"} {
+	for content, cause := range map[string]string{
+		lfsPointer: "Git LFS pointer", "\xff": "not UTF-8", strings.Repeat("a", 2<<20): "bytes",
+	} {
 		dir := copyOf(t, byteLevel)
 		writeFile(t, filepath.Join(dir, templateFile), content)
 		requireRefused(t, dir, templateFile, cause)
@@ -61,7 +63,8 @@ func TestUnsupportedPartsAreNamed(t *testing.T) {
 	}
 	decoders := func(parts string) string { return `{"decoder": {"type": "Sequence", "decoders": [` + parts + `]}}` }
 	single := func(items string) string {
-		return `{"post_processor": {"type": "TemplateProcessing", "single": [` + items + `], "special_tokens": {"x": {"ids": [447]}}}}`
+		return `{"post_processor": {"type": "TemplateProcessing", "single": [` + items + `],
+			"special_tokens": {"x": {"ids": [447]}}}}`
 	}
 	for _, c := range [][2]string{
 		{`{"model": {"type": "Unigram", "vocab": [["a", 0]]}}`, `model "Unigram" is not supported`},
@@ -80,7 +83,8 @@ func TestUnsupportedPartsAreNamed(t *testing.T) {
 		{`{"model": {"merges": [["a", "b", "c"]]}}`, "merge 0 has 3 tokens"},
 		{`{"model": {"merges": 7}}`, "merges"},
 		{`{"added_tokens": {}}`, "added_tokens"},
-		{`{"normalizer": {"type": "Sequence", "normalizers": [{"type": "NFC"}, {"type": "Precompiled"}]}}`, `normalizer "Precompiled"`},
+		{`{"normalizer": {"type": "Sequence", "normalizers": [{"type": "NFC"}, {"type": "Precompiled"}]}}`,
+			`normalizer "Precompiled"`},
 		{`{"normalizer": {"type": "Replace", "pattern": {"Regex": " +"}}}`, `"Replace" is supported only`},
 		{`{"pre_tokenizer": {"type": "Whitespace"}}`, `pre_tokenizer "Whitespace"`},
 		{`{"pre_tokenizer": {"type": "Split", "behavior": "Odd"}}`, `behavior "Odd"`},
@@ -155,8 +159,10 @@ func TestHubNamesAndAdapters(t *testing.T) {
 
 // Checkpoints record fingerprints, so these values must stay.
 func TestFingerprintsStay(t *testing.T) {
-	assert.Equal(t, "76e11c8c972b1c39b9ee9a29177da24a60824c125e3fab7ba74c201936510ac4", fixture(t, byteLevel).Fingerprint())
-	assert.Equal(t, "1b23c14d1471229a714f50a5b4b3cabc14bcd76cc73a7b0ee9706410bd2d6117", fixture(t, sentencePiece).Fingerprint())
+	assert.Equal(t, "76e11c8c972b1c39b9ee9a29177da24a60824c125e3fab7ba74c201936510ac4",
+		fixture(t, byteLevel).Fingerprint())
+	assert.Equal(t, "1b23c14d1471229a714f50a5b4b3cabc14bcd76cc73a7b0ee9706410bd2d6117",
+		fixture(t, sentencePiece).Fingerprint())
 }
 
 func TestHowFilesAreSavedChangesNothing(t *testing.T) {

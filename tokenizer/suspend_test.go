@@ -17,7 +17,8 @@ func TestEncodingGoesOnAfterTheProcessWasSuspended(t *testing.T) {
 	tokenizer.ShortenMatchTimeout(t)
 	tok, text := load(t, copyOf(t, byteLevel)), readFile(t, "testdata/corpus.txt")
 	want := encode(t, tok, text)
-	suspend := exec.Command("sh", "-c", `for i in 1 2 3; do sleep 0.2; kill -STOP "$0"; sleep 0.4; kill -CONT "$0"; done`, strconv.Itoa(os.Getpid()))
+	suspend := exec.Command("sh", "-c", `for i in 1 2 3; do sleep 0.2; kill -STOP "$0"; sleep 0.4; kill -CONT "$0"; done`,
+		strconv.Itoa(os.Getpid()))
 	done := make(chan error, 1)
 	go func() { done <- suspend.Run() }()
 	for len(done) == 0 {

@@ -22,7 +22,8 @@ func ExampleFit() {
 	dir, err := os.MkdirTemp("", "run")
 	check(err)
 	defer func() { check(os.RemoveAll(dir)) }()
-	model, err := nn.New(nn.Config{Vocab: 8, Hidden: 16, FeedForward: 16, Layers: 1, Heads: 1, Context: 8}, ops.Device{}, 1)
+	model, err := nn.New(nn.Config{Vocab: 8, Hidden: 16, FeedForward: 16, Layers: 1, Heads: 1,
+		Context: 8}, ops.Device{}, 1)
 	check(err)
 
 	examples := train.Examples{{IDs: []int{0, 1, 2, 3, 4}}, {IDs: []int{3, 4, 5, 6, 7}}}

@@ -62,7 +62,8 @@ func TestTheLossIsTheMeanOverUnmaskedTokens(t *testing.T) {
 		first = m
 		return nil
 	}}
-	before, after, err := train.Fit(t.Context(), model, examples, train.Config{HeldOut: examples, TokenBytes: tokenBytes}, s)
+	before, after, err := train.Fit(t.Context(), model, examples,
+		train.Config{HeldOut: examples, TokenBytes: tokenBytes}, s)
 	require.NoError(t, err)
 	assert.InDelta(t, nats/tokens, first["loss"], 1e-6)
 	assert.InDelta(t, nats/tokens, first["eval_loss_before"], 1e-6)

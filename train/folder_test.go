@@ -27,7 +27,8 @@ func newLoop(t *testing.T) train.Loop {
 	require.NoError(t, err)
 	learner := &train.Learner{Model: model, Optimizer: optimizer, Loss: grpo.Default()}
 	step := func(context.Context, int) (train.Metrics, error) {
-		if _, err := learner.Accumulate([]grpo.Sequence{{Prompt: []int{1}, Completion: []int{2}, Advantage: 1}}, 1); err != nil {
+		if _, err := learner.Accumulate([]grpo.Sequence{{Prompt: []int{1}, Completion: []int{2},
+			Advantage: 1}}, 1); err != nil {
 			return nil, err
 		}
 		return nil, second(optimizer.Step())
@@ -202,7 +203,9 @@ func TestStateIsThatOfTheSavedStep(t *testing.T) {
 			}
 			return sound(ctx, step)
 		}
-		s := train.Schedule{Steps: 5, SaveEvery: 2, Dir: dir, Resume: true, State: map[string]train.State{"seen": train.Keep(&seen)}}
+		s := train.Schedule{
+			Steps: 5, SaveEvery: 2, Dir: dir, Resume: true, State: map[string]train.State{"seen": train.Keep(&seen)},
+		}
 		err = third(loop.Run(t.Context(), s))
 		return seen, err
 	}

@@ -17,7 +17,8 @@ func TestItLearnsSavesAndResumes(t *testing.T) {
 	dir := t.TempDir()
 	base, file, out := filepath.Join(dir, "base"), filepath.Join(dir, "chats.jsonl"), filepath.Join(dir, "run")
 	tok := must(tokenizer.Load("../../tokenizer/testdata/bytelevel"))
-	model := must(nn.New(nn.Config{Vocab: tok.Size(), Hidden: 16, FeedForward: 16, Layers: 1, Heads: 1, Context: 64}, ops.Device{}, 1))
+	model := must(nn.New(nn.Config{Vocab: tok.Size(), Hidden: 16, FeedForward: 16, Layers: 1, Heads: 1,
+		Context: 64}, ops.Device{}, 1))
 	require.NoError(t, model.SetTokenizer(tok))
 	require.NoError(t, model.Save(base, nn.SaveConfig{}))
 	const chat = `{"messages": [{"role": "user", "content": "hi"}, {"role": "assistant", "content": "river"}]}`

@@ -39,7 +39,8 @@ func TestACompletionHasRoomBeyondItsAnswerAndEndsAtAStopText(t *testing.T) {
 	workspace(t)
 	write(t, "teach.jsonl", `{"prompt": "Q:", "answer": "1+1 <a>2</a> #### 2"}`)
 	write(t, "test.jsonl", `{"prompt": "Q:", "answer": "2"}`)
-	const line = "sft -out run -steps 100 -rate 1e-2 -layers 1 -hidden 32 -context 32 -reward final-answer -eval test.jsonl teach.jsonl"
+	const line = "sft -out run -steps 100 -rate 1e-2 -layers 1 -hidden 32 -context 32 -reward final-answer -eval " +
+		"test.jsonl teach.jsonl"
 	stdout, stderr, err := try(t, line)
 	require.NoError(t, err)
 	require.Contains(t, stdout, "greedy, on 1 held-out prompts: 0.000 -> 1.000")

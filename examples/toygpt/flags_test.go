@@ -17,7 +17,8 @@ func TestBadCommandLinesAreExplained(t *testing.T) {
 	workspace(t)
 	write(t, "empty.txt", "\n")
 	for line, want := range map[string]string{
-		"train":                                  `no command "train", only chat, eval, merge, plot, pretrain, rl, sample, score, sft,`,
+		"train": `no command "train", only chat, eval, merge, plot, pretrain, ` +
+			"rl, sample, score, sft,",
 		"-objective ppo":                         "want one of cispo, dapo, drgrpo, grpo, gspo, sapo",
 		"-group 1":                               `-group is "1", want 2 to 1024`,
 		"-rate NaN":                              "-rate is",
@@ -75,12 +76,17 @@ func TestFlagsReachEverySettingOfTheLoss(t *testing.T) {
 		"-objective drgrpo":                {grpo.DrGRPO(0), grpo.Unscaled},
 		"-objective drgrpo -scaling batch": {grpo.DrGRPO(0), grpo.BatchDeviation},
 		"-objective dapo -clip-low 0":      {loss: grpo.Config{Objective: grpo.Clipped{High: 0.28}}},
-		"-objective sapo -gate-negative 2": {loss: grpo.Config{Objective: grpo.SoftGate{Positive: 1, Negative: 2}, Aggregation: grpo.SequenceMean}},
-		"-clip-high 0.3 -dual-clip 3 -ratio sequence -aggregation fixed-length -beta 0.1 -kl k2 -entropy-bonus 0.2": {loss: grpo.Config{
+		"-objective sapo -gate-negative 2": {loss: grpo.Config{
+			Objective: grpo.SoftGate{Positive: 1, Negative: 2}, Aggregation: grpo.SequenceMean,
+		}},
+		"-clip-high 0.3 -dual-clip 3 -ratio sequence -aggregation fixed-length " +
+			"-beta 0.1 -kl k2 -entropy-bonus 0.2": {loss: grpo.Config{
 			Objective: grpo.Clipped{Low: 0.2, High: 0.3, Dual: 3}, Ratio: grpo.PerSequence, Aggregation: grpo.FixedLength,
 			Beta: 0.1, KL: grpo.K2, EntropyBonus: 0.2,
 		}},
-		"-objective cispo -min-weight 0.5 -max-weight 2 -mask-below 0.8": {loss: cispo.Config{MinWeight: 0.5, MaxWeight: 2, MaskBelow: 0.8}.GRPO()},
+		"-objective cispo -min-weight 0.5 -max-weight 2 -mask-below 0.8": {loss: cispo.Config{
+			MinWeight: 0.5, MaxWeight: 2, MaskBelow: 0.8,
+		}.GRPO()},
 	} {
 		in := newInvocation(t.Context(), "", strings.Fields(line), io.Discard, io.Discard)
 		f := newLossFlags(in)
@@ -103,5 +109,6 @@ func TestWorkTooLargeForTheHostIsRefusedBeforeItStarts(t *testing.T) {
 
 func TestSettingsThatMisleadAreWarnedOf(t *testing.T) {
 	workspace(t)
-	requireWarnsOnce(t, "transformers will refuse", "pretrain -out odd -steps 1 -layers 1 -hidden 18 -heads 4 -context 8 text.txt")
+	requireWarnsOnce(t, "transformers will refuse",
+		"pretrain -out odd -steps 1 -layers 1 -hidden 18 -heads 4 -context 8 text.txt")
 }

@@ -42,7 +42,8 @@ func TestRanksSaveWhenOneIsSignalled(t *testing.T) {
 	if mpi.Launched() {
 		var once sync.Once
 		signalSelf := func() { once.Do(func() { require.NoError(t, syscall.Kill(os.Getpid(), syscall.SIGUSR1)) }) }
-		err := run(t.Context(), strings.Fields("rl -model sft -steps 1000000 -save-every 1000000 -out out sums.jsonl"), io.Discard, tripwire{"rl 1/", signalSelf})
+		err := run(t.Context(), strings.Fields("rl -model sft -steps 1000000 -save-every 1000000 -out out sums.jsonl"),
+			io.Discard, tripwire{"rl 1/", signalSelf})
 		require.ErrorIs(t, err, errInterrupted)
 		return
 	}

@@ -28,8 +28,10 @@ func TestRewardCommandTeachesWithoutAnswers(t *testing.T) {
 	write(t, "reward.sh", likesSevens)
 	write(t, "tasks.jsonl", `{"prompt": "5+1=", "tests": [1]} {"prompt": "5+3=", "tests": [3]}`)
 	write(t, "test.jsonl", `{"prompt": "5+1=", "tests": [9]}`)
-	const line = "rl -model sft -out run -steps 40 -prompts 4 -updates 2 -rate 1e-3 -eval test.jsonl -eval-samples 50 tasks.jsonl"
-	before, after := lastChange(t, "held-out reward", toygpt(t, line, "-max-tokens", "2", "-reward-command", "sh reward.sh"))
+	const line = "rl -model sft -out run -steps 40 -prompts 4 -updates 2 -rate 1e-3 -eval test.jsonl -eval-samples 50 " +
+		"tasks.jsonl"
+	before, after := lastChange(t, "held-out reward",
+		toygpt(t, line, "-max-tokens", "2", "-reward-command", "sh reward.sh"))
 	require.Greater(t, after, before+0.5)
 	asked := strings.Split(strings.TrimSpace(read(t, "asked.jsonl")), "\n")
 	require.Len(t, asked, 40*4*8+2*51)
@@ -93,7 +95,8 @@ func TestNothingSavedOrShownHoldsARewardsCommand(t *testing.T) {
 func TestSeveralRewardCommandsAllCount(t *testing.T) {
 	taught(t)
 	write(t, "reward.sh", `while read -r line; do echo "{\"reward\": $1}"; done`)
-	toygpt(t, "rl -model sft -steps 1 -out run sums.jsonl", "-reward-command", "sh reward.sh 1", "-reward-command", "sh reward.sh 10")
+	toygpt(t, "rl -model sft -steps 1 -out run sums.jsonl", "-reward-command", "sh reward.sh 1", "-reward-command",
+		"sh reward.sh 10")
 	m := metricsOf(t, "run")[0]
 	require.Equal(t, []float64{1, 10, 11}, []float64{m["reward/command"], m["reward/command2"], m["reward"]})
 }
@@ -129,7 +132,8 @@ func TestAnEnvironmentCommandTeachesAndAFailingOneLosesNoStep(t *testing.T) {
 	toygpt(t, "sft -model base -out chat -steps 150 -rate 1e-2 chats.jsonl")
 	write(t, "tasks.jsonl", `{"messages": [{"role": "user", "content": "hi"}]}`)
 	write(t, "game.sh", saysNo)
-	const line = "rl -model chat -steps 40 -prompts 2 -rate 2e-3 -eval tasks.jsonl -eval-samples 30 tasks.jsonl -environment-command"
+	const line = "rl -model chat -steps 40 -prompts 2 -rate 2e-3 -eval tasks.jsonl -eval-samples 30 tasks.jsonl " +
+		"-environment-command"
 	before, after := lastChange(t, "held-out reward", toygpt(t, line, "sh game.sh", "-out", "run", "-lag", "1"))
 	require.Less(t, before, 0.6)
 	require.Greater(t, after, 0.9)
@@ -145,7 +149,8 @@ func TestSecondCtrlCEndsARunWhoseRewardHangs(t *testing.T) {
 	self, err := os.Executable()
 	require.NoError(t, err)
 	write(t, "reward.sh", "read -r line; while kill -s INT $PPID; do sleep 0.05; done; sleep 600")
-	cmd := exec.CommandContext(t.Context(), self, append(strings.Fields("rl -model sft -out run sums.jsonl -reward-command"), "sh reward.sh")...)
+	cmd := exec.CommandContext(t.Context(), self,
+		append(strings.Fields("rl -model sft -out run sums.jsonl -reward-command"), "sh reward.sh")...)
 	cmd.Env, cmd.WaitDelay = append(os.Environ(), asCommand+"=1"), 10*time.Second
 	start := time.Now()
 	output, _ := cmd.CombinedOutput() // which waits for the reward too, since that shares the stream
@@ -168,7 +173,8 @@ while read -r line; do
 	if [ $n = 6 ] && [ -n "$SIGNAL" ]; then kill -s $SIGNAL -- -$PPID; sleep 0.2; fi
 	case $line in *'"completion":"1'*) echo '{"reward": 1}';; *) echo '{"reward": 0}';; esac
 done`)
-	args := append(strings.Fields("rl -model sft -steps 40 -prompts 2 -group 2 sums.jsonl -reward-command"), "sh reward.sh", "-out")
+	args := append(strings.Fields("rl -model sft -steps 40 -prompts 2 -group 2 sums.jsonl -reward-command"),
+		"sh reward.sh", "-out")
 	toygpt(t, "", append(args, "unbroken")...)
 	for name, status := range map[string]int{"INT": 130, "USR1": 130, "HUP": 130, "KILL": -1} {
 		cmd := exec.CommandContext(t.Context(), self, append(args, name)...)

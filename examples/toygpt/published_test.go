@@ -24,7 +24,8 @@ func chatModel(t *testing.T) *tokenizer.Tokenizer {
 	files := filepath.Join(source, "../../tokenizer/testdata/bytelevel")
 	tokens, err := tokenizer.Load(files)
 	require.NoError(t, err)
-	model, err := nn.New(nn.Config{Vocab: tokens.Size(), Hidden: 32, FeedForward: 64, Layers: 1, Heads: 2, Context: 64}, ops.Device{}, 1)
+	model, err := nn.New(nn.Config{Vocab: tokens.Size(), Hidden: 32, FeedForward: 64, Layers: 1, Heads: 2,
+		Context: 64}, ops.Device{}, 1)
 	require.NoError(t, err)
 	require.NoError(t, model.Save("base", nn.SaveConfig{}))
 	require.NoError(t, os.CopyFS("base", os.DirFS(files)))
@@ -62,9 +63,11 @@ func TestEveryWayToWriteAChatGivesTheSameRun(t *testing.T) {
 	for args, text := range map[string]string{
 		"in-prompt.jsonl":                   strings.ReplaceAll(chats, "messages", "prompt"),
 		"named.jsonl -messages-column chat": strings.ReplaceAll(chats, `"messages"`, `"prompt": "no", "chat"`),
-		"last-turn.jsonl":                   strings.NewReplacer(`], "answer"`, `, {"role": "assistant", "content"`, `p"}`, `p"}]}`, `r"}`, `r"}]}`).Replace(chats),
-		"plain.csv -chat":                   "prompt,answer\nhi,🙂 sheep\nbye,river\n",
-		"cells.csv":                         "messages,answer\n" + `"[{""role"":""user"",""content"":""hi""}]",🙂 sheep` + "\n" + `"[{""role"":""user"",""content"":""bye""}]",river`,
+		"last-turn.jsonl": strings.NewReplacer(`], "answer"`, `, {"role": "assistant", "content"`, `p"}`,
+			`p"}]}`, `r"}`, `r"}]}`).Replace(chats),
+		"plain.csv -chat": "prompt,answer\nhi,🙂 sheep\nbye,river\n",
+		"cells.csv": "messages,answer\n" + `"[{""role"":""user"",""content"":""hi""}]",🙂 sheep` + "\n" +
+			`"[{""role"":""user"",""content"":""bye""}]",river`,
 	} {
 		file := strings.Fields(args)[0]
 		write(t, file, text)
@@ -76,7 +79,8 @@ func TestEveryWayToWriteAChatGivesTheSameRun(t *testing.T) {
 func TestTokenizeNeedsOnlyTheTokenizersFiles(t *testing.T) {
 	tokens := chatModel(t)
 	hub := hubtest.Start(t, map[string]fs.FS{"some/model": os.DirFS("base")})
-	write(t, "texts.jsonl", `{"text": ""} {"text": "a<|im_end|>"} {"messages": [{"role": "user", "content": "a<|im_end|>"}]}`)
+	write(t, "texts.jsonl",
+		`{"text": ""} {"text": "a<|im_end|>"} {"messages": [{"role": "user", "content": "a<|im_end|>"}]}`)
 	for flags, wantEnds := range map[string]int{"": 1, "-trust-messages": 2} {
 		lines := decodeLines[struct{ IDs []int }](t, toygpt(t, "tokenize -model some/model texts.jsonl "+flags))
 		eos, _ := tokens.EOS()
@@ -179,7 +183,8 @@ func TestResumingOnAnotherDayKeepsTheTemplatesDate(t *testing.T) {
 	// If the recorded date were not the template's, changing it would change no token.
 	model, optimizer, err := nn.Resume("run", ops.Device{}, nn.DefaultAdamW(1))
 	require.NoError(t, err)
-	model.Metadata["run"] = regexp.MustCompile(`"the date":"\d+`).ReplaceAllString(model.Metadata["run"], `"the date":"1999`)
+	model.Metadata["run"] = regexp.MustCompile(`"the date":"\d+`).ReplaceAllString(model.Metadata["run"],
+		`"the date":"1999`)
 	require.NoError(t, model.Save("run", nn.SaveConfig{Optimizer: optimizer}))
 	_, _, err = try(t, line+"3")
 	require.ErrorContains(t, err, "the digest of the data was")

@@ -85,7 +85,9 @@ func TestRunKilledInItsFirstSaveStartsAfresh(t *testing.T) {
 
 func TestAnotherProgramsConfigIsRefusedBeforeTraining(t *testing.T) {
 	workspace(t)
-	for _, config := range []string{`{"port": 80}`, "port = 80", `{"model_type": "llama", "transformers_version": "4.0"}`} {
+	for _, config := range []string{
+		`{"port": 80}`, "port = 80", `{"model_type": "llama", "transformers_version": "4.0"}`,
+	} {
 		write(t, "config.json", config)
 		_, _, err := try(t, "sft -out . "+small+"sums.jsonl")
 		require.ErrorContains(t, err, "config.json")
@@ -98,7 +100,9 @@ func TestSecondRunInAFolderIsRefused(t *testing.T) {
 	workspace(t)
 	const line = "sft -steps 2 -out run " + small + "sums.jsonl"
 	var second error
-	require.NoError(t, run(t.Context(), strings.Fields(line), io.Discard, tripwire{" 1/2", func() { _, _, second = try(t, line) }}))
+	require.NoError(t, run(t.Context(), strings.Fields(line), io.Discard, tripwire{" 1/2", func() {
+		_, _, second = try(t, line)
+	}}))
 	require.ErrorContains(t, second, "run is in use by another run")
 	require.Len(t, metricsOf(t, "run"), 2)
 }

@@ -39,14 +39,16 @@ func TestCISPOLearnsFromMiniBatchesAndWarnsWhenItCollapses(t *testing.T) {
 	if !testenv.Long() {
 		t.Skip("set LOGITLESS_LONG=1: it trains for half a minute")
 	}
-	_, after := lastChange(t, "held-out reward", toygpt(t, "-objective cispo -prompts 256 -mini-batches 16 -updates 1 -steps 60"))
+	_, after := lastChange(t, "held-out reward",
+		toygpt(t, "-objective cispo -prompts 256 -mini-batches 16 -updates 1 -steps 60"))
 	require.Greater(t, after, 0.8)
 	requireWarnsOnce(t, "collapsed", "-objective cispo -updates 16 -steps 60")
 }
 
 func TestEveryObjectiveRaisesTheReward(t *testing.T) {
 	taught(t)
-	write(t, "sevens.jsonl", strings.Repeat(`{"prompt": "5+1=", "answer": 7}`+"\n"+`{"prompt": "5+3=", "answer": 7}`+"\n", 100))
+	write(t, "sevens.jsonl",
+		strings.Repeat(`{"prompt": "5+1=", "answer": 7}`+"\n"+`{"prompt": "5+3=", "answer": 7}`+"\n", 100))
 	for name := range objectives {
 		stdout := toygpt(t, "rl -model sft -steps 60 -updates 2 -rate 1e-3 -beta 0.01 -reward contains -max-tokens 4 "+
 			"-eval sevens.jsonl sevens.jsonl -objective", name, "-out", name)
@@ -63,7 +65,8 @@ func TestEveryTaskCountsInTheNumberReward(t *testing.T) {
 	workspace(t)
 	write(t, "sevens.csv", "prompt,answer\na,7\nb,7\nc,7\n")
 	write(t, "test.csv", "prompt,answer\na,\"1,200\"\nb,\"2,000\"\nc,7\n")
-	stdout := toygpt(t, "sft -out run -steps 60 -batch 4 -rate 1e-2 -reward number -eval test.csv -eval-samples 4 "+small+"sevens.csv")
+	stdout := toygpt(t,
+		"sft -out run -steps 60 -batch 4 -rate 1e-2 -reward number -eval test.csv -eval-samples 4 "+small+"sevens.csv")
 	require.Contains(t, stdout, "pass@4: 0.000 -> 0.333\n")
 	require.Contains(t, stdout, "greedy, on 3 held-out prompts: 0.000 -> 0.333\n")
 	require.InDelta(t, 1.0/3, metricsOf(t, "run")[59]["eval_greedy"], 1e-12)
@@ -71,7 +74,8 @@ func TestEveryTaskCountsInTheNumberReward(t *testing.T) {
 
 func TestCompletionsThatAreAllCutOffAreLoggedAndWarnedOf(t *testing.T) {
 	taught(t)
-	requireWarnsOnce(t, "every completion is cut off", "rl -model sft -out run -steps 12 -prompts 2 -top-k 3 -max-tokens 1 -reward number sums.jsonl")
+	requireWarnsOnce(t, "every completion is cut off",
+		"rl -model sft -out run -steps 12 -prompts 2 -top-k 3 -max-tokens 1 -reward number sums.jsonl")
 	for _, m := range metricsOf(t, "run") {
 		require.Equal(t, 1.0, m["truncated"])
 		require.Zero(t, m["reward"], "a right digit without its end token is no answer")
@@ -135,10 +139,13 @@ func TestSeveralRanksComputeWhatOneProcessDoes(t *testing.T) {
 func TestPlotJoinsRunsThatDifferOnlyInTheirSeed(t *testing.T) {
 	taught(t)
 	const line = "rl -model sft -steps 2 -eval sums.jsonl sums.jsonl -out runs/"
-	for _, flags := range []string{"a -seed 1", "b -seed 2", "c -objective cispo", "d -objective cispo -seed 2", "e -seed 3"} {
+	for _, flags := range []string{
+		"a -seed 1", "b -seed 2", "c -objective cispo", "d -objective cispo -seed 2", "e -seed 3",
+	} {
 		toygpt(t, line+flags)
 	}
-	want := `^-objective grpo \(3 seeds\)  eval_reward( \S+){3}  eval_greedy( \S+){3}\n-objective cispo \(2 seeds\)  eval_reward( \S+){2}  eval`
+	want := `^-objective grpo \(3 seeds\)  eval_reward( \S+){3}  eval_greedy( \S+){3}\n` +
+		`-objective cispo \(2 seeds\)  eval_reward( \S+){2}  eval`
 	require.Regexp(t, want, toygpt(t, "plot -out all.png runs"))
 	require.Regexp(t, want, toygpt(t, "plot -out two.png -metric reward -metric eval_greedy runs"))
 	picture, err := png.DecodeConfig(strings.NewReader(read(t, "two.png")))

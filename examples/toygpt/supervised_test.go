@@ -18,12 +18,14 @@ func TestPretrainedModelContinuesItsText(t *testing.T) {
 	before, after := lastChange(t, "validation loss", stdout)
 	require.Greater(t, before, 5.0)
 	require.Less(t, after, 0.3)
-	require.Regexp(t, `pretrain 50/120  loss [\d.]+  [1-9]\d* tokens/s  \w+ left  eval_loss [\d.]+  eval_bits_per_byte [\d.]+\n`, stderr)
+	require.Regexp(t,
+		`pretrain 50/120  loss [\d.]+  [1-9]\d* tokens/s  \w+ left  eval_loss [\d.]+  eval_bits_per_byte [\d.]+\n`, stderr)
 	require.Len(t, metricsOf(t, "run"), 120)
 
 	require.Equal(t, "one two three\n", toygpt(t, "sample -model run -temperature 0 -max-tokens 8", "one t"))
 	require.Equal(t, "one two\none two\n", toygpt(t, "sample -model run -temperature 0 -max-tokens 2 -count 2", "one t"))
-	require.Equal(t, strings.Repeat(`{"ids":[102,111,117,114]}`+"\n", 300), toygpt(t, "sample -model run -ids 102,111 -top-k 1 -max-tokens 2 -count 300"))
+	require.Equal(t, strings.Repeat(`{"ids":[102,111,117,114]}`+"\n", 300),
+		toygpt(t, "sample -model run -ids 102,111 -top-k 1 -max-tokens 2 -count 300"))
 }
 
 func TestTheTokenBudgetAndRecomputationChangeNoSupervisedStep(t *testing.T) {
@@ -54,7 +56,8 @@ func TestOnlyTheStepsThatDrawALongTaskPayForIt(t *testing.T) {
 func TestAModelWithItsOwnVocabularyCanChat(t *testing.T) {
 	workspace(t)
 	toygpt(t, "vocabulary -size 270 -out words text.txt")
-	toygpt(t, "pretrain -tokenizer words -family nanochat -optimizer muon -schedule wsd -steps 5 -out base "+small+"-context 32 text.txt")
+	toygpt(t, "pretrain -tokenizer words -family nanochat -optimizer muon -schedule wsd -steps 5 -out base "+
+		small+"-context 32 text.txt")
 	write(t, "chat.jsonl", `{"prompt": "one", "answer": "two"}`)
 	toygpt(t, "sft -model base -chat -steps 60 -rate 1e-2 -out chat chat.jsonl")
 	require.Equal(t, "two\n", toygpt(t, "sample -model chat -chat -temperature 0 one"))
@@ -65,7 +68,8 @@ func TestAModelWithItsOwnVocabularyCanChat(t *testing.T) {
 func TestGPT2Tokens(t *testing.T) {
 	workspace(t)
 	write(t, "text.txt", strings.Repeat("one<|endoftext|>", 20))
-	_, stderr, err := try(t, "pretrain -tokenizer gpt2 -out run -steps 1 -batch 1 -layers 1 -hidden 4 -heads 1 -context 4 -save-bfloat16 text.txt")
+	_, stderr, err := try(t, "pretrain -tokenizer gpt2 -out run -steps 1 -batch 1 -layers 1 -hidden 4 -heads 1 "+
+		"-context 4 -save-bfloat16 text.txt")
 	require.NoError(t, err)
 	require.Contains(t, stderr, "the corpus has 41 tokens")
 

@@ -16,7 +16,8 @@ func TestEveryFormOfATaskFileGivesTheSameRun(t *testing.T) {
 	toygpt(t, line+"clean sums.jsonl")
 	task := regexp.MustCompile(`{"prompt": "(.*)", "answer": "(.*)"}`)
 	for i, c := range []struct{ args, text string }{
-		{"a.jsonl", "\uFEFF" + task.ReplaceAllString(sums(), "{\r\n\"prompt\": \"$1\",\r\n\"answer\": $2.0, \"Answer\": 0}\r\n")},
+		{"a.jsonl", "\uFEFF" + task.ReplaceAllString(sums(),
+			"{\r\n\"prompt\": \"$1\",\r\n\"answer\": $2.0, \"Answer\": 0}\r\n")},
 		{"a.json", "[" + strings.TrimSuffix(task.ReplaceAllString(sums(), "$0,"), ",\n") + "]"},
 		{"a.csv", "prompt,answer\n" + task.ReplaceAllString(sums(), "$1,$2")},
 		{"a.csv -prompt-column question -answer-column sum", "sum;question\n" + task.ReplaceAllString(sums(), "$2;$1")},
@@ -48,7 +49,8 @@ func TestBadLinesAreNamedBeforeTraining(t *testing.T) {
 		{sft, `{"messages": ["hi"], "answer": 2}`, `messages[0] is "hi", want {"role"`},
 		{sft, `{"messages": [{"role": "user", "content": "hi"}], "answer": 2}`, "tokenizer: model has no chat template"},
 		{"pretrain -out run", "\x00", "not UTF-8 text"},
-		{rl, `{"prompt": "what is 1 plus 1?", "answer": 2}`, "the prompt has 17 tokens, which leaves no room in the model's context of 16"},
+		{rl, `{"prompt": "what is 1 plus 1?", "answer": 2}`,
+			"the prompt has 17 tokens, which leaves no room in the model's context of 16"},
 		{rl + " sums.jsonl -eval", `{"question": "1+1="}`, `"prompt" is missing`},
 		{rl + " -reward number", `{"prompt": "1+1=", "answer": "two"}`, `the reward number cannot use the answer "two"`},
 		{rl + " -reward contains", `{"prompt": "1+1=", "answer": ""}`, `the reward contains cannot use the answer ""`},
@@ -74,6 +76,7 @@ func TestAMisspeltColumnIsRefusedEvenIfAnotherWouldDo(t *testing.T) {
 	write(t, "both.jsonl", `{"prompt": "1+1=", "messages": [], "answer": "2"}`)
 	for _, flag := range []string{"-prompt-column", "-messages-column", "-answer-column"} {
 		_, _, err := try(t, "rl -model model -out run -max-tokens 2 -reward-command cat both.jsonl", flag, "typo")
-		assert.ErrorContains(t, err, `both.jsonl, line 1: "typo" is missing; the fields are ["prompt" "messages" "answer"]`, flag)
+		assert.ErrorContains(t, err,
+			`both.jsonl, line 1: "typo" is missing; the fields are ["prompt" "messages" "answer"]`, flag)
 	}
 }

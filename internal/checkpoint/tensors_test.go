@@ -127,7 +127,8 @@ func TestDamagedShardsAreNamed(t *testing.T) {
 // FuzzTensors requires a header that is accepted to account for every byte of its file.
 func FuzzTensors(f *testing.F) {
 	f.Add(fileOf(`{"__metadata__":{"k":"v"},"a":{"dtype":"F16","shape":[1,2],"data_offsets":[0,4]},`+
-		`"b":{"dtype":"BF16","shape":[],"data_offsets":[4,6]},"c":{"dtype":"F32","shape":[0],"data_offsets":[6,6]}}`, "123456"))
+		`"b":{"dtype":"BF16","shape":[],"data_offsets":[4,6]},`+
+		`"c":{"dtype":"F32","shape":[0],"data_offsets":[6,6]}}`, "123456"))
 	f.Fuzz(func(t *testing.T, data []byte) {
 		file, err := parse(data)
 		if err != nil {

@@ -48,10 +48,14 @@ func benchmarkVariants(b *testing.B, run func(*testing.B, *cpu.Backend)) {
 }
 
 // benchmarkHeads times the call that prepare returns, which does so many products.
-func benchmarkHeads(b *testing.B, products float64, prepare func(*testing.B, *cpu.Backend, *operands, kernel.Batch) func() error) {
+func benchmarkHeads(b *testing.B, products float64,
+	prepare func(*testing.B, *cpu.Backend, *operands, kernel.Batch) func() error) {
 	benchmarkVariants(b, func(b *testing.B, backend *cpu.Backend) {
 		for _, layout := range []string{"VxH", "HxV"} {
-			for _, size := range [][3]int{{1024, 256, 32000}, {512, 768, 50257}, {1, 576, 49152}, {8, 576, 49152}, {32, 576, 49152}, {1024, 128, 4096}, {1024, 128, 50257}} {
+			for _, size := range [][3]int{
+				{1024, 256, 32000}, {512, 768, 50257}, {1, 576, 49152}, {8, 576, 49152}, {32, 576, 49152}, {1024, 128, 4096},
+				{1024, 128, 50257},
+			} {
 				n, h, v := size[0], size[1], size[2]
 				b.Run(fmt.Sprintf("%s/N=%d,H=%d,V=%d", layout, n, h, v), func(b *testing.B) {
 					o, shape := operandsFor(backend, kernel.NewHost), headShape(kernel.Float32, h, v)
@@ -100,7 +104,8 @@ func BenchmarkMatMul(b *testing.B) {
 		}{
 			{1024, 704, 128, false, true}, {1024, 128, 704, false, false}, {704, 128, 1024, true, false},
 			{1024, 128, 128, false, true}, {128, 128, 1024, true, false}, {1024, 352, 128, false, false},
-			{1024, 1024, 1024, false, true}, {1024, 1024, 1024, true, false}, {64, 192, 64, false, true}, {1, 2048, 768, false, true},
+			{1024, 1024, 1024, false, true}, {1024, 1024, 1024, true, false}, {64, 192, 64, false, true},
+			{1, 2048, 768, false, true},
 		} {
 			b.Run(fmt.Sprintf("M=%d,N=%d,K=%d,transA=%t,transB=%t", c.m, c.n, c.k, c.transA, c.transB), func(b *testing.B) {
 				job := operandsFor(backend, kernel.NewHost).matMulJob(c.m, c.n, c.k, c.transA, c.transB)
@@ -130,12 +135,20 @@ func BenchmarkLinear(b *testing.B) {
 			})
 		}
 		for _, rows := range []int{1, 2, 4, 8, 12, 16, 32, 48, 64} {
-			run("decode", rows, 24, func(o *operands, in, out int) kernel.MatMulJob { return o.matMulJob(rows, out, in, false, true) })
+			run("decode", rows, 24, func(o *operands, in, out int) kernel.MatMulJob {
+				return o.matMulJob(rows, out, in, false, true)
+			})
 		}
 		for _, rows := range []int{256, 1680} {
-			run("forward", rows, 1, func(o *operands, in, out int) kernel.MatMulJob { return o.matMulJob(rows, out, in, false, true) })
-			run("inputGrad", rows, 1, func(o *operands, in, out int) kernel.MatMulJob { return o.matMulJob(rows, in, out, false, false) })
-			run("weightGrad", rows, 1, func(o *operands, in, out int) kernel.MatMulJob { return o.matMulJob(out, in, rows, true, false) })
+			run("forward", rows, 1, func(o *operands, in, out int) kernel.MatMulJob {
+				return o.matMulJob(rows, out, in, false, true)
+			})
+			run("inputGrad", rows, 1, func(o *operands, in, out int) kernel.MatMulJob {
+				return o.matMulJob(rows, in, out, false, false)
+			})
+			run("weightGrad", rows, 1, func(o *operands, in, out int) kernel.MatMulJob {
+				return o.matMulJob(out, in, rows, true, false)
+			})
 		}
 	})
 }
@@ -146,7 +159,8 @@ func BenchmarkLayers(b *testing.B) {
 		run := func(name string, call func() error) { b.Run(name, func(b *testing.B) { measure(b, backend, 0, call) }) }
 		o, shape := operandsFor(backend, kernel.NewHost), attentionShape{4, 4, 32}
 		for _, positions := range []int{16, 64, 128} {
-			job, size := o.attentionJob(shape, 0, rows/positions, positions), fmt.Sprintf("/B=%d,T=%d,heads=4x32", rows/positions, positions)
+			job := o.attentionJob(shape, 0, rows/positions, positions)
+			size := fmt.Sprintf("/B=%d,T=%d,heads=4x32", rows/positions, positions)
 			run("Attention"+size, func() error { return backend.Attention(job.AttentionJob) })
 			run("AttentionGrad"+size, func() error { return backend.AttentionGrad(job) })
 		}
@@ -175,7 +189,8 @@ func BenchmarkProject(b *testing.B) {
 	const n, h, v = 1024, 768, 8192
 	benchmarkVariants(b, func(b *testing.B, backend *cpu.Backend) {
 		o := operandsFor(backend, kernel.NewHost)
-		batch, grads := o.batch(headShape(kernel.Float32, h, v), n), kernel.HeadGrads{DX: o.floats(n * h), DW: o.floats(v * h)}
+		batch := o.batch(headShape(kernel.Float32, h, v), n)
+		grads := kernel.HeadGrads{DX: o.floats(n * h), DW: o.floats(v * h)}
 		for _, k := range []int{4, 1024} {
 			job := &kernel.ProjectJob{Batch: batch, K: k, IDs: batch.Targets[:k], Z: o.floats(n * k)}
 			size, work := fmt.Sprintf("/N=%d,H=%d,K=%d", n, h, k), float64(n*h*k)

@@ -75,13 +75,16 @@ func TestLargeSizesMatchTheOracle(t *testing.T) {
 		product := o.matMulJob(n, v, h, false, true)
 		list := &kernel.ProjectJob{Batch: batch, K: 70, IDs: o.batch(batch.HeadShape, 70).Targets, Z: o.floats(n * 70)}
 		grads := kernel.HeadGrads{DX: o.floats(n * h), DW: o.floats(v * h), DBias: o.floats(v)}
-		require.NoError(t, errors.Join(b.Score(score), b.Train(train), b.MatMul(product), b.ProjectGrad(list, grads), b.Project(list)))
+		require.NoError(t,
+			errors.Join(b.Score(score), b.Train(train), b.MatMul(product), b.ProjectGrad(list, grads), b.Project(list)))
 		var logProbs []float64
 		for _, m := range score.Moments {
 			logProbs = append(logProbs, m.LogProb(m.Target))
 		}
 		results = append(results, logProbs)
-		for _, buffer := range []kernel.Buffer{train.Grads.DX, train.Grads.DW, product.C.Buffer, list.Z, grads.DX, grads.DW, grads.DBias} {
+		for _, buffer := range []kernel.Buffer{
+			train.Grads.DX, train.Grads.DW, product.C.Buffer, list.Z, grads.DX, grads.DW, grads.DBias,
+		} {
 			results = append(results, oracle.Values(buffer))
 		}
 		return results
@@ -89,7 +92,8 @@ func TestLargeSizesMatchTheOracle(t *testing.T) {
 	for _, size := range [][3]int{{8, 1032, 521}, {3, 1031, 521}, {1, 64, 8213}, {1100, 9, 800}, {1, 1216, 100}} {
 		t.Run(fmt.Sprintf("N=%d,H=%d,V=%d", size[0], size[1], size[2]), func(t *testing.T) {
 			wants := map[kernel.DType][][]float64{
-				kernel.Float32: run(t, oracle.New(), size[0], size[1], size[2]), kernel.BFloat16: run(t, oracle.NewBFloat16(), size[0], size[1], size[2]),
+				kernel.Float32:  run(t, oracle.New(), size[0], size[1], size[2]),
+				kernel.BFloat16: run(t, oracle.NewBFloat16(), size[0], size[1], size[2]),
 			}
 			forEachVariant(t, func(t *testing.T, b *cpu.Backend) {
 				want := wants[operandTypeOf(b)]
@@ -150,7 +154,8 @@ func TestScratch(t *testing.T) {
 	assert.Greater(t, first, workspace/2, "the test must see the workspace being allocated")
 	if !raceDetector { // under which a sync.Pool drops items at random
 		assert.Less(t, first, workspace+2*perThread)
-		assert.Less(t, slices.Min([]int{bytesAllocated(step), bytesAllocated(step), bytesAllocated(step)}), 8<<10, "a steady step")
+		assert.Less(t, slices.Min([]int{bytesAllocated(step), bytesAllocated(step), bytesAllocated(step)}),
+			8<<10, "a steady step")
 	}
 	assert.Less(t, heapInUse()-idle, perThread, "idle scratch is collected")
 	runtime.KeepAlive(job)
@@ -163,8 +168,12 @@ func TestSteadyLayersAllocateNoBuffer(t *testing.T) {
 	}
 	setThreads(t, 1)
 	b, o, shape := cpu.New(), newOperands(kernel.NewHost), attentionShape{4, 2, 64}
-	thin, lanes, slabs := o.matMulJob(2, 130, 512, false, true), o.matMulJob(40, 130, 512, false, true), o.matMulJob(200, 130, 512, true, false)
-	attention, decoding, prefill := o.attentionJob(shape, 40, 3, 50), o.cachedJob(shape, 4, 1, 600), o.cachedJob(shape, 1, 40, 100)
+	thin := o.matMulJob(2, 130, 512, false, true)
+	lanes := o.matMulJob(40, 130, 512, false, true)
+	slabs := o.matMulJob(200, 130, 512, true, false)
+	attention := o.attentionJob(shape, 40, 3, 50)
+	decoding := o.cachedJob(shape, 4, 1, 600)
+	prefill := o.cachedJob(shape, 1, 40, 100)
 	norm, normGrad := o.normJobs(64, 1024, true)
 	for name, call := range map[string]func() error{
 		"thin MatMul":     func() error { return b.MatMul(thin) },
@@ -202,8 +211,10 @@ func TestRefusals(t *testing.T) {
 	assert.ErrorContains(t, err, "0 elements")
 	_, err = b.BlockRows(headShape(kernel.BFloat16, 4, 4), kernel.ScorePass, 0)
 	assert.ErrorContains(t, err, "bfloat16")
-	assert.ErrorContains(t, b.Copy(kernel.NewHost(kernel.Float32, 2), kernel.NewHost(kernel.Float32, 3)), "3 elements to 2")
-	assert.ErrorContains(t, b.Copy(kernel.NewHost(kernel.Float32, 2), kernel.NewHost(kernel.Float64, 2)), "float64 to float32")
+	assert.ErrorContains(t, b.Copy(kernel.NewHost(kernel.Float32, 2), kernel.NewHost(kernel.Float32, 3)),
+		"3 elements to 2")
+	assert.ErrorContains(t, b.Copy(kernel.NewHost(kernel.Float32, 2), kernel.NewHost(kernel.Float64, 2)),
+		"float64 to float32")
 
 	o := newOperands(kernel.NewHost)
 	job := o.trainJob(t, b, o.batch(headShape(kernel.Float32, 4, 29), 100), everyRow)

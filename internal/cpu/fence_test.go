@@ -128,7 +128,9 @@ func checkThinTiles(t *testing.T, r *simd.Routines[float32], atEnd bool) {
 	const k, stride = 12, 13
 	rng := newOperands(nil).rng
 	for i, tile := range r.ThinTiles {
-		a, b, c := fenced[float32](t, i*stride+k, atEnd), fenced[float32](t, r.Lanes*k, atEnd), fenced[float32](t, (i+1)*r.Lanes, atEnd)
+		a := fenced[float32](t, i*stride+k, atEnd)
+		b := fenced[float32](t, r.Lanes*k, atEnd)
+		c := fenced[float32](t, (i+1)*r.Lanes, atEnd)
 		for _, s := range [][]float32{a, b, c} {
 			randomize(rng, s, 1)
 		}

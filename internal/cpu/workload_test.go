@@ -89,15 +89,17 @@ func sampleJob(batch kernel.Batch) *kernel.SelectJob {
 }
 
 // trainJob takes the gradient of the log-probabilities of the rows that pass the test.
-func (o *operands) trainJob(t testing.TB, b kernel.Backend, batch kernel.Batch, hasGrad func(row int) bool) *kernel.TrainJob {
-	job := &kernel.TrainJob{Batch: batch, Differentiate: func(first int, moments []kernel.Moments, grads []kernel.LogitGrad) error {
-		for r, m := range moments {
-			if grads[r] = (kernel.LogitGrad{LogSumExp: m.LogSumExp()}); hasGrad(first + r) {
-				grads[r].Target, grads[r].Prob = 1, -1
+func (o *operands) trainJob(t testing.TB, b kernel.Backend, batch kernel.Batch,
+	hasGrad func(row int) bool) *kernel.TrainJob {
+	job := &kernel.TrainJob{Batch: batch,
+		Differentiate: func(first int, moments []kernel.Moments, grads []kernel.LogitGrad) error {
+			for r, m := range moments {
+				if grads[r] = (kernel.LogitGrad{LogSumExp: m.LogSumExp()}); hasGrad(first + r) {
+					grads[r].Target, grads[r].Prob = 1, -1
+				}
 			}
-		}
-		return nil
-	}}
+			return nil
+		}}
 	job.Grads.DX = o.random(batch.FullType, batch.X.Len, 1)
 	if batch.W.Present() {
 		job.Grads.DW = o.random(batch.FullType, batch.W.Len, 1)
@@ -127,7 +129,9 @@ func (o *operands) runHeads(t *testing.T, b *cpu.Backend, shape kernel.HeadShape
 		top.TopK = 3
 		require.NoError(t, b.Select(sample))
 		require.NoError(t, b.Select(top))
-		require.NoError(t, b.Project(&kernel.ProjectJob{Batch: batch, K: shape.Vocab, Z: o.random(shape.FullType, n*shape.Vocab, 1)}))
+		require.NoError(t, b.Project(&kernel.ProjectJob{
+			Batch: batch, K: shape.Vocab, Z: o.random(shape.FullType, n*shape.Vocab, 1),
+		}))
 		listed := &kernel.ProjectJob{Batch: batch, IDs: append([]int32{int32(shape.Vocab - 1)}, batch.Targets...), K: n + 1}
 		listed.Z = o.random(shape.FullType, n*listed.K, 1)
 		require.NoError(t, b.Project(listed))
@@ -142,7 +146,9 @@ func (o *operands) matrix(rows, cols int) kernel.Matrix {
 }
 
 func (o *operands) matMulJob(m, n, k int, transA, transB bool) kernel.MatMulJob {
-	job := kernel.MatMulJob{A: o.matrix(m, k), B: o.matrix(k, n), C: kernel.Dense(o.floats(m*n), n), TransA: transA, TransB: transB}
+	job := kernel.MatMulJob{
+		A: o.matrix(m, k), B: o.matrix(k, n), C: kernel.Dense(o.floats(m*n), n), TransA: transA, TransB: transB,
+	}
 	if transA {
 		job.A = kernel.Dense(job.A.Buffer, m)
 	}
@@ -162,7 +168,9 @@ func (o *operands) qkv(s attentionShape, rows int) (q, k, v kernel.Matrix) {
 }
 
 func (o *operands) attentionInput(s attentionShape, rows, positions int) kernel.AttentionInput {
-	in := kernel.AttentionInput{Heads: s.heads, KVHeads: s.kvHeads, HeadDim: s.headDim, Angles: o.alloc(kernel.Float32, positions*s.headDim)}
+	in := kernel.AttentionInput{
+		Heads: s.heads, KVHeads: s.kvHeads, HeadDim: s.headDim, Angles: o.alloc(kernel.Float32, positions*s.headDim),
+	}
 	copy(kernel.View[float32](in.Angles), kernel.Angles(slices.Repeat([]float64{0.1}, s.headDim/2), positions))
 	in.Q, in.K, in.V = o.qkv(s, rows)
 	return in
@@ -188,10 +196,13 @@ func (o *operands) cachedJob(s attentionShape, sequences, rows, positions int) k
 	pages := (positions + kernel.PageSize - 1) / kernel.PageSize
 	job := kernel.CachedAttentionJob{
 		AttentionInput: o.attentionInput(s, sequences*rows, positions),
-		Out:            o.matrix(sequences*rows, s.heads*s.headDim), Cache: o.matrix(sequences*pages, kernel.PageSize*2*s.kvHeads*s.headDim),
+		Out:            o.matrix(sequences*rows, s.heads*s.headDim),
+		Cache:          o.matrix(sequences*pages, kernel.PageSize*2*s.kvHeads*s.headDim),
 	}
 	for i := range sequences {
-		job.Spans = append(job.Spans, kernel.Span{First: int32(i * rows), Len: int32(rows), Position: int32(positions - rows), Pages: int32(i * pages)})
+		job.Spans = append(job.Spans, kernel.Span{
+			First: int32(i * rows), Len: int32(rows), Position: int32(positions - rows), Pages: int32(i * pages),
+		})
 	}
 	for page := range job.Cache.Rows {
 		job.PageTable = append(job.PageTable, int32(page))
@@ -200,7 +211,9 @@ func (o *operands) cachedJob(s attentionShape, sequences, rows, positions int) k
 }
 
 func (o *operands) normJobs(rows, width int, center bool) (kernel.NormJob, kernel.NormGradJob) {
-	job := kernel.NormJob{Y: o.matrix(rows, width), X: o.matrix(rows, width), Weight: o.floats(width), Center: center, Eps: 1e-5}
+	job := kernel.NormJob{
+		Y: o.matrix(rows, width), X: o.matrix(rows, width), Weight: o.floats(width), Center: center, Eps: 1e-5,
+	}
 	if center {
 		job.Bias = o.floats(width)
 	}

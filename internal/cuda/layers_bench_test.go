@@ -31,7 +31,9 @@ func (r *layerRig) measure(b *testing.B, name string, call func() error) {
 
 // BenchmarkLayers times each layer of a training step on 10 prompts of 256 tokens, with 8 completions each.
 func BenchmarkLayers(b *testing.B) {
-	for name, cfg := range map[string]Config{"float32": float32Config, "portable": portableConfig, "fastest": fastestConfig} {
+	for name, cfg := range map[string]Config{
+		"float32": float32Config, "portable": portableConfig, "fastest": fastestConfig,
+	} {
 		b.Run(name, func(b *testing.B) { benchmarkLayers(b, newLayerRig(b, open(b, cfg), cfg.OperandType, 0)) })
 	}
 }
@@ -74,12 +76,17 @@ func benchmarkLayers(b *testing.B, r *layerRig) {
 	size := vocab * hidden
 	update := kernel.AdamWJob{
 		Param: r.random(f32, size), M: r.random(f32, size), V: r.filled(f32, size, r.rng.Float64), Grad: r.random(f32, size),
-		Operand: r.random(r.operandType, size), Rate: 1e-4, Beta1: 0.9, Beta2: 0.99, Eps: 1e-8, Decay: 0.1, GradScale: 1, Step: 10,
+		Operand: r.random(r.operandType, size), Rate: 1e-4, Beta1: 0.9, Beta2: 0.99, Eps: 1e-8, Decay: 0.1,
+		GradScale: 1, Step: 10,
 	}
 	for _, repeated := range []float64{0, 0.5} {
 		ids := r.ids(n, vocab, repeated)
-		r.measure(b, fmt.Sprintf("GatherRows/repeated=%g", repeated), func() error { return r.GatherRows(dx.Buffer, update.Param, ids, hidden) })
-		r.measure(b, fmt.Sprintf("ScatterRows/repeated=%g", repeated), func() error { return r.ScatterRows(update.Grad, x.Buffer, ids, hidden) })
+		r.measure(b, fmt.Sprintf("GatherRows/repeated=%g", repeated), func() error {
+			return r.GatherRows(dx.Buffer, update.Param, ids, hidden)
+		})
+		r.measure(b, fmt.Sprintf("ScatterRows/repeated=%g", repeated), func() error {
+			return r.ScatterRows(update.Grad, x.Buffer, ids, hidden)
+		})
 	}
 	r.measure(b, "AdamW", func() error { return r.AdamW(update) })
 	r.measure(b, "SumSquares", func() error { _, err := r.SumSquares(update.Grad); return err })

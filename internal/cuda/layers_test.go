@@ -31,7 +31,9 @@ func newLayerRig(tb testing.TB, b kernel.Backend, operandType kernel.DType, skew
 }
 
 func onEveryPath(t *testing.T, test func(t *testing.T, b *Backend)) {
-	for name, cfg := range map[string]Config{"float32": float32Config, "portable": portableConfig, "fastest": fastestConfig} {
+	for name, cfg := range map[string]Config{
+		"float32": float32Config, "portable": portableConfig, "fastest": fastestConfig,
+	} {
 		t.Run(name, func(t *testing.T) { test(t, open(t, cfg)) })
 	}
 }
@@ -125,12 +127,14 @@ func (r *layerRig) angles(dim, positions int) kernel.Buffer {
 }
 
 // attentionJob also returns the matrices that hold Q, K and V, and their gradients.
-func (r *layerRig) attentionJob(s attentionShape, segments []kernel.Segment) (job kernel.AttentionGradJob, qkv, dQKV kernel.Matrix) {
+func (r *layerRig) attentionJob(s attentionShape, segments []kernel.Segment) (job kernel.AttentionGradJob, qkv,
+	dQKV kernel.Matrix) {
 	rows, positions := 0, 0
 	for _, segment := range segments {
 		rows, positions = rows+int(segment.Len), max(positions, int(segment.PrefixLen+segment.Len))
 	}
-	qkv, dQKV = r.matrix(r.operandType, rows, s.width()), kernel.Dense(r.poisoned(r.operandType, rows*s.width()), s.width())
+	qkv = r.matrix(r.operandType, rows, s.width())
+	dQKV = kernel.Dense(r.poisoned(r.operandType, rows*s.width()), s.width())
 	job.AttentionInput, job.Segments = s.input(qkv, r.angles(s.dim, positions)), segments
 	job.Out, job.DOut = r.matrix(r.operandType, rows, s.heads*s.dim), r.matrix(r.operandType, rows, s.heads*s.dim)
 	job.Saved = r.poisoned(kernel.Float32, rows*s.heads)
@@ -231,7 +235,9 @@ func TestLayerRepeatsAllocateNothing(t *testing.T) {
 			job.Segments = segments
 			r.must(r.Attention(job.AttentionJob))
 			r.must(r.AttentionGrad(job))
-			r.must(r.NormGrad(kernel.NormGradJob{DX: dx, DWeight: gain.Slice(0, width), DY: x, X: x, Weight: gain.Slice(width, 2*width)}))
+			r.must(r.NormGrad(kernel.NormGradJob{
+				DX: dx, DWeight: gain.Slice(0, width), DY: x, X: x, Weight: gain.Slice(width, 2*width),
+			}))
 			r.must(r.ScatterRows(dx.Buffer, x.Buffer, r.ids(n, n, repeated), width))
 			r.must(r.Sync())
 			return r.Stats().Allocations

@@ -30,7 +30,8 @@ func (r *layerRig) decoder(s attentionShape, layers, feedForward, rows, position
 	const vocab, f32 = 100, kernel.Float32
 	hidden, pages := s.heads*s.dim, positions/kernel.PageSize
 	d := &decoder{
-		attentionShape: s, embedding: r.random(f32, vocab*hidden), gain: r.random(f32, hidden), bias: r.random(f32, s.width()),
+		attentionShape: s, embedding: r.random(f32, vocab*hidden), gain: r.random(f32, hidden),
+		bias:   r.random(f32, s.width()),
 		angles: r.angles(s.dim, positions), x: r.matrix(f32, rows, hidden), normed: r.matrix(r.operandType, rows, hidden),
 		qkv: r.matrix(r.operandType, rows, s.width()), out: r.matrix(r.operandType, rows, hidden),
 		gateUp: r.matrix(r.operandType, rows, 2*feedForward), gated: r.matrix(r.operandType, rows, feedForward),
@@ -49,13 +50,17 @@ func (r *layerRig) decoder(s attentionShape, layers, feedForward, rows, position
 		return kernel.Dense(buf, m.Cols)
 	}
 	for range layers {
-		d.layers = append(d.layers, decoderLayer{clone(first.qkv), clone(first.out), clone(first.gateUp), clone(first.down), clone(first.cache)})
+		d.layers = append(d.layers, decoderLayer{
+			clone(first.qkv), clone(first.out), clone(first.gateUp), clone(first.down), clone(first.cache),
+		})
 	}
 	for _, page := range r.rng.Perm(rows * pages) {
 		d.pageTable = append(d.pageTable, int32(page))
 	}
 	for i := range int32(rows) {
-		d.spans = append(d.spans, kernel.Span{First: i, Len: 1, Position: int32(r.rng.IntN(positions / 2)), Pages: i * int32(pages)})
+		d.spans = append(d.spans, kernel.Span{
+			First: i, Len: 1, Position: int32(r.rng.IntN(positions / 2)), Pages: i * int32(pages),
+		})
 	}
 	return d
 }

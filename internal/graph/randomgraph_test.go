@@ -195,7 +195,9 @@ func (g *randomGraph) candidates() term {
 	hidden, head, logit := g.head()
 	rows, k := hidden.Shape()[0], hidden.Shape()[1]
 	node, ids := g.ids(k, rows)
-	return g.term(g.Must(ops.CandidateLogits(head, hidden.Node, node)), func(i int) *number { return logit(i/k, ids[i%k]) })
+	return g.term(g.Must(ops.CandidateLogits(head, hidden.Node, node)), func(i int) *number {
+		return logit(i/k, ids[i%k])
+	})
 }
 
 func (g *randomGraph) logProb() term {

@@ -22,7 +22,8 @@ func TestGorgoniaIsTheVersionThatWeKnow(t *testing.T) {
 
 func counting(g *gorgonia.ExprGraph, name string, shape ...int) *gorgonia.Node {
 	data := tensor.Range(tensor.Float64, 1, 1+tensor.Shape(shape).TotalSize())
-	return gorgonia.NodeFromAny(g, tensor.New(tensor.WithShape(shape...), tensor.WithBacking(data)), gorgonia.WithName(name))
+	return gorgonia.NodeFromAny(g, tensor.New(tensor.WithShape(shape...), tensor.WithBacking(data)),
+		gorgonia.WithName(name))
 }
 
 func TestKinds(t *testing.T) {

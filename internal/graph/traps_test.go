@@ -21,7 +21,9 @@ func TestAResidualBlockThroughReshapes(t *testing.T) {
 		input, w, head := g.input(2, 2, 3), g.input(3, 3), g.input(5, 3)
 		x := g.term(g.Must(gorgonia.Tanh(input.Node)), func(i int) *number { return g.tanh(input.plain[i]) })
 		branch := g.reshape(g.productOf(g.centred(g.reshape(x, tensor.Shape{4, 3})), w), x.Shape())
-		hidden := g.term(g.Must(gorgonia.Add(x.Node, branch.Node)), func(i int) *number { return g.add(x.plain[i], branch.plain[i]) })
+		hidden := g.term(g.Must(gorgonia.Add(x.Node, branch.Node)), func(i int) *number {
+			return g.add(x.plain[i], branch.plain[i])
+		})
 		targets := []int{0, 4, 2, 1}
 		loss := g.Must(ops.CrossEntropy(ops.Head{Weight: head.Node}, hidden.Node, g.Ints("targets", targets, 2, 2)))
 		want := g.mul(g.number(-0.25, nil), g.sum(4, func(row int) *number {
@@ -76,9 +78,13 @@ func TestGraphsOnGoroutinesShareAWeight(t *testing.T) {
 // A solver must move each input as the plain gradient says, step after step.
 func TestInputsThatShareAGradientAreAllTrained(t *testing.T) {
 	for name, bound := range map[string]func(inputs gorgonia.Nodes) []gorgonia.VMOpt{
-		"no dual values":   func(gorgonia.Nodes) []gorgonia.VMOpt { return nil },
-		"all dual values":  func(n gorgonia.Nodes) []gorgonia.VMOpt { return []gorgonia.VMOpt{gorgonia.BindDualValues(n...)} },
-		"some dual values": func(n gorgonia.Nodes) []gorgonia.VMOpt { return []gorgonia.VMOpt{gorgonia.BindDualValues(n[1])} },
+		"no dual values": func(gorgonia.Nodes) []gorgonia.VMOpt { return nil },
+		"all dual values": func(n gorgonia.Nodes) []gorgonia.VMOpt {
+			return []gorgonia.VMOpt{gorgonia.BindDualValues(n...)}
+		},
+		"some dual values": func(n gorgonia.Nodes) []gorgonia.VMOpt {
+			return []gorgonia.VMOpt{gorgonia.BindDualValues(n[1])}
+		},
 	} {
 		t.Run(name, func(t *testing.T) {
 			g := newRandomGraph(t, 1)
@@ -122,7 +128,8 @@ func TestColumnsSplitByIndex(t *testing.T) {
 
 func TestAddLeavesAnOutputOnADeviceAlone(t *testing.T) {
 	g := testenv.Pretend().Graph(t)
-	rows := g.Must(ops.SelectRows(g.Resident("table", []float64{1, 2, 3, 4}, 2, 2), g.Ints("ids", []int{1, 0}), g.Options()...))
+	rows := g.Must(ops.SelectRows(g.Resident("table", []float64{1, 2, 3, 4}, 2, 2),
+		g.Ints("ids", []int{1, 0}), g.Options()...))
 	sum := g.Must(gorgonia.Add(rows, g.Resident("addend", []float64{10, 10, 10, 10}, 2, 2)))
 	g.Run()
 	require.Equal(t, []float64{13, 14, 11, 12}, g.Values(sum))

@@ -26,8 +26,10 @@ func ExampleOpen() {
 	}
 	g := gorgonia.NewGraph()
 	head := ops.Head{Weight: gorgonia.NodeFromAny(g, weight, gorgonia.WithName("weight"))}
-	hidden := gorgonia.NodeFromAny(g, tensor.New(tensor.WithShape(1, 2), tensor.WithBacking([]float32{1, 0})), gorgonia.WithName("hidden"))
-	targets := gorgonia.NodeFromAny(g, tensor.New(tensor.WithShape(1), tensor.WithBacking([]int{0})), gorgonia.WithName("targets"))
+	hidden := gorgonia.NodeFromAny(g, tensor.New(tensor.WithShape(1, 2), tensor.WithBacking([]float32{1, 0})),
+		gorgonia.WithName("hidden"))
+	targets := gorgonia.NodeFromAny(g, tensor.New(tensor.WithShape(1), tensor.WithBacking([]int{0})),
+		gorgonia.WithName("targets"))
 
 	loss := gorgonia.Must(ops.CrossEntropy(head, hidden, targets, ops.WithDevice(gpu)))
 	if err := ops.Run(gorgonia.NewTapeMachine(g)); err != nil {

@@ -23,7 +23,8 @@ func open(t *testing.T, cfg cuda.Config) testenv.Env {
 // uniform adds the log-probabilities of n rows under a uniform head with 512 tokens.
 func uniform(g *testenv.Graph, n int) *ops.Node {
 	head := ops.Head{Weight: g.Resident("w", make([]float64, 512*64), 512, 64)}
-	return g.Must(ops.LinearLogProb(head, g.Resident("x", make([]float64, n*64), n, 64), g.Ints("t", make([]int, n)), g.Options()...))
+	return g.Must(ops.LinearLogProb(head, g.Resident("x", make([]float64, n*64), n, 64),
+		g.Ints("t", make([]int, n)), g.Options()...))
 }
 
 func TestPortableIsVisible(t *testing.T) {
@@ -50,7 +51,8 @@ func TestOutOfMemoryLeavesTheDeviceUsable(t *testing.T) {
 	env := open(t, cuda.Config{})
 	g := env.Graph(t)
 	const rows, width = 1 << 18, 1 << 18 // a result of 256 GiB
-	g.Must(ops.SelectRows(g.Resident("x", make([]float64, width), 1, width), g.Ints("i", make([]int, rows)), g.Options()...))
+	g.Must(ops.SelectRows(g.Resident("x", make([]float64, width), 1, width),
+		g.Ints("i", make([]int, rows)), g.Options()...))
 	err := g.Try()
 	require.ErrorIs(t, err, ops.ErrOutOfMemory)
 	require.Regexp(t, `\d+ (bytes|MiB|GiB)`, err.Error())

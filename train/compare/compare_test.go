@@ -53,6 +53,7 @@ func TestSecondsAddUpTheStepsAndLeaveOutEvaluation(t *testing.T) {
 	}
 	groups, err := compare.Read("seed", dir)
 	require.NoError(t, err)
-	require.Equal(t, []compare.Point{{Step: 2, Seconds: 7, Mean: 0.5, Low: 0.5, High: 0.5}}, groups[0].Curve("eval_greedy"))
+	require.Equal(t, []compare.Point{{Step: 2, Seconds: 7, Mean: 0.5, Low: 0.5, High: 0.5}},
+		groups[0].Curve("eval_greedy"))
 	require.Equal(t, filepath.Base(dir)+"  eval_greedy 0.500", groups[0].Summary("eval_loss", "eval_greedy"))
 }

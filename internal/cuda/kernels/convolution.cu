@@ -46,7 +46,9 @@ struct Columns {
 
     DEVICE bool has(int lag, int i) const { return lag < p.taps && i < cell.count; }
     DEVICE i64 weightIndex(int lag, int i) const { return (cell.column + i + 1) * p.taps - 1 - lag; }
-    DEVICE Values<COLUMNS> read(const Matrix& m, i64 row) const { return m.read<COLUMNS>(row, cell.column, cell.count); }
+    DEVICE Values<COLUMNS> read(const Matrix& m, i64 row) const {
+        return m.read<COLUMNS>(row, cell.column, cell.count);
+    }
 
     // A state holds the latest row first.
     DEVICE i64 stateColumn(int t) const { return (-1 - t) * p.width + cell.column; }

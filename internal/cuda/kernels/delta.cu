@@ -52,7 +52,8 @@ DEVICE void advanceSpan(const DeltaRule& p) {
     float* kept = p.states.at<float>(piece.before, column.offset);
     Line state = Line::from(kept, piece.position > 0 ? column.length : 0);  // no other kernel of the pass writes it
     awaitPrevious();
-    stage.template sweep<false>(p, blockIdx.y, A::sources(p), piece, typename A::Step{stage, state}, typename A::Finish{p});
+    const typename A::Step step = {stage, state};
+    stage.template sweep<false>(p, blockIdx.y, A::sources(p), piece, step, typename A::Finish{p});
     if (piece.before != SPARE_ROW) state.save(kept, column.length);
 }
 

@@ -116,9 +116,10 @@ struct Fetched {
     DEVICE void fetchWords(const Word* from, u32 stride, u32 first, u32 last) {
         asm("" : "+l"(from));  // or the compiler computes each address from scratch
         __builtin_assume(__isGlobal(from));
+        const u32 rowBytes = stride * (u32)sizeof(Word);
 #pragma unroll
         for (int i = 0; i < N; i++)
-            words[i] = *(const Word*)((const char*)from + (u64)min(first + i * APART, last) * (stride * (u32)sizeof(Word)));
+            words[i] = *(const Word*)((const char*)from + (u64)min(first + i * APART, last) * rowBytes);
     }
 
     DEVICE void fetch(const Head& head, Rows rows, int skipped, int element) {
@@ -205,7 +206,8 @@ struct alignas(16) Stage {
     // sweep calls step(r, row) for each row of a piece, where r is its place here, and then finish(place)
     // for each of the head's lines, of which there are as many as its first source across has elements.
     template <bool BACKWARDS, class Step, class Finish>
-    DEVICE void sweep(const DeltaRule& p, int head, const Sources& sources, const Piece& piece, Step step, Finish finish) {
+    DEVICE void sweep(const DeltaRule& p, int head, const Sources& sources, const Piece& piece,
+                      Step step, Finish finish) {
         const auto after = [&](int done) {
             const int count = min(ROWS, piece.len - done);
             return Rows{piece.first + (BACKWARDS ? piece.len - done - count : done), count};
@@ -250,7 +252,8 @@ struct alignas(16) Stage {
     // backwards sweeps each completion from zeros, and then the prompt from the sum of what they left.
     // The steps carry a number along with their line.
     template <class Step, class Finish>
-    DEVICE void backwards(const DeltaRule& p, int head, const Sources& sources, Line& state, float& carried, Step step, Finish finish) {
+    DEVICE void backwards(const DeltaRule& p, int head, const Sources& sources, Line& state, float& carried,
+                          Step step, Finish finish) {
         Line sum = {};
         float carriedSum = 0;
         for (int next = p.pieces[blockIdx.x].next;;) {
@@ -270,7 +273,9 @@ struct alignas(16) Stage {
 // isCompletion reports whether the block's segment is swept by the block of its prompt.
 DEVICE bool isCompletion(const DeltaRule& p) { return p.pieces[blockIdx.x].position > 0; }
 
-DEVICE Head keyHead(const DeltaRule& p, const Matrix& m, int head) { return {m, head / (int)(p.heads / p.keyHeads), p.keyDim}; }
+DEVICE Head keyHead(const DeltaRule& p, const Matrix& m, int head) {
+    return {m, head / (int)(p.heads / p.keyHeads), p.keyDim};
+}
 DEVICE Head valueHead(const DeltaRule& p, const Matrix& m, int head) { return {m, head, p.valueDim}; }
 
 // Column is where the thread's column of S lies in a state, which holds each column in one piece.

@@ -15,7 +15,9 @@ struct DeltaRuleGrad {
 };
 
 DEVICE bool isAnchor(int row) { return (row + 1) % ANCHOR_ROWS == 0; }
-DEVICE float* anchorOf(const DeltaRuleGrad& p, int row, const Column& column) { return p.anchors.at<float>(row / ANCHOR_ROWS, column.offset); }
+DEVICE float* anchorOf(const DeltaRuleGrad& p, int row, const Column& column) {
+    return p.anchors.at<float>(row / ANCHOR_ROWS, column.offset);
+}
 
 // recall is sweep 1.
 KERNEL __launch_bounds__(DELTA_THREADS) recall(const DeltaRuleGrad p) {
@@ -41,7 +43,8 @@ KERNEL __launch_bounds__(DELTA_THREADS) recall(const DeltaRuleGrad p) {
         place.write(valueHead(f, p.errors, head), place.result(PREDICTED));
         place.write(valueHead(f, p.shares, head), place.result(READ));
     };
-    stage.forwards(f, head, {{keyHead(f, f.k, head), keyHead(f, f.q, head)}, {valueHead(f, f.v, head)}}, state, step, finish);
+    const OwnStage::Sources sources = {{keyHead(f, f.k, head), keyHead(f, f.q, head)}, {valueHead(f, f.v, head)}};
+    stage.forwards(f, head, sources, state, step, finish);
 }
 
 // valueGrad is sweep 2.
@@ -134,7 +137,9 @@ KERNEL gateGrad(const DeltaRuleGrad p) {
     const i64 row = globalThread() / 32 / f.heads;
     const int head = globalThread() / 32 % f.heads, element = threadIdx.x % 32 * 4;
     if (row >= p.rows) return;
-    const auto read = [&](const Matrix& m) { return m.read<4>(row, head * f.valueDim + element, f.valueDim - element); };
+    const auto read = [&](const Matrix& m) {
+        return m.read<4>(row, head * f.valueDim + element, f.valueDim - element);
+    };
     const auto errors = read(p.errors), shares = read(p.shares), pulls = read(p.pulls);
     float dLogDecay = 0, dStrength = 0;
 #pragma unroll

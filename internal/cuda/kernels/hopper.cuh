@@ -32,7 +32,9 @@ DEVICE void arriveAt(u32 barrier, u32 rank) {
 
 // A slot is a barrier and then, 8 bytes on, a number.
 DEVICE void post(u32 slot, u32 number) {
-    asm volatile("st.shared.u32 [%0 + 8], %1;\nmbarrier.arrive.shared::cta.b64 _, [%0];" ::"r"(slot), "r"(number) : "memory");
+    asm volatile("st.shared.u32 [%0 + 8], %1;\nmbarrier.arrive.shared::cta.b64 _, [%0];"
+                 ::"r"(slot), "r"(number)
+                 : "memory");
 }
 
 // postToSecond fills the slot of the cluster's second block.
@@ -58,14 +60,16 @@ DEVICE void arriveExpecting(u32 barrier, u32 bytes) {
 
 // loadBox reads zeros outside the matrix.
 DEVICE void loadBox(u32 dst, const TensorMap& map, int column, int row, u32 barrier) {
-    asm volatile("cp.async.bulk.tensor.2d.shared::cluster.global.mbarrier::complete_tx::bytes [%0], [%1, {%2, %3}], [%4];"
+    asm volatile("cp.async.bulk.tensor.2d.shared::cluster.global.mbarrier::complete_tx::bytes"
+                 " [%0], [%1, {%2, %3}], [%4];"
                  ::"r"(dst), "l"(&map), "r"(column), "r"(row), "r"(barrier)
                  : "memory");
 }
 
 // This loadBox also takes the policy for the box's lines in the L2 cache.
 DEVICE void loadBox(u32 dst, const TensorMap& map, int column, int row, u32 barrier, u64 policy) {
-    asm volatile("cp.async.bulk.tensor.2d.shared::cluster.global.mbarrier::complete_tx::bytes.L2::cache_hint [%0], [%1, {%2, %3}], [%4], %5;"
+    asm volatile("cp.async.bulk.tensor.2d.shared::cluster.global.mbarrier::complete_tx::bytes.L2::cache_hint"
+                 " [%0], [%1, {%2, %3}], [%4], %5;"
                  ::"r"(dst), "l"(&map), "r"(column), "r"(row), "r"(barrier), "l"(policy)
                  : "memory");
 }
@@ -93,7 +97,8 @@ DEVICE void storeBox(const TensorMap& map, int column, int row, u32 src, u64 pol
 }
 
 DEVICE void addBox(const TensorMap& map, int column, int row, u32 src) {
-    asm volatile("cp.reduce.async.bulk.tensor.2d.global.shared::cta.add.bulk_group.L2::cache_hint [%0, {%1, %2}], [%3], %4;"
+    asm volatile("cp.reduce.async.bulk.tensor.2d.global.shared::cta.add.bulk_group.L2::cache_hint"
+                 " [%0, {%1, %2}], [%3], %4;"
                  ::"l"(&map), "r"(column), "r"(row), "r"(src), "l"(evictFirst())
                  : "memory");
 }
@@ -147,11 +152,14 @@ DEVICE void pin(float (&d)[128]) {
     ", %64, %65, %66, %67, %68, %69, %70, %71, %72, %73, %74, %75, %76, %77, %78, %79" \
     ", %80, %81, %82, %83, %84, %85, %86, %87, %88, %89, %90, %91, %92, %93, %94, %95"
 #define SUMS_224 SUMS_192 ", %96, %97, %98, %99, %100, %101, %102, %103, %104, %105, %106, %107, %108, %109, %110, %111"
-#define SUMS_256 SUMS_224 ", %112, %113, %114, %115, %116, %117, %118, %119, %120, %121, %122, %123, %124, %125, %126, %127"
+#define SUMS_256 SUMS_224 \
+    ", %112, %113, %114, %115, %116, %117, %118, %119, %120, %121, %122, %123, %124, %125, %126, %127"
 #define MULTIPLY(n) \
     asm volatile("{\n.reg .pred add;\nsetp.ne.b32 add, %130, 0;\n" \
-                 "wgmma.mma_async.sync.aligned.m64n" #n "k16.f32.bf16.bf16 {" SUMS_##n "}, %128, %129, add, 1, 1, %131, %132;\n}" \
-                 : SIXTEEN(0), SIXTEEN(16), SIXTEEN(32), SIXTEEN(48), SIXTEEN(64), SIXTEEN(80), SIXTEEN(96), SIXTEEN(112) \
+                 "wgmma.mma_async.sync.aligned.m64n" #n "k16.f32.bf16.bf16" \
+                 " {" SUMS_##n "}, %128, %129, add, 1, 1, %131, %132;\n}" \
+                 : SIXTEEN(0), SIXTEEN(16), SIXTEEN(32), SIXTEEN(48), \
+                   SIXTEEN(64), SIXTEEN(80), SIXTEEN(96), SIXTEEN(112) \
                  : "l"(a), "l"(b), "r"(add), "n"(transposedA), "n"(transposedB))
 
 // multiply starts d[64,width] = a[64,16]·b[16,width], plus d if add. In warp w of the warpgroup,

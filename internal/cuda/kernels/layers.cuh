@@ -41,7 +41,9 @@ template <int N>
 struct alignas(2 * N) Chunk<bf16, N> {
     u32 pairs[N / 2];
 
-    DEVICE float operator[](int i) const { return __uint_as_float(i % 2 ? pairs[i / 2] & 0xffff0000u : pairs[i / 2] << 16); }
+    DEVICE float operator[](int i) const {
+        return __uint_as_float(i % 2 ? pairs[i / 2] & 0xffff0000u : pairs[i / 2] << 16);
+    }
     DEVICE void fill(int i, bf16 x) { pairs[i / 2] |= (u32)x.bits << i % 2 * 16; }  // in the place of a zero
 };
 
@@ -50,7 +52,8 @@ struct alignas(2 * N) Chunk<bf16, N> {
 // WHOLE promises that the chunk is aligned, and lies either within the count or beyond it.
 template <int N, bool WHOLE = false, class Element>
 DEVICE Chunk<Element, N> load(const Element* from, i64 count) {
-    if (WHOLE ? count > 0 : count >= N && (u64)from % alignof(Chunk<Element, N>) == 0) return *(const Chunk<Element, N>*)from;
+    if (WHOLE ? count > 0 : count >= N && (u64)from % alignof(Chunk<Element, N>) == 0)
+        return *(const Chunk<Element, N>*)from;
     Chunk<Element, N> chunk = {};
     if (count <= 0) return chunk;
 #pragma unroll
@@ -149,10 +152,14 @@ struct Whole : Matrix {
     static constexpr bool WHOLE = true;
 
     template <int N>
-    DEVICE Chunk<Element, N> read(i64 row, i64 column, i64 count) const { return load<N, true>(at<Element>(row, column), start ? count : 0); }
+    DEVICE Chunk<Element, N> read(i64 row, i64 column, i64 count) const {
+        return load<N, true>(at<Element>(row, column), start ? count : 0);
+    }
 
     template <int N>
-    DEVICE void write(i64 row, i64 column, const float (&values)[N], i64 count) const { store<true>(at<Element>(row, column), values, count); }
+    DEVICE void write(i64 row, i64 column, const float (&values)[N], i64 count) const {
+        store<true>(at<Element>(row, column), values, count);
+    }
 };
 
 DEVICE i64 globalThread() { return (i64)blockIdx.x * blockDim.x + threadIdx.x; }

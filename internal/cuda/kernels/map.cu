@@ -42,7 +42,8 @@ DEVICE void mapCell(const Map<M>& p) {
     const Cell<RUN> cell(p.width);
     takeTurn();
     if (cell.row >= p.rows) return;
-    const auto xs = p.x.template read<RUN>(cell.row, cell.column, cell.count), zs = p.z.template read<RUN>(cell.row, cell.column, cell.count);
+    const auto xs = p.x.template read<RUN>(cell.row, cell.column, cell.count);
+    const auto zs = p.z.template read<RUN>(cell.row, cell.column, cell.count);
     float y[RUN];
     switch (p.func) {
         case SCALE: EACH(y[i] = (float)p.factor * x);
@@ -70,7 +71,8 @@ struct MapGrad {
 KERNEL mapGrad(const MapGrad p) {
     const Cell<RUN> cell(p.width);
     if (cell.row >= p.rows) return;
-    const auto xs = p.x.read<RUN>(cell.row, cell.column, cell.count), zs = p.z.read<RUN>(cell.row, cell.column, cell.count);
+    const auto xs = p.x.read<RUN>(cell.row, cell.column, cell.count);
+    const auto zs = p.z.read<RUN>(cell.row, cell.column, cell.count);
     const auto dy = p.dy.read<RUN>(cell.row, cell.column, cell.count);
     float dx[RUN], dz[RUN] = {};
     switch (p.func) {

@@ -22,9 +22,13 @@ DEVICE u32 sharedAddress(const void* at) { return (u32)__cvta_generic_to_shared(
 template <int BYTES>
 DEVICE void copyAsync(void* to, const void* from, int wanted) {
     if (BYTES == 16)
-        asm volatile("cp.async.cg.shared.global [%0], [%1], 16, %2;" ::"r"(sharedAddress(to)), "l"(from), "r"(wanted) : "memory");
+        asm volatile("cp.async.cg.shared.global [%0], [%1], 16, %2;"
+                     ::"r"(sharedAddress(to)), "l"(from), "r"(wanted)
+                     : "memory");
     else
-        asm volatile("cp.async.ca.shared.global [%0], [%1], 4, %2;" ::"r"(sharedAddress(to)), "l"(from), "r"(wanted) : "memory");
+        asm volatile("cp.async.ca.shared.global [%0], [%1], 4, %2;"
+                     ::"r"(sharedAddress(to)), "l"(from), "r"(wanted)
+                     : "memory");
 }
 
 DEVICE void commitCopies() { asm volatile("cp.async.commit_group;" ::: "memory"); }
@@ -52,7 +56,8 @@ DEVICE void loadMatrices(u32 (&m)[4], const bf16* row) {
 }
 
 DEVICE void mma(float (&sum)[4], const u32 (&a)[4], u32 b0, u32 b1) {
-    asm("mma.sync.aligned.m16n8k16.row.col.f32.bf16.bf16.f32 {%0, %1, %2, %3}, {%4, %5, %6, %7}, {%8, %9}, {%0, %1, %2, %3};"
+    asm("mma.sync.aligned.m16n8k16.row.col.f32.bf16.bf16.f32"
+        " {%0, %1, %2, %3}, {%4, %5, %6, %7}, {%8, %9}, {%0, %1, %2, %3};"
         : "+f"(sum[0]), "+f"(sum[1]), "+f"(sum[2]), "+f"(sum[3])
         : "r"(a[0]), "r"(a[1]), "r"(a[2]), "r"(a[3]), "r"(b0), "r"(b1));
 }

@@ -14,7 +14,9 @@ __device__ void gatherRows(To* dst, const From* src, const int* drawn, const int
 }
 
 #define GATHER_ROWS(name, To, From) \
-    KERNEL name(To* dst, const From* src, const int* drawn, const int* rows, i64 n, i64 width) { gatherRows(dst, src, drawn, rows, n, width); }
+    KERNEL name(To* dst, const From* src, const int* drawn, const int* rows, i64 n, i64 width) { \
+        gatherRows(dst, src, drawn, rows, n, width); \
+    }
 
 GATHER_ROWS(gather_float32_from_float32, float, float)
 GATHER_ROWS(gather_float64_from_float64, double, double)
@@ -30,7 +32,8 @@ struct Run {
 
 // No two runs of a launch share a target, so there are no atomics and the order of the sum is fixed.
 template <class Element>
-__device__ void sumRuns(Element* dst, Element* partial, const Element* src, const int* order, const Run* runs, i64 n, i64 width) {
+__device__ void sumRuns(Element* dst, Element* partial, const Element* src, const int* order, const Run* runs,
+                        i64 n, i64 width) {
     constexpr int IN_FLIGHT = 4;
     const Cell<4> cell(width);
     if (cell.row >= n) return;
@@ -56,9 +59,10 @@ __device__ void sumRuns(Element* dst, Element* partial, const Element* src, cons
     store(to, sum, cell.count);
 }
 
-#define SUM_RUNS(name, Element)                                                                                          \
-    KERNEL name(Element* dst, Element* partial, const Element* src, const int* order, const Run* runs, i64 n, i64 width) { \
-        sumRuns(dst, partial, src, order, runs, n, width);                                                               \
+#define SUM_RUNS(name, Element) \
+    KERNEL name(Element* dst, Element* partial, const Element* src, const int* order, const Run* runs, \
+                i64 n, i64 width) { \
+        sumRuns(dst, partial, src, order, runs, n, width); \
     }
 
 SUM_RUNS(sumRuns_float32, float)

@@ -49,7 +49,8 @@ func TestEveryPublicPackageHasAnExample(t *testing.T) {
 		if slices.Contains(strings.Split(dir, "/"), "internal") {
 			continue
 		}
-		file, err := parser.ParseFile(token.NewFileSet(), path, read(t, path), parser.ParseComments|parser.SkipObjectResolution)
+		file, err := parser.ParseFile(token.NewFileSet(), path, read(t, path),
+			parser.ParseComments|parser.SkipObjectResolution)
 		require.NoError(t, err)
 		if strings.HasSuffix(path, "_test.go") {
 			examples[dir] = append(examples[dir], doc.Examples(file)...)

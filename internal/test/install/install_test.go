@@ -56,7 +56,8 @@ func eachRoute(t *testing.T, test func(t *testing.T, env []string)) {
 	}
 	files := strings.Split(run(t, checkout, nil, "git", "ls-files", "--cached", "--others", "--exclude-standard"), "\n")
 	// Dependencies come from the usual cache where they can, but our made-up version must stay out of it.
-	downloads := "file://" + filepath.ToSlash(filepath.Join(run(t, checkout, nil, "go", "env", "GOMODCACHE"), "cache", "download"))
+	downloads := "file://" + filepath.ToSlash(filepath.Join(run(t, checkout, nil, "go", "env", "GOMODCACHE"),
+		"cache", "download"))
 	proxies := downloads + "," + run(t, checkout, nil, "go", "env", "GOPROXY")
 	cache := t.TempDir()
 	settings := func(more ...string) []string {
@@ -73,11 +74,14 @@ func eachRoute(t *testing.T, test func(t *testing.T, env []string)) {
 			require.NoError(t, os.MkdirAll(filepath.Dir(filepath.Join(repo, name)), 0o700))
 			require.NoError(t, os.WriteFile(filepath.Join(repo, name), data, 0o600))
 		})
-		for _, command := range []string{"init", "add .", "-c user.name=test -c user.email=test@example.com commit -m test", "tag " + version} {
+		for _, command := range []string{
+			"init", "add .", "-c user.name=test -c user.email=test@example.com commit -m test", "tag " + version,
+		} {
 			run(t, repo, nil, append([]string{"git"}, strings.Fields(command)...)...)
 		}
 		test(t, settings("GOPROXY="+proxies, "GONOPROXY="+module, "GIT_ALLOW_PROTOCOL=file",
-			"GIT_CONFIG_COUNT=1", "GIT_CONFIG_KEY_0=url.file://"+filepath.ToSlash(repo)+".insteadOf", "GIT_CONFIG_VALUE_0=https://"+module))
+			"GIT_CONFIG_COUNT=1", "GIT_CONFIG_KEY_0=url.file://"+filepath.ToSlash(repo)+".insteadOf",
+			"GIT_CONFIG_VALUE_0=https://"+module))
 	})
 	t.Run("proxy", func(t *testing.T) {
 		test(t, settings("GOPROXY=file://"+filepath.ToSlash(fileProxy(t, files))+","+proxies))
@@ -125,7 +129,8 @@ func TestFromOutside(t *testing.T) {
 	eachRoute(t, func(t *testing.T, env []string) {
 		dir, prints := readmeProgram(t)
 		run(t, dir, append(env, "GOBIN="+dir), "go", "install", module+"/examples/toygpt@"+version)
-		require.Regexp(t, `held-out reward: [\d.]+ -> [\d.]+$`, run(t, dir, nil, filepath.Join(dir, "toygpt"), "-steps", "20"))
+		require.Regexp(t, `held-out reward: [\d.]+ -> [\d.]+$`,
+			run(t, dir, nil, filepath.Join(dir, "toygpt"), "-steps", "20"))
 
 		run(t, dir, env, "go", "mod", "init", "example")
 		run(t, dir, env, "go", "get", module+"/ops@"+version)

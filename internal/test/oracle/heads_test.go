@@ -38,9 +38,11 @@ func forEachExample(t *testing.T, name string, test func(*testing.T, example)) {
 		p, weight, hidden := c.Params, file.Inputs["weight"], file.Inputs["hidden"]
 		v, h := weight.Shape[0], weight.Shape[1]
 		b := kernel.Batch{
-			HeadShape: kernel.HeadShape{FullType: kernel.Float64, H: h, V: v, Vocab: cmp.Or(p.Vocab, v), Scale: cmp.Or(p.Scale, 1), Softcap: p.Softcap},
-			W:         Rounded(kernel.BFloat16, weight.Data),
-			X:         Rounded(kernel.Float32, hidden.Data),
+			HeadShape: kernel.HeadShape{
+				FullType: kernel.Float64, H: h, V: v, Vocab: cmp.Or(p.Vocab, v), Scale: cmp.Or(p.Scale, 1), Softcap: p.Softcap,
+			},
+			W: Rounded(kernel.BFloat16, weight.Data),
+			X: Rounded(kernel.Float32, hidden.Data),
 		}
 		grads := kernel.HeadGrads{DX: kernel.NewHost(b.FullType, b.X.Len), DW: kernel.NewHost(b.FullType, b.W.Len)}
 		if p.Bias {

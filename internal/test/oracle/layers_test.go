@@ -48,7 +48,9 @@ func random(seed uint64, rows, cols int) kernel.Matrix {
 
 func TestMatMul(t *testing.T) {
 	c := rowsOf(2, 100, 200)
-	require.NoError(t, New().MatMul(kernel.MatMulJob{A: rowsOf(3, 1, 2, 3), B: rowsOf(2, 1, 2, 3, 4, 5, 6), C: c, Addend: c, Bias: host(0.5, 1)}))
+	require.NoError(t, New().MatMul(kernel.MatMulJob{
+		A: rowsOf(3, 1, 2, 3), B: rowsOf(2, 1, 2, 3, 4, 5, 6), C: c, Addend: c, Bias: host(0.5, 1),
+	}))
 	assert.Equal(t, []float64{122.5, 229}, Elements(c))
 	c = rowsOf(3, 0, 0, -1, 0, 0, -1)
 	require.NoError(t, New().MatMul(kernel.MatMulJob{
@@ -73,11 +75,16 @@ func TestNorm(t *testing.T) {
 	o, y := New(), random(0, 1, 4)
 	require.NoError(t, o.Norm(kernel.NormJob{Y: y, X: rowsOf(4, 1, 3, 0, 8), Weight: host(6, -1), Eps: 4}))
 	assertClose(t, "RMSNorm of two heads", []float64{2, -1, 0, -8.0 / 6}, Elements(y), 1e-15)
-	require.NoError(t, o.Norm(kernel.NormJob{Y: y, X: rowsOf(4, 1, 7, 5, 5), Weight: host(4, 8), Bias: host(1, 2), Center: true, Eps: 7}))
+	require.NoError(t, o.Norm(kernel.NormJob{
+		Y: y, X: rowsOf(4, 1, 7, 5, 5), Weight: host(4, 8), Bias: host(1, 2), Center: true, Eps: 7,
+	}))
 	assertClose(t, "LayerNorm of two heads", []float64{-2, 8, 1, 2}, Elements(y), 1e-15)
 
 	for _, center := range []bool{false, true} {
-		job := kernel.NormGradJob{DX: random(0, 3, 10), DWeight: zeros(5), DY: random(1, 3, 10), X: random(2, 3, 10), Weight: normal(3, 5), Center: center, Eps: 0.1}
+		job := kernel.NormGradJob{
+			DX: random(0, 3, 10), DWeight: zeros(5), DY: random(1, 3, 10), X: random(2, 3, 10), Weight: normal(3, 5),
+			Center: center, Eps: 0.1,
+		}
 		require.NoError(t, o.NormGrad(job))
 		y = random(0, 3, 10)
 		forward := func() error {
@@ -103,7 +110,9 @@ func TestMap(t *testing.T) {
 		if f < kernel.GELU {
 			continue
 		}
-		job := kernel.MapGradJob{Func: f, DX: random(0, 3, 4), DZ: random(0, 3, 4), DY: random(1, 3, 4), X: random(2, 3, 4), Z: random(3, 3, 4)}
+		job := kernel.MapGradJob{
+			Func: f, DX: random(0, 3, 4), DZ: random(0, 3, 4), DY: random(1, 3, 4), X: random(2, 3, 4), Z: random(3, 3, 4),
+		}
 		require.NoError(t, o.MapGrad(job))
 		y = random(0, 3, 4)
 		forward := func() error { return o.Map(kernel.MapJob{Func: f, Y: y, X: job.X, Z: job.Z}) }
@@ -129,16 +138,24 @@ func TestAttentionByHand(t *testing.T) {
 
 func TestAttentionGrad(t *testing.T) {
 	const rows = 8
-	o, job := New(), kernel.AttentionGradJob{DQ: random(0, rows, 16), DK: random(0, rows, 8), DV: random(0, rows, 8), DOut: random(4, rows, 16)}
+	o := New()
+	job := kernel.AttentionGradJob{
+		DQ: random(0, rows, 16), DK: random(0, rows, 8), DV: random(0, rows, 8), DOut: random(4, rows, 16),
+	}
 	job.AttentionInput = kernel.AttentionInput{
 		Heads: 4, KVHeads: 2, HeadDim: 4, Angles: kernel.Host(kernel.Angles([]float64{1, 0.3}, 5)),
 		Q: random(1, rows, 16), K: random(2, rows, 8), V: random(3, rows, 8),
 	}
 	job.Out = random(0, rows, 16)
-	job.Segments = []kernel.Segment{{Len: 1}, {First: 1, Len: 3}, {First: 4, Len: 2, Prefix: 1, PrefixLen: 3}, {First: 6, Len: 2, Prefix: 1, PrefixLen: 3}}
+	job.Segments = []kernel.Segment{
+		{Len: 1}, {First: 1, Len: 3}, {First: 4, Len: 2, Prefix: 1, PrefixLen: 3},
+		{First: 6, Len: 2, Prefix: 1, PrefixLen: 3},
+	}
 	require.NoError(t, o.AttentionGrad(job))
 	for _, pair := range [][2]kernel.Matrix{{job.DQ, job.Q}, {job.DK, job.K}, {job.DV, job.V}} {
-		checkGradient(t, pair[0].Buffer, pair[1].Buffer, job.Out.Buffer, job.DOut.Buffer, func() error { return o.Attention(job.AttentionJob) })
+		checkGradient(t, pair[0].Buffer, pair[1].Buffer, job.Out.Buffer, job.DOut.Buffer, func() error {
+			return o.Attention(job.AttentionJob)
+		})
 	}
 }
 
