@@ -10,6 +10,7 @@ import (
 	"github.com/stretchr/testify/require"
 
 	"github.com/logitless/logitless/grpo"
+	"github.com/logitless/logitless/internal/room"
 	"github.com/logitless/logitless/internal/test/testenv"
 	"github.com/logitless/logitless/layer"
 	"github.com/logitless/logitless/models"
@@ -69,6 +70,28 @@ func TestSampledLogProbsEqualTheTrainersToTheBit(t *testing.T) {
 			}
 		}
 	})
+}
+
+func TestCacheTokensBoundRecurrentStates(t *testing.T) {
+	const stateBytes = 2 * 128 * 128 * 4
+	requests := make([]nn.Request, 40)
+	for i := range requests {
+		requests[i] = nn.Request{Prompt: []int{i, 1, 2}, Seeds: []int64{1, 2, 3}}
+	}
+	small := models.Llama{Vocab: 40, Hidden: 16, Layers: 2, Heads: 2, Context: 16}
+	for _, recurrent := range [][]bool{{true, false}, {true, true}} {
+		_, env := testenv.Limit(1 << 30)
+		hybrid := models.Qwen35{Llama: small, Recurrent: recurrent, DeltaKeyDim: 128, DeltaValueDim: 128}
+		m, err := nn.Build(withLargeWeights(hybrid), env.Device, 1)
+		require.NoError(t, err)
+		before, _, err := room.Of(env.Backend())
+		require.NoError(t, err)
+		bounded := sample(t, m, nn.GeneratorConfig{MaxTokens: 3, Temperature: 1, CacheTokens: 16}, requests)
+		after, _, err := room.Of(env.Backend())
+		require.NoError(t, err)
+		require.Less(t, before-after, len(requests)*stateBytes)
+		require.Equal(t, sample(t, m, nn.GeneratorConfig{MaxTokens: 3, Temperature: 1}, requests), bounded)
+	}
 }
 
 // withLargeWeights makes every layer matter to the last bits of a log-probability.

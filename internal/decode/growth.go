@@ -50,12 +50,12 @@ func (c *cache) check(r *Request) error {
 	return err
 }
 
-// bounded returns t within mostPages.
+// bounded returns t within mostPages. That also bounds states of fixed size, since a running sequence has a page.
 func (c *cache) bounded(t tally) tally {
 	within := c.newTally()
-	for k, p := range c.pools {
+	for k := range c.pools {
 		within[k] = t[k]
-		if c.mostPages > 0 && !p.Fixed {
+		if c.mostPages > 0 {
 			within[k] = min(t[k], c.mostPages)
 		}
 	}
