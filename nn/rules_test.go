@@ -109,14 +109,14 @@ func orthogonal(t *testing.T, x mat.Matrix) *mat.Dense {
 	return &result
 }
 
-// matricesIn cuts GPT-2's one weight for q, k and v, and its adapter's, into three.
+// matricesIn cuts a weight for q, k and v, and its adapter's, into three.
 func matricesIn(name string, x *mat.Dense) (parts []mat.Matrix) {
 	rows, cols := x.Dims()
 	for i := range 3 {
 		switch {
 		case strings.HasSuffix(name, "c_attn.weight"):
 			parts = append(parts, x.Slice(0, rows, i*cols/3, (i+1)*cols/3))
-		case strings.HasSuffix(name, "c_attn.lora_B.weight"):
+		case strings.HasSuffix(name, "c_attn.lora_B.weight"), strings.HasSuffix(name, "in_proj_qkv.weight"):
 			parts = append(parts, x.Slice(i*rows/3, (i+1)*rows/3, 0, cols))
 		default:
 			return []mat.Matrix{x}
@@ -135,18 +135,23 @@ func TestMuonMatchesFloat64(t *testing.T) {
 		require.NoError(t, err)
 		require.NoError(t, adapted.AddLoRA(nn.LoRA{Rank: 3}))
 
+		hybrid, err := nn.New(nn.Config{
+			Family: "qwen3_5_text", Vocab: 11, Hidden: 12, Layers: 2, Heads: 2, Context: 9,
+		}, env.Device, 1)
+		require.NoError(t, err)
+
 		// A step multiplies a rounding by up to 3.4, and bfloat16 has 8 bits.
 		tolerance := 2e-5
 		if env.BFloat16() {
 			tolerance = 0.1
 		}
-		for _, m := range []*nn.Model{withLargeWeights(t, tiny, env.Device), whole, adapted} {
+		for _, m := range []*nn.Model{withLargeWeights(t, tiny, env.Device), whole, adapted, hybrid} {
 			cfg := nn.DefaultAdamW(rate)
 			cfg.Decay = decay
 			cfg.Matrices = nn.Muon{Momentum: momentum, Size: size}
 			d := drive(t, env, m, cfg)
 			linear := slices.DeleteFunc(m.Trainable(), func(name string) bool {
-				inLinear := strings.Contains(name, "_proj.") || strings.Contains(name, ".c_")
+				inLinear := strings.Contains(name, "_proj") || strings.Contains(name, ".c_")
 				return !inLinear || strings.HasSuffix(name, ".bias")
 			})
 			require.NotEmpty(t, linear)
