@@ -1,6 +1,7 @@
 package models_test
 
 import (
+	"strings"
 	"testing"
 
 	"github.com/stretchr/testify/require"
@@ -38,6 +39,18 @@ func TestNewMakesEveryFamilyFromTheSameSizes(t *testing.T) {
 	_, err = nn.New(nn.Config{Family: "gpt2", Vocab: 9, Hidden: 8, Layers: 1, Heads: 2, KVHeads: 1, Context: 6},
 		ops.Device{}, 1)
 	require.ErrorContains(t, err, "gpt2 has no such settings as KVHeads")
+}
+
+func TestNewHybridHasALayerThatAttends(t *testing.T) {
+	for _, family := range []string{"lfm2", "qwen3_5_text"} {
+		for layers := 1; layers <= 5; layers++ {
+			cfg := nn.Config{Family: family, Vocab: 9, Hidden: 8, Layers: layers, Heads: 2, Context: 6}
+			m, err := nn.New(cfg, ops.Device{}, 1)
+			require.NoError(t, err)
+			queries := strings.Count(strings.Join(m.Trainable(), " "), "self_attn.q_proj")
+			require.Equal(t, 1, queries, "%s with %d layers", family, layers)
+		}
+	}
 }
 
 func TestModelOfNoFamilyHasTheSizesOfItsAttention(t *testing.T) {

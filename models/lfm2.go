@@ -4,13 +4,14 @@ import (
 	"cmp"
 	"slices"
 
-	"github.com/logitless/logitless/internal/kernel"
 	"github.com/logitless/logitless/layer"
 )
 
 var _ = Register(Family{
 	Type: "lfm2", Classes: []string{"Lfm2ForCausalLM"},
-	New: func(sizes Llama) Architecture { return &LFM2{Llama: sizes} },
+	New: func(sizes Llama) Architecture {
+		return &LFM2{Llama: sizes, Convolved: attendingEvery(3, sizes.Layers)}
+	},
 })
 
 // LFM2 is a decoder in which most layers have a short convolution between two gates in place of attention.
@@ -36,7 +37,7 @@ func (c *LFM2) Keys(k *Keys) {
 	k.shape(&c.Llama, Llama{KVHeads: 8, Context: 128000, TiedHead: true})
 	k.Number("norm_eps", &c.NormEps, 1e-5)
 	k.rope(&c.RopeTheta, 1e6, c.scalingKeys)
-	k.size("conv_L_cache", &c.Taps, lfm2Taps, kernel.MaxTaps)
+	k.size("conv_L_cache", &c.Taps, lfm2Taps, maxCount)
 	k.Flag("conv_bias", &c.ConvolutionBias, false)
 
 	convolved := allButEvery(3, c.Layers)
@@ -76,6 +77,8 @@ func (c *LFM2) readFeedForward(k *Keys) {
 // Build implements [layer.Architecture].
 func (c LFM2) Build(b *layer.Builder) layer.Output {
 	c.Llama = c.checked(b, "LFM2", extras{})
+	c.Taps = cmp.Or(c.Taps, lfm2Taps)
+	checkTaps(b, "conv_L_cache", c.Taps)
 	table, head := c.tables(b)
 	x := b.Embed(table)
 	for i, convolved := range c.marksFor(b, "Convolved", c.Convolved, 3) {
@@ -98,7 +101,7 @@ func (c LFM2) convolution(b *layer.Builder, x layer.Value) layer.Value {
 	bias := biasIf(c.ConvolutionBias)
 	parts := b.Split(b.Linear("conv.in_proj", x, 3*c.Hidden, bias), c.Hidden, c.Hidden, c.Hidden)
 	inGate, outGate, x := parts[0], parts[1], parts[2]
-	x = b.Convolution("conv.conv", b.Multiply(inGate, x), cmp.Or(c.Taps, lfm2Taps), bias)
+	x = b.Convolution("conv.conv", b.Multiply(inGate, x), c.Taps, bias)
 	return b.Linear("conv.out_proj", b.Multiply(outGate, x), c.Hidden, bias)
 }
 

@@ -91,7 +91,7 @@ func (c Phi3) Build(b *layer.Builder) layer.Output {
 }
 
 func (c Phi3) rotary(b *layer.Builder, x layer.Value) layer.Value {
-	frequencies := layer.Frequencies(int(float64(c.HeadDim)*cmp.Or(c.RotaryShare, 1)), c.RopeTheta)
+	frequencies := layer.Frequencies(c.turning(b, c.RotaryShare), c.RopeTheta)
 	amplitude := 1.0
 	if c.ShortFactors != nil {
 		if len(c.ShortFactors) != len(frequencies) {

@@ -11,10 +11,11 @@ import (
 var _ = Register(Family{
 	Type: "qwen3_5_text", Classes: []string{"Qwen3_5ForCausalLM"}, Multimodal: "qwen3_5",
 	New: func(sizes Llama) Architecture {
-		if sizes.Sizes().HeadDim%8 != 0 {
-			return &Qwen35{Llama: sizes}
+		c := &Qwen35{Llama: sizes, Recurrent: attendingEvery(4, sizes.Layers)}
+		if sizes.Sizes().HeadDim%8 == 0 {
+			c.RotaryShare = 0.25
 		}
-		return &Qwen35{Llama: sizes, RotaryShare: 0.25}
+		return c
 	},
 	Rename: func(stored string) string {
 		if strings.HasPrefix(stored, "mtp.") {
@@ -67,7 +68,7 @@ func (c *Qwen35) Keys(k *Keys) {
 	k.size("linear_num_key_heads", &c.DeltaKeyHeads, 16, maxCount)
 	k.size("linear_value_head_dim", &c.DeltaValueDim, 128, kernel.MaxDeltaDim)
 	k.size("linear_key_head_dim", &c.DeltaKeyDim, 128, kernel.MaxDeltaDim)
-	k.size("linear_conv_kernel_dim", &c.Taps, 4, kernel.MaxTaps)
+	k.size("linear_conv_kernel_dim", &c.Taps, 4, maxCount)
 	k.Number("partial_rotary_factor", &c.RotaryShare, 0.25)
 	k.rope(&c.RopeTheta, Llama{}.Sizes().RopeTheta, func(inner *Keys) {
 		inner.Number("partial_rotary_factor", &c.RotaryShare, c.RotaryShare)
@@ -82,6 +83,8 @@ func (c *Qwen35) Keys(k *Keys) {
 func (c Qwen35) Build(b *layer.Builder) layer.Output {
 	c = c.withDefaults()
 	c.Llama = c.checked(b, "Qwen35", extras{attentionBias: true})
+	checkTaps(b, "linear_conv_kernel_dim", c.Taps)
+	c.turning(b, c.RotaryShare) // even if no layer attends, since it is saved
 	table, head := c.tables(b)
 	x := b.Embed(table)
 	for i, recurrent := range c.marksFor(b, "Recurrent", c.Recurrent, 4) {
@@ -124,6 +127,6 @@ func (c Qwen35) gatedAttention(b *layer.Builder, x layer.Value) layer.Value {
 
 func (c Qwen35) partlyRotary(b *layer.Builder, x layer.Value) layer.Value {
 	turning := c.Llama
-	turning.HeadDim = max(int(float64(c.HeadDim)*c.RotaryShare), 1)
+	turning.HeadDim = c.turning(b, c.RotaryShare)
 	return b.Rotary(x, turning.frequencies(), layer.InHeadsOf(c.HeadDim), layer.Amplitude(c.RopeScaling.amplitude()))
 }

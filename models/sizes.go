@@ -76,5 +76,22 @@ func (c Llama) checked(b *layer.Builder, family string, has extras) Llama {
 	return c
 }
 
+// turning returns how many elements of a head have rotary positions. A share of 0 means all.
+func (c Llama) turning(b *layer.Builder, share float64) int {
+	share = cmp.Or(share, 1)
+	width := int(float64(c.HeadDim) * share)
+	if !positive(share) || share > 1 || width < 2 || width%2 != 0 {
+		b.Errorf("RotaryShare (partial_rotary_factor) is %v, want at most 1, and one that turns an even number of "+
+			"a head's %d elements", share, c.HeadDim)
+	}
+	return width
+}
+
+func checkTaps(b *layer.Builder, key string, taps int) {
+	if taps < 2 || taps > kernel.MaxTaps {
+		b.Errorf("Taps (%s) is %d, want 2 to %d", key, taps, kernel.MaxTaps)
+	}
+}
+
 // positive reports whether x is above 0 and finite as a float32.
 func positive(x float64) bool { return x <= math.MaxFloat32 && float32(x) > 0 }

@@ -22,6 +22,10 @@ func allButEvery(n, layers int) (marks []bool) {
 	return marks
 }
 
+// attendingEvery is allButEvery for a new hybrid, whose last layer attends if no other would.
+// transformers cannot keep a cache for a model without attention.
+func attendingEvery(n, layers int) []bool { return allButEvery(min(n, layers), layers) }
+
 // marksFor returns a list with an entry for each layer. nil means all but every nth.
 func (c Llama) marksFor(b *layer.Builder, field string, marks []bool, n int) []bool {
 	if marks != nil && len(marks) != c.Layers {
