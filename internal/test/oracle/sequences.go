@@ -24,6 +24,9 @@ func (o *Backend) recur(s kernel.Sequences, width int, step func(state []float64
 		state := make([]float64, width)
 		copy(state, from)
 		step(state, len(states))
+		if o.operandType == kernel.BFloat16 { // like a GPU, it then has the same bits wherever a sequence pauses
+			state = Values(Rounded(kernel.Float32, state))
+		}
 		states = append(states, state)
 	}
 	for _, before := range predecessors(s.Segments) {
