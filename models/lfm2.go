@@ -37,7 +37,7 @@ func (c *LFM2) Keys(k *Keys) {
 	k.shape(&c.Llama, Llama{KVHeads: 8, Context: 128000, TiedHead: true})
 	k.Number("norm_eps", &c.NormEps, 1e-5)
 	k.rope(&c.RopeTheta, 1e6, c.scalingKeys)
-	k.size("conv_L_cache", &c.Taps, lfm2Taps, maxCount)
+	k.taps("conv_L_cache", &c.Taps, lfm2Taps)
 	k.Flag("conv_bias", &c.ConvolutionBias, false)
 
 	convolved := allButEvery(3, c.Layers)
@@ -78,7 +78,7 @@ func (c *LFM2) readFeedForward(k *Keys) {
 func (c LFM2) Build(b *layer.Builder) layer.Output {
 	c.Llama = c.checked(b, "LFM2", extras{})
 	c.Taps = cmp.Or(c.Taps, lfm2Taps)
-	checkTaps(b, "conv_L_cache", c.Taps)
+	checkTaps(b, c.Taps)
 	table, head := c.tables(b)
 	x := b.Embed(table)
 	for i, convolved := range c.marksFor(b, "Convolved", c.Convolved, 3) {

@@ -209,9 +209,11 @@ func TestSettingsThatAFamilyLacksAreRefused(t *testing.T) {
 		},
 		"(partial_rotary_factor) is 0.75": models.Phi3{Llama: with(func(*models.Llama) {}), RotaryShare: 0.75},
 		"(partial_rotary_factor) is -1":   models.Qwen35{Llama: with(func(*models.Llama) {}), RotaryShare: -1},
-		"(linear_conv_kernel_dim) is 1":   models.Qwen35{Llama: with(func(*models.Llama) {}), Taps: 1},
-		"(conv_L_cache) is 9":             models.LFM2{Llama: with(func(*models.Llama) {}), Taps: 9, Convolved: []bool{false}},
-		"Factor:-1":                       with(func(c *models.Llama) { c.RopeScaling.Factor = -1 }),
+		"Taps is 1":                       models.Qwen35{Llama: with(func(*models.Llama) {}), Taps: 1},
+		"Taps is 9": models.LFM2{
+			Llama: with(func(*models.Llama) {}), Taps: 9, Convolved: []bool{false},
+		},
+		"Factor:-1": with(func(c *models.Llama) { c.RopeScaling.Factor = -1 }),
 		"OriginalContext:4": with(func(c *models.Llama) {
 			c.RopeScaling = models.RopeScaling{Factor: 2, OriginalContext: 4}
 		}),

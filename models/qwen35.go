@@ -68,7 +68,7 @@ func (c *Qwen35) Keys(k *Keys) {
 	k.size("linear_num_key_heads", &c.DeltaKeyHeads, 16, maxCount)
 	k.size("linear_value_head_dim", &c.DeltaValueDim, 128, kernel.MaxDeltaDim)
 	k.size("linear_key_head_dim", &c.DeltaKeyDim, 128, kernel.MaxDeltaDim)
-	k.size("linear_conv_kernel_dim", &c.Taps, 4, maxCount)
+	k.taps("linear_conv_kernel_dim", &c.Taps, 4)
 	k.Number("partial_rotary_factor", &c.RotaryShare, 0.25)
 	k.rope(&c.RopeTheta, Llama{}.Sizes().RopeTheta, func(inner *Keys) {
 		inner.Number("partial_rotary_factor", &c.RotaryShare, c.RotaryShare)
@@ -83,7 +83,7 @@ func (c *Qwen35) Keys(k *Keys) {
 func (c Qwen35) Build(b *layer.Builder) layer.Output {
 	c = c.withDefaults()
 	c.Llama = c.checked(b, "Qwen35", extras{attentionBias: true})
-	checkTaps(b, "linear_conv_kernel_dim", c.Taps)
+	checkTaps(b, c.Taps)
 	c.turning(b, c.RotaryShare) // even if no layer attends, since it is saved
 	table, head := c.tables(b)
 	x := b.Embed(table)

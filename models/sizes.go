@@ -87,9 +87,19 @@ func (c Llama) turning(b *layer.Builder, share float64) int {
 	return width
 }
 
-func checkTaps(b *layer.Builder, key string, taps int) {
-	if taps < 2 || taps > kernel.MaxTaps {
-		b.Errorf("Taps (%s) is %d, want 2 to %d", key, taps, kernel.MaxTaps)
+func validTaps(taps int) bool { return taps >= 2 && taps <= kernel.MaxTaps }
+
+func checkTaps(b *layer.Builder, taps int) {
+	if !validTaps(taps) {
+		b.Errorf("Taps is %d, want 2 to %d", taps, kernel.MaxTaps)
+	}
+}
+
+// taps is [Keys.Size] for the length of a convolution.
+func (k *Keys) taps(key string, field *int, fallback int) {
+	k.Size(key, field, fallback)
+	if k.Reading() && !validTaps(*field) {
+		k.Errorf("%s is %d, want 2 to %d", key, *field, kernel.MaxTaps)
 	}
 }
 
