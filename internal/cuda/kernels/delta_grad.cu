@@ -75,6 +75,7 @@ KERNEL __launch_bounds__(DELTA_THREADS) valueGrad(const DeltaRuleGrad p) {
         grad.update(stage.decay[r], k, -stage.decay[r] * stage.strength[r] * sumLanes(pull, 1, LINE_LANES));
         const float taken = stage.strength[r] * (predicted * pull + (stage.across(V, r) - predicted) * later);
         dLogDecay += stage.across(READ, r) * dOut / LINE_LANES - taken;
+        if (stage.decay[r] == 0) dLogDecay = 0;  // what is left is rounding, which so large a g would magnify
         stage.leave(PULL, r, pull);
         stage.leave(D_LOG_DECAY, r, dLogDecay);
     };
