@@ -41,7 +41,7 @@ var hopperColumns = []int{32, 48, 64, 80, 128, 160, 192, 256}
 type hopperTile struct{ rows, columns int }
 
 func (b *Backend) hopperTile(p product) hopperTile {
-	var tiles []hopperTile
+	tiles := make([]hopperTile, 0, 16)
 	for _, most := range []int{64, 128} {
 		rows := roundUp(ceilDiv(p.M, ceilDiv(p.M, most)), 8)
 		for _, columns := range hopperColumns {

@@ -127,7 +127,8 @@ func (d *Device) Stats() kernel.Stats {
 type Call struct {
 	d    *Device
 	err  error
-	held []*kernel.Allocation // kept from the collector while their addresses are in use
+	held []*kernel.Allocation   // kept from the collector while their addresses are in use
+	few  [16]*kernel.Allocation // where held starts, since small models wait for the host
 
 	recording *Recording // if not nil, work is added to it instead of being queued
 }
@@ -144,6 +145,7 @@ func (d *Device) Do(f func(c *Call)) error {
 	runtime.LockOSThread()
 	defer runtime.UnlockOSThread()
 	c := &Call{d: d}
+	c.held = c.few[:0]
 	c.Bind()
 	if c.OK() {
 		f(c)
