@@ -88,6 +88,9 @@ func (g *deltaGrad) valueGrad(state []float32, row int) {
 
 	strength := float64(gates.strength)
 	*dLogDecay += float32(g.dotOf(dOut, g.reads.row(row, g.v.size)) - strength*(g.dotOf(predicted, pull)+later))
+	if gates.decay == 0 {
+		*dLogDecay = 0
+	}
 	g.writeGateGrads(row, gates, float64(*dLogDecay), g.dotOf(pull, e))
 	copy(predicted, e)
 

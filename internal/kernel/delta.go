@@ -35,7 +35,7 @@ type DeltaRuleJob struct {
 //
 // The gradient of g is ⟨S, H⟩ of the position before. Sweep 2 gets it from that of the next position, by
 // adding r·DOut − p·DV − (Hᵀk)·βe. Lest errors pile up, it starts afresh every DeltaAnchorRows rows,
-// from an S that sweep 1 has kept.
+// from an S that sweep 1 has kept, and from 0 where eᵍ is 0, since so large a g would magnify what is left.
 type DeltaRuleGradJob struct {
 	DeltaRuleJob
 	DOut, DV Matrix // in either precision

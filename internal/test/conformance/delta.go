@@ -143,6 +143,10 @@ func testDeltaRule(s suite) {
 		copy(d.step[30:], []float64{200, -200, 100, -100, 30, 90})
 		copy(d.write[40:], []float64{200, -200, 100, -100, 30, 90})
 	}, prompt(40, 9, 9))
+	check("decay_underflows", small, func(d *deltaRule) {
+		d.logRate = filled(small.Heads, 1.5)
+		copy(d.step[30:], filled(2*small.Heads, 600))
+	}, prompt(40, 9, 9))
 }
 
 func testDeltaRuleInvariance(s suite) {
