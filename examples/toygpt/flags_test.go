@@ -98,8 +98,9 @@ func TestFlagsReachEverySettingOfTheLoss(t *testing.T) {
 }
 
 func TestWorkTooLargeForTheHostIsRefusedBeforeItStarts(t *testing.T) {
-	if nn.HostMemory() > 1<<40 {
-		t.Skip("the machine has a terabyte of memory, or does not say")
+	const weightBytes = 128 * 7 * 4096 * 4096 * 4
+	if nn.HostMemory() >= weightBytes {
+		t.Skip("the host may hold these weights, which would take minutes to draw")
 	}
 	workspace(t)
 	_, _, err := try(t, "pretrain -layers 128 -hidden 4096 -heads 32 -feed-forward 4096 -out run text.txt")
