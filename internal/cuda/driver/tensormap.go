@@ -3,27 +3,28 @@
 package driver
 
 /*
+// Without these, Go would allocate all that encode gets a pointer to.
+#cgo noescape encode
+#cgo nocallback encode
 #include <string.h>
 #include <cuda.h>
 
-// These go by value, since Go would allocate all that C gets a pointer to.
-// The axes run from the columns outwards, and all but the first have strides, in bytes.
-typedef struct { cuuint64_t sizes[4], strides[3]; cuuint32_t box[4]; } Layout;
-typedef struct { cuuint64_t words[16]; CUresult status; } Encoded;
-
-static Encoded encode(CUdeviceptr ptr, int elementSize, int rank, Layout layout) {
+// encode takes the axes from the columns outwards, and the strides of all but the first, in bytes.
+static CUresult encode(void *out, CUdeviceptr ptr, int elementSize, int rank, const cuuint64_t *sizes,
+		const cuuint64_t *strides, const cuuint32_t *box) {
 	CUtensorMap map; // aligned more strictly than Go can
 	cuuint32_t steps[] = {1, 1, 1, 1};
-	Encoded out;
-	out.status = cuTensorMapEncodeTiled(&map,
+	CUresult status = cuTensorMapEncodeTiled(&map,
 		elementSize == 2 ? CU_TENSOR_MAP_DATA_TYPE_BFLOAT16 : CU_TENSOR_MAP_DATA_TYPE_FLOAT32,
-		rank, (void *)ptr, layout.sizes, layout.strides, layout.box, steps, CU_TENSOR_MAP_INTERLEAVE_NONE,
-		CU_TENSOR_MAP_SWIZZLE_128B, CU_TENSOR_MAP_L2_PROMOTION_NONE, CU_TENSOR_MAP_FLOAT_OOB_FILL_NONE);
-	memcpy(out.words, &map, sizeof map);
-	return out;
+		rank, (void *)ptr, sizes, strides, box, steps, CU_TENSOR_MAP_INTERLEAVE_NONE, CU_TENSOR_MAP_SWIZZLE_128B,
+		CU_TENSOR_MAP_L2_PROMOTION_NONE, CU_TENSOR_MAP_FLOAT_OOB_FILL_NONE);
+	memcpy(out, &map, sizeof map);
+	return status;
 }
 */
 import "C"
+
+import "unsafe"
 
 // TensorMap describes a matrix to Hopper's tile copy engine.
 type TensorMap [16]uint64
@@ -46,18 +47,16 @@ func (c *Call) NestedTensorMap(m Matrix, columns int, axes ...Axis) (out TensorM
 		return out
 	}
 	size := m.Type.Size()
-	var layout C.Layout
-	layout.sizes[0] = C.cuuint64_t(columns)
-	layout.box[0] = C.cuuint32_t(128 / size)
+	sizes := [4]C.cuuint64_t{C.cuuint64_t(columns)}
+	box := [4]C.cuuint32_t{C.cuuint32_t(128 / size)}
+	var strides [3]C.cuuint64_t
 	for i, axis := range axes {
-		layout.sizes[i+1] = C.cuuint64_t(axis.Size)
-		layout.box[i+1] = C.cuuint32_t(axis.Box)
-		layout.strides[i] = C.cuuint64_t(size * axis.Stride)
+		sizes[i+1] = C.cuuint64_t(axis.Size)
+		box[i+1] = C.cuuint32_t(axis.Box)
+		strides[i] = C.cuuint64_t(size * axis.Stride)
 	}
-	encoded := C.encode(C.CUdeviceptr(m.Ptr), C.int(size), C.int(1+len(axes)), layout)
-	c.check("describing a matrix", result(encoded.status))
-	for i, word := range encoded.words {
-		out[i] = uint64(word)
-	}
+	status := C.encode(unsafe.Pointer(&out), C.CUdeviceptr(m.Ptr), C.int(size), C.int(1+len(axes)), &sizes[0],
+		&strides[0], &box[0])
+	c.check("describing a matrix", result(status))
 	return out
 }
