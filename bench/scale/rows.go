@@ -17,7 +17,7 @@ var defaultRows = []string{
 	"sample 1.5b 32 256 4096", "decode 1.5b 1 256 256", "decode 1.5b 16 8000 256",
 	"sample 4b 16 256 256", "sample 4b 16 1024 4096", "decode 4b 256 256 256", "decode 4b 16 8000 256",
 	"sample hybrid 16 256 256", "sample hybrid 16 256 2048",
-	"train 124m 32 1024", "train 0.6b 8 2048", "train 0.6b 1 16384", "train 1.5b 4 4096",
+	"train 124m 32 1024", "train 0.6b 8 2048", "train 0.6b 1 16384", "train 1.5b 4 4096", "train hybrid 8 2048",
 	"step 0.5b 16 256 256", "step 1.5b+lora 16 256 1024", "step 0.6b 16 256 2048", "step hybrid 16 256 2048",
 }
 
