@@ -29,8 +29,15 @@ type MemoryPlan struct {
 	Bytes       int  // that it takes, beside the weights and the optimiser
 }
 
-// defaultTokenBudget is enough rows for products to run at full speed.
-const defaultTokenBudget = 2048
+const (
+	// usualTokenBudget is enough rows for products to run at full speed.
+	usualTokenBudget = 2048
+
+	// A GPU ends such a pass of a small model sooner than the host can launch it. So its passes
+	// grow up to largestTokenBudget, while they take no more than one part in sparedParts of its memory.
+	largestTokenBudget = 8192
+	sparedParts        = 8
+)
 
 // PlanMemory returns the plan for training on sequences of up to longest tokens, or an error
 // that wraps [ops.ErrOutOfMemory] and says what would fit. Call it once the optimiser exists.
@@ -130,10 +137,13 @@ func (f footprint) bytes(rows int, recompute bool) int {
 	return plan.Bytes(rows) + f.model.lossBytes(rows)
 }
 
-// budgetWithin halves the default until it fits in so many bytes.
+// budgetWithin returns the token budget for a device that has so many bytes for training.
 func (f footprint) budgetWithin(bytes int) int {
+	budget := usualTokenBudget
+	for f.model.store.Backend.Remote() && budget < largestTokenBudget && f.bytes(2*budget, false) <= bytes/sparedParts {
+		budget *= 2
+	}
 	recompute := f.model.recompute == nil || *f.model.recompute
-	budget := defaultTokenBudget
 	for budget > 1 && f.bytes(budget, recompute) > bytes {
 		budget /= 2
 	}

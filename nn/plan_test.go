@@ -162,12 +162,17 @@ func TestTheTokenBudgetFollowsTheDeviceAndNotWhatIsFree(t *testing.T) {
 		d.Leave(free)
 		return m.PlanMemory(longest, 0)
 	}
-	for _, c := range []struct{ total, free, budget int }{{64, 60, 2048}, {64, 10, 2048}, {4, 3, 512}} {
+	for _, c := range []struct{ total, free, budget int }{
+		{4, 3, 512}, {64, 60, 2048}, {64, 10, 2048}, {768, 700, 4096}, {4096, 4000, 8192}, {4096, 40, 8192},
+	} {
 		got, err := plan(c.total*mib, c.free*mib, 100)
 		require.NoError(t, err)
 		assert.Equal(t, c.budget, got.TokenBudget, "%+v", c)
 	}
-	_, err := plan(64*mib, 2*mib, 100)
+	onHost, err := withLargeWeights(t, long, ops.Device{}).PlanMemory(100, 0)
+	require.NoError(t, err)
+	assert.Equal(t, 2048, onHost.TokenBudget, "a CPU gains nothing from more")
+	_, err = plan(64*mib, 2*mib, 100)
 	assert.ErrorIs(t, err, ops.ErrOutOfMemory)
 	assert.Regexp(t, `on 2048 tokens at once needs \d.\d MiB .* has 2.0 MiB free: .* token budget of \d+$`, err)
 	_, err = plan(64*mib, 2*mib, 4000)

@@ -124,7 +124,7 @@ func (s *scorer) reserve(texts []scoredText) error {
 		longest = max(longest, t.rows())
 		total += t.rows()
 	}
-	s.rows = max(longest, min(total, defaultTokenBudget))
+	s.rows = max(longest, min(total, usualTokenBudget))
 	s.runner = program.NewRunner(m.program.Plan(m.planOptions()), m.store)
 	if _, err := room.Make(m.store.Backend, s.runner.Plan().Bytes(s.rows)); err != nil {
 		return err
