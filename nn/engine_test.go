@@ -8,6 +8,7 @@ import (
 	"strings"
 	"sync"
 	"testing"
+	"testing/synctest"
 
 	"github.com/stretchr/testify/assert"
 	"github.com/stretchr/testify/require"
@@ -138,6 +139,7 @@ func requireSameHoweverRun(t *testing.T, m *nn.Model, seed uint64) {
 		cfg.MaxSequences, cfg.CacheTokens = limits[0], limits[1]
 		g := newGenerator(t, m, cfg)
 		require.Equal(t, slices.Concat(want...), generate(t, g, requests...), "in one call, within %v", limits)
+		g.Release() // so that its memory grows while sequences run
 		var running sync.WaitGroup
 		for caller := range callers {
 			r := rand.New(rand.NewPCG(random.Uint64(), 0))
@@ -161,6 +163,41 @@ func cancelMidway(t *testing.T, g *nn.Generator, request nn.Request) {
 	request.Pause = true
 	if _, err := g.GenerateContext(ctx, []nn.Request{request}); err != nil {
 		assert.ErrorIs(t, err, context.Canceled)
+	}
+}
+
+// joinedBy returns the completions of a request, with the error of another that arrives after its first token.
+func joinedBy(t *testing.T, m *nn.Model, first, second nn.Request) (completions []nn.Completion, err error) {
+	synctest.Test(t, func(t *testing.T) {
+		g := newGenerator(t, m, nn.GeneratorConfig{MaxTokens: 1})
+		var joining sync.WaitGroup
+		defer joining.Wait()
+		join := sync.OnceFunc(func() {
+			joining.Go(func() { _, err = g.Generate([]nn.Request{second}) })
+			synctest.Wait()
+		})
+		first.OnToken = func(int, int) { join() }
+		completions = generate(t, g, first)
+	})
+	return completions, err
+}
+
+// An adapter's matrices and a hybrid's gains are prepared beside the activations, which a larger call replaces.
+func TestALargerCallThatJoinsChangesNoCompletion(t *testing.T) {
+	for _, d := range []ops.Device{{}, testenv.Pretend().Device} {
+		adapted := withLargeWeights(t, roomy(), d)
+		require.NoError(t, adapted.AddLoRA(nn.LoRA{Rank: 2}))
+		require.NoError(t, adapted.Fill(func(_ string, i int) float32 { return float32(i%7-3) / 8 }))
+		gained := hybrid(t, d)
+		require.NoError(t, gained.Fill(func(_ string, i int) float32 { return float32(i%7-3) / 8 }))
+		for _, m := range []*nn.Model{adapted, gained} {
+			short, long := requestsOf(5)[0], requestsOf(200)[0]
+			short.MaxTokens = 8
+			want := generate(t, newGenerator(t, m, nn.GeneratorConfig{MaxTokens: 1}), short)
+			got, err := joinedBy(t, m, short, long)
+			require.NoError(t, err)
+			assert.Equal(t, want, got)
+		}
 	}
 }
 
