@@ -201,6 +201,22 @@ func TestALargerCallThatJoinsChangesNoCompletion(t *testing.T) {
 	}
 }
 
+func TestACallWhoseActivationsDoNotFitEndsAlone(t *testing.T) {
+	short, wide := requestsOf(5)[0], requestsOf(5)[0]
+	short.MaxTokens = 8
+	wide.Seeds = make([]int64, 1000)
+	d, env := testenv.Limit(1 << 30)
+	m := withLargeWeights(t, roomy(), env.Device)
+	g := newGenerator(t, m, nn.GeneratorConfig{MaxTokens: 1})
+	want := generate(t, g, short)
+	d.Leave(16 << 10)
+	g.Release()
+	got, err := joinedBy(t, m, short, wide)
+	require.ErrorIs(t, err, ops.ErrOutOfMemory)
+	require.ErrorContains(t, err, "the activations of 1024 tokens")
+	require.Equal(t, want, got)
+}
+
 func TestAStopTextEndsWithTheTokenThatCompletesIt(t *testing.T) {
 	m := withLargeWeights(t, roomy(), ops.Device{})
 	g := newGenerator(t, m, nn.GeneratorConfig{MaxTokens: 120, Temperature: 2, Decode: spell})

@@ -180,15 +180,15 @@ func (e *Engine) receive() error {
 		return nil
 	}
 	e.calls = append(e.calls, arrived...)
-	sequences, tokens := 0, 0
-	for _, c := range e.calls {
-		sequences += c.left
-		tokens += c.tokens
-	}
-	if err := e.model.reserve(min(sequences, e.maxSequences), tokens); err != nil {
-		return err
+	if e.reserve(e.calls) != nil {
+		if err := e.reserveInTurn(len(e.calls) - len(arrived)); err != nil {
+			return err
+		}
 	}
 	for _, c := range arrived {
+		if c.err != nil {
+			continue
+		}
 		e.disown(c)
 		if err := e.cache.check(&c.requests[c.longest]); err != nil {
 			e.fail(c, fmt.Errorf("request %d: %w", c.longest, err))
@@ -197,6 +197,31 @@ func (e *Engine) receive() error {
 		}
 	}
 	return nil
+}
+
+func (e *Engine) reserve(calls []*call) error {
+	sequences, tokens := 0, 0
+	for _, c := range calls {
+		if c.left > 0 {
+			sequences += c.left
+			tokens += c.tokens
+		}
+	}
+	if sequences == 0 {
+		return nil
+	}
+	return e.model.reserve(min(sequences, e.maxSequences), tokens)
+}
+
+// reserveInTurn refuses each call, from the first that is new, which has no room beside those before it.
+func (e *Engine) reserveInTurn(first int) error {
+	for i := first; i < len(e.calls); i++ {
+		if err := e.reserve(e.calls[:i+1]); err != nil {
+			e.fail(e.calls[i], err)
+			e.model.runner.Release() // what it has taken for that call would crowd the cache
+		}
+	}
+	return e.reserve(e.calls)
 }
 
 // disown has a request start afresh if it resumes a state of another engine.

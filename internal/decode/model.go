@@ -58,8 +58,8 @@ func (m *model) reserve(sequences, tokens int) error {
 		}
 	}
 	sequences = roundUp(sequences)
-	rows := max(sequences, min(roundUp(tokens), m.cache.passRows))
-	if rows*m.head.H <= m.encoded.Len && sequences <= m.drawn.Len {
+	rows := max(sequences, min(roundUp(tokens), m.cache.passRows), m.encoded.Len/m.head.H)
+	if m.runner.Holds(rows) && rows*m.head.H <= m.encoded.Len && sequences <= m.drawn.Len {
 		return nil
 	}
 	if _, err := room.Make(m.backend, m.runner.Plan().Bytes(rows)); err != nil {
