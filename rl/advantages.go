@@ -10,21 +10,29 @@ import (
 	"github.com/logitless/logitless/internal/graph"
 )
 
-// withOwnAdvantages returns a copy of groups that Config.Advantages has seen, or groups itself without one.
-func (t *Trainer) withOwnAdvantages(groups [][]Sample) (_ [][]Sample, err error) {
-	if t.cfg.Advantages == nil {
-		return groups, nil
-	}
-	defer func() { err = fail("Config.Advantages", err) }()
-	defer graph.Recover(&err)
+// penalized returns a copy of groups, with the length penalty taken off each Reward.
+func (t *Trainer) penalized(groups [][]Sample) [][]Sample {
 	copies := make([][]Sample, len(groups))
 	for i, group := range groups {
 		copies[i] = slices.Clone(group)
+		for j, s := range group {
+			copies[i][j].Reward -= t.lengthPenalty(s)
+		}
 	}
-	if err := t.cfg.Advantages(copies); err != nil {
-		return nil, err
+	return copies
+}
+
+// addOwnAdvantages lets Config.Advantages, if there is one, change groups.
+func (t *Trainer) addOwnAdvantages(groups [][]Sample) (err error) {
+	if t.cfg.Advantages == nil {
+		return nil
 	}
-	return copies, t.checkGroups(copies)
+	defer func() { err = fail("Config.Advantages", err) }()
+	defer graph.Recover(&err)
+	if err := t.cfg.Advantages(groups); err != nil {
+		return err
+	}
+	return t.checkGroups(groups)
 }
 
 func (s Sample) checkAdvantages() error {
@@ -60,7 +68,7 @@ func (t *Trainer) sequencesOf(groups [][]Sample) ([][]grpo.Sequence, error) {
 	rewards := slices.Repeat([]float64{math.NaN()}, len(groups)*size)
 	for i, group := range groups {
 		for j, s := range group {
-			rewards[i*size+j] = s.Reward - t.lengthPenalty(s)
+			rewards[i*size+j] = s.Reward
 		}
 	}
 	advantages, err := grpo.Advantages(rewards, size, t.cfg.Scaling)

@@ -134,3 +134,25 @@ func TestEveryPromptCountsAlikeInTheMeanByPrompt(t *testing.T) {
 	cfg.Loss.Aggregation, cfg.TokenBudget = grpo.PromptMean, 9 // which cuts groups apart
 	want.require(t, update(t, cfg, groups))
 }
+
+func TestOwnAdvantagesSeeTheLengthPenalty(t *testing.T) {
+	cfg := config()
+	cfg.LengthPenalty = 4
+	var seen []float64
+	cfg.Advantages = func(groups [][]rl.Sample) error {
+		for _, s := range groups[0] {
+			seen = append(seen, s.Reward)
+		}
+		return nil
+	}
+	task := rl.Task{Prompt: []int{1}}
+	groups := [][]rl.Sample{{
+		{Task: task, Tokens: []int{2}, Reward: 1},
+		{Task: task, Tokens: []int{2, 3, 4, 5}, Reward: 1},
+	}}
+	got := update(t, cfg, groups)
+	require.Equal(t, []float64{1, 0.5}, seen)
+	require.Equal(t, 1.0, groups[0][1].Reward)
+	cfg.Advantages = nil
+	require.Equal(t, update(t, cfg, groups).weights, got.weights)
+}

@@ -20,6 +20,7 @@ type Config struct {
 	Optimizer nn.OptimizerConfig // a Rate of 0 means [train.DefaultRate]
 
 	// Advantages, if set, is given all the scored groups of a step, and may set each Sample.Advantages.
+	// Any LengthPenalty has been taken off their Reward.
 	Advantages func(groups [][]Sample) error
 
 	// Sampling says how completions are drawn. Its temperature is the loss's too, and

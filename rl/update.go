@@ -85,8 +85,8 @@ func (t *Trainer) update(groups [][]Sample, metrics Metrics) error {
 
 // prepare does all that must come before the policy moves.
 func (t *Trainer) prepare(groups [][]Sample, metrics Metrics) (plan, error) {
-	groups, err := t.withOwnAdvantages(groups)
-	if err != nil {
+	groups = t.penalized(groups)
+	if err := t.addOwnAdvantages(groups); err != nil {
 		return plan{}, err
 	}
 	if t.cfg.Advantages != nil {
