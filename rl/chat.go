@@ -14,6 +14,14 @@ import (
 	"github.com/logitless/logitless/tokenizer"
 )
 
+// checkChat refuses a task that cannot begin an episode.
+func (a *actor) checkChat(task Task) error {
+	if a.cfg.Episodes != nil && task.Chat == nil {
+		return fmt.Errorf("the task with ID %d has no Chat: an environment needs messages, not a plain prompt", task.ID)
+	}
+	return nil
+}
+
 // playApart gives each attempt a goroutine, so that none waits for another's environment.
 // The generator makes one batch of whichever are drawing.
 func (a *actor) playApart(ctx context.Context, live []*attempt) error {
@@ -30,9 +38,6 @@ func (a *actor) playApart(ctx context.Context, live []*attempt) error {
 	}
 	byGroup := map[*group][]*attempt{}
 	for _, at := range live {
-		if at.group.Task.Chat == nil {
-			return fmt.Errorf("the task with ID %d has no Chat, which Config.Episodes needs", at.group.Task.ID)
-		}
 		byGroup[at.group] = append(byGroup[at.group], at)
 	}
 	for _, attempts := range byGroup {

@@ -298,3 +298,18 @@ func TestAnEpisodeStartsOverIfItsEnvironmentAnswersOtherwiseAfterAResume(t *test
 		}
 	}
 }
+
+func TestATaskWithoutAChatIsRefusedBeforeAnyWork(t *testing.T) {
+	w := &world{respond: counting}
+	cfg := chatConfig(w)
+	cfg.Lag = 1
+	trainer := newTrainer(t, chatModel(chatTokenizer(), 200), cfg)
+	e := rl.Experiment{Tasks: append(chatTasks(50), someTasks(1)...), Prompts: 1}
+	_, _, err := trainer.Run(t.Context(), e, rl.Schedule{Steps: 1})
+	require.ErrorContains(t, err, "the task with ID 100 has no Chat")
+	require.Empty(t, w.episodes)
+
+	require.ErrorContains(t, second(trainer.Step(t.Context(), someTasks(1))), "has no Chat")
+	require.NoError(t, second(trainer.Step(t.Context(), chatTasks(1))), "the refused task is not left under way")
+	require.NoError(t, trainer.Close())
+}

@@ -66,8 +66,7 @@ func (a *actor) try(ctx context.Context, tasks []Task, k int, rewards []Reward) 
 		return attempts, errors.New("there are no tasks")
 	}
 	rewards = a.cfg.allRewards(rewards)
-	model := a.policy.Config()
-	err = cmp.Or(checkBounds(bounded{"k", k, 0, maxCount}), checkTasks(model, tasks...), checkRewards(rewards))
+	err = cmp.Or(checkBounds(bounded{"k", k, 0, maxCount}), a.checkTasks(tasks), checkRewards(rewards))
 	if err != nil {
 		return attempts, err
 	}

@@ -77,13 +77,12 @@ func (t *Trainer) checkExperiment(e Experiment) error {
 	case e.Source != nil:
 		sourceErr = e.Source.check()
 	}
-	model := t.policy.Config()
 	return cmp.Or(
 		sourceErr,
 		t.checkPrompts(e.Prompts),
 		checkRewards(e.Rewards),
-		checkTasks(model, e.Tasks...),
-		fail("held-out", checkTasks(model, e.HeldOut...)),
+		t.checkTasks(e.Tasks),
+		fail("held-out", t.checkTasks(e.HeldOut)),
 		checkBounds(
 			bounded{"Experiment.EvalEvery", e.EvalEvery, 0, math.MaxInt32},
 			bounded{"Experiment.EvalSamples", e.EvalSamples, 1, maxCount},

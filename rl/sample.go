@@ -137,10 +137,14 @@ func extremes(group []Sample) (lowest, highest int) {
 	return lowest, highest
 }
 
-func checkTasks(model nn.Config, tasks ...Task) error {
+func (a *actor) checkTasks(tasks []Task) error {
+	model := a.policy.Config()
 	for i, task := range tasks {
 		if err := task.check(model); err != nil {
 			return fmt.Errorf("task %d (ID %d): %w", i, task.ID, err)
+		}
+		if err := a.checkChat(task); err != nil {
+			return err
 		}
 	}
 	return nil

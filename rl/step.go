@@ -46,7 +46,7 @@ func (t *Trainer) steps() int { return t.optimizer.Steps() / (t.cfg.Epochs * t.c
 func (t *Trainer) checkStep(tasks []Task, rewards []Reward) error {
 	return cmp.Or(
 		t.checkPrompts(len(tasks)), t.backlog.checkPrompts(len(tasks)),
-		checkTasks(t.policy.Config(), tasks...), checkRewards(rewards),
+		t.checkTasks(tasks), checkRewards(rewards),
 	)
 }
 
@@ -173,6 +173,9 @@ func (t *Trainer) draw(slots []int, tasks supply, r *rand.Rand) (groups []*group
 		task := tasks.pick(slot, r)
 		if err := task.check(model); err != nil {
 			return nil, fmt.Errorf("the task with ID %d: %w", task.ID, err)
+		}
+		if err := t.checkChat(task); err != nil {
+			return nil, err
 		}
 		seeds := make([]int64, t.cfg.GroupSize)
 		for j := range seeds {
