@@ -117,6 +117,9 @@ func (c *Config) completeFor(policy *nn.Model) {
 	}
 	if tok := c.Tokenizer; c.Decode == nil && tok != nil {
 		c.Decode = func(tokens []int) string { return tok.Decode(tokens, tokenizer.SkipSpecial) }
+		if c.Sampling.Decode == nil { // a stop text may be a special token, such as the end of a tool call
+			c.Sampling.Decode = func(tokens []int) string { return tok.Decode(tokens) }
+		}
 	}
 	if c.Sampling.Decode == nil {
 		c.Sampling.Decode = c.Decode

@@ -313,3 +313,15 @@ func TestATaskWithoutAChatIsRefusedBeforeAnyWork(t *testing.T) {
 	require.NoError(t, second(trainer.Step(t.Context(), chatTasks(1))), "the refused task is not left under way")
 	require.NoError(t, trainer.Close())
 }
+
+func TestAStopTextMayBeASpecialToken(t *testing.T) {
+	const name = "<|im_start|>"
+	tok, cfg := chatTokenizer(), config()
+	cfg.Tokenizer = tok
+	cfg.Sampling.StopTexts = []string{name}
+	special := must(tok.Encode(name, tokenizer.Bare))
+	task := rl.Task{Prompt: []int{1}, Candidates: special, MaxTokens: 4}
+	attempts, err := rl.Try(t.Context(), chatModel(tok, 50), cfg, []rl.Task{task}, 0, constant("one", 1))
+	require.NoError(t, err)
+	require.Equal(t, special, attempts.Greedy[0].Tokens)
+}
