@@ -1,9 +1,7 @@
-// Toygpt trains a language model, a new one or a published one: on text, on answers,
-// and by reinforcement learning with GRPO or CISPO. Without arguments it runs a
-// built-in task from start to end.
+// Toygpt trains a language model, a new one or a published one: on text, on answers, and by reinforcement
+// learning with GRPO or CISPO. Without arguments it runs a built-in task from start to end.
 //
-// It holds flags, display and plots, and leaves the rest to the library's public
-// packages. docs/toygpt.md is its manual.
+// It holds flags, display and plots, and leaves the rest to the public packages. docs/toygpt.md is its manual.
 package main
 
 import (

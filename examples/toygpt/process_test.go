@@ -101,6 +101,15 @@ func TestSeveralRewardCommandsAllCount(t *testing.T) {
 	require.Equal(t, []float64{1, 10, 11}, []float64{m["reward/command"], m["reward/command2"], m["reward"]})
 }
 
+func TestAResumedRunKeepsTheDefaultRewardBesideACommand(t *testing.T) {
+	taught(t)
+	write(t, "reward.sh", likesSevens)
+	const line = "rl -model sft -out run sums.jsonl -reward-command"
+	toygpt(t, line, "sh reward.sh", "-steps", "1", "-reward", "exact")
+	toygpt(t, line, "sh reward.sh", "-steps", "2", "-resume")
+	require.Contains(t, metricsOf(t, "run")[1], "reward/exact")
+}
+
 func TestAnEvaluationShowsWhatIsUnscored(t *testing.T) {
 	taught(t)
 	write(t, "reward.sh", `while read -r line; do

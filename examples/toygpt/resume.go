@@ -4,6 +4,7 @@ import (
 	"flag"
 	"fmt"
 	"slices"
+	"strings"
 
 	"github.com/logitless/logitless/train"
 )
@@ -43,7 +44,8 @@ func (t *training) adoptRecordedFlags() error {
 			continue
 		}
 		t.in.adopted[f.Name] = true
-		if value != f.DefValue {
+		// Beside a program, -reward counts only if it is given.
+		if value != f.DefValue || f.Name == "reward" && strings.Contains(recorded["Rewards"], value+":") {
 			if err := t.in.flags.Set(f.Name, value); err != nil {
 				return fmt.Errorf("cannot resume %s, which records %s as %q: %w", t.schedule.Dir, name, value, err)
 			}
