@@ -1,17 +1,18 @@
 package main
 
 import (
+	"context"
 	"time"
 
 	"github.com/logitless/logitless/data"
 	"github.com/logitless/logitless/rl"
+	"github.com/logitless/logitless/train"
 )
 
 const evalHelp = `Usage: toygpt eval -model MODEL [-model OTHER] [flags] FILE...
 
 Writes a JSON line for each task, with its greedy completion and reward, and any samples.
-The summary goes to standard error; for two models it has their paired difference
-and its standard error.
+The summary goes to standard error, with the paired difference of two models.
 
 ` + tasksHelp
 
@@ -70,5 +71,8 @@ func (f *taskFlags) try(name string, rows data.Rows, samples int) (rl.Attempts, 
 	if err != nil {
 		return rl.Attempts{}, err
 	}
-	return rl.Try(f.in.ctx, m.Model, f.config, tasks, samples, f.rewards...)
+	ctx, release := train.Interruptible(f.in.ctx, nil)
+	defer release()
+	defer context.AfterFunc(ctx, f.in.abort)() // Ctrl-C does not reach the programs
+	return rl.Try(ctx, m.Model, f.config, tasks, samples, f.rewards...)
 }

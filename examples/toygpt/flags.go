@@ -45,8 +45,7 @@ func newInvocation(ctx context.Context, command string, args []string, stdout, s
 	}
 }
 
-// parse sets the flags, and returns the least to most other arguments, which may
-// come between them. help is what -h prints above the flags.
+// parse sets the flags, and returns the least to most other arguments among them. -h prints help above the flags.
 func (in *invocation) parse(help string, least, most int) (rest []string, err error) {
 	in.flags.SetOutput(io.Discard)
 	for err = in.flags.Parse(in.args); err == nil && in.flags.NArg() > 0; err = in.flags.Parse(in.flags.Args()[1:]) {

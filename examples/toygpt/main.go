@@ -26,7 +26,7 @@ func main() {
 	}
 	fmt.Fprintln(os.Stderr, "toygpt:", err)
 	switch {
-	case errors.Is(err, errInterrupted):
+	case errors.Is(err, errInterrupted), errors.Is(err, context.Canceled):
 		os.Exit(interruptedStatus)
 	case errors.Is(err, errUsage):
 		os.Exit(2)
@@ -49,8 +49,7 @@ var commands = map[string]func(*invocation) error{
 	"plot":       plotCommand,
 }
 
-// run is the whole program. Results go to stdout and progress to stderr. Once ctx
-// is done, training stops as it does on Ctrl-C.
+// run is the whole program. Results go to stdout and progress to stderr. The end of ctx stops training like Ctrl-C.
 func run(ctx context.Context, args []string, stdout, stderr io.Writer) error {
 	name := ""
 	if len(args) > 0 && !strings.HasPrefix(args[0], "-") {

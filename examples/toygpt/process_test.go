@@ -154,12 +154,19 @@ func TestAnEnvironmentCommandTeachesAndAFailingOneLosesNoStep(t *testing.T) {
 }
 
 func TestSecondCtrlCEndsARunWhoseRewardHangs(t *testing.T) {
+	requireCtrlCEndsTheReward(t, "rl -model sft -out run sums.jsonl -reward-command")
+}
+
+func TestCtrlCEndsAnEvaluationWhoseRewardHangs(t *testing.T) {
+	requireCtrlCEndsTheReward(t, "eval -model sft sums.jsonl -reward-command")
+}
+
+func requireCtrlCEndsTheReward(t *testing.T, line string) {
 	taught(t)
 	self, err := os.Executable()
 	require.NoError(t, err)
 	write(t, "reward.sh", "read -r line; while kill -s INT $PPID; do sleep 0.05; done; sleep 600")
-	cmd := exec.CommandContext(t.Context(), self,
-		append(strings.Fields("rl -model sft -out run sums.jsonl -reward-command"), "sh reward.sh")...)
+	cmd := exec.CommandContext(t.Context(), self, append(strings.Fields(line), "sh reward.sh")...)
 	cmd.Env, cmd.WaitDelay = append(os.Environ(), asCommand+"=1"), 10*time.Second
 	start := time.Now()
 	output, _ := cmd.CombinedOutput() // which waits for the reward too, since that shares the stream

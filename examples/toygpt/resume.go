@@ -11,8 +11,7 @@ import (
 
 const commandSetting = "the command"
 
-// unrecorded flags may change when a run resumes, or name something that is compared by a
-// digest. What is recorded travels with the weights, so it holds no path, command or text.
+// unrecorded flags may change on resuming, or the run compares what they name. Records travel with the weights.
 var unrecorded = []string{
 	"out", "resume", "steps", "save-every", "save-bfloat16", "eval", "eval-every", "eval-samples", "device", "precision",
 	"token-budget", "cache-tokens", "recompute", "reward-timeout", "model", "reference", "tokenizer", "system", "stop",
@@ -28,8 +27,7 @@ func (t *training) recordFlags() {
 	})
 }
 
-// adoptRecordedFlags gives each flag that the command line leaves out the value that the
-// resumed run had, so that it goes on as it began even if a default has changed.
+// adoptRecordedFlags gives each flag that is left out the resumed run's value, since a default may have changed.
 func (t *training) adoptRecordedFlags() error {
 	recorded, err := t.schedule.Recorded()
 	if err != nil || recorded[commandSetting] != t.in.flags.Name() {
