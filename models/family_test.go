@@ -53,6 +53,23 @@ func TestNewHybridHasALayerThatAttends(t *testing.T) {
 	}
 }
 
+func TestHybridWithoutLayerTypesHasALayerThatAttends(t *testing.T) {
+	for layers := 1; layers <= 5; layers++ {
+		sizes := models.Llama{Vocab: 9, Hidden: 8, Layers: layers, Heads: 2, Context: 6}
+		for _, a := range []layer.Architecture{models.LFM2{Llama: sizes}, models.Qwen35{Llama: sizes}} {
+			m, err := nn.Build(a, ops.Device{}, 1)
+			require.NoError(t, err)
+			queries := strings.Count(strings.Join(m.Trainable(), " "), "self_attn.q_proj")
+			require.Equal(t, 1, queries, "%T with %d layers", a, layers)
+
+			dir := t.TempDir()
+			require.NoError(t, m.Save(dir, nn.SaveConfig{}))
+			_, err = nn.Load(dir, ops.Device{})
+			require.NoError(t, err)
+		}
+	}
+}
+
 func TestModelOfNoFamilyHasTheSizesOfItsAttention(t *testing.T) {
 	sizes := models.Llama{Vocab: 9, Hidden: 8, Layers: 3, Heads: 4, KVHeads: 2, Context: 6}
 	m, err := nn.Build(layer.Func(sizes.Build), ops.Device{}, 1)

@@ -9,15 +9,14 @@ import (
 
 var _ = Register(Family{
 	Type: "lfm2", Classes: []string{"Lfm2ForCausalLM"},
-	New: func(sizes Llama) Architecture {
-		return &LFM2{Llama: sizes, Convolved: attendingEvery(3, sizes.Layers)}
-	},
+	New: func(sizes Llama) Architecture { return &LFM2{Llama: sizes} },
 })
 
 // LFM2 is a decoder in which most layers have a short convolution between two gates in place of attention.
+// By default every third layer attends, or the last if there are fewer.
 type LFM2 struct {
 	Llama
-	Convolved       []bool // for each layer, whether it has the convolution; nil means all but every third
+	Convolved       []bool // for each layer, whether it has the convolution; may be nil
 	Taps            int    // of the convolution; 0 means 3
 	ConvolutionBias bool   // it and the linear layers around it have biases
 }
@@ -40,7 +39,7 @@ func (c *LFM2) Keys(k *Keys) {
 	k.taps("conv_L_cache", &c.Taps, lfm2Taps)
 	k.Flag("conv_bias", &c.ConvolutionBias, false)
 
-	convolved := allButEvery(3, c.Layers)
+	convolved := allButEvery(c.attendingEvery(3), c.Layers)
 	if k.Reading() {
 		c.readFeedForward(k)
 		var attending []int
@@ -81,7 +80,7 @@ func (c LFM2) Build(b *layer.Builder) layer.Output {
 	checkTaps(b, c.Taps)
 	table, head := c.tables(b)
 	x := b.Embed(table)
-	for i, convolved := range c.marksFor(b, "Convolved", c.Convolved, 3) {
+	for i, convolved := range c.marksFor(b, "Convolved", c.Convolved, c.attendingEvery(3)) {
 		b := b.Block("model.layers", i)
 		mix := c.normedAttention
 		if convolved {

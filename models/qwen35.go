@@ -11,7 +11,7 @@ import (
 var _ = Register(Family{
 	Type: "qwen3_5_text", Classes: []string{"Qwen3_5ForCausalLM"}, Multimodal: "qwen3_5",
 	New: func(sizes Llama) Architecture {
-		c := &Qwen35{Llama: sizes, Recurrent: attendingEvery(4, sizes.Layers)}
+		c := &Qwen35{Llama: sizes}
 		if sizes.Sizes().HeadDim%8 == 0 {
 			c.RotaryShare = 0.25
 		}
@@ -27,9 +27,10 @@ var _ = Register(Family{
 
 // Qwen35 is a decoder in which most layers have the gated delta rule in place of attention. The others
 // gate their attention by a sigmoid. Its norms multiply by 1 + their weight.
+// By default every fourth layer attends, or the last if there are fewer.
 type Qwen35 struct {
 	Llama
-	Recurrent   []bool  // for each layer, whether it has the delta rule; nil means all but every fourth
+	Recurrent   []bool  // for each layer, whether it has the delta rule; may be nil
 	RotaryShare float64 // of each head of attention that turns; 0 means all
 
 	DeltaHeads, DeltaKeyHeads  int // of values, and of queries and keys; 0 means Heads
@@ -50,9 +51,9 @@ func (c Qwen35) withDefaults() Qwen35 {
 
 // Keys implements [Architecture].
 func (c *Qwen35) Keys(k *Keys) {
-	pattern := 4
+	pattern := c.attendingEvery(4)
 	if k.Reading() {
-		k.Size("full_attention_interval", &pattern, pattern)
+		k.Size("full_attention_interval", &pattern, 4)
 	} else {
 		*c = c.withDefaults()
 	}
@@ -87,7 +88,7 @@ func (c Qwen35) Build(b *layer.Builder) layer.Output {
 	c.turning(b, c.RotaryShare) // even if no layer attends, since it is saved
 	table, head := c.tables(b)
 	x := b.Embed(table)
-	for i, recurrent := range c.marksFor(b, "Recurrent", c.Recurrent, 4) {
+	for i, recurrent := range c.marksFor(b, "Recurrent", c.Recurrent, c.attendingEvery(4)) {
 		b := b.Block("model.layers", i)
 		mix := c.gatedAttention
 		if recurrent {

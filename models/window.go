@@ -22,9 +22,9 @@ func allButEvery(n, layers int) (marks []bool) {
 	return marks
 }
 
-// attendingEvery is allButEvery for a new hybrid, whose last layer attends if no other would.
+// attendingEvery shortens a hybrid's period of n layers, so that its last layer attends if no other would.
 // transformers cannot keep a cache for a model without attention.
-func attendingEvery(n, layers int) []bool { return allButEvery(min(n, layers), layers) }
+func (c Llama) attendingEvery(n int) int { return min(n, c.Layers) }
 
 // marksFor returns a list with an entry for each layer. nil means all but every nth.
 func (c Llama) marksFor(b *layer.Builder, field string, marks []bool, n int) []bool {
