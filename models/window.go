@@ -2,6 +2,7 @@ package models
 
 import (
 	"cmp"
+	"maps"
 	"slices"
 
 	"github.com/logitless/logitless/internal/checkpoint"
@@ -99,23 +100,47 @@ func (k *Keys) layerTypes(marks *[]bool, marked string, fallback []bool) {
 // twoRopes is rope for a family with two kinds of layer, whose rope_parameters has an entry for
 // each in transformers 5. When it is read, both fields start as the family's defaults.
 func (k *Keys) twoRopes(c *Llama, windowTheta *float64) {
-	var both map[string]checkpoint.Object
 	if k.Reading() {
-		Value(k, "rope_parameters", &both)
-		checkpoint.Set(k.Rest, "rope_parameters", both[fullAttention])
-		inner := (*Keys)(checkpoint.ReadKeys(both[fullAttention]))
-		inner.Number("rope_theta", &c.RopeTheta, c.RopeTheta)
-		k.within("rope_parameters", both[windowedAttention], func(inner *Keys) {
-			inner.Only("rope_type", "default")
-			inner.Number("rope_theta", windowTheta, *windowTheta)
-		})
+		k.flattenRopes(windowTheta)
 	}
 	full := k.rope(&c.RopeTheta, c.RopeTheta, c.scalingKeys)
 	if !k.Reading() {
 		windowed := checkpoint.Object{}
 		checkpoint.Set(windowed, "rope_type", "default")
 		checkpoint.Set(windowed, "rope_theta", cmp.Or(*windowTheta, c.RopeTheta))
-		both = map[string]checkpoint.Object{fullAttention: full, windowedAttention: windowed}
+		both := map[string]checkpoint.Object{fullAttention: full, windowedAttention: windowed}
 		Value(k, "rope_parameters", &both)
 	}
+}
+
+// flattenRopes reads the theta of the layers with the window, and leaves the settings of the others for rope.
+func (k *Keys) flattenRopes(windowTheta *float64) {
+	var both, full, windowed, scaling checkpoint.Object
+	Value(k, "rope_parameters", &both)
+	for _, kind := range slices.Sorted(maps.Keys(both)) {
+		if kind != fullAttention && kind != windowedAttention {
+			k.Errorf("rope_parameters has %.40q, want only %q and %q", kind, fullAttention, windowedAttention)
+		}
+	}
+	k.within("rope_parameters", both, func(inner *Keys) {
+		Value(inner, fullAttention, &full)
+		Value(inner, windowedAttention, &windowed)
+	})
+	k.within("rope_parameters", windowed, func(inner *Keys) {
+		inner.Only("rope_type", "default")
+		inner.Number("rope_theta", windowTheta, *windowTheta)
+	})
+
+	Value(k, "rope_scaling", &scaling)
+	if scaling["type"] != nil && scaling["rope_type"] == nil {
+		k.Errorf(`rope_scaling has "type" and no "rope_type": rename it, since transformers 5 passes it over here`)
+	}
+	// In these families transformers 5 lays rope_scaling over rope_parameters, and does not choose between them.
+	merged := checkpoint.ReadKeys(full).Rest
+	maps.Copy(merged, scaling)
+	key := "rope_parameters"
+	if len(full) == 0 {
+		key = "rope_scaling"
+	}
+	checkpoint.Set(k.Rest, key, merged)
 }

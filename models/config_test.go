@@ -1,0 +1,44 @@
+package models_test
+
+import (
+	"fmt"
+	"os"
+	"path/filepath"
+	"testing"
+
+	"github.com/stretchr/testify/assert"
+	"github.com/stretchr/testify/require"
+
+	"github.com/logitless/logitless/nn"
+	"github.com/logitless/logitless/ops"
+)
+
+// refusalOf loads a folder with a small config that has more keys, and with no weights.
+func refusalOf(t *testing.T, family, keys string) error {
+	dir := t.TempDir()
+	config := fmt.Sprintf(`{"model_type": %q, "vocab_size": 9, "hidden_size": 8, "intermediate_size": 4,
+		"num_hidden_layers": 2, "num_attention_heads": 2, "num_key_value_heads": 2, %s}`, family, keys)
+	require.NoError(t, os.WriteFile(filepath.Join(dir, "config.json"), []byte(config), 0o600))
+	_, err := nn.Load(dir, ops.Device{})
+	return err
+}
+
+func TestRotarySettingsOfTwoKindsOfLayerMustBeUnambiguous(t *testing.T) {
+	const (
+		linear = `"rope_scaling": {"rope_type": "linear", "factor": 2}, `
+		full   = `"rope_parameters": {"full_attention": {"rope_type": "default", "rope_theta": 40}}`
+		yarn   = `"rope_parameters": {"full_attention": {"rope_type": "yarn", "factor": 2, "beta_fast": 4}}`
+	)
+	for _, family := range []string{"gemma3_text", "olmo3"} {
+		for _, c := range []struct{ keys, want string }{
+			{`"rope_theta": 70, ` + linear + full, "rope_theta is 70, but rope_parameters gives it as 40"},
+			{`"rope_theta": 40, ` + linear + full, "model.safetensors"},
+			{linear + yarn, "its beta_fast is not implemented"},
+			{`"rope_scaling": {"type": "linear", "factor": 2}`, `rope_scaling has "type" and no "rope_type"`},
+			{`"rope_parameters": {"rope_type": "linear", "factor": 2}`, `rope_parameters has "factor"`},
+			{`"rope_parameters": {"global": {"rope_theta": 40}}`, `rope_parameters has "global"`},
+		} {
+			assert.ErrorContains(t, refusalOf(t, family, c.keys), c.want, family)
+		}
+	}
+}
