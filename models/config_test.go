@@ -42,3 +42,10 @@ func TestRotarySettingsOfTwoKindsOfLayerMustBeUnambiguous(t *testing.T) {
 		}
 	}
 }
+
+func TestMistralWhoseLayerTypesDenyItsWindowIsRefused(t *testing.T) {
+	const kinds = `"layer_types": ["full_attention", "full_attention"]`
+	require.ErrorContains(t, refusalOf(t, "mistral", `"sliding_window": 3, `+kinds),
+		"sliding_window is 3, but the config has layer_types")
+	require.ErrorContains(t, refusalOf(t, "mistral", `"sliding_window": null, `+kinds), "model.safetensors")
+}

@@ -22,6 +22,10 @@ func (c *Mistral) Keys(k *Keys) {
 	k.Sizes((*Llama)(c), Llama{Context: 131072, KVHeads: 8})
 	c.Window = Llama(*c).window()
 	optional(k, "sliding_window", &c.Window)
+	if Llama(*c).window() != 0 && k.Rest["layer_types"] != nil {
+		k.Errorf("sliding_window is %d, but the config has layer_types, which is not supported with it: "+
+			"transformers then gives the window only to the layers that it marks", c.Window)
+	}
 	k.noWindow(c.Context)
 }
 
