@@ -2,6 +2,7 @@ package models_test
 
 import (
 	"fmt"
+	"math"
 	"os"
 	"path/filepath"
 	"testing"
@@ -9,6 +10,7 @@ import (
 	"github.com/stretchr/testify/assert"
 	"github.com/stretchr/testify/require"
 
+	"github.com/logitless/logitless/models"
 	"github.com/logitless/logitless/nn"
 	"github.com/logitless/logitless/ops"
 )
@@ -48,4 +50,21 @@ func TestMistralWhoseLayerTypesDenyItsWindowIsRefused(t *testing.T) {
 	require.ErrorContains(t, refusalOf(t, "mistral", `"sliding_window": 3, `+kinds),
 		"sliding_window is 3, but the config has layer_types")
 	require.ErrorContains(t, refusalOf(t, "mistral", `"sliding_window": null, `+kinds), "model.safetensors")
+}
+
+func TestLongRoPENeedsBothListsOfFactors(t *testing.T) {
+	sizes := models.Llama{Vocab: 5, Hidden: 8, Layers: 1, Heads: 2, Context: 8}
+	two := []float64{1, 2}
+	for _, c := range []struct {
+		short, long []float64
+		want        string
+	}{
+		{two, nil, "0 LongFactors (long_factor) for 2 frequencies"},
+		{nil, two, "0 ShortFactors (short_factor) for 2 frequencies"},
+		{two, two[:1], "1 LongFactors (long_factor) for 2 frequencies"},
+		{two, []float64{1, math.NaN()}, "LongFactors (long_factor) are [1 NaN]"},
+	} {
+		_, err := nn.Build(models.Phi3{Llama: sizes, ShortFactors: c.short, LongFactors: c.long}, ops.Device{}, 1)
+		assert.ErrorContains(t, err, c.want)
+	}
 }

@@ -3,6 +3,7 @@ package models
 import (
 	"cmp"
 	"math"
+	"slices"
 
 	"github.com/logitless/logitless/layer"
 )
@@ -21,6 +22,7 @@ type Phi3 struct {
 	// Under LongRoPE, ShortFactors divide the frequencies. Beyond OriginalContext transformers takes
 	// LongFactors, for the earlier positions too, so that a token's probability depends on how long
 	// its text becomes. Here OriginalContext is therefore the most tokens in a sequence.
+	// Give both lists or neither.
 	ShortFactors, LongFactors []float64
 	OriginalContext           int // 0 means 4096
 }
@@ -93,10 +95,9 @@ func (c Phi3) Build(b *layer.Builder) layer.Output {
 func (c Phi3) rotary(b *layer.Builder, x layer.Value) layer.Value {
 	frequencies := layer.Frequencies(c.turning(b, c.RotaryShare), c.RopeTheta)
 	amplitude := 1.0
-	if c.ShortFactors != nil {
-		if len(c.ShortFactors) != len(frequencies) {
-			b.Errorf("there are %d ShortFactors (short_factor) for %d frequencies",
-				len(c.ShortFactors), len(frequencies))
+	if c.ShortFactors != nil || c.LongFactors != nil {
+		if !areFactors(b, "ShortFactors (short_factor)", c.ShortFactors, len(frequencies)) ||
+			!areFactors(b, "LongFactors (long_factor)", c.LongFactors, len(frequencies)) {
 			return x
 		}
 		for i, factor := range c.ShortFactors {
@@ -106,4 +107,16 @@ func (c Phi3) rotary(b *layer.Builder, x layer.Value) layer.Value {
 		amplitude = math.Sqrt(1 + math.Log(stretch)/math.Log(float64(c.OriginalContext)))
 	}
 	return b.Rotary(x, frequencies, layer.InHeadsOf(c.HeadDim), layer.Amplitude(amplitude))
+}
+
+func areFactors(b *layer.Builder, name string, factors []float64, frequencies int) bool {
+	switch {
+	case len(factors) != frequencies:
+		b.Errorf("there are %d %s for %d frequencies", len(factors), name, frequencies)
+	case slices.ContainsFunc(factors, func(x float64) bool { return !positive(x) }):
+		b.Errorf("%s are %v, want positive, finite numbers", name, factors)
+	default:
+		return true
+	}
+	return false
 }
