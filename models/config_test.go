@@ -10,6 +10,7 @@ import (
 	"github.com/stretchr/testify/assert"
 	"github.com/stretchr/testify/require"
 
+	"github.com/logitless/logitless/layer"
 	"github.com/logitless/logitless/models"
 	"github.com/logitless/logitless/nn"
 	"github.com/logitless/logitless/ops"
@@ -66,5 +67,29 @@ func TestLongRoPENeedsBothListsOfFactors(t *testing.T) {
 	} {
 		_, err := nn.Build(models.Phi3{Llama: sizes, ShortFactors: c.short, LongFactors: c.long}, ops.Device{}, 1)
 		assert.ErrorContains(t, err, c.want)
+	}
+}
+
+func TestSettingsThatWouldNotLoadOnceSavedAreRefused(t *testing.T) {
+	sizes := models.Llama{Vocab: 5, Hidden: 8, Layers: 1, Heads: 2, Context: 8}
+	wide := sizes
+	wide.Window = 1 << 30
+	yarn := sizes
+	yarn.RopeScaling = models.RopeScaling{
+		Factor: 2, OriginalContext: 4, LowFreqFactor: 1, HighFreqFactor: 32, YaRN: true, Amplitude: -2,
+	}
+	for want, a := range map[string]layer.Architecture{
+		"Window (sliding_window) is 1073741824":     models.OLMo3{Llama: wide},
+		"Amplitude is -2":                           models.NanoChat{Llama: yarn},
+		"WindowTheta is +Inf":                       models.Gemma3{Llama: sizes, WindowTheta: math.Inf(1)},
+		"WindowTheta is -1":                         models.OLMo3{Llama: sizes, WindowTheta: -1},
+		"(query_pre_attn_scalar) is -3":             models.Gemma3{Llama: sizes, QueryScalar: -3},
+		"(original_max_position_embeddings) is -4":  models.Phi3{Llama: sizes, OriginalContext: -4},
+		"DeltaHeads (linear_num_value_heads) is -3": models.Qwen35{Llama: sizes, DeltaHeads: -3},
+		"DeltaKeyDim (linear_key_head_dim) is 200":  models.Qwen35{Llama: sizes, DeltaKeyDim: 200},
+		"Layers (n_layer) is 0":                     models.GPT2{Vocab: 5, Hidden: 8, Heads: 2, Context: 8},
+	} {
+		_, err := nn.Build(a, ops.Device{}, 1)
+		assert.ErrorContains(t, err, want)
 	}
 }

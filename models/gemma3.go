@@ -50,6 +50,9 @@ func (c *Gemma3) Keys(k *Keys) {
 // Build implements [layer.Architecture].
 func (c Gemma3) Build(b *layer.Builder) layer.Output {
 	c.Llama = c.checked(b, "Gemma3", extras{attentionBias: true, window: true})
+	checkOptional(b, "WindowTheta", c.WindowTheta)
+	c.QueryScalar = cmp.Or(c.QueryScalar, c.HeadDim)
+	checkSize(b, "QueryScalar (query_pre_attn_scalar)", c.QueryScalar, maxTokens)
 	table, head := c.tables(b)
 	x := b.Scale(b.Embed(table), math.Sqrt(float64(c.Hidden)))
 	for i, windowed := range c.marksFor(b, "Windowed", c.Windowed, 6) {
@@ -62,7 +65,7 @@ func (c Gemma3) Build(b *layer.Builder) layer.Output {
 func (c Gemma3) block(b *layer.Builder, x layer.Value, sizes Llama) layer.Value {
 	norm := func(name string, x layer.Value) layer.Value { return b.RMSNorm(name, x, c.NormEps, layer.OnePlus) }
 	h := sizes.attention(b, norm("input_layernorm", x), variant{
-		scale: 1 / math.Sqrt(float64(cmp.Or(c.QueryScalar, c.HeadDim))),
+		scale: 1 / math.Sqrt(float64(c.QueryScalar)),
 		norm: func(name string, x layer.Value) layer.Value {
 			return b.HeadRMSNorm(name, x, c.HeadDim, c.NormEps, layer.OnePlus)
 		},

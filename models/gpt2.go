@@ -80,6 +80,7 @@ func gpt2Name(stored string) string {
 
 // Build implements [layer.Architecture].
 func (c GPT2) Build(b *layer.Builder) layer.Output {
+	checkSize(b, "Layers (n_layer)", c.Layers, maxCount)
 	feedForward := c.Sizes().FeedForward
 	eps := c.Sizes().NormEps
 	linear := func(b *layer.Builder, name string, x layer.Value, width int) layer.Value {

@@ -38,6 +38,7 @@ func (c *OLMo3) Keys(k *Keys) {
 // Build implements [layer.Architecture].
 func (c OLMo3) Build(b *layer.Builder) layer.Output {
 	c.Llama = c.checked(b, "OLMo3", extras{attentionBias: true, window: true})
+	checkOptional(b, "WindowTheta", c.WindowTheta)
 	windowed := c.marksFor(b, "Windowed", c.Windowed, 4)
 	return c.decoder(b, func(b *layer.Builder, i int, x layer.Value) layer.Value {
 		return c.forLayer(windowed[i], c.WindowTheta).olmoBlock(b, x)

@@ -72,6 +72,7 @@ func (c *Phi3) longRopeKeys(k *Keys) {
 func (c Phi3) Build(b *layer.Builder) layer.Output {
 	c.Llama = c.checked(b, "Phi3", extras{window: true})
 	c.OriginalContext = cmp.Or(c.OriginalContext, phiOriginalContext)
+	checkSize(b, "OriginalContext (original_max_position_embeddings)", c.OriginalContext, maxTokens)
 	if c.RopeScaling != (RopeScaling{}) {
 		b.Errorf("Phi3 has no such setting as RopeScaling: see ShortFactors")
 	}

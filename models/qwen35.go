@@ -84,6 +84,10 @@ func (c *Qwen35) Keys(k *Keys) {
 func (c Qwen35) Build(b *layer.Builder) layer.Output {
 	c = c.withDefaults()
 	c.Llama = c.checked(b, "Qwen35", extras{attentionBias: true})
+	checkSize(b, "DeltaHeads (linear_num_value_heads)", c.DeltaHeads, maxCount)
+	checkSize(b, "DeltaKeyHeads (linear_num_key_heads)", c.DeltaKeyHeads, maxCount)
+	checkSize(b, "DeltaValueDim (linear_value_head_dim)", c.DeltaValueDim, kernel.MaxDeltaDim)
+	checkSize(b, "DeltaKeyDim (linear_key_head_dim)", c.DeltaKeyDim, kernel.MaxDeltaDim)
 	checkTaps(b, c.Taps)
 	c.turning(b, c.RotaryShare) // even if no layer attends, since it is saved
 	table, head := c.tables(b)

@@ -36,6 +36,7 @@ func (s RopeScaling) check(b *layer.Builder) {
 		b.Errorf("RopeScaling is %+v, want a positive Factor, alone or with an OriginalContext "+
 			"and 0 < LowFreqFactor < HighFreqFactor", s)
 	}
+	checkOptional(b, "RopeScaling.Amplitude", s.Amplitude)
 }
 
 // Rotary gives q or k its rotary positions, as c sets them.

@@ -69,11 +69,26 @@ func (c Llama) checked(b *layer.Builder, family string, has extras) Llama {
 	require(has.attentionBias || !c.AttentionBias, "%s has no such setting as AttentionBias: leave it false", family)
 	require(has.mlpBias || !c.MLPBias, "%s has no such setting as MLPBias: leave it false", family)
 	require(has.window || c.Window == 0, "%s has no such setting as Window: leave it 0", family)
+	require(c.Window >= 0 && c.Window <= maxTokens, "Window (sliding_window) is %d, want 0 to %d", c.Window, maxTokens)
 	c.RopeScaling.check(b)
 	if !sound {
 		c.Layers = 0
 	}
 	return c
+}
+
+// checkSize refuses a size that a config may not have, even if no layer uses it, since it is saved.
+func checkSize(b *layer.Builder, name string, value, most int) {
+	if value < 1 || value > most {
+		b.Errorf("%s is %d, want 1 to %d", name, value, most)
+	}
+}
+
+// checkOptional is checkSize for a number that may be left 0.
+func checkOptional(b *layer.Builder, name string, x float64) {
+	if x != 0 && !positive(x) {
+		b.Errorf("%s is %v, want 0, or a positive, finite number", name, x)
+	}
 }
 
 // turning returns how many elements of a head have rotary positions. A share of 0 means all.
