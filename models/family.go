@@ -55,9 +55,12 @@ func Register(f Family) error {
 	if f.Type == "" || len(f.Classes) == 0 || f.New == nil {
 		return errors.New("models.Register: a Family needs a Type, Classes and New")
 	}
+	if f.reads("logitless") {
+		return errors.New(`models.Register: the model_type "logitless" is that of models of no family`)
+	}
 	a := f.New(Llama{})
-	if t := reflect.TypeOf(a); t == nil || t.Kind() != reflect.Pointer {
-		return fmt.Errorf("models.Register: New of %s returns a %T, want a pointer", f.Type, a)
+	if v := reflect.ValueOf(a); v.Kind() != reflect.Pointer || v.IsNil() {
+		return fmt.Errorf("models.Register: New of %s returns a %T, want a pointer that is not nil", f.Type, a)
 	}
 	registry.Lock()
 	defer registry.Unlock()

@@ -88,5 +88,7 @@ func TestFamilyThatClashesIsRefused(t *testing.T) {
 	require.ErrorContains(t, models.Register(family("gemma3", &unknown{})), "of the family gemma3_text")
 	require.ErrorContains(t, models.Register(family("other", &models.Llama{})), "of the family llama")
 	require.ErrorContains(t, models.Register(family("other", nil)), "want a pointer")
+	require.ErrorContains(t, models.Register(family("other", (*unknown)(nil))), "want a pointer that is not nil")
+	require.ErrorContains(t, models.Register(family("logitless", &unknown{})), "is that of models of no family")
 	require.ErrorContains(t, models.Register(models.Family{Type: "other"}), "needs a Type, Classes and New")
 }
