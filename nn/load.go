@@ -33,7 +33,7 @@ func Load(name string, d ops.Device) (*Model, error) {
 // LoadContext is [Load], which stops with ctx's error once ctx is done, and tells
 // progress, unless it is nil, of any download.
 func LoadContext(ctx context.Context, name string, d ops.Device, progress hub.Progress) (*Model, error) {
-	err := checkConfig(ctx, name, progress)
+	err := checkConfig(ctx, name, d, progress)
 	if err != nil {
 		return nil, graph.Fail("nn.Load", err)
 	}
@@ -42,7 +42,7 @@ func LoadContext(ctx context.Context, name string, d ops.Device, progress hub.Pr
 }
 
 // checkConfig refuses a model that is not supported before its weights are downloaded.
-func checkConfig(ctx context.Context, name string, progress hub.Progress) error {
+func checkConfig(ctx context.Context, name string, d ops.Device, progress hub.Progress) error {
 	dir, err := hub.Config(ctx, name, progress)
 	if err != nil {
 		return err
@@ -61,8 +61,15 @@ func checkConfig(ctx context.Context, name string, progress hub.Progress) error 
 		}
 		dir = baseDir
 	}
-	_, err = modelconfig.Read(dir)
-	return err
+	config, err := modelconfig.Read(dir)
+	if err != nil || config.Architecture == nil {
+		return err
+	}
+	// Some settings are refused only by the family's Build. This takes no memory for the weights.
+	if _, err := trace(config.Architecture, d); err != nil {
+		return fmt.Errorf("%s for %s: %w", checkpoint.ConfigFile, dir, err)
+	}
+	return nil
 }
 
 // LoadAs is [Load] for a model of the architecture a, whatever its config.json says.

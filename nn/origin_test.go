@@ -52,6 +52,18 @@ func TestUnsupportedModelIsRefusedBeforeItsWeightsAreDownloaded(t *testing.T) {
 	}
 }
 
+func TestSizesThatCannotBeBuiltAreRefusedBeforeTheWeightsAreDownloaded(t *testing.T) {
+	for keys, want := range map[string]string{
+		`"hidden_size": 8192, "intermediate_size": 28672, "num_hidden_layers": 80`: "beyond the limits",
+		`"head_dim": 3`: "rotary positions need an even HeadDim",
+	} {
+		server := hubtest.Start(t, map[string]fs.FS{"org/model": os.DirFS(withKeys(t, keys))})
+		_, err := nn.Load("org/model", ops.Device{})
+		require.ErrorContains(t, err, want)
+		require.Equal(t, []string{"config.json"}, server.Downloads())
+	}
+}
+
 func TestLoadReportsProgressAndCanBeCancelled(t *testing.T) {
 	hubtest.Start(t, map[string]fs.FS{"org/qwen": os.DirFS(published + "qwen2")})
 	ctx, cancel := context.WithCancel(t.Context())
