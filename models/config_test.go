@@ -10,6 +10,7 @@ import (
 	"github.com/stretchr/testify/assert"
 	"github.com/stretchr/testify/require"
 
+	"github.com/logitless/logitless/internal/checkpoint"
 	"github.com/logitless/logitless/layer"
 	"github.com/logitless/logitless/models"
 	"github.com/logitless/logitless/nn"
@@ -91,5 +92,15 @@ func TestSettingsThatWouldNotLoadOnceSavedAreRefused(t *testing.T) {
 	} {
 		_, err := nn.Build(a, ops.Device{}, 1)
 		assert.ErrorContains(t, err, want)
+	}
+}
+
+func TestQwen35TurnsWholeHeadsIfItsShareIsNull(t *testing.T) {
+	for config, want := range map[string]float64{`{}`: 0.25, `{"partial_rotary_factor": null}`: 1} {
+		object, err := checkpoint.ParseObject([]byte(config))
+		require.NoError(t, err)
+		var c models.Qwen35
+		c.Keys((*models.Keys)(checkpoint.ReadKeys(object)))
+		require.Equal(t, want, c.RotaryShare, config)
 	}
 }

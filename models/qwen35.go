@@ -70,7 +70,11 @@ func (c *Qwen35) Keys(k *Keys) {
 	k.size("linear_value_head_dim", &c.DeltaValueDim, 128, kernel.MaxDeltaDim)
 	k.size("linear_key_head_dim", &c.DeltaKeyDim, 128, kernel.MaxDeltaDim)
 	k.taps("linear_conv_kernel_dim", &c.Taps, 4)
-	k.Number("partial_rotary_factor", &c.RotaryShare, 0.25)
+	share := 0.25
+	if string(k.Rest["partial_rotary_factor"]) == "null" {
+		share = 1 // transformers has its default only for a key that is absent
+	}
+	k.Number("partial_rotary_factor", &c.RotaryShare, share)
 	k.rope(&c.RopeTheta, Llama{}.Sizes().RopeTheta, func(inner *Keys) {
 		inner.Number("partial_rotary_factor", &c.RotaryShare, c.RotaryShare)
 		// These share the frequencies among the three positions of a token, which in text are equal.
