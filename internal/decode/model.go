@@ -21,7 +21,6 @@ type model struct {
 	runner  *program.Runner
 	head    kernel.Batch // without rows
 	cache   *cache
-	blank   bool // the runner's memory is new, and lacks what a Forward derives from the weights
 
 	batch   program.Batch
 	inBatch []*state
@@ -65,7 +64,6 @@ func (m *model) reserve(sequences, tokens int) error {
 	if _, err := room.Make(m.backend, m.runner.Plan().Bytes(rows)); err != nil {
 		return err
 	}
-	m.blank = true
 	if err := m.runner.Reserve(rows); err != nil {
 		return err
 	}
@@ -136,15 +134,7 @@ func (m *model) advance(running []*sequence) error {
 		m.add(&seq.state, seq.row)
 	}
 	m.batch.Drawn = m.drawn
-	if m.blank {
-		return m.forward(m.hidden)
-	}
 	return m.runner.Decode(&m.batch, m.hidden)
-}
-
-func (m *model) forward(output kernel.Buffer) error {
-	m.blank = false
-	return m.runner.Forward(&m.batch, kernel.Buffer{}, output)
 }
 
 // start encodes what the states of cohorts lack, and fills the rows of m.hidden from first on.
@@ -194,7 +184,7 @@ func (m *model) encode() error {
 		return nil
 	}
 	defer m.clear()
-	return m.forward(m.encoded)
+	return m.runner.Forward(&m.batch, kernel.Buffer{}, m.encoded)
 }
 
 func (m *model) fork(cohorts []cohort) (err error) {

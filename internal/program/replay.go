@@ -39,6 +39,9 @@ func sizeFor(b *Batch, mostRows int) size {
 // Forward. It may overwrite further rows of output. On a device it replays a recording,
 // since launching the kernels one by one would take longer than running them.
 func (r *Runner) Decode(batch *Batch, output kernel.Buffer) error {
+	if !r.filled {
+		return r.Forward(batch, kernel.Buffer{}, output)
+	}
 	if !r.backend.Remote() {
 		return r.forward(batch, kernel.Buffer{}, output)
 	}

@@ -22,6 +22,7 @@ type Runner struct {
 	angles  map[*Rotation]kernel.Buffer
 	ups     map[*update]kernel.Matrix
 	gains   map[gain]kernel.Buffer
+	filled  bool // a Forward has derived ups and gains from the weights, since they were reserved
 
 	recordings recordings // of Decode, which end with any buffer that they use
 
@@ -72,6 +73,7 @@ func (r *Runner) Release() {
 	clear(r.buffers)
 	clear(r.ups)
 	r.rows = 0
+	r.filled = false
 	r.recordings = recordings{}
 }
 
@@ -80,6 +82,7 @@ func (r *Runner) Forward(batch *Batch, input, output kernel.Buffer) error {
 	if err := cmp.Or(r.fillUps(), r.fillGains()); err != nil {
 		return err
 	}
+	r.filled = true
 	return r.forward(batch, input, output)
 }
 
