@@ -175,6 +175,8 @@ func (c *Config) check() error {
 		return errors.New("Config.ReferenceEvery needs a Loss.Beta above 0, and no Config.Reference")
 	case c.GroupSize == 1 && c.Advantages == nil:
 		return errors.New("Config.GroupSize is 1, want 2 or more to compare, unless Config.Advantages is set")
+	case c.GroupSize == 1 && c.Refills > 0:
+		return errors.New("Config.Refills replaces groups whose rewards are equal, so it needs a GroupSize above 1")
 	case c.Episodes != nil && c.Environment != nil:
 		return errors.New("Config.Episodes and Config.Environment are both set")
 	case c.Episodes != nil && (c.Tokenizer == nil || !c.Tokenizer.HasChatTemplate()):

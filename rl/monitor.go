@@ -77,7 +77,8 @@ func (m *monitor) checkSignal(step Metrics) {
 	switch {
 	// Open-ended text is always cut off, and may still earn its reward.
 	case allCutOff && (m.maskTruncated || step["reward"] <= 0):
-		cause = fmt.Sprintf("every completion is cut off, after %.0f tokens on average, so allow more tokens", step["length"])
+		cause = fmt.Sprintf("every completion is cut off, after %.0f tokens on average, "+
+			"so allow more tokens, or an episode more turns", step["length"])
 	case step["unscored"] == 1:
 		cause = "the rewards leave every completion unscored"
 	}

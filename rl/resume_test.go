@@ -133,6 +133,10 @@ func TestResumingRefusesAnotherRun(t *testing.T) {
 		"the digest of Loss.Objective was": func(c *rl.Config, _ *rl.Experiment, _ *rl.Schedule) {
 			c.Loss.Objective = grpo.DAPO().Objective
 		},
+		"the digest of the stop texts was": func(c *rl.Config, _ *rl.Experiment, _ *rl.Schedule) {
+			c.Sampling.StopTexts = []string{"end"}
+			c.Decode = func([]int) string { return "" }
+		},
 		`Seed was "0", and is now "2"`: func(c *rl.Config, _ *rl.Experiment, _ *rl.Schedule) { c.Seed = 2 },
 		"the digest of the tasks was": func(_ *rl.Config, e *rl.Experiment,
 			_ *rl.Schedule) {

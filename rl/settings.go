@@ -16,7 +16,7 @@ import (
 // unrecorded are the fields of a Config that may change when a run resumes, or that are recorded in another way.
 var unrecorded = []string{
 	"TokenBudget", "Timeout", "Decode", "Ranks", "Sampling.MaxSequences", "Sampling.CacheTokens", "Sampling.OnToken",
-	"Sampling.Decode", "Optimizer", "Reference", "Tokenizer", "Loss.Objective",
+	"Sampling.Decode", "Sampling.StopTexts", "Optimizer", "Reference", "Tokenizer", "Loss.Objective",
 }
 
 // settings lists what decides the results of e, which a resumed run must share.
@@ -28,6 +28,7 @@ func (t *Trainer) settings(e Experiment) (map[string]string, error) {
 		"Rewards":                       namesAndWeights(e.Rewards),
 		"the digest of the tasks":       digestOfTasks(e.Tasks),
 		"the digest of the tasks' rows": digestOfRows(e.Tasks),
+		"the digest of the stop texts":  digestOfTexts(t.cfg.Sampling.StopTexts),
 		"the digest of Loss.Objective":  digestOfObjective(t.cfg.Loss.Objective),
 	})
 	if t.cfg.Tokenizer != nil {
@@ -91,6 +92,11 @@ func digestOfRows(tasks []Task) string {
 		hash.Write(fmt.Appendf(nil, "%v%s\n", task.Candidates, task.Fields))
 	}
 	return fmt.Sprintf("%.8x", hash.Sum(nil))
+}
+
+// digestOfTexts keeps them out of the settings, which travel with the weights.
+func digestOfTexts(texts []string) string {
+	return fmt.Sprintf("%.8x", sha256.Sum256(fmt.Appendf(nil, "%q", texts)))
 }
 
 // digestOfObjective goes by what an objective does, since it may hold pointers. Six

@@ -195,10 +195,14 @@ func TestBadSettings(t *testing.T) {
 	larger, err := nn.Build(other, ops.Device{}, 1)
 	require.NoError(t, err)
 	for want, spoil := range map[string]func(*rl.Config){
-		"start from rl.Default()":       func(c *rl.Config) { *c = rl.Config{} },
-		"Temperature is 0":              func(c *rl.Config) { c.Sampling.Temperature = 0 },
-		"MaxTokens is -1":               func(c *rl.Config) { c.Sampling.MaxTokens = -1 },
-		"GroupSize is 1, want 2":        func(c *rl.Config) { c.GroupSize = 1 },
+		"start from rl.Default()": func(c *rl.Config) { *c = rl.Config{} },
+		"Temperature is 0":        func(c *rl.Config) { c.Sampling.Temperature = 0 },
+		"MaxTokens is -1":         func(c *rl.Config) { c.Sampling.MaxTokens = -1 },
+		"GroupSize is 1, want 2":  func(c *rl.Config) { c.GroupSize = 1 },
+		"needs a GroupSize above 1": func(c *rl.Config) {
+			c.GroupSize, c.Refills = 1, 1
+			c.Advantages = func([][]rl.Sample) error { return nil }
+		},
 		"Epochs is 0":                   func(c *rl.Config) { c.Epochs = 0 },
 		"TokenBudget is -1":             func(c *rl.Config) { c.TokenBudget = -1 },
 		"LengthPenalty is 7, want 0 to": func(c *rl.Config) { c.LengthPenalty = 7 },
