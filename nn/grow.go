@@ -4,20 +4,18 @@ import (
 	"errors"
 	"fmt"
 	"maps"
-	"reflect"
 	"slices"
 
 	"github.com/logitless/logitless/internal/graph"
 	"github.com/logitless/logitless/internal/kernel"
 	"github.com/logitless/logitless/internal/params"
-	"github.com/logitless/logitless/layer"
 )
 
 // Grown returns a copy of m for a vocabulary of so many tokens, as after tokens have been added
 // to its tokenizer. If m has room for them, it returns m itself. Each new row of the embedding
 // and of the head is the mean of the old ones, so the new tokens start out unremarkable.
 //
-// m must have no adapter. An architecture of your own must be a struct with the field Vocab.
+// m must have no adapter. An architecture of your own must have the field Vocab.
 func (m *Model) Grown(vocab int) (*Model, error) {
 	grown, err := m.grown(vocab)
 	if err != nil {
@@ -59,23 +57,6 @@ func (m *Model) grown(vocab int) (*Model, error) {
 	grown.origin = m.origin
 	grown.recompute = m.recompute
 	return grown, nil
-}
-
-func withVocab(a layer.Architecture, vocab int) (layer.Architecture, error) {
-	changed := reflect.New(reflect.TypeOf(a)).Elem()
-	changed.Set(reflect.ValueOf(a))
-	if changed.Kind() == reflect.Struct {
-		// Behind an embedded pointer, the field would be a's too.
-		field, ok := changed.Type().FieldByName("Vocab")
-		for i := range field.Index {
-			ok = ok && changed.Type().FieldByIndex(field.Index[:i+1]).Type.Kind() != reflect.Pointer
-		}
-		if ok && field.Type.Kind() == reflect.Int {
-			changed.FieldByIndex(field.Index).SetInt(int64(vocab))
-			return changed.Interface().(layer.Architecture), nil
-		}
-	}
-	return nil, fmt.Errorf("the architecture is a %T, want a struct with the field Vocab", a)
 }
 
 func growsInto(old, t *params.Tensor) bool {

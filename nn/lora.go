@@ -54,7 +54,7 @@ func (m *Model) addLoRA(cfg LoRA) error {
 	if m.adapter != nil {
 		return errors.New("the model has an adapter already: merge it first")
 	}
-	a, err := newAdapter(cfg, m.program.Linears)
+	a, err := newAdapter(cfg, m.program)
 	if err != nil {
 		return err
 	}
@@ -71,7 +71,7 @@ func (m *Model) isAdded(t *params.Tensor) bool {
 	return t.Alone && t != m.program.Head && t != m.program.HeadBias
 }
 
-func newAdapter(cfg LoRA, linears []program.Linear) (*adapter, error) {
+func newAdapter(cfg LoRA, p *program.Program) (*adapter, error) {
 	cfg.Alpha = cmp.Or(cfg.Alpha, float64(cfg.Rank))
 	cfg.Targets = slices.Clone(cfg.Targets)
 	if cfg.Rank < 1 || cfg.Rank > modelconfig.MaxRank {
@@ -80,9 +80,13 @@ func newAdapter(cfg LoRA, linears []program.Linear) (*adapter, error) {
 	if !positive(cfg.Alpha) {
 		return nil, fmt.Errorf("LoRA.Alpha is %v, want a positive, finite number", cfg.Alpha)
 	}
-	layers, err := selectTargets(cfg.Targets, linears)
+	layers, err := selectTargets(cfg.Targets, p.Linears)
 	if err != nil {
 		return nil, err
+	}
+	if i := slices.IndexFunc(layers, p.UsesOtherwise); i >= 0 {
+		return nil, fmt.Errorf("the model also uses the weight of %s in another way, which a merged adapter "+
+			"would change: give LoRA.Targets without it", layers[i].Name)
 	}
 	a := &adapter{cfg: cfg, layers: layers, tensors: make([]*params.Tensor, 2*len(layers))}
 	a.Scale = cfg.Alpha / float64(cfg.Rank)

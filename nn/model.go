@@ -61,6 +61,9 @@ func newOfFamily(cfg Config, d ops.Device, seed int64) (*Model, error) {
 	if cfg.KVHeads != 0 && cfg.KVHeads != m.cfg.KVHeads || cfg.HeadDim != 0 && cfg.HeadDim != m.cfg.HeadDim {
 		return nil, fmt.Errorf("the family %s has no such settings as KVHeads and HeadDim: leave them 0", m.cfg.Family)
 	}
+	if cfg.RopeTheta != 0 && cfg.RopeTheta != m.cfg.RopeTheta {
+		return nil, fmt.Errorf("the family %s has no such setting as RopeTheta: leave it 0", m.cfg.Family)
+	}
 	if err := m.cfg.checkTokens("EndTokens (eos_token_id)", cfg.EndTokens); err != nil {
 		return nil, err
 	}
@@ -109,7 +112,7 @@ func trace(a layer.Architecture, d ops.Device) (m *Model, err error) {
 	if err != nil {
 		return nil, err
 	}
-	m = Model{architecture: a, cfg: configOf(a, p), program: p, store: store}.distinct()
+	m = Model{architecture: snapshot(a), cfg: configOf(a, p), program: p, store: store}.distinct()
 	m.addEndTokens(out.EndTokens)
 	return m, m.cfg.checkTokens("the model's Output: EndTokens", out.EndTokens)
 }

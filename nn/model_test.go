@@ -137,8 +137,12 @@ func TestBadConfigsAreRefusedByName(t *testing.T) {
 		"even HeadDim":                   func(c *nn.Config) { c.HeadDim = 5 },
 		"NormEps":                        func(c *nn.Config) { c.NormEps = math.NaN() },
 		"RopeTheta":                      func(c *nn.Config) { c.RopeTheta = -1 },
-		"parameters":                     func(c *nn.Config) { c.Vocab, c.Hidden = 1<<24, 1<<18 },
-		"id 11 at position 1":            func(c *nn.Config) { c.EndTokens = []int{0, 11} },
+		"no such setting as RopeTheta": func(c *nn.Config) {
+			c.Family, c.RopeTheta = "gpt2", 500
+			c.Heads, c.KVHeads, c.HeadDim = 2, 0, 0
+		},
+		"parameters":          func(c *nn.Config) { c.Vocab, c.Hidden = 1<<24, 1<<18 },
+		"id 11 at position 1": func(c *nn.Config) { c.EndTokens = []int{0, 11} },
 	} {
 		cfg := tiny
 		change(&cfg)

@@ -29,8 +29,13 @@ func (f *folder) openAdapter() error {
 	if f.weights, err = checkpoint.Open(filepath.Join(f.dir, checkpoint.AdapterWeightsFile)); err != nil {
 		return err
 	}
+	stored := f.weights.Names()
 	return f.weights.Rename(func(name string) string {
-		return strings.Replace(strings.TrimPrefix(name, peftPrefix), peftWrapper, ".", 1)
+		// Only a layer with an adapter is wrapped. In any other name, the word is the architecture's own.
+		if i := strings.LastIndex(name, peftWrapper); i >= 0 && slices.Contains(stored, name[:i]+".lora_A.weight") {
+			name = name[:i] + "." + name[i+len(peftWrapper):]
+		}
+		return strings.TrimPrefix(name, peftPrefix)
 	})
 }
 
@@ -94,7 +99,7 @@ func (f *folder) declareAdapter(m *Model, inherited []*params.Tensor, base strin
 	if err != nil {
 		return nil, fmt.Errorf("%s is for another model than %s: %w", f.dir, base, err)
 	}
-	a, err := newAdapter(LoRA{Rank: f.adapter.Rank, Alpha: f.adapter.Alpha, Targets: targets}, m.program.Linears)
+	a, err := newAdapter(LoRA{Rank: f.adapter.Rank, Alpha: f.adapter.Alpha, Targets: targets}, m.program)
 	if err != nil {
 		return nil, checkpoint.InFile(filepath.Join(f.dir, checkpoint.AdapterConfigFile), err)
 	}

@@ -53,6 +53,8 @@ func (s *Store) Add(tensors []*Tensor, trains func(*Tensor) bool) error {
 		switch {
 		case s.Find(t.Name) != nil:
 			return fmt.Errorf("the model already has a tensor %q", t.Name)
+		case t.Name == "__metadata__":
+			return fmt.Errorf("the name %q is that of a checkpoint's metadata: choose another", t.Name)
 		case t.Float32:
 			vectors.tensors = append(vectors.tensors, t)
 		default:

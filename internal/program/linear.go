@@ -34,6 +34,16 @@ func (t *Tracer) Linear(l Linear, x *Value) *Value {
 	return t.result(y)
 }
 
+// UsesOtherwise reports whether the model also reads the weight of l in another way: transposed,
+// as a table or as the head.
+func (p *Program) UsesOtherwise(l Linear) bool {
+	return p.Head == l.Weight || slices.ContainsFunc(p.code, func(ins *instruction) bool {
+		product, isLinear := ins.op.(linear)
+		alike := isLinear && product.transposed == l.Transposed
+		return !alike && slices.Contains(ins.op.(layerOp).tensors(), l.Weight)
+	})
+}
+
 func listOf(t *params.Tensor) []*params.Tensor {
 	if t == nil {
 		return nil
