@@ -58,7 +58,8 @@ func (t *Tokenizer) render(messages []Message, o ChatOptions) (string, error) {
 
 // EncodeAfterReply continues a chat without encoding any of it again. reply holds the ids that the model generated
 // after history, with its end token unless it was cut off. The result is what to append to them: what is missing of
-// the end of that turn, the messages in next, and the opening of the assistant's next turn.
+// the end of that turn, the messages in next, and the opening of the assistant's next turn. It is an error if the
+// template leaves out one of next, as some do with a tool's reply.
 func (t *Tokenizer) EncodeAfterReply(history []Message, reply []int, next []Message, o ChatOptions) ([]int, error) {
 	if last := len(history) - 1; o.Continue && last >= 0 && history[last].Role == assistant {
 		history = history[:last]
@@ -70,6 +71,9 @@ func (t *Tokenizer) EncodeAfterReply(history []Message, reply []int, next []Mess
 	}
 	_, after, err := l.around(len(history), len(messages), !o.NoGenerationPrompt)
 	if err != nil {
+		return nil, err
+	}
+	if err := l.checkWritten(next, !o.NoGenerationPrompt); err != nil {
 		return nil, err
 	}
 	ids, err := t.encode(piece{after, midPiece}, unbrokenSpecials)

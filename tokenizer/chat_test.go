@@ -112,6 +112,13 @@ func TestTemplateMustWriteTheReplyOnce(t *testing.T) {
 	assert.ErrorContains(t, err, "reply 0 times")
 }
 
+func TestTemplateMustWriteTheMessagesAfterAReply(t *testing.T) {
+	const source = "{% for m in messages if m.role != 'tool' %}{{ m.content }}<|im_end|>{% endfor %}"
+	tok := load(t, withTemplate(t, byteLevel, source))
+	_, err := tok.EncodeAfterReply(chat{user("a")}, nil, chat{user("b"), {Role: "tool", Content: "c"}}, options{})
+	assert.ErrorContains(t, err, `it leaves out message 1 after the reply, which has the role "tool"`)
+}
+
 func TestFaultyTemplateNamesItsFile(t *testing.T) {
 	for template, cause := range map[string]string{
 		"{{ raise_exception('No ' + messages[0].role) }}": "it raised: No user",

@@ -104,6 +104,28 @@ func (l layout) around(i, n int, generationPrompt bool) (before, after string, e
 	return before, after, nil
 }
 
+// checkWritten refuses a template that passes over one of next, which are the last messages and follow a reply.
+// The assistant's are not checked, since a template may write their calls alone.
+func (l layout) checkWritten(next []Message, generationPrompt bool) error {
+	const probe = "Zq7probe%d." // in ASCII, which no filter escapes
+	reply := len(l.messages) - len(next) - 1
+	l.messages = slices.Clone(l.messages)
+	marked := l.messages[reply+1:]
+	for i := range marked {
+		marked[i] = template.Appended(marked[i], "content", fmt.Sprintf(probe, i))
+	}
+	_, after, err := l.around(reply, len(l.messages), generationPrompt)
+	if err != nil {
+		return err
+	}
+	for i, m := range next {
+		if m.Role != assistant && !strings.Contains(after, fmt.Sprintf(probe, i)) {
+			return l.fault(fmt.Errorf("it leaves out message %d after the reply, which has the role %.40q", i, m.Role))
+		}
+	}
+	return nil
+}
+
 func (l layout) fault(err error) error {
 	return fmt.Errorf("tokenizer: the chat template in %s: %w", l.template.path, err)
 }
