@@ -136,9 +136,20 @@ func typed(text string, isString bool) json.RawMessage {
 type toolSchema struct {
 	Name       string
 	Parameters struct {
-		Properties map[string]struct{ Type json.RawMessage }
+		Properties map[string]valueSchema
 	}
 	Function *toolSchema
+}
+
+// valueSchema is the types of a parameter. Generated schemas give an optional one as alternatives.
+type valueSchema struct {
+	Type         json.RawMessage
+	AnyOf, OneOf []valueSchema
+}
+
+func (s valueSchema) allowsString() bool {
+	alternatives := slices.Concat(s.AnyOf, s.OneOf)
+	return strings.Contains(string(s.Type), `"string"`) || slices.ContainsFunc(alternatives, valueSchema.allowsString)
 }
 
 // takesString reports whether a tool's schema allows a string for a parameter.
@@ -147,7 +158,6 @@ func takesString(tools []json.RawMessage, name, parameter string) bool {
 		var schema toolSchema
 		_ = json.Unmarshal(tool, &schema) // what does not fit says nothing
 		function := cmp.Or(schema.Function, &schema)
-		types := string(function.Parameters.Properties[parameter].Type)
-		return function.Name == name && strings.Contains(types, `"string"`)
+		return function.Name == name && function.Parameters.Properties[parameter].allowsString()
 	})
 }

@@ -58,6 +58,21 @@ func TestParseReply(t *testing.T) {
 	assert.Empty(t, tok.ParseReply(nil, thought, options{}).ToolCalls())
 }
 
+func TestAnArgumentStaysTextIfAnyOfItsTypesIsString(t *testing.T) {
+	const xml = "<tool_call><function=f><parameter=zip>\n10115\n</parameter></function></tool_call>"
+	tok := fixture(t, byteLevel)
+	for schema, want := range map[string]string{
+		`{"anyOf": [{"type": "string"}, {"type": "null"}]}`:  `{"zip":"10115"}`,
+		`{"oneOf": [{"type": "null"}, {"type": "string"}]}`:  `{"zip":"10115"}`,
+		`{"anyOf": [{"type": "integer"}, {"type": "null"}]}`: `{"zip":10115}`,
+	} {
+		tool := `{"name": "f", "parameters": {"properties": {"zip": ` + schema + `}}}`
+		calls := tok.ParseReply(nil, encode(t, tok, xml), options{Tools: []json.RawMessage{[]byte(tool)}}).ToolCalls()
+		require.Len(t, calls, 1)
+		assert.JSONEq(t, want, string(calls[0].Arguments), schema)
+	}
+}
+
 // FuzzParseReply requires a message that a template can take, whatever a model writes.
 func FuzzParseReply(f *testing.F) {
 	tok := fixture(f, byteLevel)
