@@ -49,6 +49,9 @@ func (r rule) score(s rl.Sample) float64 {
 	if s.Task.InReasoning {
 		text = reasoningMarks[0].open + text
 	}
+	if endsInReasoning(s) {
+		return 0
+	}
 	if s.Truncated && !r.paysTruncated || !outsideReasoning(r.right, text, s.Task.Answer) {
 		return 0
 	}

@@ -1,12 +1,14 @@
 package reward
 
 import (
+	"encoding/json"
 	"testing"
 
 	"github.com/stretchr/testify/assert"
 	"github.com/stretchr/testify/require"
 
 	"github.com/logitless/logitless/rl"
+	"github.com/logitless/logitless/tokenizer"
 )
 
 func pays(t *testing.T, name string, s rl.Sample) bool {
@@ -86,6 +88,19 @@ func TestABlockThatThePromptOpensMustBeClosed(t *testing.T) {
 			s.Task.InReasoning = true
 			assert.Equal(t, right, pays(t, name, s), "%s of %q", name, text)
 		}
+	}
+}
+
+func TestABlockThatALaterTurnOpensMustBeClosed(t *testing.T) {
+	thought := map[string]json.RawMessage{"reasoning_content": []byte(`"42"`)}
+	for _, name := range Names() {
+		s := sample("17?</think>\n42", "42")
+		s.Task.InReasoning = true
+		s.Messages = []tokenizer.Message{{Role: "assistant"}, {Role: "user"}, {Role: "assistant", Extra: thought}}
+		assert.False(t, pays(t, name, s), name)
+		s.Text += "</think>42"
+		s.Messages[2].Content = "42"
+		assert.True(t, pays(t, name, s), name)
 	}
 }
 
