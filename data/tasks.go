@@ -39,6 +39,7 @@ func (r *reader) separateAnswer(e *entry) error {
 		switch reply := e.messages[last].Content; {
 		case e.noAnswer != nil:
 			e.answer, e.noAnswer = reply, nil
+			e.completion = e.messages[last:]
 			e.messages = e.messages[:last]
 		case reply == e.answer, e.wholeChat && r.HasSolutions:
 			e.messages = e.messages[:last]
@@ -54,6 +55,9 @@ func (r *reader) separateAnswer(e *entry) error {
 		return nil
 	case e.noAnswer != nil:
 		return e.noAnswer
+	case e.completion != nil && e.completion[len(e.completion)-1].Extra["tool_calls"] != nil:
+		return errors.New("the answer is a tool call, but the reward compares only text: " +
+			"give the row an answer in words, or score it with a reward of your own")
 	}
 	return r.CheckAnswer(e.answer)
 }

@@ -55,6 +55,21 @@ func TestASolutionIsDroppedOnlyOnRequest(t *testing.T) {
 	assert.Equal(t, "5", tasks[0].Answer)
 }
 
+func TestAToolCallIsNoAnswerToCompareWith(t *testing.T) {
+	const call = `{"role": "assistant", "content": null, "tool_calls": [{"name": "f", "arguments": {}}]}`
+	for _, row := range []string{
+		`{"messages": [` + hi + `, ` + call + `]}`,
+		`{"prompt": [` + hi + `], "completion": [` + call + `]}`,
+	} {
+		e := encoderOf(t, byteLevel, brief)
+		_, err := e.Tasks(rowsOf(row))
+		require.NoError(t, err, "a program can score it")
+		e.CheckAnswer = func(string) error { return nil }
+		_, err = e.Tasks(rowsOf(row))
+		assert.ErrorContains(t, err, "rows, row 1: the answer is a tool call")
+	}
+}
+
 func TestChoicesBecomeCandidates(t *testing.T) {
 	e := encoderOf(t, sentencePiece, "")
 	tasks, err := e.Tasks(data.Read(write(t, "a.csv", "prompt,choices\n<s>a,\"['the', 7]\"\nb,\n")))
