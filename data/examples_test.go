@@ -66,6 +66,19 @@ func TestLayouts(t *testing.T) {
 	}
 }
 
+func TestAToolsListOfRecordsIsKeptWhole(t *testing.T) {
+	e := encoderOf(t, byteLevel, brief)
+	for content, want := range map[string]string{
+		`[{"text": "a", "by": "b"}]`:             `[{"text": "a", "by": "b"}]`,
+		`[]`:                                     `[]`,
+		`[{"text": "a", "image": null}]`:         "a",
+		`[{"type": "text", "text": "a", "n":1}]`: "a",
+	} {
+		row := chatOf(hi, `{"role": "tool", "content": `+content+`}`, yes)
+		assert.Equal(t, "u:Hi|t:"+want+"|a:«Yes|»", taught(t, e, rowsOf(row)))
+	}
+}
+
 func TestChatsInCellsAndInParquet(t *testing.T) {
 	e := encoderOf(t, byteLevel, brief)
 	for _, cell := range []string{

@@ -65,13 +65,15 @@ func usualMessage(item json.RawMessage) json.RawMessage {
 	m = m.Renamed("from", "role").Renamed("value", "content")
 	role, hasRole := stringOf(m.Get("role"))
 	role = strings.ToLower(strings.TrimSpace(role))
+	usualRole := cmp.Or(usualRoles[role], role)
 	if hasRole {
-		m = m.With("role", ordered.String(cmp.Or(usualRoles[role], role)))
+		m = m.With("role", ordered.String(usualRole))
 	}
 	switch content := m.Get("content"); {
 	case role == "function_call":
 		m = m.With("content", ordered.String("")).With("tool_calls", content)
-	case !ordered.IsNull(content) && content[0] != '"' && !holdsParts(content): // a number, or a tool's result
+	case ordered.IsNull(content) || content[0] == '"':
+	case !holdsParts(content), usualRole == "tool" && holdsRecords(content): // a number, or a tool's result
 		m = m.With("content", ordered.String(string(content)))
 	}
 	if call := m.Get("function_call"); !isEmpty(call) && isEmpty(m.Get("tool_calls")) { // OpenAI's older form
@@ -87,6 +89,20 @@ func holdsParts(content json.RawMessage) bool {
 	type part struct{ Type, Text *string }
 	var parts []part
 	return json.Unmarshal(content, &parts) == nil && !slices.Contains(parts, part{})
+}
+
+// holdsRecords reports whether a list is a tool's data, of which joining the texts would lose the rest.
+func holdsRecords(list json.RawMessage) bool {
+	var items []json.RawMessage
+	_ = json.Unmarshal(list, &items) // holdsParts has seen a list
+	return len(items) == 0 || slices.ContainsFunc(items, isRecord)
+}
+
+func isRecord(item json.RawMessage) bool {
+	object, _ := ordered.Parse(item)
+	return ordered.IsNull(object.Get("type")) && slices.ContainsFunc(object, func(member ordered.Member) bool {
+		return member.Key != "text" && !ordered.IsNull(member.Value)
+	})
 }
 
 // usualCalls returns a list of {"type": "function", "function": {…}}, or null if there is no call.
