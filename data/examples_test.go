@@ -159,6 +159,14 @@ func TestNothingIsDroppedInSilence(t *testing.T) {
 	}
 }
 
+func TestArgumentsUnderAnotherKeyAreRefused(t *testing.T) {
+	e := encoderOf(t, byteLevel, brief)
+	for _, key := range []string{"parameters", "args", "input"} {
+		_, err := e.Examples(rowsOf(replyWith(`"tool_calls": [{"name": "f", "` + key + `": {"a": 1}}]`)))
+		assert.ErrorContains(t, err, `has "`+key+`", want "arguments"`)
+	}
+}
+
 func TestTextThatATemplateDropsBesideACallIsNamed(t *testing.T) {
 	e := encoderOf(t, byteLevel, strings.Replace(brief, "m.content or ''", "m.content if not m.tool_calls", 1))
 	assert.Equal(t, callOfF, taught(t, e, rowsOf(replyWith(`"content": "", "tool_calls": [`+function+`]`))))

@@ -117,6 +117,9 @@ func (r *reader) fitArguments(e *entry, calls json.RawMessage) (json.RawMessage,
 		if function.Get("name") == nil {
 			return nil, fmt.Errorf(`the tool call %.40s has no "name"`, item)
 		}
+		if key := misnamedArguments(function); key != "" {
+			return nil, fmt.Errorf(`the tool call %.40s has %q, want "arguments"`, item, key)
+		}
 		arguments := function.Get("arguments")
 		if isEmpty(arguments) {
 			arguments = json.RawMessage("{}")
@@ -126,6 +129,16 @@ func (r *reader) fitArguments(e *entry, calls json.RawMessage) (json.RawMessage,
 		items[i] = call.With("function", function.With("arguments", arguments).JSON()).JSON()
 	}
 	return ordered.List(items), nil
+}
+
+// misnamedArguments returns the key, if there is one, under which a template would miss a call's arguments.
+func misnamedArguments(function ordered.Object) string {
+	for _, key := range []string{"parameters", "args", "input"} {
+		if isEmpty(function.Get("arguments")) && !isEmpty(function.Get(key)) {
+			return key
+		}
+	}
+	return ""
 }
 
 func (r *reader) writesPackedArguments(e *entry) bool {
