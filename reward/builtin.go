@@ -35,7 +35,7 @@ var rules = map[string]rule{
 func Names() []string { return slices.Sorted(maps.Keys(rules)) }
 
 // Builtin returns the built-in reward of that name, with weight 1. It pays 1 or 0, by comparing
-// Sample.Text with Task.Answer, and reads only what follows a reasoning block.
+// Sample.Text, or an episode's last turn, with Task.Answer, and reads only what follows a reasoning block.
 func Builtin(name string) (rl.Reward, error) {
 	r, ok := rules[name]
 	if !ok {
@@ -45,17 +45,21 @@ func Builtin(name string) (rl.Reward, error) {
 }
 
 func (r rule) score(s rl.Sample) float64 {
-	text := s.Text
-	if s.Task.InReasoning {
-		text = reasoningMarks[0].open + text
-	}
-	if endsInReasoning(s) {
-		return 0
-	}
-	if s.Truncated && !r.paysTruncated || !outsideReasoning(r.right, text, s.Task.Answer) {
+	if s.Truncated && !r.paysTruncated || !outsideReasoning(r.right, lastWords(s), s.Task.Answer) {
 		return 0
 	}
 	return 1
+}
+
+// lastWords returns what the model answered: of an episode, the last turn, since earlier ones hold calls and guesses.
+func lastWords(s rl.Sample) string {
+	switch last := len(s.Messages) - 1; {
+	case last > 0:
+		return s.Messages[last].Content
+	case s.Task.InReasoning:
+		return reasoningMarks[0].open + s.Text
+	}
+	return s.Text
 }
 
 // Parse returns the rewards of a list such as "exact,contains=0.2", in which a name may have a weight.

@@ -104,6 +104,20 @@ func TestABlockThatALaterTurnOpensMustBeClosed(t *testing.T) {
 	}
 }
 
+func TestAnEpisodeAnswersInItsLastTurn(t *testing.T) {
+	episode := func(first, last string) rl.Sample {
+		s := sample(first+"\n"+last, "42")
+		s.Messages = []tokenizer.Message{
+			{Role: "assistant", Content: first}, {Role: "user", Content: "Go on"}, {Role: "assistant", Content: last},
+		}
+		return s
+	}
+	for _, name := range Names() {
+		assert.True(t, pays(t, name, episode(`Is it \boxed{17}?`, "42")), name)
+		assert.False(t, pays(t, name, episode(`Is it \boxed{42}?`, "17")), name)
+	}
+}
+
 func TestOnlyContainsPaysForATruncatedCompletion(t *testing.T) {
 	for _, name := range Names() {
 		s := sample("72", "72")

@@ -1,10 +1,6 @@
 package reward
 
-import (
-	"strings"
-
-	"github.com/logitless/logitless/rl"
-)
+import "strings"
 
 // reasoningMarks open and close a reasoning block, as the families of models write them.
 var reasoningMarks = []struct{ open, close string }{
@@ -31,16 +27,6 @@ func afterReasoning(text string) (rest string, closed bool) {
 		}
 	}
 	return text, true
-}
-
-// endsInReasoning reports whether an episode's last turn is nothing but reasoning. Its Text cannot show that
-// where the template opens the block of each turn.
-func endsInReasoning(s rl.Sample) bool {
-	if len(s.Messages) == 0 {
-		return false
-	}
-	last := s.Messages[len(s.Messages)-1]
-	return last.Reasoning() != "" && last.Content == "" && len(last.ToolCalls()) == 0
 }
 
 // outsideReasoning reports whether right holds for what follows the reasoning of both texts.
