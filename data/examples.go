@@ -86,7 +86,10 @@ func (r *reader) plainLesson(e entry) (lesson, error) {
 }
 
 func (r *reader) chatLesson(e entry) (lesson, error) {
-	messages := e.withReply()
+	messages, err := e.withReply()
+	if err != nil {
+		return lesson{}, err
+	}
 	var turns []int
 	for i, m := range messages {
 		// OpenAI's files mark a turn that is not to be taught by a weight of 0.
@@ -109,17 +112,20 @@ func (r *reader) chatLesson(e entry) (lesson, error) {
 }
 
 // withReply returns the entry's chat with its answer. One that has its own reply needs none: the answer is for rewards.
-func (e entry) withReply() []tokenizer.Message {
+func (e entry) withReply() ([]tokenizer.Message, error) {
 	switch last := len(e.messages) - 1; {
 	case e.noAnswer != nil, e.endsWithAssistant() && (e.wholeChat || e.messages[last].Content == e.answer):
-		return e.messages
+		return e.messages, nil
 	case e.completion != nil:
-		return slices.Concat(e.messages, e.completion)
+		return slices.Concat(e.messages, e.completion), nil
+	case e.endsWithAssistant() && e.messages[last].Extra["tool_calls"] != nil:
+		return nil, errors.New("the prompt ends with a tool call, which the answer cannot continue: " +
+			"add the tool's reply after it")
 	case e.endsWithAssistant():
 		e.messages[last].Content += e.answer // the prompt holds the start of the reply
-		return e.messages
+		return e.messages, nil
 	}
-	return append(e.messages, tokenizer.Message{Role: assistant, Content: e.answer})
+	return append(e.messages, tokenizer.Message{Role: assistant, Content: e.answer}), nil
 }
 
 // An item is a series of varints: for each token, twice its id plus 1 for context or 2 if it is trained.

@@ -167,6 +167,12 @@ func TestArgumentsUnderAnotherKeyAreRefused(t *testing.T) {
 	}
 }
 
+func TestAnAnswerCannotContinueAToolCall(t *testing.T) {
+	const call = `{"role": "assistant", "tool_calls": [{"name": "f", "arguments": {}}]}`
+	_, err := encoderOf(t, byteLevel, brief).Examples(rowsOf(`{"prompt": [` + hi + `,` + call + `], "answer": "Yes"}`))
+	require.ErrorContains(t, err, "row 1: the prompt ends with a tool call")
+}
+
 func TestTextThatATemplateDropsBesideACallIsNamed(t *testing.T) {
 	e := encoderOf(t, byteLevel, strings.Replace(brief, "m.content or ''", "m.content if not m.tool_calls", 1))
 	assert.Equal(t, callOfF, taught(t, e, rowsOf(replyWith(`"content": "", "tool_calls": [`+function+`]`))))
