@@ -217,6 +217,27 @@ func TestACallWhoseActivationsDoNotFitEndsAlone(t *testing.T) {
 	require.Equal(t, want, got)
 }
 
+// The running call's cache must still grow, and a call that joins may not take the room for that.
+func TestTheActivationsOfAnotherCallLeaveRoomForARunningOne(t *testing.T) {
+	cfg := tiny
+	cfg.Layers = 8
+	cfg.Context = 1200
+	running, wide := requestsOf(5)[0], requestsOf(5)[0]
+	running.MaxTokens = 500
+	wide.Seeds = make([]int64, 1000)
+	alone := newGenerator(t, withLargeWeights(t, cfg, testenv.Pretend().Device), nn.GeneratorConfig{MaxTokens: 1})
+	want := generate(t, alone, running)
+	for free, other := range map[int]nn.Request{690 << 10: wide, 1070 << 10: requestsOf(1100)[0]} {
+		d, env := testenv.Limit(1 << 30)
+		m := withLargeWeights(t, cfg, env.Device)
+		d.Leave(free)
+		got, err := joinedBy(t, m, running, other)
+		require.ErrorIs(t, err, ops.ErrOutOfMemory)
+		require.ErrorContains(t, err, "need a cache of")
+		require.Equal(t, want, got)
+	}
+}
+
 func TestAStopTextEndsWithTheTokenThatCompletesIt(t *testing.T) {
 	m := withLargeWeights(t, roomy(), ops.Device{})
 	g := newGenerator(t, m, nn.GeneratorConfig{MaxTokens: 120, Temperature: 2, Decode: spell})

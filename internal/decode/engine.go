@@ -179,24 +179,48 @@ func (e *Engine) receive() error {
 	if len(arrived) == 0 {
 		return nil
 	}
+	first := len(e.calls)
 	e.calls = append(e.calls, arrived...)
-	if e.reserve(e.calls) != nil {
-		if err := e.reserveInTurn(len(e.calls) - len(arrived)); err != nil {
+	if e.fit(e.calls, first) != nil {
+		if err := e.fitInTurn(first); err != nil {
 			return err
 		}
 	}
 	for _, c := range arrived {
-		if c.err != nil {
-			continue
-		}
-		e.disown(c)
-		if err := e.cache.check(&c.requests[c.longest]); err != nil {
-			e.fail(c, fmt.Errorf("request %d: %w", c.longest, err))
-		} else {
+		if c.err == nil {
+			e.disown(c)
 			e.add(c)
 		}
 	}
 	return nil
+}
+
+// fit takes the activations of calls, of which those from first on are new, and checks
+// that each can still have its cache.
+func (e *Engine) fit(calls []*call, first int) error {
+	held := e.model.size()
+	if err := e.reserve(calls); err != nil {
+		return err
+	}
+	if err := e.checkCache(calls[first:]); err != nil || e.model.size() == held {
+		return err
+	}
+	if err := e.checkCache(calls[:first]); err != nil {
+		return fmt.Errorf("its activations would leave too little for a call that is under way: %w", err)
+	}
+	return nil
+}
+
+// fitInTurn refuses each call, from the first that is new, which has no room beside those before it.
+func (e *Engine) fitInTurn(first int) error {
+	e.model.shrink()
+	for i := first; i < len(e.calls); i++ {
+		if err := e.fit(e.calls[:i+1], i); err != nil {
+			e.fail(e.calls[i], err)
+			e.model.shrink() // what it has taken for that call would crowd the cache
+		}
+	}
+	return e.reserve(e.calls)
 }
 
 func (e *Engine) reserve(calls []*call) error {
@@ -213,15 +237,16 @@ func (e *Engine) reserve(calls []*call) error {
 	return e.model.reserve(min(sequences, e.maxSequences), tokens)
 }
 
-// reserveInTurn refuses each call, from the first that is new, which has no room beside those before it.
-func (e *Engine) reserveInTurn(first int) error {
-	for i := first; i < len(e.calls); i++ {
-		if err := e.reserve(e.calls[:i+1]); err != nil {
-			e.fail(e.calls[i], err)
-			e.model.runner.Release() // what it has taken for that call would crowd the cache
+func (e *Engine) checkCache(calls []*call) error {
+	for _, c := range calls {
+		if c.left == 0 {
+			continue
+		}
+		if err := e.cache.check(&c.requests[c.longest]); err != nil {
+			return fmt.Errorf("request %d: %w", c.longest, err)
 		}
 	}
-	return e.reserve(e.calls)
+	return nil
 }
 
 // disown has a request start afresh if it resumes a state of another engine.

@@ -39,26 +39,39 @@ func newModel(p *program.Program, opts program.Options, c *cache) *model {
 }
 
 func (m *model) release() {
+	m.shrink()
+	m.free(&m.drawn)
+}
+
+// shrink frees all that running sequences do not carry from one step to the next.
+func (m *model) shrink() {
 	m.runner.Release()
-	for _, b := range []*kernel.Buffer{&m.encoded, &m.hidden, &m.drawn, &m.logits} {
+	m.free(&m.encoded, &m.hidden, &m.logits)
+}
+
+func (m *model) free(buffers ...*kernel.Buffer) {
+	for _, b := range buffers {
 		m.backend.Free(*b)
 		*b = kernel.Buffer{}
 	}
 }
+
+// size changes whenever reserve takes more memory.
+func (m *model) size() int { return m.encoded.Len + m.hidden.Len }
 
 // reserve makes room for so many sequences, with so many tokens in all. It rounds both up, since
 // every change ends the recordings.
 func (m *model) reserve(sequences, tokens int) error {
 	const least = 64
 	roundUp := func(n int) int { return max(least, 1<<bits.Len(uint(n-1))) }
-	if !m.encoded.Present() {
+	if !m.drawn.Present() {
 		if err := m.choosePassRows(); err != nil {
 			return err
 		}
 	}
 	sequences = roundUp(sequences)
 	rows := max(sequences, min(roundUp(tokens), m.cache.passRows), m.encoded.Len/m.head.H)
-	if m.runner.Holds(rows) && rows*m.head.H <= m.encoded.Len && sequences <= m.drawn.Len {
+	if m.runner.Holds(rows) && rows*m.head.H <= m.encoded.Len && sequences <= min(m.hidden.Len/m.head.H, m.drawn.Len) {
 		return nil
 	}
 	if _, err := room.Make(m.backend, m.runner.Plan().Bytes(rows)); err != nil {
