@@ -12,6 +12,7 @@ import (
 
 	"github.com/stretchr/testify/assert"
 	"github.com/stretchr/testify/require"
+	"gorgonia.org/gorgonia"
 
 	"github.com/logitless/logitless/internal/test/testenv"
 	"github.com/logitless/logitless/layer"
@@ -362,6 +363,22 @@ func TestAPausedPlaceServesAsFarAsItAgreesWithThePromptAndTheWeights(t *testing.
 	paused = generate(t, g, first)[0].Paused
 	scaleWeight(t, m, "model.layers.0.self_attn.k_proj.weight", 2)
 	assert.Equal(t, 72, encodedFor(paused, longer))
+}
+
+func TestAPausedPlaceDoesNotOutlastTheStepOfAGorgoniaSolver(t *testing.T) {
+	m, cfg := withLargeWeights(t, roomy(), ops.Device{}), nn.GeneratorConfig{MaxTokens: 4, Temperature: 1}
+	g, request := newGenerator(t, m, cfg), requestsOf(40)[0]
+	request.Pause = true
+	first := generate(t, g, request)[0]
+
+	training := newTrainingGraph(t, m, randomTexts(1, 2, 9, tiny.Vocab))
+	training.Run()
+	require.NoError(t, gorgonia.NewAdamSolver().Step(gorgonia.NodesToValueGrads(m.Parameters(training.ExprGraph))))
+
+	next := nn.Request{Prompt: slices.Concat(request.Prompt, first.Tokens), Seeds: []int64{1}}
+	want := generate(t, newGenerator(t, m, cfg), next)
+	next.Resume = first.Paused
+	require.Equal(t, want, generate(t, g, next))
 }
 
 func scaleWeight(t testing.TB, m *nn.Model, name string, factor float32) {

@@ -1,11 +1,14 @@
 package params
 
-import "sync"
+import (
+	"sync"
+	"sync/atomic"
+)
 
 // access keeps a store from changing under those who read it for long, as generation does.
 type access struct {
 	mu      sync.RWMutex
-	changes int
+	changes atomic.Int64
 }
 
 // Hold keeps the store as it is until done is called. Any number may hold it at once.
@@ -18,9 +21,12 @@ func (a *access) Hold() (done func()) {
 // It spans one whole change of a model, and cannot be nested.
 func (a *access) Change() (done func()) {
 	a.mu.Lock()
-	a.changes++
+	a.changes.Add(1)
 	return a.mu.Unlock
 }
 
-// Changes counts the calls of Change. What was computed from the store is valid while it stays the same.
-func (a *access) Changes() int { return a.changes }
+// ExpectChange counts a change that may follow without a call of Change. It does not wait.
+func (a *access) ExpectChange() { a.changes.Add(1) }
+
+// Changes counts the changes. What was computed from the store is valid while it stays the same.
+func (a *access) Changes() int { return int(a.changes.Load()) }
