@@ -9,8 +9,10 @@ import (
 
 	"github.com/logitless/logitless/internal/checkpoint"
 	"github.com/logitless/logitless/internal/graph"
+	"github.com/logitless/logitless/internal/kernel"
 	"github.com/logitless/logitless/internal/optim"
 	"github.com/logitless/logitless/internal/params"
+	"github.com/logitless/logitless/internal/room"
 )
 
 // ErrNotFinite means that a gradient or a weight is NaN or infinite. Whatever
@@ -51,6 +53,10 @@ func newOptimizer(m *Model, cfg OptimizerConfig) (*Optimizer, error) {
 	}
 	groups, err := cfg.groupsOf(m)
 	if err != nil {
+		return nil, err
+	}
+	const copies = 4 // in float32, about: the weights, their gradient and two moments
+	if _, err := room.Make(store.Backend, copies*store.TrainingSize()*kernel.Float32.Size()); err != nil {
 		return nil, err
 	}
 	updater, err := optim.New(store, groups)

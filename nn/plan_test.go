@@ -155,6 +155,22 @@ func TestSamplingAndTrainingUseTheSameBytesInTurn(t *testing.T) {
 	}
 }
 
+func TestAGeneratorAtRestMakesRoomForAnOptimiserAndAFrozenCopy(t *testing.T) {
+	d, env := testenv.Limit(64 * mib)
+	m := withLargeWeights(t, long, env.Device)
+	g := newGenerator(t, m, nn.GeneratorConfig{MaxTokens: 1})
+	generate(t, g, requestsOf(200)...)
+	d.Leave(0)
+	_, err := nn.NewAdamW(m, nn.DefaultAdamW(0.01))
+	assert.NoError(t, err)
+
+	d.Leave(32 * mib)
+	generate(t, g, requestsOf(200)...)
+	d.Leave(0)
+	_, err = m.Frozen()
+	assert.NoError(t, err)
+}
+
 func TestTheTokenBudgetFollowsTheDeviceAndNotWhatIsFree(t *testing.T) {
 	plan := func(total, free, longest int) (nn.MemoryPlan, error) {
 		d, env := testenv.Limit(total)

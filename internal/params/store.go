@@ -6,6 +6,7 @@ import (
 	"slices"
 
 	"github.com/logitless/logitless/internal/kernel"
+	"github.com/logitless/logitless/internal/room"
 )
 
 // Store holds the values of tensors.
@@ -96,6 +97,13 @@ func (s *Store) SetTraining(trains func(*Tensor) bool) error {
 
 // FrozenCopy returns a store with the same values, of which none trains.
 func (s *Store) FrozenCopy() (*Store, error) {
+	bytes := 0
+	for _, b := range s.banks {
+		bytes += b.buffer.Size()
+	}
+	if _, err := room.Make(s.Backend, bytes); err != nil {
+		return nil, err
+	}
 	memory := kernel.Allocator{Memory: s.Backend}
 	banks := slices.Clone(s.banks)
 	for i, b := range banks {
