@@ -32,7 +32,7 @@ type GeneratorConfig struct {
 
 	// OnToken, if set, is told of each token as it is drawn, with the index of its completion in
 	// the result. Like Decode, it runs on the generator's goroutine while all requests wait, and
-	// must not call the generator or change the model.
+	// must not generate, score or change the model.
 	OnToken func(completion, token int)
 }
 
