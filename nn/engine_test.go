@@ -4,6 +4,7 @@ import (
 	"context"
 	"math"
 	"math/rand/v2"
+	"runtime"
 	"slices"
 	"strings"
 	"sync"
@@ -169,6 +170,7 @@ func cancelMidway(t *testing.T, g *nn.Generator, request nn.Request) {
 
 // joinedBy returns the completions of a request, with the error of another that arrives after its first token.
 func joinedBy(t *testing.T, m *nn.Model, first, second nn.Request) (completions []nn.Completion, err error) {
+	defer runtime.GOMAXPROCS(runtime.GOMAXPROCS(1)) // the CPU's helpers poll by a clock, which synctest stops
 	synctest.Test(t, func(t *testing.T) {
 		g := newGenerator(t, m, nn.GeneratorConfig{MaxTokens: 1})
 		var joining sync.WaitGroup
