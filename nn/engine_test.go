@@ -368,19 +368,24 @@ func TestAPausedPlaceServesAsFarAsItAgreesWithThePromptAndTheWeights(t *testing.
 }
 
 func TestAPausedPlaceDoesNotOutlastTheStepOfAGorgoniaSolver(t *testing.T) {
-	m, cfg := withLargeWeights(t, roomy(), ops.Device{}), nn.GeneratorConfig{MaxTokens: 4, Temperature: 1}
-	g, request := newGenerator(t, m, cfg), requestsOf(40)[0]
-	request.Pause = true
-	first := generate(t, g, request)[0]
+	for _, pausesAfterTheRun := range []bool{false, true} {
+		m, cfg := withLargeWeights(t, roomy(), ops.Device{}), nn.GeneratorConfig{MaxTokens: 4, Temperature: 1}
+		g, request := newGenerator(t, m, cfg), requestsOf(40)[0]
+		request.Pause = true
+		first := generate(t, g, request)[0]
 
-	training := newTrainingGraph(t, m, randomTexts(1, 2, 9, tiny.Vocab))
-	training.Run()
-	require.NoError(t, gorgonia.NewAdamSolver().Step(gorgonia.NodesToValueGrads(m.Parameters(training.ExprGraph))))
+		training := newTrainingGraph(t, m, randomTexts(1, 2, 9, tiny.Vocab))
+		training.Run()
+		if pausesAfterTheRun {
+			first = generate(t, g, request)[0]
+		}
+		require.NoError(t, gorgonia.NewAdamSolver().Step(gorgonia.NodesToValueGrads(m.Parameters(training.ExprGraph))))
 
-	next := nn.Request{Prompt: slices.Concat(request.Prompt, first.Tokens), Seeds: []int64{1}}
-	want := generate(t, newGenerator(t, m, cfg), next)
-	next.Resume = first.Paused
-	require.Equal(t, want, generate(t, g, next))
+		next := nn.Request{Prompt: slices.Concat(request.Prompt, first.Tokens), Seeds: []int64{1}}
+		want := generate(t, newGenerator(t, m, cfg), next)
+		next.Resume = first.Paused
+		require.Equal(t, want, generate(t, g, next), "pausing after the graph's run: %v", pausesAfterTheRun)
+	}
 }
 
 func scaleWeight(t testing.TB, m *nn.Model, name string, factor float32) {

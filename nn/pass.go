@@ -163,9 +163,7 @@ func (p *pass) backward(sum *params.Gradients) error {
 }
 
 func (p *pass) backwardToOperands() error {
-	if store := p.model.store; !store.Backend.Remote() {
-		store.ExpectChange() // a Gorgonia solver may now step the weights in place
-	}
+	p.model.store.Expose() // these gradients are for a Gorgonia solver
 	p.own.Reset()
 	for i, operand := range p.runs {
 		p.own.Runs[i] = operand.Grad

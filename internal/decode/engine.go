@@ -43,10 +43,10 @@ type Engine struct {
 	// The rest is that goroutine's or, while there are no calls, the holder's.
 	holder *room.Holder
 	schedule
-	model   *model
-	store   *params.Store
-	changes int // of the store, when the paused states were made
-	calls   []*call
+	model *model
+	store *params.Store
+	stamp params.Stamp // of the store, when the paused states were made
+	calls []*call
 
 	next, previous *draw // the same one, unless the device is remote
 }
@@ -154,8 +154,8 @@ func (e *Engine) work() (finished []*call) {
 func (e *Engine) wake() {
 	e.holder.Use()
 	e.cache.full = false
-	if e.changes != e.store.Changes() {
-		e.changes = e.store.Changes()
+	if stamp := e.store.Stamp(); stamp != e.stamp {
+		e.stamp = stamp
 		e.empty()
 	}
 }

@@ -1,6 +1,7 @@
 package params
 
 import (
+	"hash/maphash"
 	"sync"
 	"sync/atomic"
 )
@@ -8,7 +9,8 @@ import (
 // access keeps a store from changing under those who read it for long, as generation does.
 type access struct {
 	mu      sync.RWMutex
-	changes atomic.Int64
+	changes int
+	exposed atomic.Bool
 }
 
 // Hold keeps the store as it is until done is called. Any number may hold it at once.
@@ -21,12 +23,33 @@ func (a *access) Hold() (done func()) {
 // It spans one whole change of a model, and cannot be nested.
 func (a *access) Change() (done func()) {
 	a.mu.Lock()
-	a.changes.Add(1)
+	a.changes++
 	return a.mu.Unlock
 }
 
-// ExpectChange counts a change that may follow without a call of Change. It does not wait.
-func (a *access) ExpectChange() { a.changes.Add(1) }
+// Expose says that from now on the weights may change without a call of Change, as under a Gorgonia solver.
+// It does not wait. Such a solver cannot reach a remote device.
+func (s *Store) Expose() { s.exposed.Store(!s.Backend.Remote()) }
 
-// Changes counts the changes. What was computed from the store is valid while it stays the same.
-func (a *access) Changes() int { return int(a.changes.Load()) }
+// Stamp stands for the values of a store. What was computed from them is valid while it stays the same.
+type Stamp struct {
+	changes int
+	digest  uint64 // of the weights that train, if they are exposed
+}
+
+var stampSeed = maphash.MakeSeed()
+
+// Stamp returns the store's, which the caller must hold.
+func (s *Store) Stamp() Stamp {
+	if !s.exposed.Load() {
+		return Stamp{changes: s.changes}
+	}
+	var digests maphash.Hash
+	digests.SetSeed(stampSeed)
+	for _, run := range s.Runs() {
+		if run.Trains {
+			maphash.WriteComparable(&digests, maphash.Bytes(stampSeed, run.Operand.Bytes()))
+		}
+	}
+	return Stamp{s.changes, digests.Sum64()}
+}
